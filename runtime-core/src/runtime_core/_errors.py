@@ -1,0 +1,109 @@
+"""The errors that the runtime raises, and source locations for them."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in a source file. Lines count from 1 and columns from 0."""
+
+    file: str
+    line: int
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def excerpt(self) -> str:
+        """The source line with a caret under the column, or "" with no source."""
+        text = linecache.getline(self.file, self.line).rstrip()
+        code = text.lstrip()
+        if not code:
+            return ""
+        column = max(0, self.column - (len(text) - len(code)))
+        return f"    {code}\n    {' ' * column}^"
+
+
+class Error(Exception):
+    """The base of every error of the runtime.
+
+    Attributes:
+        message: The cause.
+        location: The place in the user's source, where there is one.
+        hint: A way forward, where there is one.
+    """
+
+    def __init__(
+        self, message: str, *, at: Location | None = None, hint: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = at
+        self.hint = hint
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if self.location:
+            lines = [f"{self.location}: {self.message}", self.location.excerpt()]
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(filter(None, lines))
+
+
+class CompileError(Error, ValueError):
+    """A kernel cannot be compiled."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """A call was refused, and nothing of it ran."""
+
+
+class OutOfRange(ArgumentError, IndexError):
+    """An index or a slice lies outside its buffer."""
+
+
+class ExchangeError(ArgumentError, BufferError):
+    """Memory cannot be shared through DLPack."""
+
+
+class KernelFault(Error, RuntimeError):
+    """A kernel indexed out of range or failed an assertion.
+
+    Attributes:
+        index: The offending index, or None for an assertion.
+        shape: The shape of the indexed array, or None for an assertion.
+    """
+
+    index: tuple[int, ...] | None = None
+    shape: tuple[int, ...] | None = None
+
+
+class CaptureError(Error, RuntimeError):
+    """A jitted function did something that a replay could not repeat."""
+
+
+class OutOfMemory(Error, MemoryError):
+    """A device cannot supply an allocation."""
+
+
+class DeviceUnavailable(Error, RuntimeError):
+    """A device's plugin, driver or hardware is missing or broken."""
+
+
+class DeviceLost(Error, RuntimeError):
+    """A device has failed for good, and its buffers with it."""
+
+
+class WaitTimeout(Error, TimeoutError):
+    """A wait ran out of time. The work goes on."""
+
+
+class FormatError(Error, ValueError):
+    """Stored data is damaged, foreign or from a newer version."""
+
+
+# Tracebacks then show the public name.
+for _class in (Error, *Error.__subclasses__(), *ArgumentError.__subclasses__()):
+    _class.__module__ = "runtime_core"

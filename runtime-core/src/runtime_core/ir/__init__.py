@@ -1,0 +1,77 @@
+"""Typed SSA with structured control flow: the form in which backends get kernels.
+
+`docs/ir.md` lists the ops, and `docs/semantics.md` defines what they compute.
+"""
+
+from runtime_core._dtypes import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    SIGNED,
+    SMALL_FLOATS,
+    DType,
+)
+from runtime_core._errors import Location
+from runtime_core.ir._access import Access, find_access
+from runtime_core.ir._builder import Builder, Draft
+from runtime_core.ir._json import FORMAT_VERSION, from_json, to_json
+from runtime_core.ir._nodes import Array, Dim3, Kernel, Loop, Op, Param, Region, Value
+from runtime_core.ir._ops import (
+    ACCESSES,
+    ATOMICS,
+    COMPARISONS,
+    GROUP_COLLECTIVES,
+    GROUP_WIDE,
+    LOOPS,
+    MATH_FUNCTIONS,
+    POSITIONS,
+    PURE,
+    SUBGROUP_COLLECTIVES,
+)
+from runtime_core.ir._ranges import Ranges
+from runtime_core.ir._rewrite import Rewriter
+from runtime_core.ir._text import digest, to_text
+from runtime_core.ir._uniformity import Scope, Uniformity
+from runtime_core.ir._verify import verify
+
+__all__ = [
+    "ACCESSES",
+    "ATOMICS",
+    "COMPARISONS",
+    "DTYPES",
+    "FLOATS",
+    "FORMAT_VERSION",
+    "GROUP_COLLECTIVES",
+    "GROUP_WIDE",
+    "INTEGERS",
+    "LOOPS",
+    "MATH_FUNCTIONS",
+    "POSITIONS",
+    "PURE",
+    "SIGNED",
+    "SMALL_FLOATS",
+    "SUBGROUP_COLLECTIVES",
+    "Access",
+    "Array",
+    "Builder",
+    "DType",
+    "Dim3",
+    "Draft",
+    "Kernel",
+    "Location",
+    "Loop",
+    "Op",
+    "Param",
+    "Ranges",
+    "Region",
+    "Rewriter",
+    "Scope",
+    "Uniformity",
+    "Value",
+    "digest",
+    "find_access",
+    "from_json",
+    "to_json",
+    "to_text",
+    "verify",
+]

@@ -1,0 +1,302 @@
+"""Building kernels op by op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from runtime_core._dtypes import BOOL, FLOATS, I64, DType, Number, as_dtype, convert
+from runtime_core._errors import Location
+from runtime_core.ir._fold import fold
+from runtime_core.ir._nodes import (
+    Array,
+    Attribute,
+    Dim3,
+    Kernel,
+    Op,
+    Param,
+    Region,
+    Space,
+    Value,
+)
+from runtime_core.ir._ops import PURE
+from runtime_core.ir._verify import checked_result_types, verify
+
+_NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
+
+
+class Draft:
+    """A region under construction."""
+
+    def __init__(self, *arg_types: DType) -> None:
+        self.args = tuple(Value(dtype) for dtype in arg_types)
+        self._ops: list[Op] = []
+        self._known: dict[tuple[object, ...], Value] = {}
+
+    def close(self, *yields: Value) -> Region:
+        """The finished region."""
+        return Region(self.args, tuple(self._ops), yields)
+
+
+class Builder:
+    """Makes one kernel.
+
+    Nothing is converted implicitly. A malformed op raises `CompileError` at once.
+    Equal pure ops are shared, and integer ops on constants are folded.
+
+    Attributes:
+        location: The source location given to the ops that follow.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        block: int | Sequence[int] = 1,
+        *,
+        checked: bool = True,
+        fast_math: bool = False,
+    ) -> None:
+        x, y, z = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
+        self.name = name
+        self.block: Dim3 = (x, y, z)
+        self.checked = checked
+        self.fast_math = fast_math
+        self.location = Location(f"<{name}>", 0)
+        self.params: list[Param] = []
+        self.arrays: list[Array] = []
+        self._drafts = [Draft()]
+        self._definitions: dict[Value, Op] = {}
+
+    def buffer(self, name: str, dtype: Any, rank: int = 1) -> Array:
+        """Add a buffer parameter."""
+        array = Array(name, as_dtype(dtype), rank)
+        self.params.append(array)
+        return array
+
+    def scalar(self, name: str, dtype: Any) -> Value:
+        """Add a scalar parameter."""
+        value = Value(as_dtype(dtype), name)
+        self.params.append(value)
+        return value
+
+    def array(self, name: str, dtype: Any, shape: Sequence[int], space: Space) -> Array:
+        """Add a shared or local array."""
+        array = Array(name, as_dtype(dtype), len(shape), space, tuple(shape))
+        self.arrays.append(array)
+        return array
+
+    def const(self, value: Number, dtype: Any) -> Value:
+        """A constant, converted as by a cast."""
+        dtype = as_dtype(dtype)
+        return self.emit("const", attribute=convert(value, dtype), dtype=dtype)[0]
+
+    def position(self, code: str, axis: int | None = None) -> Value:
+        """A position such as `global_id` or `lane_id`."""
+        return self.emit(code, attribute=axis)[0]
+
+    def shape(self, array: Array, axis: int) -> Value:
+        """The length of an axis, as int64."""
+        if array.space != "global":
+            return self.const(array.shape[axis], I64)
+        return self.emit("shape", array=array, attribute=axis)[0]
+
+    def op(self, code: str, *operands: Value) -> Value:
+        """An arithmetic op, comparison, `select` or collective."""
+        return self.emit(code, operands)[0]
+
+    def cast(self, value: Value, dtype: Any) -> Value:
+        """Convert a value."""
+        return self.emit("cast", [value], dtype=as_dtype(dtype))[0]
+
+    def bitcast(self, value: Value, dtype: Any) -> Value:
+        """Reinterpret a value's bits."""
+        return self.emit("bitcast", [value], dtype=as_dtype(dtype))[0]
+
+    def load(self, array: Array, indices: Sequence[Value]) -> Value:
+        """Read an element."""
+        return self.emit("load", indices, array=array)[0]
+
+    def store(self, array: Array, indices: Sequence[Value], value: Value) -> None:
+        """Write an element."""
+        self.emit("store", [*indices, value], array=array)
+
+    def atomic(
+        self, code: str, array: Array, indices: Sequence[Value], *values: Value
+    ) -> Value:
+        """An atomic such as `atomic_add`. Returns the old value."""
+        return self.emit(code, [*indices, *values], array=array)[0]
+
+    def barrier(self) -> None:
+        """Wait for the group."""
+        self.emit("barrier")
+
+    def assert_(self, condition: Value, message: str) -> None:
+        """Fault unless `condition` holds."""
+        self.emit("assert", [condition], attribute=message)
+
+    def if_(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value] | None],
+        otherwise: Callable[[], Sequence[Value] | None] = tuple,
+    ) -> tuple[Value, ...]:
+        """Branch. Each callback emits one side and returns its results, if any."""
+        known = self.constant_of(condition)
+        if known is not None:
+            return tuple((then if known else otherwise)() or ())
+        regions = [self._region(then), self._region(otherwise)]
+        return self.emit("if", [condition], regions=regions)
+
+    def for_(
+        self,
+        start: Value,
+        stop: Value,
+        step: Value,
+        body: Callable[..., Sequence[Value] | None],
+        inits: Sequence[Value] = (),
+    ) -> tuple[Value, ...]:
+        """Loop over a range. `body(counter, *carried)` returns the next carried."""
+        region = self._region(
+            lambda *args: [self.const(True, BOOL), *(body(*args) or ())], start, *inits
+        )
+        return self.emit("for", [start, stop, step, *inits], regions=[region])
+
+    def while_(
+        self,
+        enter: Value,
+        body: Callable[..., Sequence[Value]],
+        inits: Sequence[Value] = (),
+    ) -> tuple[Value, ...]:
+        """Loop if `enter`. `body(*carried)` returns `(again, *next carried)`."""
+        region = self._region(body, *inits)
+        return self.emit("while", [enter, *inits], regions=[region])
+
+    @contextmanager
+    def inside(self, draft: Draft) -> Iterator[Draft]:
+        """Append ops to `draft`, which may be entered again until it is closed."""
+        outer = self.location
+        self._drafts.append(draft)
+        try:
+            yield draft
+        finally:
+            self._drafts.pop()
+            self.location = outer
+
+    def emit(
+        self,
+        code: str,
+        operands: Sequence[Value] = (),
+        *,
+        array: Array | None = None,
+        attribute: Attribute = None,
+        regions: Sequence[Region] = (),
+        dtype: DType | None = None,
+    ) -> tuple[Value, ...]:
+        """Append any op and return its results. The other methods build on this."""
+        operands = tuple(operands)
+        pure = code in PURE
+        if pure:
+            # `repr` tells 0.0 from -0.0, and makes a NaN equal itself.
+            key = (code, operands, array, repr(attribute), dtype and dtype.type)
+            for draft in reversed(self._drafts):
+                if key in draft._known:
+                    return (draft._known[key],)
+        types = checked_result_types(
+            code, operands, array, attribute, regions, dtype, self.location
+        )
+        if pure and operands and (simpler := self._simplify(code, operands, types[0])):
+            return (simpler,)
+        results = tuple(map(Value, types))
+        op = Op(code, operands, results, self.location, array, attribute, (*regions,))
+        # With no operands an op is valid everywhere, so one copy serves the kernel.
+        draft = self._drafts[0 if pure and not operands else -1]
+        draft._ops.append(op)
+        if pure:
+            draft._known[key] = results[0]
+            self._definitions[results[0]] = op
+        return results
+
+    def definition_of(self, value: Value) -> Op | None:
+        """The op that defines `value`, if that op is pure."""
+        return self._definitions.get(value)
+
+    def constant_of(self, value: Value) -> Number | None:
+        """The number that `value` always is, if it is a constant."""
+        op = self._definitions.get(value)
+        if op is None or op.code != "const":
+            return None
+        assert isinstance(op.attribute, int | float)
+        return op.attribute
+
+    def finish(self, *, verified: bool = True) -> Kernel:
+        """The kernel, verified unless the caller will do that itself."""
+        kernel = Kernel(
+            self.name,
+            tuple(self.params),
+            tuple(self.arrays),
+            self.block,
+            self._drafts[0].close(),
+            self.checked,
+            self.fast_math,
+        )
+        if verified:
+            verify(kernel)
+        return kernel
+
+    def _region(
+        self, body: Callable[..., Sequence[Value] | None], *like: Value
+    ) -> Region:
+        with self.inside(Draft(*(value.dtype for value in like))) as draft:
+            return draft.close(*(body(*draft.args) or ()))
+
+    def _simplify(
+        self, code: str, operands: tuple[Value, ...], dtype: DType
+    ) -> Value | None:
+        first = operands[0]
+        if code in ("cast", "bitcast") and first.dtype == dtype:
+            return first
+        if code == "select":
+            return self._simplify_select(*operands)
+        constants = [self.constant_of(value) for value in operands]
+        known = [constant for constant in constants if constant is not None]
+        if len(known) == len(operands):
+            folded = fold(code, known, first.dtype, dtype)
+            return None if folded is None else self.const(folded, dtype)
+        if dtype in FLOATS:
+            return None
+        if code == "not":
+            return self._simplify_not(first)
+        if known and len(operands) == 2:
+            constant = known[0]
+            other = operands[constants[0] is not None]
+            if dtype == BOOL and code in ("and", "or"):
+                decides = constant == (code == "or")
+                return self.const(constant, BOOL) if decides else other
+            if (code, constant) in (("add", 0), ("mul", 1)):
+                return other
+        return None
+
+    def _simplify_select(self, condition: Value, a: Value, b: Value) -> Value | None:
+        known = self.constant_of(condition)
+        if known is not None or a is b:
+            return a if known else b
+        if a.dtype != BOOL:
+            return None
+        if (known := self.constant_of(b)) is not None:
+            gate = self.op("not", condition) if known else condition
+            return self.op("or" if known else "and", gate, a)
+        if (known := self.constant_of(a)) is not None:
+            gate = condition if known else self.op("not", condition)
+            return self.op("or" if known else "and", gate, b)
+        return None
+
+    def _simplify_not(self, value: Value) -> Value | None:
+        op = self._definitions.get(value)
+        if op is None:
+            return None
+        if op.code == "not":
+            return op.operands[0]
+        if op.code in _NEGATED and op.operands[0].dtype not in FLOATS:
+            return self.op(_NEGATED[op.code], *reversed(op.operands))
+        return None

@@ -1,0 +1,174 @@
+"""The IR as versioned JSON. `docs/ir.md` describes the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
+from runtime_core._errors import CompileError, FormatError, Location
+from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
+from runtime_core.ir._verify import verify
+
+FORMAT = "runtime-core-ir"
+FORMAT_VERSION = 1
+# Passes recurse over regions, so a file must not nest them without limit.
+MAX_DEPTH = 100
+
+_T = TypeVar("_T")
+
+
+def to_json(kernel: Kernel) -> str:
+    """The kernel in the current format version."""
+    return json.dumps(_Writer().kernel(kernel), separators=(",", ":"))
+
+
+def from_json(text: str | bytes) -> Kernel:
+    """Read and verify a kernel.
+
+    Raises:
+        FormatError: The text is not IR, is damaged, or has a newer version.
+    """
+    try:
+        data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"the IR is not valid JSON: {error}") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise FormatError(f'this JSON is not IR: its "format" is not "{FORMAT}"')
+    if data.get("version") != FORMAT_VERSION:
+        raise FormatError(
+            f"the IR has format version {data.get('version')!r}, "
+            f"and this release reads version {FORMAT_VERSION}",
+            hint="upgrade runtime-core",
+        )
+    try:
+        kernel = _Reader().kernel(data)
+        verify(kernel)
+    except CompileError as error:
+        raise FormatError(f"the IR is invalid: {error.message}") from None
+    except KeyError as error:
+        raise FormatError(f"the IR is damaged: {error} is missing or unknown") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise FormatError(f"the IR is damaged: {error}") from None
+    return kernel
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._ids: dict[Param, int] = {}
+        self._files: dict[str, int] = {}
+
+    def kernel(self, kernel: Kernel) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "name": kernel.name,
+            "block": kernel.block,
+            "checked": kernel.checked,
+            "fast_math": kernel.fast_math,
+            "params": self._declare(kernel.params),
+            "arrays": self._declare(kernel.arrays),
+            "body": self._region(kernel.body),
+            "files": list(self._files),
+        }
+
+    def _declare(self, items: Sequence[Param]) -> list[dict[str, Any]]:
+        entries = []
+        for item in items:
+            self._ids[item] = len(self._ids)
+            entry: dict[str, Any] = {"id": self._ids[item], "dtype": NAMES[item.dtype]}
+            if item.name:
+                entry["name"] = item.name
+            if isinstance(item, Array):
+                entry |= {"rank": item.rank, "space": item.space, "shape": item.shape}
+            entries.append(entry)
+        return entries
+
+    def _region(self, region: Region) -> dict[str, Any]:
+        return {
+            "args": self._declare(region.args),
+            "ops": [self._op(op) for op in region.ops],
+            "yields": [self._ids[value] for value in region.yields],
+        }
+
+    def _op(self, op: Op) -> dict[str, Any]:
+        file, line, column = op.location
+        attribute = op.attribute
+        entry = {
+            "op": op.code,
+            "operands": [self._ids[value] for value in op.operands],
+            "array": self._ids[op.array] if op.array else None,
+            # JSON has no infinity or NaN.
+            "attribute": attribute.hex() if isinstance(attribute, float) else attribute,
+            "regions": [self._region(region) for region in op.regions] or None,
+            "results": self._declare(op.results),
+            "at": [self._files.setdefault(file, len(self._files)), line, column],
+        }
+        return {key: value for key, value in entry.items() if value is not None}
+
+
+def _expect(value: object, kind: type[_T]) -> _T:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._items: dict[int, Param] = {}
+        self._files: dict[int, str] = {}
+
+    def kernel(self, data: dict[str, Any]) -> Kernel:
+        files = _expect(data["files"], list)
+        self._files = {i: _expect(file, str) for i, file in enumerate(files)}
+        return Kernel(
+            name=_expect(data["name"], str),
+            params=self._declare(data["params"]),
+            arrays=tuple(_expect(a, Array) for a in self._declare(data["arrays"])),
+            block=tuple(data["block"]),
+            body=self._region(data["body"], 0),
+            checked=_expect(data["checked"], bool),
+            fast_math=_expect(data["fast_math"], bool),
+        )
+
+    def _declare(self, entries: object) -> tuple[Param, ...]:
+        items: list[Param] = []
+        for entry in _expect(entries, list):
+            name = _expect(_expect(entry, dict).get("name", ""), str)
+            dtype = BY_NAME[entry["dtype"]]
+            if "rank" in entry:
+                rank, shape = _expect(entry["rank"], int), tuple(entry["shape"])
+                items.append(Array(name, dtype, rank, entry["space"], shape))
+            else:
+                items.append(Value(dtype, name))
+            if self._items.setdefault(entry["id"], items[-1]) is not items[-1]:
+                raise ValueError(f"id {entry['id']} is declared twice")
+        return tuple(items)
+
+    def _define(self, entries: object) -> tuple[Value, ...]:
+        return tuple(_expect(item, Value) for item in self._declare(entries))
+
+    def _use(self, ids: object) -> tuple[Value, ...]:
+        return tuple(_expect(self._items[i], Value) for i in _expect(ids, list))
+
+    def _region(self, data: dict[str, Any], depth: int) -> Region:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"regions nest more than {MAX_DEPTH} deep")
+        args = self._define(data["args"])
+        ops = tuple(self._op(_expect(op, dict), depth) for op in data["ops"])
+        return Region(args, ops, self._use(data["yields"]))
+
+    def _op(self, data: dict[str, Any], depth: int) -> Op:
+        code, attribute = _expect(data["op"], str), data.get("attribute")
+        operands = self._use(data["operands"])
+        regions = tuple(self._region(r, depth + 1) for r in data.get("regions", ()))
+        results = self._define(data["results"])
+        if code == "const" and results and results[0].dtype in FLOATS:
+            attribute = float.fromhex(_expect(attribute, str))
+        if isinstance(attribute, list | dict):
+            raise TypeError("an attribute is a number or a string")
+        file, line, column = (_expect(n, int) for n in data["at"])
+        array = _expect(self._items[data["array"]], Array) if "array" in data else None
+        location = Location(self._files[file], line, column)
+        return Op(code, operands, results, location, array, attribute, regions)

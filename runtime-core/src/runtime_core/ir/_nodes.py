@@ -1,0 +1,156 @@
+"""The IR's immutable nodes. Values, arrays and ops compare by identity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from runtime_core._dtypes import DType
+from runtime_core._errors import Location
+
+Dim3: TypeAlias = tuple[int, int, int]
+Space: TypeAlias = Literal["global", "shared", "local"]
+Attribute: TypeAlias = bool | int | float | str | None
+
+MAX_RANK = 32
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Value:
+    """One thread's scalar, defined once. Only parameters have names."""
+
+    dtype: DType
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Array:
+    """C-contiguous memory: a buffer parameter, or a shared or local array.
+
+    `shape` is empty for a buffer, whose lengths arrive with the launch.
+    """
+
+    name: str
+    dtype: DType
+    rank: int
+    space: Space = "global"
+    shape: tuple[int, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        """The size of a shared array, or of one thread's local array."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+Param: TypeAlias = Value | Array
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Op:
+    """One operation. `docs/ir.md` lists the codes with their operands."""
+
+    code: str
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+    location: Location
+    array: Array | None = None
+    attribute: Attribute = None
+    regions: tuple[Region, ...] = ()
+
+    @property
+    def result(self) -> Value:
+        """The result of an op that has exactly one."""
+        (result,) = self.results
+        return result
+
+    @property
+    def target(self) -> Array:
+        """The array of an op that has one."""
+        assert self.array is not None
+        return self.array
+
+    @property
+    def axis(self) -> int:
+        """The axis of a position or `shape` op."""
+        assert isinstance(self.attribute, int)
+        return self.attribute
+
+    @property
+    def indices(self) -> tuple[Value, ...]:
+        """The indices of a load, store or atomic, which lead its operands."""
+        return self.operands[: self.target.rank]
+
+    def walk(self) -> Iterator[Op]:
+        """This op and all within it, in program order."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Region:
+    """A sequence of ops that receives `args` and hands back `yields`."""
+
+    args: tuple[Value, ...]
+    ops: tuple[Op, ...]
+    yields: tuple[Value, ...]
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, nested ones too, in program order."""
+        for op in self.ops:
+            if op.regions:
+                yield from op.walk()
+            else:
+                yield op
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A whole kernel, from one thread's point of view.
+
+    Attributes:
+        params: Buffers and scalars, in the order of a launch's arguments.
+        arrays: Its shared and local arrays.
+        checked: Whether indices and assertions are still to be checked.
+    """
+
+    name: str
+    params: tuple[Param, ...]
+    arrays: tuple[Array, ...]
+    block: Dim3
+    body: Region
+    checked: bool = True
+    fast_math: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """The parts that `for` and `while` have in common, by name.
+
+    `inits`, `carried`, `nexts` and the op's results correspond one to one.
+    """
+
+    controls: tuple[Value, ...]
+    inits: tuple[Value, ...]
+    counter: Value | None
+    carried: tuple[Value, ...]
+    again: Value
+    nexts: tuple[Value, ...]
+    body: Region
+
+    @staticmethod
+    def of(op: Op) -> Loop:
+        (body,) = op.regions
+        counted = op.code == "for"
+        split = 3 if counted else 1
+        return Loop(
+            controls=op.operands[:split],
+            inits=op.operands[split:],
+            counter=body.args[0] if counted else None,
+            carried=body.args[1:] if counted else body.args,
+            again=body.yields[0],
+            nexts=body.yields[1:],
+            body=body,
+        )

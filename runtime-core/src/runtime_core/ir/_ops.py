@@ -1,0 +1,171 @@
+"""The op set: each code's family and its typing rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from runtime_core._dtypes import (
+    BOOL,
+    DTYPES,
+    FLOATS,
+    I32,
+    I64,
+    INTEGERS,
+    NUMBERS,
+    DType,
+)
+from runtime_core.ir._nodes import Array, Attribute, Region
+
+
+def _codes(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+AXIS_POSITIONS = _codes("global_id local_id group_id num_groups")
+POSITIONS = AXIS_POSITIONS | _codes("lane_id subgroup_id subgroup_size")
+COMPARISONS = _codes("eq ne lt le")
+CONVERSIONS = _codes("cast bitcast")
+ATOMICS = _codes("atomic_add atomic_min atomic_max atomic_exchange atomic_cas")
+ACCESSES = ATOMICS | {"load", "store"}
+SUBGROUP_COLLECTIVES = _codes("subgroup_sum subgroup_min subgroup_max shuffle")
+GROUP_COLLECTIVES = _codes("group_sum group_min group_max group_broadcast")
+# The ops that a whole group, or a whole subgroup, must reach together.
+GROUP_WIDE = GROUP_COLLECTIVES | {"barrier"}
+CONVERGENT = GROUP_WIDE | SUBGROUP_COLLECTIVES
+LOOPS = _codes("for while")
+
+_UNARY_FUNCTIONS = _codes(
+    "rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan "
+    "sinh cosh tanh erf"
+)
+_BINARY_FUNCTIONS = _codes("atan2 hypot fmod copysign")
+MATH_FUNCTIONS = _UNARY_FUNCTIONS | _BINARY_FUNCTIONS | {"pow"}
+
+# Ops whose operands all have the result's type: their arity and allowed types.
+_SAME_TYPE: dict[str, tuple[int, frozenset[DType]]] = {
+    code: (arity, dtypes)
+    for codes, arity, dtypes in [
+        (_codes("neg abs"), 1, NUMBERS),
+        (_codes("not"), 1, INTEGERS | {BOOL}),
+        (_codes("sqrt floor ceil trunc round") | _UNARY_FUNCTIONS, 1, FLOATS),
+        (_codes("add sub mul floordiv mod pow min max"), 2, NUMBERS),
+        (_codes("and or xor"), 2, INTEGERS | {BOOL}),
+        (_codes("shl shr"), 2, INTEGERS),
+        (_codes("div") | _BINARY_FUNCTIONS, 2, FLOATS),
+        (_codes("fma"), 3, FLOATS),
+        (GROUP_COLLECTIVES | SUBGROUP_COLLECTIVES - {"shuffle"}, 1, NUMBERS),
+    ]
+    for code in codes
+}
+
+ARITHMETIC = frozenset(_SAME_TYPE) - CONVERGENT
+# Ops that depend on their operands alone and never fail: free to move or drop.
+PURE = ARITHMETIC | COMPARISONS | CONVERSIONS | POSITIONS | {"const", "shape", "select"}
+# Ops that matter even when nothing uses a result.
+EFFECTS = ATOMICS | _codes("store barrier assert fault")
+
+
+class TypingError(Exception):
+    """An op is malformed. The builder and the verifier add its location."""
+
+
+def _need(condition: object, expectation: str) -> None:
+    if not condition:
+        raise TypingError(f"needs {expectation}")
+
+
+def result_types(
+    code: str,
+    operands: Sequence[DType],
+    array: Array | None,
+    attribute: Attribute,
+    regions: Sequence[Region],
+    dtype: DType | None,
+) -> list[DType]:
+    """The types of an op's results. `dtype` is the goal of a constant or cast."""
+    types = list(operands)
+    _need(len(regions) == (2 if code == "if" else code in LOOPS), "other regions")
+    has_array = code in ACCESSES or code in ("shape", "fault")
+    _need((array is not None) == has_array, "an array" if has_array else "no array")
+    if array is not None:
+        return _array_op(code, types, array, attribute)
+    if regions:
+        return _control_op(code, types, regions)
+    if code in _SAME_TYPE:
+        arity, allowed = _SAME_TYPE[code]
+        _need(len(types) == arity and len(set(types)) == 1, f"{arity} of one type")
+        _need(types[0] in allowed, "operands of another type")
+        return types[:1]
+    if code in COMPARISONS:
+        _need(len(types) == 2 and types[0] == types[1], "2 of one type")
+        return [BOOL]
+    if code in POSITIONS:
+        _need(not types, "no operands")
+        if code in AXIS_POSITIONS:
+            _need(type(attribute) is int and 0 <= attribute < 3, "an axis of 0 to 2")
+        return [I32]
+    if code == "const" or code in CONVERSIONS:
+        if dtype is None or dtype not in DTYPES:
+            raise TypingError("needs a result type")
+        _need(len(types) == (code != "const"), "another number of operands")
+        if code == "bitcast":
+            same_width = types[0].itemsize == dtype.itemsize
+            _need(same_width and {types[0], dtype} <= NUMBERS, "numbers of one width")
+        return [dtype]
+    match code, types:
+        case "select", [condition, a, b] if condition == BOOL and a == b:
+            return [a]
+        case "shuffle", [value, lane] if value in NUMBERS and lane == I32:
+            return [value]
+        case "assert", [condition] if condition == BOOL:
+            _need(isinstance(attribute, str), "a message")
+            return []
+        case "barrier", []:
+            return []
+    raise TypingError("is not a known op for these operands")
+
+
+def _array_op(
+    code: str, types: list[DType], array: Array, attribute: Attribute
+) -> list[DType]:
+    if code == "shape":
+        valid = type(attribute) is int and 0 <= attribute < array.rank
+        _need(valid and not types, f"an axis below {array.rank}")
+        return [I64]
+    if code == "fault":
+        _need(array.dtype == I64 and array.rank == 1, "a record of int64")
+        _need(type(attribute) is int and set(types) <= {I64}, "a site and int64s")
+        return []
+    indices, values = types[: array.rank], types[array.rank :]
+    count = {"load": 0, "atomic_cas": 2}.get(code, 1)
+    _need(
+        len(indices) == array.rank and set(indices) <= INTEGERS,
+        f"{array.rank} integer indices",
+    )
+    _need(values == [array.dtype] * count, f"{count} {array.dtype} after the indices")
+    if code in ATOMICS:
+        _need(array.space != "local", "a shared or global array")
+        _need(array.dtype != BOOL, "an array of numbers")
+    return [] if code == "store" else [array.dtype]
+
+
+def _control_op(
+    code: str, types: list[DType], regions: Sequence[Region]
+) -> list[DType]:
+    args = [[value.dtype for value in region.args] for region in regions]
+    yields = [[value.dtype for value in region.yields] for region in regions]
+    if code == "if":
+        _need(types == [BOOL] and args == [[], []], "one bool, and no region arguments")
+        _need(yields[0] == yields[1], "both branches to yield the same types")
+        return yields[0]
+    if code == "for":
+        bounds, carried = types[:3], types[3:]
+        one_type = len(bounds) == 3 and len(set(bounds)) == 1
+        _need(one_type and bounds[0] in INTEGERS, "3 bounds of one integer type")
+        _need(args[0] == [bounds[0], *carried], "the counter and carried arguments")
+    else:
+        carried = types[1:]
+        _need(types[:1] == [BOOL], "a bool first")
+        _need(args[0] == carried, "an argument for each carried value")
+    _need(yields[0] == [BOOL, *carried], "to yield a bool and the carried values")
+    return carried

@@ -1,0 +1,198 @@
+"""What is known about the sizes of integers, and where."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+from runtime_core._dtypes import I32, INTEGERS, LIMITS, fits
+from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value
+from runtime_core.ir._ops import ACCESSES, POSITIONS, PURE
+
+Interval: TypeAlias = tuple[int, int]
+
+_MAX_SUBGROUP_SIZE = 128
+_MAX_LENGTH = 2**56
+
+
+class Ranges:
+    """Inclusive bounds of a kernel's integers, and the indices proved in range.
+
+    Bounds use the conditions that enclose a definition, so they hold only for the
+    threads that reach it.
+    """
+
+    def __init__(self, kernel: Kernel, subgroup_size: int | None = None) -> None:
+        self._block = kernel.block
+        self._subgroup_size = subgroup_size
+        self._intervals: dict[Value, Interval] = {}
+        self._definitions: dict[Value, Op] = {}
+        self._exact: set[Value] = set()
+        self._proved: set[tuple[Op, int]] = set()
+        # What the conditions around the current op add.
+        self._refined: dict[Value, Interval] = {}
+        self._below: set[tuple[Value, Value]] = set()
+        self._region(kernel.body)
+
+    def of(self, value: Value) -> Interval:
+        """The least and the greatest that an integer can be."""
+        return (
+            self._refined.get(value)
+            or self._intervals.get(value)
+            or LIMITS[value.dtype]
+        )
+
+    def never_wraps(self, value: Value) -> bool:
+        """Whether an integer op's result always equals that of exact arithmetic."""
+        return value in self._exact
+
+    def in_range(self, access: Op, axis: int) -> bool:
+        """Whether a load, store or atomic is proved in range along `axis`."""
+        return (access, axis) in self._proved
+
+    def _region(self, region: Region) -> None:
+        for op in region.ops:
+            if op.regions:
+                self._control(op)
+            elif op.code in ACCESSES:
+                for axis, index in enumerate(op.indices):
+                    if self._within(index, op.target, axis):
+                        self._proved.add((op, axis))
+            elif op.code in PURE:
+                self._definitions[op.result] = op
+                dtype = op.result.dtype
+                interval = self._interval(op) if dtype in INTEGERS else None
+                if interval and all(fits(end, dtype) for end in interval):
+                    self._intervals[op.result] = interval
+                    self._exact.add(op.result)
+
+    def _control(self, op: Op) -> None:
+        outer = self._refined, self._below
+        for i, region in enumerate(op.regions):
+            self._refined, self._below = dict(outer[0]), set(outer[1])
+            if op.code == "if":
+                self._assume(op.operands[0], holds=i == 0)
+            elif op.code == "for":
+                self._bound_counter(Loop.of(op))
+            self._region(region)
+        self._refined, self._below = outer
+
+    def _bound_counter(self, loop: Loop) -> None:
+        assert loop.counter
+        start, stop, step = map(self.of, loop.controls)
+        if step[0] >= 0:
+            self._intervals[loop.counter] = (start[0], max(start[0], stop[1] - 1))
+            self._below.add((loop.counter, self._origin(loop.controls[1])))
+        elif step[1] <= 0:
+            self._intervals[loop.counter] = (min(stop[0] + 1, start[1]), start[1])
+
+    def _assume(self, condition: Value, holds: bool) -> None:
+        op = self._definitions.get(condition)
+        if op is None:
+            return
+        if op.code == "not":
+            self._assume(op.operands[0], not holds)
+        elif op.code == ("and" if holds else "or"):
+            for operand in op.operands:
+                self._assume(operand, holds)
+        elif op.code in ("lt", "le") and op.operands[0].dtype in INTEGERS:
+            small, large = op.operands if holds else reversed(op.operands)
+            gap = int((op.code == "lt") == holds)
+            low, high = self.of(small)[0], self.of(large)[1]
+            for value in (small, self._origin(small)):
+                self._refine(value, low, high - gap)
+            for value in (large, self._origin(large)):
+                self._refine(value, low + gap, high)
+            if gap:
+                self._below.add((self._origin(small), self._origin(large)))
+
+    def _refine(self, value: Value, low: int, high: int) -> None:
+        known = self.of(value)
+        low, high = max(low, known[0]), min(high, known[1])
+        if low <= high:
+            self._refined[value] = (low, high)
+
+    def _origin(self, value: Value) -> Value:
+        """The same number, from before any casts that kept it."""
+        while (op := self._definitions.get(value)) and op.code == "cast":
+            if value not in self._exact:
+                break
+            value = op.operands[0]
+        return value
+
+    def _within(self, index: Value, array: Array, axis: int) -> bool:
+        low, high = self.of(index)
+        if low < 0:
+            return False
+        if array.space != "global":
+            return high < array.shape[axis]
+        index = self._origin(index)
+        limits = (self._definitions.get(b) for a, b in self._below if a is index)
+        return any(
+            op and op.code == "shape" and op.array is array and op.axis == axis
+            for op in limits
+        )
+
+    def _interval(self, op: Op) -> Interval | None:
+        """The bounds of an op's result if it were not to wrap."""
+        if op.code == "const":
+            assert isinstance(op.attribute, int)
+            return op.attribute, op.attribute
+        if op.code == "shape":
+            return 0, _MAX_LENGTH
+        if op.code in POSITIONS:
+            return self._position(op)
+        if any(value.dtype not in LIMITS for value in op.operands):
+            return None
+        bits = 8 * op.result.dtype.itemsize
+        match op.code, [self.of(value) for value in op.operands]:
+            case "cast", [a]:
+                return a
+            case "neg", [a]:
+                return -a[1], -a[0]
+            case "add", [a, b]:
+                return a[0] + b[0], a[1] + b[1]
+            case "sub", [a, b]:
+                return a[0] - b[1], a[1] - b[0]
+            case "mul", [a, b]:
+                return _hull(*(x * y for x in a for y in b))
+            case "floordiv", [a, b] if b[0] > 0:
+                return _hull(*(x // y for x in a for y in b))
+            case "mod", [a, b] if b[0] >= 0:
+                return 0, max(b[1] - 1, 0)
+            case "shl", [a, b] if b[0] >= 0 and b[1] < bits:
+                return _hull(*(x << y for x in a for y in b))
+            case "shr", [a, b] if b[0] >= 0 and b[1] < bits:
+                return _hull(*(x >> y for x in a for y in b))
+            case "and", [a, b] if a[0] >= 0 or b[0] >= 0:
+                return 0, min(high for low, high in (a, b) if low >= 0)
+            case "or" | "xor", [a, b] if a[0] >= 0 and b[0] >= 0:
+                return 0, (1 << max(a[1], b[1]).bit_length()) - 1
+            case "min", [a, b]:
+                return min(a[0], b[0]), min(a[1], b[1])
+            case "max", [a, b]:
+                return max(a[0], b[0]), max(a[1], b[1])
+            case "select", [_, a, b]:
+                return _hull(*a, *b)
+        return None
+
+    def _position(self, op: Op) -> Interval:
+        size, most = self._subgroup_size, LIMITS[I32][1]
+        match op.code:
+            case "local_id":
+                return 0, self._block[op.axis] - 1
+            case "global_id":
+                return 0, most - 1
+            case "group_id":
+                return 0, most // self._block[op.axis] - 1
+            case "num_groups":
+                return 1, most // self._block[op.axis]
+            case "lane_id":
+                return 0, (size or _MAX_SUBGROUP_SIZE) - 1
+            case "subgroup_id":
+                return 0, (math.prod(self._block) - 1) // (size or 1)
+        return size or 1, size or _MAX_SUBGROUP_SIZE
+
+
+def _hull(*ends: int) -> Interval:
+    return min(ends), max(ends)
