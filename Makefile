@@ -1,0 +1,79 @@
+# Every target sets up what it needs in .venv, from Python, make and a C compiler.
+
+PYTHON ?= python3
+PROMPT ?= Alan Turing theorized that computers would one day become
+TOKENS ?= 40
+# More arguments for pytest, generate.py or the benchmarks: make test ARGS="-k jit"
+ARGS ?=
+
+VENV := .venv
+BIN := $(VENV)/bin
+PINS := requirements-dev.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+PROJECTS := $(wildcard runtime-core/pyproject.toml plugins/*/pyproject.toml \
+	tests/*/pyproject.toml)
+MEMBERS := $(PROJECTS:/pyproject.toml=)
+EDITABLE := $(addprefix --editable ./,$(MEMBERS))
+C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
+
+.PHONY: help test lint test-long demo gpt2 dist clean
+# Two pips must not write to one environment at once.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+
+test: lint ## Lint, then run all but the long tests
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.members $(VENV)/.tools ## Check style, types and import rules
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-long: $(VENV)/.members $(VENV)/.tools ## Run the long tests
+	$(BIN)/python -m pytest -m long $(ARGS)
+
+demo: $(VENV)/.members ## Simulate waves and write out/waves.png
+	$(BIN)/python examples/waves.py
+
+# Through the environment, so that quotes in a prompt need no escaping.
+gpt2: export GPT2_PROMPT = $(value PROMPT)
+gpt2: $(VENV)/.members $(VENV)/.examples ## Generate text: make gpt2 PROMPT="..." TOKENS=40
+	$(BIN)/python examples/gpt2/generate.py --prompt "$$GPT2_PROMPT" --tokens $(TOKENS) $(ARGS)
+
+dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in dist/
+	rm -rf dist
+	set -e; for member in $(MEMBERS); do $(BIN)/python -m build --outdir dist $$member; done
+
+clean: ## Remove the environments and all that was built
+	rm -rf $(VENV) .venv-bench dist out build *.egg-info
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(addsuffix /build,$(MEMBERS)) $(addsuffix /src/*.egg-info,$(MEMBERS))
+	find $(MEMBERS) benchmarks examples tests -name '*.so' -delete
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+		sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+# An editable install compiles the extension, so a changed C file repeats it.
+$(VENV)/.members: $(VENV)/.created $(PINS) $(PROJECTS) $(C_SOURCES)
+	$(INSTALL) --constraint $(PINS) $(EDITABLE)
+	@touch $@
+
+$(VENV)/.examples: $(VENV)/.created $(PINS) runtime-core/pyproject.toml
+	$(INSTALL) --constraint $(PINS) --editable './runtime-core[examples]'
+	@touch $@
+
+$(VENV)/.build: $(VENV)/.created $(PINS)
+	$(INSTALL) --constraint $(PINS) build
+	@touch $@
+
+$(VENV)/.tools: $(VENV)/.created $(PINS)
+	$(INSTALL) --requirement $(PINS)
+	@touch $@
