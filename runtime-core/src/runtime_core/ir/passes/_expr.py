@@ -1,0 +1,152 @@
+"""Values with Python's operators, so that a pass can write formulas as formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import ml_dtypes
+
+from runtime_core._dtypes import DType, Number, unsigned_like
+from runtime_core.ir._builder import Builder
+from runtime_core.ir._nodes import Value
+
+Operand: TypeAlias = "Expr | Number"
+
+
+def _binary(code: str, *, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
+    def method(self: Expr, other: Operand) -> Expr:
+        return self.like(other).op(code, self) if swap else self.op(code, other)
+
+    return method
+
+
+class Expr:
+    """A value and its builder. Each operator emits one op; numbers adopt its type."""
+
+    __slots__ = ("b", "value")
+
+    def __init__(self, b: Builder, value: Value) -> None:
+        self.b = b
+        self.value = value
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def constant(self) -> Number | None:
+        """The number that this always is, if it is a constant."""
+        return self.b.constant_of(self.value)
+
+    def const(self, number: Number, dtype: DType) -> Expr:
+        return Expr(self.b, self.b.const(number, dtype))
+
+    def like(self, other: Operand) -> Expr:
+        """`other`, as a constant of this type if it is a number."""
+        return other if isinstance(other, Expr) else self.const(other, self.dtype)
+
+    def op(self, code: str, *others: Operand) -> Expr:
+        values = (self.like(other).value for other in others)
+        return Expr(self.b, self.b.op(code, self.value, *values))
+
+    def cast(self, dtype: DType) -> Expr:
+        return Expr(self.b, self.b.cast(self.value, dtype))
+
+    def bitcast(self, dtype: DType) -> Expr:
+        return Expr(self.b, self.b.bitcast(self.value, dtype))
+
+    def bits(self) -> Expr:
+        """The same bits, as an unsigned integer."""
+        return self.bitcast(unsigned_like(self.dtype))
+
+    def eq(self, other: Operand) -> Expr:
+        return self.op("eq", other)
+
+    def ne(self, other: Operand) -> Expr:
+        return self.op("ne", other)
+
+    def __neg__(self) -> Expr:
+        return self.op("neg")
+
+    def __abs__(self) -> Expr:
+        return self.op("abs")
+
+    def __invert__(self) -> Expr:
+        return self.op("not")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel's value is not known yet: use `select` or `branch`")
+
+    __add__, __radd__ = _binary("add"), _binary("add", swap=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", swap=True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swap=True)
+    __floordiv__ = _binary("floordiv")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("shr")
+    __lt__, __gt__ = _binary("lt"), _binary("lt", swap=True)
+    __le__, __ge__ = _binary("le"), _binary("le", swap=True)
+
+
+class Layout:
+    """The fields of a float type's bits.
+
+    Attributes:
+        mantissa: How many fraction bits are stored.
+        sign: The mask of the sign bit.
+    """
+
+    def __init__(self, dtype: DType) -> None:
+        info = ml_dtypes.finfo(dtype)
+        self.width = 8 * dtype.itemsize
+        self.mantissa = int(info.nmant)
+        self.bias = 1 - int(info.minexp)
+        self.sign = 1 << (self.width - 1)
+        self.fraction_mask = (1 << self.mantissa) - 1
+        self.exponent_mask = self.sign - 1 - self.fraction_mask
+        self.smallest_normal = 2.0 ** (1 - self.bias)
+
+
+def select(condition: Expr, a: Operand, b: Operand) -> Expr:
+    """`a if condition else b`. One of the two must be an `Expr`, to give the type."""
+    typed = a if isinstance(a, Expr) else b
+    assert isinstance(typed, Expr)
+    return condition.op("select", typed.like(a), typed.like(b))
+
+
+def fma(a: Expr, b: Operand, c: Operand) -> Expr:
+    return a.op("fma", b, c)
+
+
+def two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The rounded sum, and exactly what it lacks."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def two_product(a: Expr, b: Operand) -> tuple[Expr, Expr]:
+    """The rounded product, and exactly what it lacks."""
+    product = a * b
+    return product, fma(a, b, -product)
+
+
+def branch(condition: Expr, then: Callable[[], Expr], otherwise: Expr) -> Expr:
+    """Like `select`, but `then()` costs nothing while no thread needs it."""
+    b = condition.b
+    (result,) = b.if_(
+        condition.value, lambda: [then().value], lambda: [otherwise.value]
+    )
+    return Expr(b, result)
+
+
+def loop(enter: Expr, body: Callable[..., Sequence[Expr]], *inits: Expr) -> list[Expr]:
+    """Loop if `enter`. `body(*carried)` returns `(again, *next carried)`."""
+    b = enter.b
+
+    def region(*args: Value) -> list[Value]:
+        return [new.value for new in body(*(Expr(b, arg) for arg in args))]
+
+    results = b.while_(enter.value, region, [init.value for init in inits])
+    return [Expr(b, result) for result in results]

@@ -1,0 +1,71 @@
+"""Math functions as inline code of primitive ops.
+
+The code is meant for SIMD: common paths have no branches and nothing reads memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from runtime_core._dtypes import F32, F64, INTEGERS
+from runtime_core.ir._nodes import Kernel, Op, Value
+from runtime_core.ir._rewrite import Rewriter
+from runtime_core.ir.passes._expr import Expr
+from runtime_core.ir.passes._math import (
+    _algebraic,
+    _arcs,
+    _common,
+    _exponentials,
+    _logarithms,
+    _powers,
+    _trigonometric,
+)
+
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "copysign": _common.copysign,
+    "rsqrt": _algebraic.rsqrt,
+    "hypot": _algebraic.hypot,
+    "fmod": _algebraic.fmod,
+    "mod": _algebraic.mod,
+    "floordiv": _algebraic.floordiv,
+    "exp": _exponentials.exp,
+    "exp2": _exponentials.exp2,
+    "expm1": _exponentials.expm1,
+    "sinh": _exponentials.sinh,
+    "cosh": _exponentials.cosh,
+    "tanh": _exponentials.tanh,
+    "erf": _exponentials.erf,
+    "log": _logarithms.log,
+    "log2": _logarithms.log2,
+    "log10": _logarithms.log10,
+    "log1p": _logarithms.log1p,
+    "pow": _powers.float_pow,
+    "sin": _trigonometric.sin,
+    "cos": _trigonometric.cos,
+    "tan": _trigonometric.tan,
+    "asin": _arcs.asin,
+    "acos": _arcs.acos,
+    "atan": _arcs.atan,
+    "atan2": _arcs.atan2,
+}
+
+
+def expand_math(kernel: Kernel) -> Kernel:
+    """Replace `MATH_FUNCTIONS`, float `floordiv` and `mod`, and integer `pow`.
+
+    Small floats must have been widened. The new code survives a backend that fuses
+    multiplications with additions, but not one that reorders sums or assumes that
+    values are finite.
+    """
+    return _ExpandMath(kernel).run()
+
+
+class _ExpandMath(Rewriter):
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        if op.code == "pow" and op.result.dtype in INTEGERS:
+            function: Callable[..., Expr] = _powers.integer_pow
+        elif op.code in _FLOAT_FUNCTIONS and op.result.dtype in (F32, F64):
+            function = _FLOAT_FUNCTIONS[op.code]
+        else:
+            return self.copy(op, operands)
+        return [function(*(Expr(self.b, value) for value in operands)).value]

@@ -1,0 +1,191 @@
+"""Arithmetic on 8- and 16-bit floats, in terms of float32 and integer ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from runtime_core._dtypes import (
+    BF16,
+    F8E4M3FN,
+    F8E4M3FNUZ,
+    F8E5M2,
+    F8E5M2FNUZ,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    INTEGERS,
+    SMALL_FLOATS,
+    U16,
+    U32,
+    DType,
+    unsigned_like,
+)
+from runtime_core.ir._nodes import Kernel, Op, Value
+from runtime_core.ir._ops import (
+    ARITHMETIC,
+    COMPARISONS,
+    GROUP_COLLECTIVES,
+    SUBGROUP_COLLECTIVES,
+)
+from runtime_core.ir._rewrite import Rewriter
+from runtime_core.ir.passes._expr import Expr, Layout, select, two_sum
+
+_REDUCTIONS = (GROUP_COLLECTIVES | SUBGROUP_COLLECTIVES) - {
+    "shuffle",
+    "group_broadcast",
+}
+_WIDENED = ARITHMETIC | COMPARISONS | _REDUCTIONS
+# These have no infinity, and their one NaN has the bits of -0.
+_FNUZ = frozenset({F8E4M3FNUZ, F8E5M2FNUZ})
+_SINGLE = Layout(F32)
+
+
+def widen_small_floats(kernel: Kernel, *, native_float16_casts: bool = False) -> Kernel:
+    """Leave small floats only in ops that move their bits without reading them.
+
+    Run this after `expand_float_atomics` and before `expand_math`.
+
+    Args:
+        native_float16_casts: Whether the backend can cast between float16 and float32.
+    """
+    return _Widen(kernel, native_float16_casts).run()
+
+
+class _Widen(Rewriter):
+    def __init__(self, kernel: Kernel, native_float16_casts: bool) -> None:
+        super().__init__(kernel)
+        self._native = native_float16_casts
+
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        if op.code == "cast":
+            return [self._cast(Expr(self.b, operands[0]), op.result.dtype).value]
+        if op.code not in _WIDENED or operands[0].dtype not in SMALL_FLOATS:
+            return self.copy(op, operands)
+        dtype = op.result.dtype
+        first, *rest = (self._widen(Expr(self.b, value)) for value in operands)
+        if op.code == "fma":
+            # A product of two bfloat16 can leave float32's range.
+            wide = F64 if dtype == BF16 else F32
+            a, b, c = (x.cast(wide) for x in (first, *rest))
+            result = _round_to_odd(*two_sum(a * b, c))
+        else:
+            # float32 has 2p + 2 digits for every small precision p, so rounding twice
+            # does no harm to + - * / and sqrt.
+            result = first.op(op.code, *rest)
+        return [self._cast(result, dtype).value]
+
+    def _cast(self, x: Expr, dtype: DType) -> Expr:
+        if x.constant is not None or x.dtype == dtype:
+            return x.cast(dtype)
+        if x.dtype in SMALL_FLOATS:
+            x = self._widen(x)
+        if dtype not in SMALL_FLOATS:
+            return x.cast(dtype)
+        # The other types overflow long before float32 has to round an integer.
+        if dtype == BF16 and x.dtype in INTEGERS and x.dtype.itemsize >= 4:
+            x = _integer_to_sticky_float64(x)
+        single = x.cast(F32)
+        if x.dtype == F64:
+            single = _round_to_odd(single, x - single.cast(F64))
+        if dtype == F16 and self._native:
+            return single.cast(F16)
+        bits = _to_bfloat16(single) if dtype == BF16 else _narrow(single, dtype)
+        return bits.cast(unsigned_like(dtype)).bitcast(dtype)
+
+    def _widen(self, x: Expr) -> Expr:
+        if x.constant is not None or (x.dtype == F16 and self._native):
+            return x.cast(F32)
+        if x.dtype == BF16:
+            return (x.bits().cast(U32) << 16).bitcast(F32)
+        if x.dtype == F8E5M2 and self._native:
+            return (x.bits().cast(U16) << 8).bitcast(F16).cast(F32)
+        if x.dtype in (F8E4M3FN, F8E4M3FNUZ) and self._native:
+            return _with_specials(x, _widen_e4m3_through_float16(x))
+        return _with_specials(x, _widen_finite(x))
+
+
+def _widen_finite(x: Expr) -> Expr:
+    small = Layout(x.dtype)
+    bits = x.bits().cast(U32)
+    magnitude = bits & small.sign - 1
+    rebias = _SINGLE.bias - small.bias << _SINGLE.mantissa
+    normal = (magnitude << _SINGLE.mantissa - small.mantissa) + rebias
+    # One multiplication could rebias both kinds, but subnormal operands are slow.
+    step = small.smallest_normal / 2**small.mantissa
+    subnormal = (magnitude.bitcast(I32).cast(F32) * step).bits()
+    wide = select(magnitude <= small.fraction_mask, subnormal, normal)
+    return (wide | (bits & small.sign) << 32 - small.width).bitcast(F32)
+
+
+def _widen_e4m3_through_float16(x: Expr) -> Expr:
+    # Sign extension also sets the top exponent bit, which e4m3 lacks.
+    half = (x.bitcast(I8).cast(I16) << 7 & ~0x4000).bitcast(F16)
+    return half.cast(F32) * 2.0 ** (Layout(F16).bias - Layout(x.dtype).bias)
+
+
+def _with_specials(x: Expr, finite: Expr) -> Expr:
+    """`finite`, except where the bits of `x` mean NaN or infinity."""
+    small = Layout(x.dtype)
+    bits = x.bits().cast(U32)
+    magnitude = bits & small.sign - 1
+    if x.dtype in _FNUZ:
+        return select(bits.eq(small.sign), math.nan, finite)
+    if x.dtype == F8E4M3FN:
+        return select(magnitude.eq(small.sign - 1), math.nan, finite)
+    special = (finite.bits() | _SINGLE.exponent_mask).bitcast(F32)
+    return select(magnitude >= small.exponent_mask, special, finite)
+
+
+def _shift_to_nearest(bits: Expr, count: int) -> Expr:
+    """`bits >> count`, rounded to nearest, ties to even."""
+    return bits + ((1 << count - 1) - 1) + (bits >> count & 1) >> count
+
+
+def _to_bfloat16(x: Expr) -> Expr:
+    return select(x.ne(x), 0x7FC0, _shift_to_nearest(x.bits(), 16))
+
+
+def _narrow(x: Expr, dtype: DType) -> Expr:
+    """The bits, in a uint32, of float32 `x` rounded to a type of smaller range."""
+    small = Layout(dtype)
+    dropped = _SINGLE.mantissa - small.mantissa
+    size = abs(x)
+    rebias = _SINGLE.bias - small.bias << _SINGLE.mantissa
+    normal = _shift_to_nearest(size.bits() - rebias, dropped)
+    # The last place of this sum is the small type's subnormal step.
+    anchor = x.like(small.smallest_normal * 2**dropped)
+    subnormal = (size + anchor).bits() - anchor.bits()
+    magnitude = select(size < small.smallest_normal, subnormal, normal)
+    sign = x.bits() >> 32 - small.width & small.sign
+    # The bits after those of the largest number are what overflow must give.
+    if dtype in _FNUZ:
+        return select(magnitude.eq(0), 0, magnitude.op("min", small.sign) | sign)
+    if dtype == F8E4M3FN:
+        return magnitude.op("min", small.sign - 1) | sign
+    magnitude = magnitude.op("min", small.exponent_mask)
+    return select(x.ne(x), small.sign - 1, magnitude) | sign
+
+
+def _round_to_odd(nearest: Expr, error: Expr) -> Expr:
+    """Of the two floats around `nearest + error`, the one whose last bit is set.
+
+    Rounding that to a type two or more bits shorter equals rounding the exact value.
+    """
+    bits = nearest.bits()
+    overshot = select(nearest < 0, error > 0, (error < 0) & (nearest > 0))
+    odd = (bits - overshot.cast(bits.dtype) | 1).bitcast(nearest.dtype)
+    # An infinite value comes with a NaN error, which must count as exact.
+    return select(abs(error) > 0, odd, nearest)
+
+
+def _integer_to_sticky_float64(x: Expr) -> Expr:
+    """`x`, or where float64 cannot hold it, a number that rounds to bfloat16 alike."""
+    exact = x.cast(F64)
+    if x.dtype.itemsize < 8:
+        return exact
+    sticky = select((x & 0xFFF).eq(0), x, x & ~0xFFF | 0x800)
+    return select(abs(exact) < 2.0**53, exact, sticky.cast(F64))
