@@ -9,7 +9,12 @@ ARGS ?=
 VENV := .venv
 BIN := $(VENV)/bin
 PINS := requirements-dev.txt
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Installs into the environment that holds the target.
+INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+
+PEERS := .venv-bench
+POCL := $(CURDIR)/$(PEERS)/pocl
+POCL_VENDORS := $(POCL)/etc/OpenCL/vendors
 
 PROJECTS := $(wildcard runtime-core/pyproject.toml plugins/*/pyproject.toml \
 	tests/*/pyproject.toml)
@@ -17,7 +22,7 @@ MEMBERS := $(PROJECTS:/pyproject.toml=)
 EDITABLE := $(addprefix --editable ./,$(MEMBERS))
 C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 
-.PHONY: help test lint test-long demo gpt2 dist clean
+.PHONY: help test lint test-long demo gpt2 dist bench clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -48,17 +53,23 @@ dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in d
 	rm -rf dist
 	set -e; for member in $(MEMBERS); do $(BIN)/python -m build --outdir dist $$member; done
 
+# A peer that does not install is reported as missing, and the others still run.
+bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make bench ARGS="--only matmul"
+	-@$(MAKE) --no-print-directory --silent --keep-going $(PEERS)/.packages $(PEERS)/.pocl
+	@if [ -f $(PEERS)/.pocl ]; then export OCL_ICD_VENDORS="$(POCL_VENDORS)"; fi; \
+		$(BIN)/python -m benchmarks --peers-python $(PEERS)/bin/python $(ARGS)
+
 clean: ## Remove the environments and all that was built
-	rm -rf $(VENV) .venv-bench dist out build *.egg-info
+	rm -rf $(VENV) $(PEERS) dist out build *.egg-info
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	rm -rf $(addsuffix /build,$(MEMBERS)) $(addsuffix /src/*.egg-info,$(MEMBERS))
 	find $(MEMBERS) benchmarks examples tests -name '*.so' -delete
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
-$(VENV)/.created:
+$(VENV)/.created $(PEERS)/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
 		sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(@D)
 	@touch $@
 
 # An editable install compiles the extension, so a changed C file repeats it.
@@ -77,3 +88,19 @@ $(VENV)/.build: $(VENV)/.created $(PINS)
 $(VENV)/.tools: $(VENV)/.created $(PINS)
 	$(INSTALL) --requirement $(PINS)
 	@touch $@
+
+$(PEERS)/.packages: $(PEERS)/.created benchmarks/requirements.txt
+	@echo "Installing the peers in $(PEERS)"
+	$(INSTALL) --requirement benchmarks/requirements.txt
+	@touch $@
+
+# Distributions often ship an older PoCL, which can be several times slower.
+$(PEERS)/.pocl: $(PEERS)/.created
+ifneq ($(shell command -v micromamba),)
+	@echo "Installing PoCL in $(PEERS)"
+	micromamba create --yes --quiet --prefix "$(POCL)" \
+		--override-channels --channel conda-forge pocl-cpu=7.1
+	@touch $@
+else
+	@echo "micromamba is not on PATH, so the system's PoCL is used, if there is one"
+endif

@@ -1,0 +1,94 @@
+"""The command line: run the chosen rows and print the table."""
+
+import argparse
+import json
+import os
+import platform
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks.rows import ROWS
+from benchmarks.runner import Launcher, run_row
+from benchmarks.table import render
+from benchmarks.verdicts import judge
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Measure runtime-core and its peers, and judge each target.",
+    )
+    parser.add_argument(
+        "--only",
+        action="append",
+        choices=[row.name for row in ROWS],
+        metavar="ROW",
+        help="run only this row (%(choices)s); may be repeated",
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="also write every figure to FILE"
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=5,
+        metavar="N",
+        help="turns that each contender gets (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--peers-python",
+        default=sys.executable,
+        metavar="PATH",
+        help="the Python that has the peers (default: this one)",
+    )
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {arguments.json.parent}")
+    return arguments
+
+
+def describe_machine() -> str:
+    processor = platform.machine()
+    cores = os.cpu_count()
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                processor = line.partition(":")[2].strip()
+    return (
+        f"{processor}, {cores} cores, load {os.getloadavg()[0]:.1f} at the start, "
+        f"{platform.system()}, Python {platform.python_version()}"
+    )
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    machine = describe_machine()
+    launch = Launcher(arguments.peers_python)
+    results = [
+        run_row(row, launch, arguments.rounds)
+        for row in ROWS
+        if not arguments.only or row.name in arguments.only
+    ]
+    lines = [line for result in results for line in judge(result)]
+    outcomes = {result.row.name: result.outcomes for result in results}
+
+    print(f"\n{machine}; rounds: {arguments.rounds}\n\n{render(lines)}")
+    failed = False
+    for name, row_outcomes in outcomes.items():
+        for outcome in row_outcomes:
+            failed |= outcome.status == "failed"
+            if outcome.reason:
+                print(f"\n{name}: {outcome.label} {outcome.status}: {outcome.reason}")
+
+    if arguments.json:
+        record = {"machine": machine, "table": lines, "outcomes": outcomes}
+        arguments.json.write_text(json.dumps(record, indent=2, default=asdict) + "\n")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

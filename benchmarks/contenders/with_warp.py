@@ -1,0 +1,74 @@
+"""NVIDIA Warp on its CPU device, where a launch returns when its work is done."""
+
+from typing import Any
+
+import warp as wp
+
+from benchmarks import workloads
+from benchmarks.measurement import Measurement
+from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH, SIDE, TILE
+
+wp.set_module_options({"enable_backward": False})
+# Given as an object, the device need not be looked up by name at each launch.
+CPU = wp.get_device("cpu")
+
+
+def version() -> str:
+    return str(wp.__version__)
+
+
+@wp.kernel
+def add_one(x: wp.array[wp.float32]) -> None:
+    i = wp.tid()
+    # Warp would make `+=` an atomic addition.
+    x[i] = x[i] + 1.0
+
+
+@wp.kernel
+def tiled_product(
+    c: wp.array2d[wp.float32], a: wp.array2d[wp.float32], b: wp.array2d[wp.float32]
+) -> None:
+    tile_row, tile_column = wp.tid()
+    row = tile_row * TILE
+    column = tile_column * TILE
+    total = wp.tile_zeros(shape=(TILE, TILE), dtype=wp.float32)
+    for start in range(0, SIDE, TILE):
+        a_tile = wp.tile_load(a, shape=(TILE, TILE), offset=(row, start))
+        b_tile = wp.tile_load(b, shape=(TILE, TILE), offset=(start, column))
+        wp.tile_matmul(a_tile, b_tile, total)
+    wp.tile_store(c, total, offset=(row, column))
+
+
+def chain(x: Any) -> None:
+    for _ in range(CHAIN_LENGTH):
+        wp.launch(add_one, CHAIN_WIDTH, [x], device=CPU)
+
+
+def eager() -> Measurement:
+    x = wp.array(workloads.chain_input(), device=CPU)
+    return workloads.measure_chain(lambda: chain(x), lambda: [x.numpy()])
+
+
+def replay() -> Measurement:
+    """Warp's graph keeps the array that it captured, so nothing is swapped here."""
+    x = wp.array(workloads.chain_input(), device=CPU)
+    wp.load_module(device=CPU)
+    with wp.ScopedCapture(device=CPU) as capture:
+        chain(x)
+    graph = capture.graph
+    return workloads.measure_chain(
+        lambda: wp.capture_launch(graph), lambda: [x.numpy()]
+    )
+
+
+def matmul() -> Measurement:
+    a, b = (wp.array(matrix, device=CPU) for matrix in workloads.matmul_inputs())
+    c = wp.zeros_like(a)
+    tiles = (SIDE // TILE, SIDE // TILE)
+
+    def run() -> None:
+        wp.launch_tiled(
+            tiled_product, dim=tiles, inputs=[c, a, b], block_dim=64, device=CPU
+        )
+
+    return workloads.measure_matmul(run, c.numpy)

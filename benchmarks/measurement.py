@@ -1,0 +1,50 @@
+"""What a contender reports, and the one way in which calls are timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+WARM_UP_S = 0.2
+TIMED_S = 1.0
+FEWEST_CALLS = 5
+# Keeps the float32 counters of the chain workload below 2**24, where they are exact.
+MOST_CALLS = 5000
+
+
+class Missing(Exception):
+    """The contender is not installed."""
+
+
+class WrongResult(Exception):
+    """The contender ran, but did not compute what the workload asks for."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float | None = None
+    tokens: list[int] | None = None
+    peak_rss_bytes: int | None = None
+
+
+def time_calls(run: Callable[[], object]) -> tuple[float, int]:
+    """Return the median seconds of `run` after warm-up, and how often it was called.
+
+    `run` must wait for its work to finish.
+    """
+    warm_up = _repeat(run, WARM_UP_S, fewest=2)
+    timed = _repeat(run, TIMED_S, fewest=FEWEST_CALLS)
+    return statistics.median(timed), len(warm_up) + len(timed)
+
+
+def _repeat(run: Callable[[], object], for_s: float, fewest: int) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + for_s
+    while len(times) < MOST_CALLS:
+        start = time.perf_counter()
+        run()
+        end = time.perf_counter()
+        times.append(end - start)
+        if end > deadline and len(times) >= fewest:
+            break
+    return times

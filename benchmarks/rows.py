@@ -1,0 +1,93 @@
+"""What is measured, against whom, and the targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.workloads import CHAIN_LENGTH, MATMUL_FLOP
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A function in a module of `benchmarks.contenders`, as "module:function"."""
+
+    label: str
+    entry: str
+    is_peer: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    unit: str
+    to_unit: Callable[[float], float]
+    """Turns a measurement's seconds into `unit`."""
+    ours: Contender
+    peers: tuple[Contender, ...]
+    speedup: float
+    """The target: how many times as fast as the fastest peer we must be."""
+    oracle: Contender | None = None
+    """Gives the tokens that everyone must produce. It is not timed."""
+    rss_limit_bytes: int | None = None
+
+
+def ours(entry: str) -> Contender:
+    return Contender("runtime-core", entry, is_peer=False)
+
+
+ROWS = (
+    Row(
+        name="gpt2",
+        title="GPT-2 124M, float32",
+        unit="tokens/s",
+        to_unit=lambda seconds: 1 / seconds,
+        ours=ours("ours_gpt2:gpt2"),
+        peers=(Contender("NumPy", "with_numpy:gpt2"),),
+        speedup=1,
+        oracle=Contender("transformers", "with_transformers:gpt2"),
+        rss_limit_bytes=10**9,
+    ),
+    Row(
+        name="replay",
+        title=f"Replay of {CHAIN_LENGTH:,} tiny kernels",
+        unit="us",
+        to_unit=lambda seconds: seconds * 1e6,
+        ours=ours("ours:replay"),
+        peers=(Contender("Warp", "with_warp:replay"),),
+        speedup=1,
+    ),
+    Row(
+        name="eager",
+        title="Eager launch",
+        unit="us",
+        to_unit=lambda seconds: seconds / CHAIN_LENGTH * 1e6,
+        ours=ours("ours:eager"),
+        peers=(Contender("Warp", "with_warp:eager"),),
+        speedup=3,
+    ),
+    Row(
+        name="matmul",
+        title="16x16 tiled matmul, checks on",
+        unit="GFLOP/s",
+        to_unit=lambda seconds: MATMUL_FLOP / seconds / 1e9,
+        ours=ours("ours:matmul"),
+        peers=(
+            Contender("PoCL", "with_pocl:matmul"),
+            Contender("PoCL (unrolled)", "with_pocl:matmul_unrolled"),
+            Contender("Warp", "with_warp:matmul"),
+        ),
+        speedup=2,
+    ),
+    Row(
+        name="mandelbrot",
+        title="Mandelbrot",
+        unit="ms",
+        to_unit=lambda seconds: seconds * 1e3,
+        ours=ours("ours:mandelbrot"),
+        peers=(
+            Contender("PoCL", "with_pocl:mandelbrot"),
+            Contender("numba", "with_numba:mandelbrot"),
+        ),
+        speedup=2,
+    ),
+)
