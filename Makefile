@@ -1,10 +1,10 @@
 # Every target sets up what it needs in .venv, from Python, make and a C compiler.
 
 PYTHON ?= python3
-PROMPT ?= Alan Turing theorized that computers would one day become
-TOKENS ?= 40
+PROMPT = Alan Turing theorized that computers would one day become
+TOKENS = 40
 # More arguments for pytest, generate.py or the benchmarks: make test ARGS="-k jit"
-ARGS ?=
+ARGS =
 
 VENV := .venv
 BIN := $(VENV)/bin
