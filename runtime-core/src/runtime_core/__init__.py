@@ -1,1 +1,57 @@
 """Write a kernel once in Python, run it on any device, and replay whole steps."""
+
+from runtime_core._errors import (
+    ArgumentError,
+    CaptureError,
+    CompileError,
+    DeviceLost,
+    DeviceUnavailable,
+    Error,
+    FormatError,
+    KernelFault,
+    OutOfMemory,
+    WaitTimeout,
+)
+from runtime_core._jit._function import Graph, Jitted, jit
+from runtime_core._runtime._buffer import Buffer
+from runtime_core._runtime._device import Device, Event
+from runtime_core._runtime._discovery import find_device as device
+from runtime_core._runtime._discovery import from_dlpack
+from runtime_core._runtime._discovery import list_devices as devices
+from runtime_core._runtime._host_call import host_call
+from runtime_core._runtime._launch import Kernel
+from runtime_core._symbolic import Var, cdiv, maximum, minimum
+from runtime_core.lang._kernel import function, kernel, kernel_from_source
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "Buffer",
+    "CaptureError",
+    "CompileError",
+    "Device",
+    "DeviceLost",
+    "DeviceUnavailable",
+    "Error",
+    "Event",
+    "FormatError",
+    "Graph",
+    "Jitted",
+    "Kernel",
+    "KernelFault",
+    "OutOfMemory",
+    "Var",
+    "WaitTimeout",
+    "cdiv",
+    "device",
+    "devices",
+    "from_dlpack",
+    "function",
+    "host_call",
+    "jit",
+    "kernel",
+    "kernel_from_source",
+    "maximum",
+    "minimum",
+]

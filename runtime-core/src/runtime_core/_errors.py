@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 
 class Location(NamedTuple):
-    """A place in a source file. Lines count from 1 and columns from 0."""
+    """A place in a source file. Lines count from 1 and columns from 0.
+
+    A column of -1 stands for the whole line.
+    """
 
     file: str
     line: int
@@ -20,8 +23,8 @@ class Location(NamedTuple):
         """The source line with a caret under the column, or "" with no source."""
         text = linecache.getline(self.file, self.line).rstrip()
         code = text.lstrip()
-        if not code:
-            return ""
+        if not code or self.column < 0:
+            return code and f"    {code}"
         column = max(0, self.column - (len(text) - len(code)))
         return f"    {code}\n    {' ' * column}^"
 

@@ -1,0 +1,1 @@
+"""Hardware command queues for runtime-core, and the `cpu` device built on them."""

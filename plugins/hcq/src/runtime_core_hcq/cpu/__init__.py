@@ -1,0 +1,1 @@
+"""The `cpu` device: SIMD kernels on a native command processor."""

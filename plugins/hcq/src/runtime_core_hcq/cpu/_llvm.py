@@ -1,0 +1,84 @@
+"""From LLVM IR to machine code, and from machine code to an address."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from runtime_core_hcq.cpu._target import Target
+
+VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+# Also held across a fork, so that a child never inherits LLVM in mid-use.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+# Dropping a library would unload its code.
+_libraries: list[Any] = []
+_attempts = itertools.count()
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=3, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def parse(text: str) -> Any:
+    """A verified module. Raises `RuntimeError` with LLVM's message."""
+    with _lock:
+        # A context keeps every type and constant it has seen, so each gets its own.
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.verify()
+        return module
+
+
+def _optimized(text: str, target: Target) -> Any:
+    machine, module = _machine(target), parse(text)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Kernels arrive as vector code already.
+    options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def to_object(text: str, target: Target) -> bytes:
+    """An optimised object file."""
+    with _lock:
+        return bytes(_machine(target).emit_object(_optimized(text, target)))
+
+
+def to_assembly(text: str, target: Target) -> str:
+    """The same code as `to_object` gives, for people."""
+    with _lock:
+        return str(_machine(target).emit_assembly(_optimized(text, target)))
+
+
+def load(code: bytes, symbol: str) -> int:
+    """Link an object file for the life of the process, and find one function."""
+    with _lock:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        library = builder.export_symbol(symbol).link(
+            _linker(), f"kernel{next(_attempts)}"
+        )
+        _libraries.append(library)
+        return int(library[symbol])

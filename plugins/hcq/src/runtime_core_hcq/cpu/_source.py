@@ -1,0 +1,52 @@
+"""Kernels written in LLVM IR. `docs/cpu.md` gives their calling convention."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from runtime_core import ArgumentError, CompileError, ir
+from runtime_core.backend import Program, SourceModule
+from runtime_core_hcq.cpu import _llvm
+from runtime_core_hcq.cpu.codegen import Generated, generate_caller, source_type
+
+Loader: TypeAlias = Callable[[str, Callable[[], Generated], Sequence[ir.Param]], Program]
+
+
+class LlvmSource(SourceModule):
+    """A user's function, called once for each thread."""
+
+    def __init__(self, text: str, name: str, load: Loader) -> None:
+        try:
+            module = _llvm.parse(text)
+        except RuntimeError as error:
+            raise CompileError(f"the LLVM IR is invalid: {str(error).strip()}") from None
+        defined = {f.name: f for f in module.functions if not f.is_declaration}
+        if name not in defined:
+            raise CompileError(
+                f"the LLVM IR does not define @{name}",
+                hint=f"it defines: {', '.join(defined) or 'no function'}",
+            )
+        self._types = [str(arg.type) for arg in defined[name].arguments]
+        returns = str(defined[name].global_value_type).partition(" (")[0]
+        if returns != "void" or self._types[-1:] != ["ptr"]:
+            raise CompileError(
+                f"@{name} must return void, and end its parameters with a `ptr`",
+                hint="that pointer leads to the thread's position: three i32 each "
+                "for global_id, local_id, group_id and num_groups",
+            )
+        self._text, self._name, self._load = text, name, load
+
+    def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
+        given, wanted = [source_type(param) for param in params], self._types[:-1]
+        if given != wanted:
+            raise ArgumentError(
+                f"@{self._name} takes ({', '.join(wanted)}), "
+                f"but was given ({', '.join(given)})",
+                hint="pass a buffer for each `ptr`, and NumPy scalars for exact types",
+            )
+        generated = generate_caller(self._text, self._name, params, block)
+        try:
+            return self._load(generated.text, lambda: generated, params)
+        except RuntimeError as error:
+            raise CompileError(f"@{self._name} cannot be linked: {error}") from None

@@ -1,0 +1,13 @@
+"""IR to LLVM IR, with one subgroup in each SIMD vector.
+
+`_function` writes LLVM text, and `_entry` the loop over groups. `_group` cuts a kernel
+at its barriers into loops over subgroups, whose bodies `_subgroup` writes with masks.
+`_strides` finds the values that need no vector; `_arithmetic`, `_memory` and
+`_collectives` write single ops.
+"""
+
+from runtime_core_hcq.cpu.codegen._caller import generate_caller, source_type
+from runtime_core_hcq.cpu.codegen._entry import ENTRY, Generated
+from runtime_core_hcq.cpu.codegen._group import generate
+
+__all__ = ["ENTRY", "Generated", "generate", "generate_caller", "source_type"]

@@ -1,0 +1,148 @@
+"""Arithmetic on scalars or vectors, with the IR's exact semantics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_hcq.cpu.codegen._function import Function, Ref
+from runtime_core_hcq.cpu.codegen._lanes import BOOL, constant, register_type
+
+_FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_FLOAT_INTRINSICS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "trunc": "trunc",
+    "round": "roundeven",
+    "fma": "fma",
+    "min": "minimumnum",
+    "max": "maximumnum",
+}
+_FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
+# A quotient of integers below this is floored correctly in float64.
+_EXACT_IN_DOUBLE = 2**52
+
+
+def apply(
+    f: Function, code: str, dtype: ir.DType, args: Sequence[Ref], fuse: bool = False
+) -> Ref:
+    """An op on operands of type `dtype`: all scalars, or all vectors."""
+    if code == "select":
+        return f.select(*args)
+    a, b = args[0], args[-1]
+    if dtype in ir.FLOATS:
+        if code in ir.COMPARISONS:
+            return f.compare(f"fcmp {_FLOAT_PREDICATES[code]}", a, b)
+        if code in _FLOAT_OPCODES:
+            return f.binary(_FLOAT_OPCODES[code] + " contract" * fuse, a, b)
+        if code == "neg":
+            return f.let(a.type, f"fneg {a}")
+        return f.intrinsic(_FLOAT_INTRINSICS[code], *args)
+    signed = dtype in ir.SIGNED
+    sign = "s" if signed else "u"
+    match code:
+        case "eq" | "ne":
+            return f.compare(f"icmp {code}", a, b)
+        case "lt" | "le":
+            return f.compare(f"icmp {sign}{code}", a, b)
+        case "min" | "max":
+            return f.intrinsic(sign + code, a, b)
+        case "neg":
+            return f.binary("sub", a.like(0), a)
+        case "not":
+            return f.binary("xor", a, -1)
+        case "abs":
+            return f.intrinsic("abs", a, Ref("i1", "0")) if signed else a
+        case "shl" | "shr":
+            opcode = "shl" if code == "shl" else "ashr" if signed else "lshr"
+            return f.binary(opcode, a, f.binary("and", b, 8 * dtype.itemsize - 1))
+    return f.binary(code, a, b)
+
+
+def divide(
+    f: Function,
+    code: str,
+    dtype: ir.DType,
+    args: Sequence[Ref],
+    ranges: Sequence[tuple[int, int]],
+) -> Ref:
+    """Integer `floordiv` or `mod`. Inactive lanes may lie outside `ranges`."""
+    (a, b), (a_range, b_range) = args, ranges
+    signed, is_constant = dtype in ir.SIGNED, b_range[0] == b_range[1] > 0
+    if is_constant:
+        b, divisor = a.like(b_range[0]), b_range[0]
+        if divisor & (divisor - 1) == 0:
+            if code == "mod":
+                return f.binary("and", a, divisor - 1)
+            return f.binary("ashr" if signed else "lshr", a, divisor.bit_length() - 1)
+    # Divisors of 0 and -1 could trap, so those lanes divide by 1.
+    is_zero = f.compare("icmp eq", b, 0)
+    negates = f.compare("icmp eq", b, -1) if signed else is_zero.like(0)
+    b = f.select(f.binary("or", is_zero, negates), b.like(1), b)
+    # No SIMD unit divides integers, but LLVM multiplies for a 32-bit constant.
+    by_multiplication = is_constant and dtype.itemsize <= 4
+    if a.is_vector and not by_multiplication and max(map(abs, a_range)) < _EXACT_IN_DOUBLE:
+        quotient = _divide_as_doubles(f, a, b, signed)
+    elif not signed or (a_range[0] >= 0 and b_range[0] >= 0):
+        quotient = f.binary("udiv", a, b)
+    else:
+        quotient = f.binary("sdiv", a, b)
+        rest = f.binary("sub", a, f.binary("mul", quotient, b))
+        opposed = f.compare("icmp slt", f.binary("xor", rest, b), 0)
+        rounded_up = f.binary("and", opposed, f.compare("icmp ne", rest, 0))
+        quotient = f.binary("sub", quotient, f.convert("zext", rounded_up, a.element))
+    if code == "mod":
+        return f.binary("sub", a, f.binary("mul", quotient, b))
+    quotient = f.select(negates, f.binary("sub", a.like(0), quotient), quotient)
+    return f.select(is_zero, a.like(0), quotient)
+
+
+def _divide_as_doubles(f: Function, a: Ref, b: Ref, signed: bool) -> Ref:
+    x, y = (f.convert("sitofp" if signed else "uitofp", v, "double") for v in (a, b))
+    floor = f.intrinsic("floor", f.binary("fdiv", x, y))
+    quotient = f.convert("fptosi" if signed else "fptoui", floor, a.element)
+    return f.let(quotient.type, f"freeze {quotient}")
+
+
+def cast(f: Function, value: Ref, source: ir.DType, goal: ir.DType) -> Ref:
+    """Convert a value. Of the small floats, only float16 to and from float32."""
+    element = register_type(goal)
+    if source in ir.SMALL_FLOATS:
+        return f.convert("fpext", f.convert("bitcast", value, "half"), element)
+    if goal in ir.SMALL_FLOATS:
+        return f.convert("bitcast", f.convert("fptrunc", value, "half"), element)
+    if source not in ir.FLOATS:
+        if goal == BOOL:
+            return f.compare("icmp ne", value, 0)
+        if goal in ir.FLOATS:
+            return f.convert("sitofp" if source in ir.SIGNED else "uitofp", value, element)
+        return f.resize(value, element, signed=source in ir.SIGNED)
+    if goal == BOOL:
+        return f.compare("fcmp une", value, value.like("0.0"))
+    if goal in ir.FLOATS:
+        widens = goal.itemsize > source.itemsize
+        return f.convert("fpext" if widens else "fptrunc", value, element)
+    return _saturate(f, value, source, goal)
+
+
+def _saturate(f: Function, value: Ref, source: ir.DType, goal: ir.DType) -> Ref:
+    # LLVM's saturating intrinsics are split into scalars on x86.
+    limits = np.iinfo(goal)
+    low, above = (
+        value.like(constant(float(end), source).text)
+        for end in (limits.min, limits.max + 1)
+    )
+    opcode = "fptosi" if goal in ir.SIGNED else "fptoui"
+    result = f.convert(opcode, value, register_type(goal))
+    for predicate, bound, replacement in [
+        ("olt", low, limits.min),
+        ("oge", above, limits.max),
+        ("uno", value, 0),
+    ]:
+        outside = f.compare(f"fcmp {predicate}", value, bound)
+        result = f.select(outside, result.like(replacement), result)
+    return result

@@ -1,0 +1,64 @@
+"""Reductions and shuffles across lanes. `present` masks a partial subgroup."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_hcq.cpu.codegen import _arithmetic
+from runtime_core_hcq.cpu.codegen._function import Ref, i32
+from runtime_core_hcq.cpu.codegen._lanes import Lanes, Mask, VectorFunction, constant
+
+
+def combiner(code: str) -> str:
+    """The arithmetic op of a reduction."""
+    name = code.partition("_")[2]
+    return "add" if name == "sum" else name
+
+
+def identity(code: str, dtype: ir.DType) -> Lanes:
+    """The value that leaves the result of `code`, a combiner, unchanged."""
+    value: float
+    if dtype in ir.FLOATS:
+        value = -0.0 if code == "add" else math.nan
+    else:
+        limits = np.iinfo(dtype)
+        value = {"add": 0, "min": limits.max, "max": limits.min}[code]
+    return Lanes.of(constant(value, dtype), dtype)
+
+
+def without_absent(f: VectorFunction, code: str, value: Lanes, present: Mask) -> Ref:
+    """A vector with the identity in its absent lanes."""
+    vector = f.vector(value)
+    if present is None:
+        return vector
+    return f.select(present, vector, f.vector(identity(code, value.dtype)))
+
+
+def reduce(f: VectorFunction, code: str, value: Lanes, present: Mask) -> Lanes:
+    """Combine all present lanes, by halves."""
+    vector, distance = without_absent(f, code, value, present), f.width
+    while distance := distance // 2:
+        order = ", ".join(f"i32 {lane ^ distance}" for lane in range(f.width))
+        partner = f.permute(vector, Ref(f.vector_type("i32"), f"<{order}>"))
+        vector = _arithmetic.apply(f, code, value.dtype, [vector, partner])
+    return Lanes.of(f.lane(vector, i32(0)), value.dtype)
+
+
+def shuffle(f: VectorFunction, value: Lanes, source: Lanes, present: Mask) -> Lanes:
+    """Each lane's copy of `value` from the lane `source`."""
+    vector = f.vector(value)
+    zeros = Ref(vector.type, "zeroinitializer")
+    if present:
+        vector = f.select(present, vector, zeros)
+    lanes = f.binary("and", f.compact(source), f.width - 1)
+    if not lanes.is_vector:
+        return Lanes.of(f.lane(vector, lanes), value.dtype)
+    # LLVM recognises this as one permutation.
+    result = zeros
+    for lane in map(i32, range(f.width)):
+        item = f.lane(vector, f.lane(lanes, lane))
+        result = f.let(result.type, f"insertelement {result}, {item}, {lane}")
+    return Lanes(value.dtype, result)

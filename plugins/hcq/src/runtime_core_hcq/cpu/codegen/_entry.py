@@ -1,0 +1,99 @@
+"""The function that the command processor calls: its arguments and its groups."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from runtime_core import ir
+from runtime_core_hcq.cpu.codegen._function import Function, Ref, i32, i64
+from runtime_core_hcq.cpu.codegen._lanes import BOOL, register_type
+from runtime_core_hcq.cpu.codegen._memory import Memory
+
+ENTRY = "runtime_core_entry"
+
+# Without the two widths, LLVM splits 512-bit vectors on most CPUs that have them.
+_HEADER = (
+    f"define void @{ENTRY}(ptr noalias readonly %args, i64 %first, i64 %last, "
+    'ptr noalias align 64 %scratch) nounwind "prefer-vector-width"="512" '
+    '"min-legal-vector-width"="512"'
+)
+
+
+class Generated(NamedTuple):
+    """LLVM IR that defines `ENTRY`.
+
+    Attributes:
+        cost_ns: A rough time for one group; 0 if that depends on the arguments.
+    """
+
+    text: str
+    cost_ns: int
+    scratch_nbytes: int
+
+
+class Entry:
+    """Reads the argument words: the grid, then each scalar or address and shape."""
+
+    def __init__(self, f: Function, params: Sequence[ir.Param]) -> None:
+        self._f = f
+        self._words = itertools.count()
+        self._grid = [self._read("i64") for _ in range(3)]
+        self.num_groups = [f.convert("trunc", length, "i32") for length in self._grid]
+        self.buffers: dict[ir.Array, Memory] = {}
+        self.scalars: dict[ir.Value, Ref] = {}
+        for param in params:
+            if isinstance(param, ir.Array):
+                start = self._read("ptr")
+                shape = [self._read("i64", 2**56) for _ in range(param.rank)]
+                self.buffers[param] = Memory(param, start, shape)
+            elif param.dtype == BOOL:
+                self.scalars[param] = f.compare("icmp ne", self._read("i64"), 0)
+            else:
+                self.scalars[param] = self._read(register_type(param.dtype))
+
+    @contextmanager
+    def each_group(self) -> Iterator[list[Ref]]:
+        """Repeat what is written inside for each group, given its three ids.
+
+        The inner loop runs along x, so LLVM hoists what depends only on y and z.
+        """
+        f, (width, height, _) = self._f, self._grid
+        first, last = Ref("i64", "%first"), Ref("i64", "%last")
+        state = [f.variable("i64") for _ in range(4)]
+
+        def update(*values: Ref) -> None:
+            for value, variable in zip(values, state, strict=True):
+                f.store(value, variable)
+
+        remaining = f.binary("sub", last, first)
+        update(i64(0), i64(0), i64(0), remaining)
+        # Small launches start at group 0, and are too short to afford divisions.
+        with f.when(f.compare("icmp ne", first, 0)):
+            row = f.binary("udiv", first, width)
+            x, y = f.binary("urem", first, width), f.binary("urem", row, height)
+            update(x, y, f.binary("udiv", row, height), remaining)
+        top, done = f.label(), f.label()
+        f.fall_into(top)
+        x, y, z, remaining = (f.load("i64", variable) for variable in state)
+        end = f.intrinsic("umin", width, f.binary("add", x, remaining))
+        with f.count(x, end) as column:
+            yield [f.convert("trunc nuw nsw", index, "i32") for index in (column, y, z)]
+        remaining = f.binary("sub", remaining, f.binary("sub", end, x))
+        y = f.binary("add", y, 1)
+        wrapped = f.compare("icmp eq", y, height)
+        z = f.binary("add", z, f.convert("zext", wrapped, "i64"))
+        update(i64(0), f.select(wrapped, i64(0), y), z, remaining)
+        f.branch(f.compare("icmp ne", remaining, 0), top, done, loop="keep")
+        f.place(done)
+
+    def finish(self, cost_ns: int) -> Generated:
+        """The finished module."""
+        return Generated(self._f.text(_HEADER), cost_ns, self._f.scratch_nbytes)
+
+    def _read(self, llvm_type: str, below: int | None = None) -> Ref:
+        word = self._f.offset("i64", Ref("ptr", "%args"), i32(next(self._words)))
+        limit = f", !range !{{i64 0, i64 {below}}}" if below else ""
+        return self._f.let(llvm_type, f"load {llvm_type}, {word}{limit}")

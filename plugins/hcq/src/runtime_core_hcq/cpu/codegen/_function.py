@@ -1,0 +1,227 @@
+"""Writing one LLVM function as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+# Arrays beyond this go to scratch memory, as host threads may have small stacks.
+_MAX_STACK_NBYTES = 48 << 10
+_ALIGNMENT = 64
+
+_MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
+_LOOP_HINTS = {"keep": "llvm.loop.unroll.disable", "unroll": "llvm.loop.unroll.full"}
+
+
+class Ref(NamedTuple):
+    """An LLVM value. As a string it is an operand with its type."""
+
+    type: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    @property
+    def is_vector(self) -> bool:
+        return self.type[0] == "<"
+
+    @property
+    def element(self) -> str:
+        """The type of one lane."""
+        return self.type[1:-1].partition(" x ")[2] if self.is_vector else self.type
+
+    def retyped(self, element: str) -> str:
+        """A type with as many lanes as this value has."""
+        lanes = self.type.partition(" x ")[0]
+        return f"{lanes} x {element}>" if self.is_vector else element
+
+    def like(self, constant: object) -> Ref:
+        """A constant of this value's type."""
+        text = f"splat ({self.element} {constant})" if self.is_vector else constant
+        return Ref(self.type, str(text))
+
+
+def i32(value: int) -> Ref:
+    """An int32 constant."""
+    return Ref("i32", str(value))
+
+
+def i64(value: int) -> Ref:
+    """An int64 constant."""
+    return Ref("i64", str(value))
+
+
+def _mangle(llvm_type: str) -> str:
+    if vector := re.fullmatch(r"<(\d+) x (\w+)>", llvm_type):
+        return f"v{vector[1]}{_mangle(vector[2])}"
+    return _MANGLED.get(llvm_type, llvm_type)
+
+
+class Function:
+    """The body of a function. Whatever changes lives in a variable, not in a phi."""
+
+    def __init__(self) -> None:
+        self.scratch_nbytes = 0
+        self._stack_nbytes = 0
+        self._count = 0
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, str] = {}
+        self._metadata: list[str] = []
+
+    def text(self, header: str) -> str:
+        """The whole module, given the function's `define` line."""
+        body = "\n".join([*self._prologue, *self._lines, "  ret void"])
+        tail = [*self._declarations.values(), *self._metadata]
+        return "\n".join([f"{header} {{", body, "}", *tail, ""])
+
+    def do(self, instruction: str) -> None:
+        """Append an instruction that has no result."""
+        self._lines.append(f"  {instruction}")
+
+    def let(self, llvm_type: str, instruction: str) -> Ref:
+        """Append an instruction, and name its result."""
+        name = self._name("%v")
+        self._lines.append(f"  {name} = {instruction}")
+        return Ref(llvm_type, name)
+
+    def binary(self, opcode: str, a: Ref, b: Ref | int) -> Ref:
+        """An instruction whose result has its operands' type."""
+        b = b if isinstance(b, Ref) else a.like(b)
+        return self.let(a.type, f"{opcode} {a}, {b.text}")
+
+    def compare(self, predicate: str, a: Ref, b: Ref | int) -> Ref:
+        """`predicate` includes its opcode, as in "icmp ult"."""
+        b = b if isinstance(b, Ref) else a.like(b)
+        return self.let(a.retyped("i1"), f"{predicate} {a}, {b.text}")
+
+    def select(self, condition: Ref, a: Ref, b: Ref) -> Ref:
+        return self.let(a.type, f"select {condition}, {a}, {b}")
+
+    def convert(self, opcode: str, value: Ref, element: str) -> Ref:
+        """Convert each lane."""
+        goal = value.retyped(element)
+        if goal == value.type:
+            return value
+        return self.let(goal, f"{opcode} {value} to {goal}")
+
+    def resize(self, value: Ref, element: str, *, signed: bool) -> Ref:
+        """Convert between integer types."""
+        shrinks = int(element[1:]) < int(value.element[1:])
+        opcode = "trunc" if shrinks else "sext" if signed else "zext"
+        return self.convert(opcode, value, element)
+
+    def intrinsic(self, name: str, *args: Ref) -> Ref:
+        """Call an intrinsic that is overloaded on its first argument and result."""
+        return self.call(args[0].type, name, [args[0].type], *args)
+
+    def call(self, result: str, name: str, overloads: list[str], *args: Ref) -> Ref:
+        """Call any intrinsic. An argument's type may end with attributes."""
+        symbol = ".".join(["@llvm", name, *map(_mangle, overloads)])
+        types = ", ".join(arg.type.partition(" align ")[0] for arg in args)
+        self._declarations[symbol] = f"declare {result} {symbol}({types})"
+        instruction = f"call {result} {symbol}({', '.join(map(str, args))})"
+        if result != "void":
+            return self.let(result, instruction)
+        self.do(instruction)
+        return Ref("void", "")
+
+    def load(self, llvm_type: str, pointer: Ref, align: int | None = None) -> Ref:
+        suffix = f", align {align}" if align else ""
+        return self.let(llvm_type, f"load {llvm_type}, {pointer}{suffix}")
+
+    def store(self, value: Ref, pointer: Ref, align: int | None = None) -> None:
+        self.do(f"store {value}, {pointer}" + (f", align {align}" if align else ""))
+
+    def offset(self, element: str, pointer: Ref, index: Ref) -> Ref:
+        """The address `index` elements on; a vector of them if `index` is one."""
+        instruction = f"getelementptr {element}, {pointer}, {index}"
+        return self.let(index.retyped("ptr"), instruction)
+
+    def variable(self, llvm_type: str) -> Ref:
+        """The address of a variable, which LLVM will keep in registers."""
+        return self._hoisted(f"alloca {llvm_type}")
+
+    def reserve(self, nbytes: int, *, cleared: bool = False) -> Ref:
+        """The address of aligned memory that lasts for the call."""
+        nbytes += -nbytes % _ALIGNMENT
+        if self._stack_nbytes + nbytes > _MAX_STACK_NBYTES:
+            start, self.scratch_nbytes = self.scratch_nbytes, self.scratch_nbytes + nbytes
+            return self._hoisted(f"getelementptr i8, ptr %scratch, i64 {start}")
+        self._stack_nbytes += nbytes
+        memory = self._hoisted(f"alloca [{nbytes} x i8], align {_ALIGNMENT}")
+        if cleared:
+            zero, volatile = Ref("i8", "0"), Ref("i1", "false")
+            self.call("void", "memset", ["ptr", "i64"], memory, zero, i64(nbytes), volatile)
+        return memory
+
+    def label(self) -> str:
+        """The name of a block that is yet to be placed."""
+        return self._name("b")
+
+    def place(self, label: str) -> None:
+        """Start a block. The one before it must have ended."""
+        self._lines.append(f"{label}:")
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def fall_into(self, label: str) -> None:
+        """End this block with a jump to `label`, and start that one."""
+        self.jump(label)
+        self.place(label)
+
+    def branch(
+        self,
+        condition: Ref,
+        yes: str,
+        no: str,
+        *,
+        likely: bool | None = None,
+        loop: str | None = None,
+    ) -> None:
+        """End the block. On a back edge, `loop` may be "keep" or "unroll"."""
+        suffix = ""
+        if likely is not None:
+            weights = "i32 2000, i32 1" if likely else "i32 1, i32 2000"
+            suffix += f', !prof !{{!"branch_weights", {weights}}}'
+        if loop:
+            node = f"!{1000000 + len(self._metadata)}"
+            hint = f'!{{!"{_LOOP_HINTS[loop]}"}}'
+            self._metadata.append(f"{node} = distinct !{{{node}, {hint}}}")
+            suffix += f", !llvm.loop {node}"
+        self.do(f"br {condition}, label %{yes}, label %{no}{suffix}")
+
+    @contextmanager
+    def when(self, condition: Ref, *, likely: bool | None = None) -> Iterator[None]:
+        """What is written inside runs only if `condition` holds."""
+        then, after = self.label(), self.label()
+        self.branch(condition, then, after, likely=likely)
+        self.place(then)
+        yield
+        self.fall_into(after)
+
+    @contextmanager
+    def count(self, start: Ref, stop: Ref) -> Iterator[Ref]:
+        """Repeat what is written inside for `start <= i < stop`, at least once."""
+        counter, top, after = self.variable(start.type), self.label(), self.label()
+        self.store(start, counter)
+        self.fall_into(top)
+        index = self.load(start.type, counter)
+        yield index
+        following = self.binary("add nuw nsw", index, 1)
+        self.store(following, counter)
+        self.branch(self.compare("icmp slt", following, stop), top, after, loop="keep")
+        self.place(after)
+
+    def _hoisted(self, instruction: str) -> Ref:
+        name = self._name("%m")
+        self._prologue.append(f"  {name} = {instruction}")
+        return Ref("ptr", name)
+
+    def _name(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"

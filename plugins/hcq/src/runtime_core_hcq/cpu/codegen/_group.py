@@ -1,0 +1,202 @@
+"""One group's way through a kernel: a loop over its subgroups for each phase."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core.ir import passes
+from runtime_core_hcq.cpu._target import Target
+from runtime_core_hcq.cpu.codegen import _arithmetic, _collectives
+from runtime_core_hcq.cpu.codegen._cost import estimate_ns
+from runtime_core_hcq.cpu.codegen._counter import Counter
+from runtime_core_hcq.cpu.codegen._entry import Entry, Generated
+from runtime_core_hcq.cpu.codegen._function import Ref, i32, i64
+from runtime_core_hcq.cpu.codegen._lanes import Cell, Lanes, VectorFunction
+from runtime_core_hcq.cpu.codegen._memory import Memory
+from runtime_core_hcq.cpu.codegen._phases import Control, Phase, Phases, Step
+from runtime_core_hcq.cpu.codegen._strides import Strides
+from runtime_core_hcq.cpu.codegen._subgroup import Group, Subgroup
+from runtime_core_hcq.cpu.codegen._values import Values
+
+
+def generate(kernel: ir.Kernel, target: Target) -> Generated:
+    """LLVM IR for a kernel."""
+    kernel = _Specialize(kernel, target.width).run()
+    kernel = passes.expand_float_atomics(kernel)
+    kernel = passes.widen_small_floats(kernel, native_float16_casts=target.float16_casts)
+    kernel = passes.simplify(passes.expand_math(kernel))
+
+    f, strides = VectorFunction(target.width), Strides(kernel, target.width)
+    phases, entry = Phases(kernel, strides), Entry(f, kernel.params)
+    subgroups = -(-math.prod(kernel.block) // target.width)
+    waits = any(op.code in ir.GROUP_WIDE for op in kernel.body.walk())
+    local_copies = subgroups if waits else 1
+    memories = dict(entry.buffers)
+    for array in kernel.arrays:
+        copies = target.width * local_copies if array.space == "local" else 1
+        # LLVM may drop a bounds check on a value that it knows was never written.
+        start = f.reserve(array.nbytes * copies, cleared=True)
+        memories[array] = Memory(array, start, [i64(n) for n in array.shape])
+    values = Values(f, strides, fuse=kernel.fast_math)
+    with entry.each_group() as ids:
+        group = Group(
+            f, kernel.block, strides, values, memories, ids, entry.num_groups, local_copies
+        )
+        _GroupWriter(group, phases, subgroups, entry.scalars).steps(phases.steps)
+    return entry.finish(estimate_ns(kernel, strides, subgroups))
+
+
+class _Specialize(ir.Rewriter):
+    """Fixes the subgroup size, and receives small float scalars as float32."""
+
+    def __init__(self, kernel: ir.Kernel, width: int) -> None:
+        super().__init__(kernel)
+        self._width = width
+        for i, param in enumerate(kernel.params):
+            if isinstance(param, ir.Value) and param.dtype in ir.SMALL_FLOATS:
+                self.b.params[i] = wide = ir.Value(np.dtype(np.float32), param.name)
+                self.values[param] = self.b.cast(wide, param.dtype)
+
+    def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        if op.code == "subgroup_size":
+            return [self.b.const(self._width, np.int32)]
+        return self.copy(op, operands)
+
+
+class _GroupWriter:
+    def __init__(
+        self, group: Group, phases: Phases, subgroups: int, scalars: dict[ir.Value, Ref]
+    ) -> None:
+        self._group, self._f, self._phases = group, group.f, phases
+        self._subgroups = subgroups
+        self._cells: dict[ir.Value, Cell] = {}
+        for param, ref in scalars.items():
+            self._cell(param).set(Lanes.of(ref, param.dtype))
+
+    def steps(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Phase):
+                self._phase(step)
+            elif step.op.code == "if":
+                self._branch(step)
+            else:
+                self._loop(step)
+
+    def _cell(self, value: ir.Value) -> Cell:
+        if value not in self._cells:
+            if self._phases.is_shared(value):
+                cell = Cell(self._f, value.dtype, 0)
+            else:
+                stride = self._group.strides.of(value)
+                cell = Cell(self._f, value.dtype, stride, self._subgroups)
+            self._cells[value] = cell
+        return self._cells[value]
+
+    def _subgroup(self, index: Ref, inputs: Iterable[ir.Value]) -> Subgroup:
+        """A subgroup that knows `inputs`, which earlier phases defined."""
+        subgroup = Subgroup(self._group, index)
+
+        def fetch(value: ir.Value) -> None:
+            if value in subgroup.known:
+                return
+            if op := self._phases.recomputed.get(value):
+                for operand in op.operands:
+                    fetch(operand)
+                subgroup.run([op], None)
+            else:
+                subgroup.known[value] = self._cell(value).get(index)
+
+        for value in inputs:
+            fetch(value)
+        return subgroup
+
+    def _shared(self, values: Sequence[ir.Value]) -> list[Lanes]:
+        known = self._subgroup(i32(0), values).known
+        return [known[value] for value in values]
+
+    def _phase(self, phase: Phase) -> None:
+        f, phases, collective = self._f, self._phases, phase.collective
+        # A shared target must not change until the last subgroup has read it.
+        pending = {
+            to: Cell(f, to.dtype, 0) for to, _ in phase.moves if phases.is_shared(to)
+        }
+        total = _Total(f, collective) if collective else None
+        with f.count(i32(0), i32(self._subgroups)) as index:
+            subgroup = self._subgroup(index, phases.inputs(phase))
+            subgroup.run(phase.ops, subgroup.present)
+            for op in phase.ops:
+                for value in op.results:
+                    if value in phases.saved:
+                        self._cell(value).set(subgroup.known[value], index)
+            for to, value in phase.moves:
+                (pending.get(to) or self._cell(to)).set(subgroup.known[value], index)
+            if total:
+                total.add(subgroup, index)
+        for to, cell in pending.items():
+            self._cell(to).set(cell.get())
+        if collective and total:
+            self._cell(collective.result).set(total.result())
+
+    def _branch(self, control: Control) -> None:
+        f, (then, otherwise) = self._f, control.regions
+        yes, no, done = f.label(), f.label(), f.label()
+        f.branch(self._shared(control.op.operands)[0].scalar, yes, no)
+        f.place(yes)
+        self.steps(then)
+        f.jump(done)
+        f.place(no)
+        self.steps(otherwise)
+        f.fall_into(done)
+
+    def _loop(self, control: Control) -> None:
+        f, group, loop = self._f, self._group, ir.Loop.of(control.op)
+        controls = self._shared(loop.controls)
+        enter, counter = controls[0], None
+        if loop.counter:
+            counter = Counter(group.values, group.strides.ranges, loop, controls)
+            enter = counter.enter
+            self._cell(loop.counter).set(controls[0])
+        top, done = f.label(), f.label()
+        f.branch(enter.scalar, top, done)
+        f.place(top)
+        self.steps(control.regions[0])
+        again = self._cell(control.again).get()
+        if loop.counter and counter:
+            following, again = counter.advance(self._cell(loop.counter).get(), again)
+            self._cell(loop.counter).set(following)
+        f.branch(again.scalar, top, done, loop="keep")
+        f.place(done)
+        for result, carried in zip(control.op.results, loop.carried, strict=True):
+            self._cells[result] = self._cell(carried)
+
+
+class _Total:
+    """A group collective, gathered as the subgroups go by."""
+
+    def __init__(self, f: VectorFunction, op: ir.Op) -> None:
+        self._f, (self._operand,) = f, op.operands
+        self._code, self._dtype = _collectives.combiner(op.code), op.result.dtype
+        self._cell = Cell(f, self._dtype, None)
+        if self._code != "broadcast":
+            self._cell.set(_collectives.identity(self._code, self._dtype))
+
+    def add(self, subgroup: Subgroup, index: Ref) -> None:
+        f, value = self._f, subgroup.known[self._operand]
+        if self._code == "broadcast":
+            with f.when(f.compare("icmp eq", index, 0)):
+                self._cell.set(value)
+            return
+        part = _collectives.without_absent(f, self._code, value, subgroup.present)
+        operands = [f.vector(self._cell.get()), part]
+        total = _arithmetic.apply(f, self._code, self._dtype, operands)
+        self._cell.set(Lanes(self._dtype, total))
+
+    def result(self) -> Lanes:
+        f, value = self._f, self._cell.get()
+        if self._code == "broadcast":
+            return Lanes.of(f.lane(f.vector(value), i32(0)), self._dtype)
+        return _collectives.reduce(f, self._code, value, None)

@@ -1,0 +1,203 @@
+"""A subgroup's values and masks, in the cheapest form that is known to be right."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_hcq.cpu.codegen._function import Function, Ref
+
+BOOL, I32, I64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
+
+# The active lanes, of which there is always at least one. None means all of them.
+Mask: TypeAlias = Ref | None
+
+
+def register_type(dtype: ir.DType) -> str:
+    """The LLVM type of a value. Small floats are opaque bits."""
+    if dtype == BOOL:
+        return "i1"
+    if dtype in ir.FLOATS and dtype not in ir.SMALL_FLOATS:
+        return "float" if dtype.itemsize == 4 else "double"
+    return f"i{8 * dtype.itemsize}"
+
+
+def constant(value: Any, dtype: ir.DType) -> Ref:
+    """A scalar constant."""
+    llvm_type = register_type(dtype)
+    if dtype in ir.SMALL_FLOATS:
+        value = np.array(value).astype(dtype).view(f"i{dtype.itemsize}")
+    elif dtype in ir.FLOATS:
+        return Ref(llvm_type, "0x" + struct.pack(">d", value).hex())
+    return Ref(llvm_type, str(int(value)))
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """Active lane `i` holds `base + i * stride`, wrapped; but only if `valid`.
+
+    A stride of 0 is a uniform value. `valid` is a scalar, or None for always.
+    """
+
+    base: Ref
+    stride: int
+    valid: Ref | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """One IR value across a subgroup: a vector, a line that is always valid, or both.
+
+    Attributes:
+        surely: For a bool, a scalar that is true only if every active lane is.
+    """
+
+    dtype: ir.DType
+    vector: Ref | None = None
+    line: Line | None = None
+    surely: Ref | None = None
+
+    @staticmethod
+    def of(ref: Ref, dtype: ir.DType, stride: int | None = 0) -> Lanes:
+        """A vector, or else the line that starts at a scalar."""
+        if ref.is_vector:
+            return Lanes(dtype, ref)
+        assert stride is not None
+        return Lanes(dtype, line=Line(ref, stride))
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.vector is None and self.line is not None and self.line.stride == 0
+
+    @property
+    def scalar(self) -> Ref:
+        """The base of the line."""
+        assert self.line
+        return self.line.base
+
+
+class VectorFunction(Function):
+    """A function whose vectors all have `width` lanes."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def vector_type(self, element: str) -> str:
+        return f"<{self.width} x {element}>"
+
+    def ramp(self, element: str, stride: int = 1) -> Ref:
+        """The constant vector `0, stride, 2 * stride, …`."""
+        modulus = 1 << int(element[1:])
+        items = (f"{element} {i * stride % modulus}" for i in range(self.width))
+        return Ref(self.vector_type(element), f"<{', '.join(items)}>")
+
+    def splat(self, scalar: Ref) -> Ref:
+        """A scalar in every lane."""
+        goal = self.vector_type(scalar.type)
+        if not scalar.text.startswith("%"):
+            return Ref(goal, f"splat ({scalar})")
+        first = self.let(goal, f"insertelement {goal} poison, {scalar}, i32 0")
+        return self.permute(first, Ref(self.vector_type("i32"), "zeroinitializer"))
+
+    def permute(self, vector: Ref, order: Ref) -> Ref:
+        """Rearrange lanes in a constant order."""
+        instruction = f"shufflevector {vector}, {vector.type} poison, {order}"
+        return self.let(vector.type, instruction)
+
+    def lane(self, value: Ref, index: Ref) -> Ref:
+        """One lane of a vector. A scalar stands for all its lanes."""
+        if not value.is_vector:
+            return value
+        return self.let(value.element, f"extractelement {value}, {index}")
+
+    def vector(self, value: Lanes) -> Ref:
+        """A value with every lane spelled out."""
+        if value.vector:
+            return value.vector
+        assert value.line
+        spread = self.splat(value.line.base)
+        if not value.line.stride:
+            return spread
+        return self.binary("add", spread, self.ramp(spread.element, value.line.stride))
+
+    def compact(self, value: Lanes) -> Ref:
+        """A scalar if the value is uniform, else a vector."""
+        return value.scalar if value.is_uniform else self.vector(value)
+
+    def both(self, a: Ref | None, b: Ref | None) -> Ref | None:
+        """The conjunction of two masks or two scalars, where None is true."""
+        return self.binary("and", a, b) if a and b else a or b
+
+    def full(self, mask: Mask) -> Ref:
+        """A mask as a vector."""
+        return mask or self.splat(Ref("i1", "1"))
+
+    def bits(self, mask: Mask) -> Ref:
+        """A mask as an integer, with lane 0 in the lowest bit."""
+        packed = f"i{self.width}"
+        return self.let(packed, f"bitcast {self.full(mask)} to {packed}")
+
+    def any(self, mask: Ref) -> Ref:
+        return self.compare("icmp ne", self.bits(mask), 0)
+
+    def surely(self, condition: Lanes) -> Ref:
+        """A scalar that is true only if `condition` holds in every lane."""
+        if condition.is_uniform:
+            return condition.scalar
+        if condition.surely:
+            return condition.surely
+        return self.compare("icmp eq", self.bits(self.vector(condition)), -1)
+
+    def first_lane(self, bits: Ref) -> Ref:
+        """The index of the lowest bit that is set."""
+        return self.intrinsic("cttz", bits, Ref("i1", "1"))
+
+
+class Cell:
+    """A variable that holds a value: a scalar if its stride is known, else a vector.
+
+    With `copies`, there is one for each subgroup, chosen by `index`.
+    """
+
+    def __init__(
+        self, f: VectorFunction, dtype: ir.DType, stride: int | None, copies: int = 1
+    ) -> None:
+        self._f, self._dtype, self._stride, self._copies = f, dtype, stride, copies
+        self._type = register_type(dtype)
+        nbytes = dtype.itemsize
+        if stride is None:
+            self._type, nbytes = f.vector_type(self._type), nbytes * f.width
+        self._align = min(nbytes, 64) if copies > 1 and dtype != BOOL else None
+        self._address = f.reserve(nbytes * copies) if copies > 1 else f.variable(self._type)
+
+    def get(self, index: Ref | None = None) -> Lanes:
+        ref = self._f.load(self._type, self._at(index), self._align)
+        return Lanes.of(ref, self._dtype, self._stride)
+
+    def set(self, value: Lanes, index: Ref | None = None) -> None:
+        if self._stride is None:
+            ref = self._f.vector(value)
+        else:
+            assert value.line and value.line.stride == self._stride
+            ref = value.scalar
+        self._f.store(ref, self._at(index), self._align)
+
+    def clear(self) -> None:
+        self._f.store(Ref(self._type, "zeroinitializer"), self._at(None))
+
+    def blend(self, value: Lanes, mask: Ref) -> None:
+        """Set only the lanes of `mask`."""
+        f = self._f
+        merged = f.select(mask, f.vector(value), f.vector(self.get()))
+        self.set(Lanes(self._dtype, merged))
+
+    def _at(self, index: Ref | None) -> Ref:
+        if self._copies == 1:
+            return self._address
+        assert index
+        return self._f.offset(self._type, self._address, index)

@@ -1,0 +1,183 @@
+"""Which values are uniform or linear across the lanes, and so need only a scalar."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime_core import ir
+
+# Keeps the distance from the first lane to the last far from any 32-bit limit.
+_MAX_STRIDE = 1 << 16
+
+
+def is_wide_integer(dtype: ir.DType) -> bool:
+    """Narrower types wrap so soon that they are never treated as lines."""
+    return dtype in ir.INTEGERS and dtype.itemsize >= 4
+
+
+def linear_stride(
+    code: str, strides: Sequence[int | None], constants: Sequence[Any]
+) -> int | None:
+    """The stride of an integer op on lines, if it wraps just as a line does."""
+    match code, strides, constants:
+        case "add", [int(a), int(b)], _:
+            stride = a + b
+        case "sub", [int(a), int(b)], _:
+            stride = a - b
+        case "neg", [int(a)], _:
+            stride = -a
+        case ("mul", [int(a), _], [_, int(c)]) | ("mul", [_, int(a)], [int(c), _]):
+            stride = a * c
+        case "shl", [int(a), _], [_, int(c)] if 0 <= c < 32:
+            stride = a << c
+        case _:
+            return None
+    return stride if abs(stride) <= _MAX_STRIDE else None
+
+
+class Strides:
+    """For each value, the constant step from lane to lane, or None if there is none.
+
+    The value in lane 0 then comes from the same op on its operands' lane 0.
+    """
+
+    def __init__(self, kernel: ir.Kernel, width: int) -> None:
+        self.ranges = ir.Ranges(kernel, width)
+        self.constants: dict[ir.Value, Any] = {}
+        self._block, self._width = kernel.block, width
+        self._strides: dict[ir.Value, int | None] = {
+            param: 0 for param in kernel.params if isinstance(param, ir.Value)
+        }
+        # The values whose lane 0 is a multiple of the width.
+        self._aligned: set[ir.Value] = set()
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            self._region(kernel.body)
+
+    def of(self, value: ir.Value) -> int | None:
+        return self._strides[value]
+
+    def diverges(self, op: ir.Op) -> bool:
+        """Whether lanes can take different ways through a branch or loop."""
+        if op.code == "if":
+            return self.of(op.operands[0]) != 0
+        loop = ir.Loop.of(op)
+        return any(self.of(value) != 0 for value in (*loop.controls, loop.again))
+
+    def local_stride(self, axis: int) -> int | None:
+        """The stride of `local_id(axis)`."""
+        block, width = self._block, self._width
+        below = math.prod(block[:axis])
+        if block[axis] == 1 or below % width == 0:
+            return 0
+        is_last = math.prod(block[axis + 1 :]) == 1
+        return 1 if below == 1 and (is_last or block[axis] % width == 0) else None
+
+    def _meet(self, value: ir.Value, stride: int | None) -> None:
+        known = self._strides.setdefault(value, stride)
+        if known is not None and known != stride:
+            self._strides[value] = None
+            self._changed = True
+
+    def _region(self, region: ir.Region) -> None:
+        for op in region.ops:
+            if op.code in ir.LOOPS:
+                self._loop(op)
+            elif op.code == "if":
+                for side in op.regions:
+                    self._region(side)
+                    for result, value in zip(op.results, side.yields, strict=True):
+                        self._meet(result, None if self.diverges(op) else self.of(value))
+            elif op.results:
+                if op.code == "const":
+                    self.constants[op.result] = op.attribute
+                self._meet(op.result, self._stride(op))
+                if self._is_aligned(op):
+                    self._aligned.add(op.result)
+
+    def _loop(self, op: ir.Op) -> None:
+        loop = ir.Loop.of(op)
+        if loop.counter:
+            start, _, step = loop.controls
+            self._meet(loop.counter, self.of(start) if self.of(step) == 0 else None)
+            if {start, step} <= self._aligned:
+                self._aligned.add(loop.counter)
+        for carried, init in zip(loop.carried, loop.inits, strict=True):
+            self._meet(carried, self.of(init))
+        self._region(loop.body)
+        diverges = self.diverges(op)
+        for carried, new, result in zip(
+            loop.carried, loop.nexts, op.results, strict=True
+        ):
+            self._meet(carried, self.of(new))
+            self._meet(result, None if diverges else self.of(carried))
+
+    def _stride(self, op: ir.Op) -> int | None:
+        code, strides = op.code, [self.of(value) for value in op.operands]
+        if code in ("local_id", "global_id"):
+            return self.local_stride(op.axis)
+        if code == "lane_id":
+            return 1
+        if code == "shuffle":
+            return 0 if strides[1] == 0 else None
+        if code in ir.SUBGROUP_COLLECTIVES or code in ir.GROUP_COLLECTIVES:
+            return 0
+        if code in ir.ATOMICS or (code == "load" and op.target.space == "local"):
+            return None
+        if all(stride == 0 for stride in strides):
+            return 0
+        if not is_wide_integer(op.result.dtype):
+            return None
+        if code == "cast":
+            return strides[0] if self._keeps_line(op) else None
+        constants = [self.constants.get(value) for value in op.operands]
+        if strides == [1, 0] and op.operands[0] in self._aligned:
+            divisor = _divisor(code, constants[1])
+            if divisor and divisor % self._width == 0:
+                # All lanes have the same quotient.
+                return int(code in ("mod", "and"))
+        return linear_stride(code, strides, constants)
+
+    def _keeps_line(self, cast: ir.Op) -> bool:
+        (source,) = cast.operands
+        stride = self.of(source)
+        if stride is None or not is_wide_integer(source.dtype):
+            return False
+        if cast.result.dtype.itemsize <= source.dtype.itemsize:
+            return True
+        # Widening is safe unless the line wraps between lane 0 and an active lane.
+        low, high = self.ranges.of(source)
+        span, limits = stride * (self._width - 1), np.iinfo(source.dtype)
+        return bool(limits.min <= low - span and high - span <= limits.max)
+
+    def _is_aligned(self, op: ir.Op) -> bool:
+        code, width = op.code, self._width
+        aligned = [value in self._aligned for value in op.operands]
+        if op.result.dtype not in ir.INTEGERS:
+            return False
+        if code == "const":
+            return bool(self.constants[op.result] % width == 0)
+        if code in ("local_id", "global_id"):
+            is_line = self.local_stride(op.axis) == 1
+            return is_line and (code == "local_id" or self._block[op.axis] % width == 0)
+        if code == "mul":
+            return any(aligned)
+        return code == "lane_id" or (code in ("add", "sub", "cast") and all(aligned))
+
+
+def _divisor(code: str, constant: Any) -> int | None:
+    """The positive number by which an op divides, or takes a remainder."""
+    if not isinstance(constant, int) or constant <= 0:
+        return None
+    if code in ("floordiv", "mod"):
+        return constant
+    if code == "shr" and constant < 32:
+        return 1 << constant
+    if code == "and" and constant & (constant + 1) == 0:
+        return constant + 1
+    return None

@@ -1,0 +1,360 @@
+/* The Python face of the command processor. `_processor.pyi` has the contracts. */
+#include <Python.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "processor.h"
+
+/* How often a wait looks for Ctrl-C. */
+#define SIGNAL_CHECK_NS 20000000
+#define HUGE_PAGE_NBYTES ((size_t)2 << 20)
+#define MAPPED_NBYTES ((size_t)256 << 10)
+
+static PyObject *device_lost, *queue_type;
+
+typedef struct {
+    PyObject_HEAD
+    Queue *queue;
+    uint64_t retired; /* submissions whose references have been dropped */
+} QueueObject;
+
+typedef struct {
+    PyObject_HEAD
+    QueueObject *queue;
+    Stream stream;
+    char *formats;
+    size_t format_count, value_count;
+} StreamObject;
+
+static void free_object(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+/* Queue */
+
+static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)args, (void)keywords;
+    Queue *queue = aligned_alloc(CACHE_LINE, sizeof(Queue));
+    if (!queue) return PyErr_NoMemory();
+    QueueObject *self = (QueueObject *)PyType_GenericAlloc(type, 0);
+    if (!self) {
+        free(queue);
+        return NULL;
+    }
+    self->queue = memset(queue, 0, sizeof(Queue));
+    pool_add_queue(queue);
+    return (PyObject *)self;
+}
+
+static void retire(QueueObject *self) {
+    while (self->retired < self->queue->timeline) {
+        Submission *done = &self->queue->ring[self->retired++ % QUEUE_DEPTH];
+        if (done->values != done->inline_values) free(done->values);
+        Py_DECREF((PyObject *)done->owner);
+    }
+}
+
+static bool failed(Queue *queue) {
+    const char *failure = queue->failure;
+    if (failure) PyErr_SetString(device_lost, failure);
+    return failure != NULL;
+}
+
+/* Returns 1 if the value was reached, 0 on a time-out, and -1 on an exception. */
+static int wait_for(QueueObject *self, uint64_t value, double timeout_s) {
+    Queue *queue = self->queue;
+    bool reached = queue->timeline >= value, patient = timeout_s < 0;
+    uint64_t deadline = UINT64_MAX;
+    if (!patient && timeout_s < 1e9) deadline = now_ns() + (uint64_t)(timeout_s * 1e9);
+    for (uint64_t now; !reached && (now = now_ns()) < deadline;) {
+        if (pool_stopping) { /* a later exit handler still uses the device */
+            pool_stopping = false;
+            pool_wake();
+        }
+        uint64_t slice = now + SIGNAL_CHECK_NS;
+        /* A group could outlast a time-out, so then the work is left to the pool. */
+        Py_BEGIN_ALLOW_THREADS
+        reached = pool_wait(queue, value, slice < deadline ? slice : deadline, patient);
+        Py_END_ALLOW_THREADS
+        if (!reached && PyErr_CheckSignals() < 0) return -1;
+    }
+    retire(self);
+    return failed(queue) ? -1 : reached;
+}
+
+static PyObject *queue_wait(QueueObject *self, PyObject *args) {
+    unsigned long long value;
+    double timeout_s;
+    if (!PyArg_ParseTuple(args, "Kd", &value, &timeout_s)) return NULL;
+    int reached = wait_for(self, value, timeout_s);
+    return reached < 0 ? NULL : PyBool_FromLong(reached);
+}
+
+static PyObject *queue_drain(QueueObject *self, PyObject *unused) {
+    (void)unused;
+    if (wait_for(self, self->queue->submitted, -1) < 0) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *queue_submitted(QueueObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(self->queue->submitted);
+}
+
+static PyObject *queue_timeline(QueueObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(self->queue->timeline);
+}
+
+/* Stream */
+
+static void *duplicate(PyObject *bytes) {
+    size_t nbytes = (size_t)PyBytes_Size(bytes);
+    void *copy = malloc(nbytes + 1);
+    return copy ? memcpy(copy, PyBytes_AsString(bytes), nbytes) : NULL;
+}
+
+static void stream_dealloc(StreamObject *self) {
+    free(self->stream.words);
+    free(self->stream.patches);
+    free(self->formats);
+    Py_XDECREF((PyObject *)self->queue);
+    free_object((PyObject *)self);
+}
+
+static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    PyObject *queue, *words, *patches, *formats;
+    if (!PyArg_ParseTuple(args, "O!SSS", queue_type, &queue, &words, &patches, &formats))
+        return NULL;
+    StreamObject *self = (StreamObject *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->queue = (QueueObject *)Py_NewRef(queue);
+    self->stream = (Stream){duplicate(words), (size_t)PyBytes_Size(words) / 8,
+                            duplicate(patches),
+                            (size_t)PyBytes_Size(patches) / sizeof(Patch)};
+    self->formats = duplicate(formats);
+    self->format_count = (size_t)PyBytes_Size(formats);
+    if (!self->stream.words || !self->stream.patches || !self->formats) {
+        Py_DECREF((PyObject *)self);
+        return PyErr_NoMemory();
+    }
+    for (size_t i = 0; i < self->format_count; i++)
+        self->value_count += 1 + (self->formats[i] < 'a' ? (size_t)self->formats[i] : 0);
+    return (PyObject *)self;
+}
+
+static uint64_t integer_at(PyObject *tuple, Py_ssize_t index) {
+    PyObject *item = PyTuple_GetItem(tuple, index);
+    return item ? PyLong_AsUnsignedLongLongMask(item) : 0;
+}
+
+/* Appends the values of one item. Errors are left for the caller to notice. */
+static uint64_t *encode(uint64_t *to, char format, PyObject *item) {
+    if (format == 'i') {
+        *to++ = PyLong_AsUnsignedLongLongMask(item);
+    } else if (format == 'd') {
+        double value = PyFloat_AsDouble(item);
+        memcpy(to++, &value, sizeof value);
+    } else if (format == 'f') {
+        float value = (float)PyFloat_AsDouble(item);
+        *to = 0;
+        memcpy(to++, &value, sizeof value);
+    } else {
+        *to++ = integer_at(item, 0) + integer_at(item, 1);
+        PyObject *shape = format ? PyTuple_GetItem(item, 3) : NULL;
+        for (int axis = 0; shape && axis < format; axis++) *to++ = integer_at(shape, axis);
+    }
+    return to;
+}
+
+static bool encode_all(StreamObject *self, uint64_t *to, PyObject *const *tuples,
+                       Py_ssize_t count) {
+    size_t given = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Py_ssize_t length = PyTuple_Size(tuples[i]);
+        for (Py_ssize_t j = 0; j < length; j++, given++)
+            if (given < self->format_count)
+                to = encode(to, self->formats[given], PyTuple_GetItem(tuples[i], j));
+    }
+    if (!PyErr_Occurred() && given != self->format_count)
+        PyErr_Format(PyExc_TypeError, "%zu values for %zu slots", given,
+                     self->format_count);
+    return !PyErr_Occurred();
+}
+
+/* The GIL makes submissions take turns. Encoding runs no Python code. */
+static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
+                               Py_ssize_t count) {
+    QueueObject *owner = self->queue;
+    Queue *queue = owner->queue;
+    if (failed(queue)) return NULL;
+    while (queue->submitted - owner->retired == QUEUE_DEPTH)
+        if (wait_for(owner, owner->retired + QUEUE_DEPTH / 2, -1) < 0) return NULL;
+    Submission *submission = &queue->ring[queue->submitted % QUEUE_DEPTH];
+    submission->values = self->value_count <= INLINE_VALUES
+                             ? submission->inline_values
+                             : malloc(self->value_count * sizeof(uint64_t));
+    if (!submission->values) return PyErr_NoMemory();
+    if (!encode_all(self, submission->values, tuples, count)) {
+        if (submission->values != submission->inline_values) free(submission->values);
+        return NULL;
+    }
+    submission->stream = &self->stream;
+    submission->owner = Py_NewRef((PyObject *)self);
+    queue_submit(queue);
+    retire(owner);
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_address(StreamObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromVoidPtr(self->stream.words);
+}
+
+/* Functions */
+
+static PyObject *start(PyObject *module, PyObject *args) {
+    (void)module;
+    int seats;
+    PyObject *error;
+    if (!PyArg_ParseTuple(args, "iO", &seats, &error)) return NULL;
+    device_lost = Py_NewRef(error);
+    pool_init(seats);
+    Py_RETURN_NONE;
+}
+
+static PyObject *stop(PyObject *module, PyObject *keep) {
+    (void)module;
+    pool_stop();
+    Py_INCREF(keep); /* a group that still runs must not lose its code or memory */
+    Py_RETURN_NONE;
+}
+
+static PyObject *load_program(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long function, cost_ns;
+    int needs_scratch;
+    if (!PyArg_ParseTuple(args, "KKp", &function, &cost_ns, &needs_scratch)) return NULL;
+    Program *program = malloc(sizeof(Program));
+    if (!program) return PyErr_NoMemory();
+    *program = (Program){(KernelFunction *)function, cost_ns, needs_scratch, 0};
+    return PyLong_FromVoidPtr(program);
+}
+
+/* Huge pages need aligned addresses, and spare most TLB misses on large buffers. */
+static void *map_aligned(size_t nbytes) {
+    size_t slack = nbytes >= HUGE_PAGE_NBYTES ? HUGE_PAGE_NBYTES : 0;
+    char *start = mmap(NULL, nbytes + slack, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    if (!slack) return start;
+    size_t before = -(uintptr_t)start % slack;
+    if (before) munmap(start, before);
+    munmap(start + before + nbytes, slack - before);
+#ifdef MADV_HUGEPAGE
+    madvise(start + before, nbytes, MADV_HUGEPAGE);
+#endif
+    return start + before;
+}
+
+/* A multiple of every page size in use. */
+static size_t whole_pages(size_t nbytes) { return (nbytes + 0xFFFF) & ~(size_t)0xFFFF; }
+
+static PyObject *allocate(PyObject *module, PyObject *argument) {
+    (void)module;
+    size_t nbytes = PyLong_AsSize_t(argument);
+    if (PyErr_Occurred()) return NULL;
+    void *memory = NULL;
+    if (nbytes >= MAPPED_NBYTES)
+        memory = map_aligned(whole_pages(nbytes));
+    else if (posix_memalign(&memory, CACHE_LINE, nbytes) != 0)
+        memory = NULL;
+    return memory ? PyLong_FromVoidPtr(memory) : PyErr_NoMemory();
+}
+
+static PyObject *release(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long address, nbytes;
+    if (!PyArg_ParseTuple(args, "KK", &address, &nbytes)) return NULL;
+    if (nbytes >= MAPPED_NBYTES)
+        munmap((void *)address, whole_pages(nbytes));
+    else
+        free((void *)address);
+    Py_RETURN_NONE;
+}
+
+static PyObject *memory(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long address;
+    Py_ssize_t nbytes;
+    if (!PyArg_ParseTuple(args, "Kn", &address, &nbytes)) return NULL;
+    return PyMemoryView_FromMemory((char *)address, nbytes, PyBUF_WRITE);
+}
+
+#define METHOD(name, function, flags) \
+    {name, (PyCFunction)(void (*)(void))function, flags, NULL}
+
+static PyMethodDef queue_methods[] = {
+    METHOD("wait", queue_wait, METH_VARARGS),
+    METHOD("drain", queue_drain, METH_NOARGS),
+    METHOD("submitted", queue_submitted, METH_NOARGS),
+    METHOD("timeline", queue_timeline, METH_NOARGS),
+    {0},
+};
+static PyMethodDef stream_methods[] = {
+    METHOD("submit", stream_submit, METH_FASTCALL),
+    METHOD("address", stream_address, METH_NOARGS),
+    {0},
+};
+static PyMethodDef functions[] = {
+    METHOD("start", start, METH_VARARGS),
+    METHOD("stop", stop, METH_O),
+    METHOD("load_program", load_program, METH_VARARGS),
+    METHOD("allocate", allocate, METH_O),
+    METHOD("release", release, METH_VARARGS),
+    METHOD("memory", memory, METH_VARARGS),
+    {0},
+};
+
+#define MODULE "runtime_core_hcq.cpu._processor"
+
+static PyType_Slot queue_slots[] = {
+    {Py_tp_new, queue_new},
+    {Py_tp_dealloc, free_object},
+    {Py_tp_methods, queue_methods},
+    {0},
+};
+static PyType_Slot stream_slots[] = {
+    {Py_tp_new, stream_new},
+    {Py_tp_dealloc, stream_dealloc},
+    {Py_tp_methods, stream_methods},
+    {0},
+};
+static PyType_Spec queue_spec = {MODULE ".Queue", sizeof(QueueObject), 0,
+                                 Py_TPFLAGS_DEFAULT, queue_slots};
+static PyType_Spec stream_spec = {MODULE ".Stream", sizeof(StreamObject), 0,
+                                  Py_TPFLAGS_DEFAULT, stream_slots};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE, .m_size = -1,
+                                 .m_methods = functions};
+
+__attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__processor(void) {
+    PyObject *module = PyModule_Create(&definition);
+    PyObject *stream_type = PyType_FromSpec(&stream_spec);
+    queue_type = PyType_FromSpec(&queue_spec);
+    if (!module || PyModule_AddObjectRef(module, "Queue", queue_type) < 0 ||
+        PyModule_AddObjectRef(module, "Stream", stream_type) < 0 ||
+        PyModule_AddIntMacro(module, OP_EXEC) < 0 ||
+        PyModule_AddIntMacro(module, OP_COPY) < 0 ||
+        PyModule_AddIntMacro(module, OP_FILL) < 0 ||
+        PyModule_AddIntMacro(module, OP_UPLOAD) < 0 ||
+        PyModule_AddIntMacro(module, OP_TIMESTAMP) < 0 ||
+        PyModule_AddIntMacro(module, SCRATCH_NBYTES) < 0)
+        Py_CLEAR(module);
+    Py_XDECREF(stream_type);
+    return module;
+}

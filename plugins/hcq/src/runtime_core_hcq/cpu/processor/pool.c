@@ -1,0 +1,215 @@
+/* The worker pool that all queues share, and waiting for a timeline.
+ *
+ * A thread needs one of `pool_seats` seats to run long work, whether it is a worker or
+ * a waiting host thread. A seat holder looks for work again after it gives its seat
+ * up, so work that appears while all seats are taken is never stranded. */
+#define _GNU_SOURCE
+#include "processor.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <time.h>
+
+/* Longer than the gap between two calls from Python, which then need no wake-up. */
+#define SPIN_NS 60000
+#define STOP_GRACE_NS 500000000
+#define STACK_NBYTES ((size_t)8 << 20)
+
+int pool_seats = 1;
+atomic_bool pool_stopping;
+
+static _Atomic(Queue *) queues;
+static atomic_int seated;    /* threads that hold a seat */
+static atomic_int searching; /* workers that spin, or have been woken to look */
+static atomic_int sleepers;  /* host threads asleep in pool_wait */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t work_arrived, timeline_moved;
+static int workers, parked, wakeups; /* guarded by `lock` */
+
+static void relax(void) {
+    for (int i = 0; i < 4; i++) {
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#else
+        __asm__ volatile("isb");
+#endif
+    }
+}
+
+static Queue *find_work(void) {
+    if (pool_stopping) return NULL;
+    for (Queue *queue = queues; queue; queue = queue->next_queue)
+        if (queue_has_work(queue)) return queue;
+    return NULL;
+}
+
+static bool take_seat(void) {
+    int count = seated;
+    while (count < pool_seats)
+        if (atomic_compare_exchange_weak(&seated, &count, count + 1)) return true;
+    return false;
+}
+
+static void leave_seat(void) {
+    seated--;
+    if (find_work()) pool_wake();
+}
+
+/* Serve the queues in turn until none has had work for a while. */
+static void work_while_seated(void) {
+    uint64_t idle_since = now_ns();
+    do {
+        for (Queue *queue = queues; queue; queue = queue->next_queue) {
+            if (!queue_has_work(queue)) continue;
+            searching--;
+            for (Queue *other = queues; other; other = other->next_queue)
+                if (other != queue && queue_has_work(other)) pool_wake();
+            /* The deadline gives the other queues their turn. */
+            queue_advance(queue, (Shift){0, now_ns() + 20 * SPIN_NS});
+            searching++;
+            idle_since = now_ns();
+        }
+        relax();
+        /* Idle workers must not fill every seat: the host's next wait wants one. */
+    } while (searching < pool_seats && now_ns() - idle_since < SPIN_NS && !pool_stopping);
+}
+
+static void *worker(void *unused) {
+    (void)unused;
+    for (;;) {
+        if (take_seat()) {
+            work_while_seated();
+            seated--;
+        }
+        pthread_mutex_lock(&lock);
+        searching--;
+        if (seated < pool_seats && find_work()) {
+            searching++;
+        } else {
+            parked++;
+            while (!wakeups) pthread_cond_wait(&work_arrived, &lock);
+            wakeups--;
+        }
+        pthread_mutex_unlock(&lock);
+    }
+    return NULL;
+}
+
+static bool start_worker(void) {
+    /* Signals stay with Python's threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_NBYTES);
+    pthread_t thread;
+    bool started = pthread_create(&thread, &attributes, worker, NULL) == 0;
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+void pool_wake(void) {
+    if (searching || seated >= pool_seats) return;
+    pthread_mutex_lock(&lock);
+    if (!searching && (parked || workers < pool_seats)) {
+        searching++;
+        if (parked) {
+            parked--;
+            wakeups++;
+            pthread_cond_signal(&work_arrived);
+        } else if (start_worker()) {
+            workers++;
+        } else {
+            searching--; /* the work is left to whoever waits for it */
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void pool_notify(void) {
+    if (!sleepers) return;
+    pthread_mutex_lock(&lock);
+    pthread_cond_broadcast(&timeline_moved);
+    pthread_mutex_unlock(&lock);
+}
+
+static void help_while_seated(Queue *queue, uint64_t value, uint64_t deadline_ns) {
+    for (uint64_t idle_since = now_ns(), now = idle_since;
+         queue->timeline < value && now < deadline_ns && now - idle_since < SPIN_NS;
+         now = now_ns()) {
+        if (queue_has_work(queue)) {
+            queue_advance(queue, (Shift){value, deadline_ns});
+            idle_since = now_ns();
+        } else {
+            relax();
+        }
+    }
+}
+
+bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help) {
+    while (queue->timeline < value && now_ns() < deadline_ns) {
+        if (help && take_seat()) {
+            help_while_seated(queue, value, deadline_ns);
+            leave_seat();
+        }
+        struct timespec until = {(time_t)(deadline_ns / 1000000000),
+                                 (long)(deadline_ns % 1000000000)};
+        if (queue->timeline >= value) break;
+        pthread_mutex_lock(&lock);
+        sleepers++;
+        if (queue->timeline < value)
+            pthread_cond_timedwait(&timeline_moved, &lock, &until);
+        sleepers--;
+        pthread_mutex_unlock(&lock);
+    }
+    return queue->timeline >= value;
+}
+
+void pool_add_queue(Queue *queue) {
+    queue->next_queue = queues;
+    queues = queue;
+}
+
+void pool_stop(void) {
+    pool_stopping = true;
+    struct timespec pause = {0, 50000};
+    for (uint64_t start = now_ns(); seated && now_ns() - start < STOP_GRACE_NS;)
+        nanosleep(&pause, NULL);
+}
+
+static void make_conditions(void) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&work_arrived, NULL);
+    pthread_cond_init(&timeline_moved, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+/* The child has none of the threads. An idle queue carries on with new ones. */
+static void after_fork_in_child(void) {
+    pthread_mutex_init(&lock, NULL);
+    make_conditions();
+    seated = searching = sleepers = workers = parked = wakeups = 0;
+    for (Queue *queue = queues; queue; queue = queue->next_queue) {
+        if (queue->timeline != queue->submitted) {
+            queue->failure = "the process was forked while the device had work queued";
+            queue->timeline = queue->submitted;
+            queue->claimed = queue->finished = queue->limit;
+        }
+        queue->owned = false;
+    }
+}
+
+void pool_init(int seats) {
+    static bool ready;
+    if (ready) return;
+    ready = true;
+    pool_seats = seats;
+    make_conditions();
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}

@@ -1,0 +1,115 @@
+/* The command processor of the cpu device: in-order queues of packets, advanced by
+ * whichever thread is at hand. Nothing declared here touches Python. */
+#ifndef RUNTIME_CORE_PROCESSOR_H
+#define RUNTIME_CORE_PROCESSOR_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A packet is a header word (opcode | length in words << 8) and its fields. */
+enum Opcode {
+    OP_EXEC = 1,  /* program, grid x, y, z, then the kernel's arguments */
+    OP_COPY,      /* destination, source, bytes */
+    OP_FILL,      /* destination, bytes, the element repeated over 8 bytes */
+    OP_UPLOAD,    /* destination, bytes, then the data */
+    OP_TIMESTAMP, /* receives the time in nanoseconds */
+};
+
+enum { QUEUE_DEPTH = 1024, INLINE_VALUES = 24, CACHE_LINE = 64 };
+
+/* Address space, not memory: pages are touched only by kernels that need them. */
+#define SCRATCH_NBYTES ((size_t)64 << 20)
+
+/* Runs groups [first, last) of the grid that starts `args`. */
+typedef void KernelFunction(const uint64_t *args, uint64_t first, uint64_t last,
+                            void *scratch);
+
+typedef struct {
+    KernelFunction *function;
+    uint64_t cost_ns; /* of one group; 0 if its loops have unknown lengths */
+    bool needs_scratch;
+    _Atomic uint64_t measured_ns; /* of one group in a recent run; 0 before any */
+} Program;
+
+/* words[word] = values[value] + addend, or with `accumulate`, += values[value]. */
+typedef struct {
+    uint64_t word, value, addend, accumulate;
+} Patch;
+
+typedef struct {
+    uint64_t *words;
+    size_t word_count;
+    Patch *patches;
+    size_t patch_count;
+} Stream;
+
+/* Patches are applied when a submission starts, not when it is made, so one stream
+ * can be in the queue many times with different values. */
+typedef struct {
+    Stream *stream;
+    uint64_t *values;
+    void *owner; /* keeps the stream alive; opaque here */
+    uint64_t inline_values[INLINE_VALUES];
+} Submission;
+
+typedef struct Queue {
+    struct Queue *next_queue;
+
+    /* One thread at a time makes submissions. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t submitted;
+
+    /* The timeline signal: the number of submissions that have finished. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t timeline;
+    /* Held while a thread runs packets. While a packet is shared among threads it
+     * passes to the one that finishes the last group. */
+    atomic_bool owned;
+    size_t cursor; /* the next word of the current submission */
+    _Atomic(const char *) failure;
+
+    /* The shared packet. Its groups are the tickets [first, limit). Tickets only
+     * grow, so a thread that arrives late can never claim one of another packet. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t limit;
+    _Atomic uint64_t claimed, finished;
+    _Atomic uint64_t first, grain;
+    Program *program;
+    const uint64_t *args;
+
+    Submission ring[QUEUE_DEPTH];
+} Queue;
+
+/* How long a thread goes on with a queue. Zero fields set no limit. */
+typedef struct {
+    uint64_t until_timeline;
+    uint64_t deadline_ns;
+} Shift;
+
+uint64_t now_ns(void);
+
+/* queue.c */
+
+/* Publish the submission at ring[submitted], and run it here if it is short. */
+void queue_submit(Queue *queue);
+bool queue_has_work(Queue *queue);
+/* Run packets or groups until none is free, or the shift is over. */
+void queue_advance(Queue *queue, Shift shift);
+
+/* pool.c */
+
+extern int pool_seats; /* at most this many threads run long work at once */
+extern atomic_bool pool_stopping;
+
+void pool_init(int seats);
+/* Queues are never removed. Callers take turns. */
+void pool_add_queue(Queue *queue);
+/* Make sure that some thread is looking for work, if a seat is free. */
+void pool_wake(void);
+/* Tell sleeping waiters that a timeline has moved. */
+void pool_notify(void);
+/* Wait for a timeline value, until a deadline. Returns whether it was reached. */
+bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help);
+/* Start no more groups, and give those that run a moment to end. */
+void pool_stop(void);
+
+#endif

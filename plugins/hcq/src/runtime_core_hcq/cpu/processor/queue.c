@@ -1,0 +1,306 @@
+/* Running one queue's packets. */
+#define _GNU_SOURCE
+#include "processor.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+/* Waking a parked thread takes about 50 us, so less work than this runs inline. */
+#define INLINE_BUDGET_NS 40000
+#define WAKE_WORTH_NS 30000
+/* Handing groups to a spinning thread costs a few cache misses. */
+#define SHARE_WORTH_NS 4000
+/* A chunk of groups grows to about this, which bounds the delay of Ctrl-C. */
+#define CHUNK_NS 200000
+#define PACKET_NS 8
+
+#define BLOCK_NBYTES ((uint64_t)64 << 10)
+#define BYTES_PER_NS 8
+
+#define RELAXED(field) atomic_load_explicit(&(field), memory_order_relaxed)
+#define SET_RELAXED(field, value) \
+    atomic_store_explicit(&(field), value, memory_order_relaxed)
+
+uint64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+static uint64_t saturated_product(uint64_t a, uint64_t b) {
+    uint64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
+
+/* Other libraries switch a thread to flushing subnormals, or to another rounding. */
+#if defined(__x86_64__)
+static uint64_t float_mode(void) { return _mm_getcsr() & ~0x3Fu; }
+static void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+#define DEFAULT_FLOAT_MODE 0x1F80
+#elif defined(__aarch64__)
+static uint64_t float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_float_mode(uint64_t mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+#define DEFAULT_FLOAT_MODE 0
+#else
+#error "the cpu device supports x86-64 and aarch64"
+#endif
+
+static uint64_t enter_float_mode(void) {
+    uint64_t before = float_mode();
+    if (before != DEFAULT_FLOAT_MODE) set_float_mode(DEFAULT_FLOAT_MODE);
+    return before;
+}
+
+static void leave_float_mode(uint64_t before) {
+    if (before != DEFAULT_FLOAT_MODE) set_float_mode(before);
+}
+
+static pthread_key_t scratch_key;
+static pthread_once_t scratch_once = PTHREAD_ONCE_INIT;
+
+static void free_scratch(void *scratch) { munmap(scratch, SCRATCH_NBYTES); }
+static void make_scratch_key(void) { pthread_key_create(&scratch_key, free_scratch); }
+
+static void *thread_scratch(void) {
+    pthread_once(&scratch_once, make_scratch_key);
+    void *scratch = pthread_getspecific(scratch_key);
+    if (scratch) return scratch;
+    scratch = mmap(NULL, SCRATCH_NBYTES, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (scratch == MAP_FAILED) return NULL;
+    pthread_setspecific(scratch_key, scratch);
+    return scratch;
+}
+
+/* Copies and fills are kernels whose groups are blocks of bytes. */
+
+static void copy_blocks(const uint64_t *args, uint64_t first, uint64_t last, void *_) {
+    (void)_;
+    uint64_t start = first * BLOCK_NBYTES, end = smaller(last * BLOCK_NBYTES, args[2]);
+    memcpy((char *)args[0] + start, (const char *)args[1] + start, end - start);
+}
+
+static void move_whole(const uint64_t *args, uint64_t first, uint64_t last, void *_) {
+    (void)first, (void)last, (void)_;
+    memmove((void *)args[0], (const void *)args[1], args[2]);
+}
+
+static void fill_blocks(const uint64_t *args, uint64_t first, uint64_t last, void *_) {
+    (void)_;
+    uint64_t start = first * BLOCK_NBYTES, pattern = args[2];
+    uint64_t nbytes = smaller(last * BLOCK_NBYTES, args[1]) - start, at = 0;
+    char *to = (char *)args[0] + start;
+    if (pattern == (pattern & 0xFF) * 0x0101010101010101) {
+        memset(to, (int)(pattern & 0xFF), nbytes);
+        return;
+    }
+    for (; at + 8 <= nbytes; at += 8) memcpy(to + at, &pattern, 8);
+    memcpy(to + at, &pattern, nbytes - at);
+}
+
+static void upload_whole(const uint64_t *args, uint64_t first, uint64_t last, void *_) {
+    (void)first, (void)last, (void)_;
+    memcpy((void *)args[0], args + 2, args[1]);
+}
+
+static void stamp_time(const uint64_t *args, uint64_t first, uint64_t last, void *_) {
+    (void)first, (void)last, (void)_;
+    *(uint64_t *)args = now_ns();
+}
+
+static Program copy_program = {copy_blocks, BLOCK_NBYTES / BYTES_PER_NS, false, 0};
+static Program fill_program = {fill_blocks, BLOCK_NBYTES / BYTES_PER_NS, false, 0};
+static Program move_program = {move_whole, 1, false, 0};
+static Program upload_program = {upload_whole, 1, false, 0};
+static Program stamp_program = {stamp_time, 1, false, 0};
+
+typedef struct {
+    Program *program;
+    const uint64_t *args;
+    uint64_t groups;
+    uint64_t cost_ns; /* UINT64_MAX if unknown */
+} Task;
+
+static Task in_blocks(Program *program, const uint64_t *args, uint64_t nbytes) {
+    uint64_t blocks = (nbytes + BLOCK_NBYTES - 1) / BLOCK_NBYTES;
+    return (Task){program, args, blocks, nbytes / BYTES_PER_NS};
+}
+
+static Task in_one(Program *program, const uint64_t *args, uint64_t nbytes) {
+    return (Task){program, args, 1, nbytes / BYTES_PER_NS};
+}
+
+static inline Task decode(const uint64_t *packet) {
+    const uint64_t *fields = packet + 1;
+    switch (packet[0] & 0xFF) {
+    case OP_EXEC: {
+        Program *program = (Program *)fields[0];
+        uint64_t groups = fields[1] * fields[2] * fields[3];
+        uint64_t each = program->cost_ns ? program->cost_ns : UINT64_MAX;
+        return (Task){program, fields + 1, groups, saturated_product(groups, each)};
+    }
+    case OP_COPY: {
+        uint64_t to = fields[0], from = fields[1], nbytes = fields[2];
+        bool overlap = to < from + nbytes && from < to + nbytes;
+        return overlap ? in_one(&move_program, fields, nbytes)
+                       : in_blocks(&copy_program, fields, nbytes);
+    }
+    case OP_FILL:
+        return in_blocks(&fill_program, fields, fields[1]);
+    case OP_UPLOAD:
+        return in_one(&upload_program, fields, fields[1]);
+    default:
+        return in_one(&stamp_program, fields, 0);
+    }
+}
+
+static inline void run_groups(Queue *queue, Program *program, const uint64_t *args,
+                              uint64_t first, uint64_t last) {
+    void *scratch = NULL;
+    if (program->needs_scratch && !(scratch = thread_scratch())) {
+        queue->failure = "there was no memory for a kernel's shared and local arrays";
+        return;
+    }
+    program->function(args, first, last, scratch);
+}
+
+static void apply_patches(const Submission *submission) {
+    const Stream *stream = submission->stream;
+    for (size_t i = 0; i < stream->patch_count; i++) {
+        const Patch *patch = &stream->patches[i];
+        uint64_t *word = &stream->words[patch->word];
+        *word = submission->values[patch->value] +
+                (patch->accumulate ? *word : patch->addend);
+    }
+}
+
+static bool try_own(Queue *queue) {
+    return !queue->owned && !atomic_exchange(&queue->owned, true);
+}
+
+static bool has_packets(Queue *queue) {
+    return !queue->owned && queue->timeline != queue->submitted;
+}
+
+static bool has_tickets(Queue *queue) { return queue->claimed < queue->limit; }
+
+bool queue_has_work(Queue *queue) { return has_tickets(queue) || has_packets(queue); }
+
+static bool shift_over(Queue *queue, Shift shift) {
+    return (shift.until_timeline && queue->timeline >= shift.until_timeline) ||
+           (shift.deadline_ns && now_ns() >= shift.deadline_ns) || pool_stopping;
+}
+
+static void share(Queue *queue, Task task) {
+    uint64_t known = RELAXED(task.program->measured_ns);
+    if (!known) known = task.program->cost_ns;
+    /* A measurement says little about loops whose length varies, so those start from
+     * single groups. */
+    uint64_t grain = task.program->cost_ns ? CHUNK_NS / 4 / known : 0;
+    uint64_t first = queue->limit;
+    queue->program = task.program;
+    queue->args = task.args;
+    SET_RELAXED(queue->first, first);
+    SET_RELAXED(queue->grain, grain + 1);
+    queue->limit = first + task.groups;
+    if (task.groups > 1 &&
+        (!known || saturated_product(known, task.groups) > WAKE_WORTH_NS))
+        pool_wake();
+}
+
+/* As the owner, run packets for up to `budget_ns`, and give up ownership. With
+ * `may_share`, ownership instead goes with the first long packet to those who run it. */
+static void run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Shift shift) {
+    for (uint64_t done = queue->timeline; done != queue->submitted;) {
+        const Submission *submission = &queue->ring[done % QUEUE_DEPTH];
+        const uint64_t *words = submission->stream->words;
+        size_t count = submission->stream->word_count, cursor = queue->cursor;
+        if (cursor == 0) apply_patches(submission);
+        while (cursor < count) {
+            Task task = decode(words + cursor);
+            size_t next = cursor + (words[cursor] >> 8);
+            if (may_share && task.cost_ns > SHARE_WORTH_NS) {
+                queue->cursor = next;
+                share(queue, task);
+                return;
+            }
+            if (task.cost_ns >= budget_ns) {
+                queue->cursor = cursor;
+                queue->owned = false;
+                return;
+            }
+            budget_ns -= smaller(budget_ns - 1, task.cost_ns + PACKET_NS);
+            if (task.groups) run_groups(queue, task.program, task.args, 0, task.groups);
+            cursor = next;
+        }
+        queue->cursor = 0;
+        queue->timeline = ++done;
+        pool_notify();
+        if (done == shift.until_timeline) break;
+    }
+    queue->owned = false;
+}
+
+/* Run groups of the shared packet. Returns true with ownership after its last. */
+static bool run_tickets(Queue *queue, Shift shift) {
+    uint64_t limit = queue->limit, most = RELAXED(queue->grain);
+    uint64_t ticket = queue->claimed;
+    while (ticket < limit) {
+        /* Chunks shrink towards the end, so that threads finish together. */
+        uint64_t share = (limit - ticket) / (2 * (uint64_t)pool_seats) + 1;
+        uint64_t count = smaller(share, most);
+        if (!atomic_compare_exchange_weak(&queue->claimed, &ticket, ticket + count))
+            continue;
+        /* The packet cannot change while this thread holds a ticket. */
+        Program *program = queue->program;
+        uint64_t first = ticket - RELAXED(queue->first), start = now_ns();
+        run_groups(queue, program, queue->args, first, first + count);
+        uint64_t took = now_ns() - start, each = took / count + 1;
+        if (count == most) SET_RELAXED(program->measured_ns, each);
+        if (atomic_fetch_add(&queue->finished, count) + count == limit) return true;
+        if (shift_over(queue, shift)) break;
+        most = smaller(most * 4, CHUNK_NS / each + 1);
+        ticket = queue->claimed;
+        if (ticket < limit && saturated_product(each, limit - ticket) > WAKE_WORTH_NS)
+            pool_wake();
+    }
+    return false;
+}
+
+void queue_advance(Queue *queue, Shift shift) {
+    uint64_t mode = enter_float_mode();
+    while (!shift_over(queue, shift)) {
+        if (has_tickets(queue) ? run_tickets(queue, shift)
+                               : has_packets(queue) && try_own(queue))
+            run_packets(queue, CHUNK_NS, true, shift);
+        else if (!queue_has_work(queue))
+            break;
+    }
+    leave_float_mode(mode);
+}
+
+void queue_submit(Queue *queue) {
+    /* Owning the queue first keeps a spinning worker from taking short work. */
+    bool idle = queue->timeline == queue->submitted && try_own(queue);
+    queue->submitted = queue->submitted + 1;
+    if (idle) {
+        uint64_t mode = enter_float_mode();
+        run_packets(queue, INLINE_BUDGET_NS, false, (Shift){0, 0});
+        leave_float_mode(mode);
+    }
+    if (has_packets(queue)) pool_wake();
+}

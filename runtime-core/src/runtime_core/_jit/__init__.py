@@ -1,0 +1,1 @@
+"""The JIT: record, plan memory, find hazards, batch, and replay."""

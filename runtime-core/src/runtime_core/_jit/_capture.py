@@ -1,0 +1,262 @@
+"""A capture: one recording as a flat function that checks, binds and replays."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from runtime_core._errors import CaptureError
+from runtime_core._generate import Source, tuple_of
+from runtime_core._guards import write_guards
+from runtime_core._jit._batch import Stage, split_into_stages
+from runtime_core._jit._overlap import Held
+from runtime_core._jit._plan import Arena, Plan
+from runtime_core._jit._recorder import Recording, leaves
+from runtime_core._jit._tree import Container
+from runtime_core._runtime._buffer import Buffer, Kind
+from runtime_core._runtime._commands import Copy, HostCall
+from runtime_core._runtime._faults import Faults
+from runtime_core._runtime._memory import Placeholder, Storage, size_class
+from runtime_core._symbolic import Check, Var, definition, variable_name
+from runtime_core.backend import View
+
+
+class Miss:
+    """What an entry returns, in place of a result, for a call that is not its own.
+
+    Attributes:
+        guard: The label of the guard that failed, if the arguments did fit.
+    """
+
+    def __init__(self, guard: str | None = None) -> None:
+        self.guard = guard
+
+
+@dataclass
+class Stats:
+    """How often a jitted function has been recorded, and how often replayed."""
+
+    captures: int = 0
+    replays: int = 0
+
+
+def _buffer(storage: Storage, kind: Kind, offset: int, nbytes: int, shape: Any) -> Buffer:
+    whole, address, _ = storage.block
+    view, start = View(whole.handle, offset, nbytes, shape), address + offset
+    return Buffer(storage, kind, view, start, start + nbytes)
+
+
+class Capture:
+    """One recording, ready to replay.
+
+    Attributes:
+        entry: Takes the bound arguments, and replays or returns a `Miss`.
+        match: Only checks them: returns None or a `Miss`.
+        arguments: What selects this capture, by path, for people.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        stats: Stats,
+        on_death: Callable[[Any], None] | None,
+    ) -> None:
+        """With `on_death`, the capture has guards, and holds the user's objects weakly.
+
+        It calls `on_death` when one of them has gone, as it can then never match again.
+        """
+        writer = _Writer(recording, on_death)
+        self.match = writer.source.function("args")
+        self.entry = writer.finish(stats)
+        self.arguments = recording.signature.describe()
+        self.plan, self.stages = writer.plan, writer.stages
+        self._references = writer.references
+
+    def needs(self, reference: object) -> bool:
+        """Whether this is one of the capture's weak references."""
+        return any(own is reference for own in self._references)
+
+
+class _Writer:
+    """Writes an entry function: first all checks, then allocation, then the work."""
+
+    def __init__(
+        self, recording: Recording, on_death: Callable[[Any], None] | None
+    ) -> None:
+        self._recording, self._on_death = recording, on_death
+        self.source = source = Source()
+        self._weak: dict[int, str] = {}
+        self.references: list[object] = []
+        self._built: dict[int, str] = {}
+        self._miss = f"return {source.name(Miss())}"
+        held = [
+            buffer
+            for command in recording.commands
+            for buffer, _, _ in command.uses()
+            if isinstance(buffer._storage, Storage)
+        ]
+        # The runners know held memory only by its handles.
+        source.name({buffer._storage for buffer in held})
+        signature = recording.signature
+        ranges = Held((buffer._start, buffer._end) for buffer in held)
+        variables = signature.write_match(source, ranges, self._miss, self._object)
+        self._arguments: dict[Any, str] = {}
+        for node in signature.nodes:
+            if node.container:
+                self._built[id(node.stand_in)] = variables[node.path]
+        for node in signature.buffers:
+            self._built[id(node.stand_in)] = variables[node.path]
+            self._arguments[node.stand_in._storage] = variables[node.path]
+        if on_death:
+            for guards, name in [
+                (recording.guards, self._object),
+                (recording.kernel_guards.values(), source.name),
+            ]:
+                write_guards(source, guards, lambda g: f"return {source.name(Miss(g.label))}", name)
+        source.line("pass")
+
+        returned = {getattr(leaf, "_storage", None) for leaf in leaves(recording.result)}
+        self._results = [t for t in recording.temporaries if t in returned]
+        self.plan = Plan(recording.commands, (t for t in recording.temporaries if t not in returned))
+        self.stages = list(split_into_stages(recording.commands, self.plan))
+        self._storages: dict[int, str] = {}
+
+    def finish(self, stats: Stats) -> Callable[..., Any]:
+        source, recording = self.source, self._recording
+        for step in recording.trace.steps:
+            if isinstance(step, Check):
+                self._write_check(step)
+            elif expression := definition(step, self._number):
+                source.line(f"{variable_name(step)} = {expression}")
+        # A replay has an arena of its own, so that two never use one at once.
+        wanted = [*((t.device, t) for t in self._results), *self.plan.arenas.items()]
+        for device, memory in wanted:
+            allocate = source.name(device._allocator.allocate_class)
+            self._storages[id(memory)] = source.let(f"{allocate}({size_class(memory.nbytes)})")
+        source.line(f"{source.name(stats)}.replays += 1")
+        for stage in self.stages:
+            self._write_stage(stage)
+        source.line(f"return {self._value(recording.result)}")
+        return source.function("args", "replay")
+
+    def _object(self, value: Any) -> str:
+        """The expression for an object, which is held weakly where it can be."""
+        if self._on_death is None or isinstance(value, type | Buffer | MethodType):
+            return self.source.name(value)
+        if id(value) not in self._weak:
+            try:
+                reference = weakref.ref(value, self._on_death)
+            except TypeError:
+                return self.source.name(value)
+            self.references.append(reference)
+            self._weak[id(value)] = name = self.source.let(f"{self.source.name(reference)}()")
+            self.source.line(f"if {name} is None: {self._miss}")
+        return self._weak[id(value)]
+
+    def _number(self, value: Any) -> str:
+        if isinstance(value, Var):
+            if value._trace is not self._recording.trace:
+                value.refuse("a part of another recording")
+            return variable_name(value)
+        if type(value) is tuple:
+            return tuple_of(map(self._number, value))
+        return f"({value})" if type(value) is int else self.source.name(value)
+
+    def _write_check(self, check: Check) -> None:
+        fail = self.source.name(partial(_fail, check.error, check.location))
+        values = ", ".join(map(self._number, check.values))
+        low, high = self._number(check.low), self._number(check.high)
+        self.source.line(f"if not {low} <= {high}: {fail}({values})")
+
+    def _write_stage(self, stage: Stage) -> None:
+        source = self.source
+        if stage.runner:
+            table = tuple_of(map(self._slot, stage.table))
+            source.line(f"{source.name(stage.runner.replay)}({table})")
+            return
+        command = self._recording.commands[stage.span.start]
+        if isinstance(command, Copy):
+            fields = [self._value(command.dst), self._value(command.src)]
+        else:
+            assert isinstance(command, HostCall)
+            fields = [
+                self._callable(command.function),
+                tuple_of(map(self._value, command.args)),
+                *map(source.name, (command.buffers, command.writes)),
+            ]
+        source.line(f"{source.name(type(command))}({', '.join(fields)}).run()")
+
+    def _callable(self, function: Any) -> str:
+        """A method of an object that is held weakly must not keep it alive."""
+        if isinstance(function, MethodType) and id(function.__self__) in self._weak:
+            parts = self.source.name(function.__func__), self._weak[id(function.__self__)]
+            return f"{self.source.name(MethodType)}({', '.join(parts)})"
+        return self.source.name(function)
+
+    def _slot(self, item: Any) -> str:
+        name = self.source.name
+        if isinstance(item, Var):
+            return self._number(item)
+        if isinstance(item, Faults):
+            return f"{name(item.own)}.view or {name(item.view)}()"
+        if not isinstance(item, Arena) and item in self._arguments:
+            return f"{self._arguments[item]}._view"
+        return f"{self._storages[id(item)]}.block.view"
+
+    def _value(self, value: Any) -> str:
+        """The expression for a result, or for an argument of a host call."""
+        source = self.source
+        if isinstance(value, Var):
+            return self._number(value)
+        if id(value) in self._built or id(value) in self._weak:
+            return self._built.get(id(value)) or self._weak[id(value)]
+        if isinstance(value, Buffer) and type(value) is not Buffer:
+            expression = self._rebuilt(value)
+        elif self._recording.is_outside(value):
+            return source.name(value)
+        elif container := Container.of(value):
+            items = tuple_of(map(self._value, container.items(value)))
+            is_tuple = container.kind is tuple
+            expression = items if is_tuple else f"{source.name(container.build)}({items})"
+        elif isinstance(value, np.ndarray | set | bytearray):
+            expression = f"{source.name(copy.copy)}({source.name(value)})"
+        else:
+            return source.name(value)
+        self._built[id(value)] = name = source.let(expression)
+        return name
+
+    def _rebuilt(self, buffer: Buffer) -> str:
+        """The real buffer for a stand-in."""
+        name, memory, view = self.source.name, buffer._storage, buffer._view
+        offset = self._number(view.offset)
+        if not isinstance(memory, Placeholder):
+            storage = name(memory)
+        elif memory in self._arguments:
+            storage = f"{self._arguments[memory]}._storage"
+            offset += f" + {self._arguments[memory]}._view.offset"
+        elif memory in self.plan.offsets:
+            storage = self._storages[id(self.plan.arenas[memory.device])]
+            offset += f" + {self.plan.offsets[memory]}"
+        elif id(memory) in self._storages:
+            storage = self._storages[id(memory)]
+        else:
+            raise CaptureError(
+                f"{buffer!r} is not from this recording, or is nested inside an "
+                "argument of rc.host_call",
+                hint="pass each buffer of a host call as an argument of its own",
+            )
+        sizes = map(self._number, (view.nbytes, view.shape))
+        return f"{name(_buffer)}({storage}, {name(buffer._kind)}, {offset}, {', '.join(sizes)})"
+
+
+def _fail(error: Callable[..., Any], location: Any, *values: Any) -> None:
+    problem = error(*values)
+    problem.location = problem.location or location
+    raise problem

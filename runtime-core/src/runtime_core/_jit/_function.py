@@ -1,0 +1,328 @@
+"""`rc.jit`: the cache of captures behind a function, and graphs on their own."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial, update_wrapper
+from numbers import Real
+from typing import Any, overload
+
+from runtime_core._errors import ArgumentError, CaptureError
+from runtime_core._generate import Source, tuple_of
+from runtime_core._jit._capture import Capture, Miss, Stats
+from runtime_core._jit._explain import explain
+from runtime_core._jit._recorder import Recording
+from runtime_core._jit._signature import Bounds, Signature, limit
+from runtime_core._jit._verify import Line, compare, transcribe
+from runtime_core._runtime._recording import refuse_while_recording, thread
+from runtime_core._symbolic import Var, caller
+
+_MAX_CAPTURES = 64
+# Captures for the same arguments differ by guards, and may hold buffers long replaced.
+_MAX_CAPTURES_BY_GUARD = 4
+_MISSES_BEFORE_WARNING = 8
+
+
+def _mode() -> str:
+    mode = os.environ.get("RUNTIME_CORE_JIT", "").strip().lower() or "on"
+    if mode not in ("on", "off", "verify"):
+        raise ArgumentError(
+            f"RUNTIME_CORE_JIT is {mode!r}", hint="set it to on, off or verify"
+        )
+    return mode
+
+
+def _make_binder(signature: inspect.Signature, name: str) -> Callable[..., Any]:
+    """A function with the same parameters that returns their values as a tuple."""
+    source = Source()
+    source.line(f"return {tuple_of(signature.parameters)}")
+    parameters = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None)
+        for p in signature.parameters.values()
+    ]
+    binder: Any = source.function(str(inspect.Signature(parameters))[1:-1])
+    optional = [p for p in signature.parameters.values() if p.default is not p.empty]
+    binder.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
+    binder.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
+    binder.__qualname__ = name
+    return binder  # type: ignore[no-any-return]
+
+
+def _difference(old: dict[str, str], new: dict[str, str]) -> str:
+    """Why arguments that are described by `new` do not fit a capture."""
+    for path, text in new.items():
+        if old.get(path, text) != text:
+            return f"{path} is {text}, and was {old[path]}"
+    return "the buffers overlap, or are aligned, in another way"
+
+
+class Jitted:
+    """A function that records its commands once, and then replays them.
+
+    Attributes:
+        stats: `captures` and `replays` so far. The call that records also replays.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], static: Iterable[str], bounds: Bounds | None
+    ) -> None:
+        try:
+            self._signature = inspect.signature(function, follow_wrapped=False)
+            declared = inspect.signature(function)
+        except (TypeError, ValueError):
+            raise ArgumentError(f"rc.jit needs a Python function, not {function!r}") from None
+        if any(p.kind == p.VAR_POSITIONAL for p in self._signature.parameters.values()):
+            self._signature = declared  # a decorator that passes its arguments on
+        update_wrapper(self, function, updated=())
+        self._function = function
+        self._name: str = getattr(function, "__qualname__", type(function).__name__)
+        self._static = (static,) if isinstance(static, str) else tuple(static)
+        self._bounds = dict(bounds or {})
+        self._check_options()
+        self._bind = _make_binder(self._signature, self._name)
+        self._self_name: str | None = None
+        # Most recently used first. It is replaced, never changed, so needs no lock.
+        self._captures: tuple[Capture, ...] = ()
+        self._verified: dict[Capture, list[Line]] = {}
+        self._misses = 0
+        self._warned = False
+        self.stats = Stats()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            values = self._bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(str(error)) from None
+        if thread.recorder:
+            return self._inline(values)
+        captures = self._captures
+        for capture in captures:
+            result = capture.entry(values)
+            if type(result) is not Miss:
+                if capture is not captures[0]:
+                    self._put_first(capture)
+                self._misses = 0
+                return result
+        return self._miss(values)
+
+    def capture(self, *args: Any, **kwargs: Any) -> Graph:
+        """Record a call without running it."""
+        refuse_while_recording("capture()", "call the function, which is then inlined")
+        with self._recorded(self._bind(*args, **kwargs)) as recording:
+            capture = Capture(recording, self.stats, None)
+            text = explain(self._name, recording, capture.plan, capture.stages)
+        self.stats.captures += 1
+        return Graph(self, capture, text)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._self_name = next(iter(self._signature.parameters), None)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}>"
+
+    def _check_options(self) -> None:
+        names = self._signature.parameters
+        roots = [re.split(r"[.\[]", str(path))[0] for path in self._bounds]
+        for name in (*self._static, *roots):
+            if name not in names:
+                raise ArgumentError(
+                    f"`static` or `bounds` names {name!r}, which is not a parameter "
+                    f"of {self._name}",
+                    hint=f"its parameters are: {', '.join(names) or 'none'}",
+                )
+        for path, pair in self._bounds.items():
+            is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+            if not (is_pair and all(isinstance(n, Real) for n in pair) and pair[0] <= pair[1]):
+                raise ArgumentError(
+                    f"the bounds of {path} are {pair!r}", hint="give (lowest, highest)"
+                )
+            self._bounds[path] = tuple(int(n) if n % 1 == 0 else float(n) for n in pair)
+
+    def _call(self, values: Iterable[Any]) -> Any:
+        bound = inspect.BoundArguments(self._signature, self._by_name(values))
+        return self._function(*bound.args, **bound.kwargs)
+
+    def _by_name(self, values: Iterable[Any]) -> Any:
+        return dict(zip(self._signature.parameters, values, strict=True))
+
+    def _inline(self, values: Iterable[Any]) -> Any:
+        arguments = self._by_name(values)
+        for name, (low, high) in self._bounds.items():
+            if isinstance(arguments.get(name), Var | Real):
+                arguments[name] = limit(arguments[name], name, low, high)
+        return self._call(arguments.values())
+
+    @contextmanager
+    def _recorded(self, values: Iterable[Any], run: bool = True) -> Iterator[Recording]:
+        describe = partial(
+            Signature, self._by_name(values), self._static, self._self_name, self._bounds
+        )
+        recording = Recording()
+        try:
+            recording.run(self._function, describe, self._call if run else lambda _: None)
+            yield recording
+        finally:
+            recording.close()
+
+    def _miss(self, values: tuple[Any, ...]) -> Any:
+        mode = _mode()
+        if mode == "off":
+            return self._call(values)
+        with self._recorded(values) as recording:
+            lines = transcribe(recording) if mode == "verify" else None
+            known = next((c for c in list(self._verified) if not c.match(values)), None)
+            if known and lines:
+                compare(self._name, self._verified[known], lines)
+                capture, single_use = known, None
+            else:
+                single_use = recording.single_use
+                on_death = None if single_use else partial(_forget, weakref.ref(self))
+                capture = Capture(recording, self.stats, on_death)
+            # The capture may hold these only weakly, and must match this once.
+            keep = recording.guards  # noqa: F841
+        if capture is not known:
+            self.stats.captures += 1
+            self._count_miss(capture, values, single_use)
+        result = capture.entry(values)
+        if type(result) is Miss:
+            raise CaptureError(
+                f"{result.guard or 'an argument'} changed while {self._name} was being "
+                "recorded, or changes whenever it is read",
+                hint="pass it in as an argument",
+            )
+        if capture is not known and not single_use:
+            self._remember(capture, lines)
+        return result
+
+    def _remember(self, capture: Capture, lines: list[Line] | None) -> None:
+        cached = list(self._verified) if lines else self._captures
+        twins = [other for other in cached if other.arguments == capture.arguments]
+        stale = twins[_MAX_CAPTURES_BY_GUARD - 1 :]
+        kept = [other for other in cached if other not in stale][: _MAX_CAPTURES - 1]
+        if lines:
+            self._verified = {capture: lines} | {c: self._verified[c] for c in kept}
+        else:
+            self._captures = (capture, *kept)
+
+    def _put_first(self, capture: Capture) -> None:
+        self._captures = (capture, *(c for c in self._captures if c is not capture))
+
+    def _count_miss(self, new: Capture, values: Any, reason: str | None) -> None:
+        self._misses += 1
+        if self._misses < _MISSES_BEFORE_WARNING or self._warned:
+            return
+        cached = [*self._captures, *self._verified]
+        guards = [miss.guard for c in cached if (miss := c.match(values)) and miss.guard]
+        if reason is None and guards:
+            reason = f"{guards[0]} was rebound"
+        elif reason is None:
+            reason = _difference(cached[0].arguments, new.arguments) if cached else (
+                "an argument that selects the capture is a new object in each call"
+            )
+        self._warned = True
+        file, line, _ = caller()
+        warnings.warn_explicit(
+            f"{self._name} has been captured {self._misses} times in a row, "
+            f"last because {reason}",
+            RuntimeWarning,
+            file,
+            line,
+        )
+
+
+def _forget(reference: Callable[[], Jitted | None], dead: object) -> None:
+    """Drop the captures that needed an object which has died."""
+    if jitted := reference():
+        jitted._captures = tuple(c for c in jitted._captures if not c.needs(dead))
+        jitted._verified = {c: v for c, v in jitted._verified.items() if not c.needs(dead)}
+
+
+class _Method:
+    """A jitted function, bound to an instance."""
+
+    __slots__ = ("__self__", "__wrapped__")
+
+    def __init__(self, jitted: Jitted, instance: object) -> None:
+        self.__wrapped__, self.__self__ = jitted, instance
+
+    @property
+    def stats(self) -> Stats:
+        """The counts of all instances together."""
+        return self.__wrapped__.stats
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(self.__self__, *args, **kwargs)
+
+    def capture(self, *args: Any, **kwargs: Any) -> Graph:
+        """Record a call without running it. The graph keeps the instance."""
+        graph = self.__wrapped__.capture(self.__self__, *args, **kwargs)
+        graph._leading = (self.__self__,)
+        return graph
+
+
+class Graph:
+    """One capture, called like its function. `jitted.capture(…)` makes it.
+
+    It has no guards: it keeps the buffers and constants that it was recorded with.
+    """
+
+    def __init__(self, jitted: Jitted, capture: Capture, explanation: str) -> None:
+        self._jitted, self._capture, self._explanation = jitted, capture, explanation
+        self._leading: tuple[object, ...] = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Replay. Raises `ArgumentError` for arguments that would need a new capture."""
+        refuse_while_recording("a graph", "call its jitted function, which is inlined")
+        jitted = self._jitted
+        try:
+            values = jitted._bind(*self._leading, *args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(str(error)) from None
+        result = self._capture.entry(values)
+        if type(result) is not Miss:
+            return result
+        with jitted._recorded(values, run=False) as recording:
+            reason = _difference(self._capture.arguments, recording.signature.describe())
+        raise ArgumentError(
+            f"the arguments do not fit this graph of {jitted._name}: {reason}",
+            hint="capture another graph, or call the jitted function itself",
+        )
+
+    def explain(self) -> str:
+        """The arguments, the memory plan, the batches and the commands, as text."""
+        return self._explanation
+
+    def __repr__(self) -> str:
+        return f"<{self._explanation.partition(chr(10))[0]}>"
+
+
+@overload
+def jit(
+    fn: Callable[..., Any], *, static: Iterable[str] = (), bounds: Bounds | None = None
+) -> Jitted: ...
+@overload
+def jit(
+    *, static: Iterable[str] = (), bounds: Bounds | None = None
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(fn: Any = None, *, static: Iterable[str] = (), bounds: Bounds | None = None) -> Any:
+    """Record a function's commands at its first call, and replay them from then on.
+
+    Buffers and numbers are parameters of the replay. `docs/jit.md` has the rules.
+
+    Args:
+        static: Parameters whose values select the capture instead.
+        bounds: Inclusive limits for numbers, by name. A size that depends on a number
+            needs them.
+    """
+    if fn is None:
+        return partial(jit, static=static, bounds=bounds)
+    return Jitted(fn, static, bounds)

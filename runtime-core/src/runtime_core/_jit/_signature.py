@@ -1,0 +1,250 @@
+"""A call's arguments: which become parameters, and which select the capture."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from runtime_core._dtypes import NUMBERS
+from runtime_core._errors import ArgumentError, CaptureError, Error
+from runtime_core._generate import Source, tuple_of
+from runtime_core._guards import same
+from runtime_core._jit._overlap import Held, overlap_pattern
+from runtime_core._jit._tree import Container
+from runtime_core._runtime._buffer import Buffer, RecordedBuffer
+from runtime_core._runtime._memory import Placeholder
+from runtime_core._symbolic import Trace, Var, require, variable_name
+from runtime_core.backend import View
+
+Bounds: TypeAlias = Mapping[str, tuple[Any, Any]]
+
+_SCALAR_TYPES = {int, float, *(dtype.type for dtype in NUMBERS), np.longlong, np.ulonglong}
+# Up to this many buffers are compared pair by pair, which beats sorting them.
+_MAX_PAIRED = 4
+_MAX_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class Node:
+    """An argument or a part of one. `stand_in` is what the function gets for it."""
+
+    path: str
+    value: Any
+    stand_in: Any
+    container: Container | None = None
+    children: Sequence[Node] = ()
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.container is None and self.stand_in is not self.value
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def describe(self) -> str:
+        """What about this node selects the capture."""
+        value = self.value
+        if self.container:
+            keys = self.container.keys
+            detail = f"of {len(keys)}" if isinstance(value, tuple | list) else f"with {keys}"
+            return f"a {type(value).__name__} {detail}"
+        if not self.is_parameter:
+            is_plain = isinstance(value, int | float | str | np.generic | None)
+            by_value = is_plain or type(value).__eq__ is not object.__eq__
+            return repr(value) if by_value else f"the {type(value).__name__} at {id(value):#x}"
+        if isinstance(value, Buffer):
+            read_only = "" if value._kind.writable else ", read-only"
+            return f"{value.dtype}{list(value.shape)} on {value.device.name}{read_only}"
+        return f"a {type(value).__name__} parameter"
+
+
+def limit(value: Any, path: str, low: Any, high: Any) -> Any:
+    """`value`, checked against inclusive bounds: now, or before each replay."""
+    require(low, value, _out_of_bounds, path, value, low, high)
+    require(value, high, _out_of_bounds, path, value, low, high)
+    return value._trace.bounded(value, low, high) if isinstance(value, Var) else value
+
+
+def _out_of_bounds(path: str, value: Any, low: Any, high: Any) -> Error:
+    return ArgumentError(
+        f"{path} is {value}, outside its bounds ({low}, {high})",
+        hint="pass a value within them, or widen `bounds` in rc.jit",
+    )
+
+
+def _equal(a: Any, b: Any) -> bool:
+    """Whether two static values select the same capture."""
+    if same(a, b):
+        return True
+    if type(a) is not type(b) or isinstance(a, float | complex | np.generic):
+        return False
+    if isinstance(a, frozenset):
+        return len(a) == len(b) and all(any(_equal(x, y) for y in b) for x in a)
+    return (a == b) is True
+
+
+class Signature:
+    """The arguments of the call that is being recorded.
+
+    Attributes:
+        buffers: The parameters that are buffers.
+        inputs: The variable for each parameter that is a number, by its path.
+    """
+
+    def __init__(
+        self,
+        arguments: Mapping[str, Any],
+        static: Sequence[str],
+        by_identity: str | None,
+        bounds: Bounds,
+        trace: Trace,
+    ) -> None:
+        self._bounds, self._trace = bounds, trace
+        self._unused_bounds = set(bounds)
+        self._by_identity = by_identity
+        self.inputs: dict[str, Var] = {}
+        self.roots = [
+            Node(name, value, value)
+            if name == by_identity
+            else self._node(value, name, name, name in static, 0)
+            for name, value in arguments.items()
+        ]
+        self.nodes = [node for root in self.roots for node in root.walk()]
+        self.buffers = [
+            node for node in self.nodes if node.is_parameter and isinstance(node.value, Buffer)
+        ]
+        for path in self._unused_bounds:
+            if arguments.get(path, 0) is not None:
+                raise ArgumentError(
+                    f"`bounds` names {path}, which is not a number in this call",
+                    hint=f"the numbers are: {', '.join(self.inputs) or 'none'}",
+                )
+
+    def describe(self) -> dict[str, str]:
+        """What selects the capture, by path."""
+        return {node.path: node.describe() for node in self.nodes}
+
+    def ensure_unchanged(self) -> None:
+        """Raise if the function changed a container that it was given."""
+        for node in self.nodes:
+            if node.container is None:
+                continue
+            value, now = node.stand_in, Container.of(node.stand_in)
+            items = (child.stand_in for child in node.children)
+            if now != node.container or not all(map(same, now.items(value), items)):
+                raise CaptureError(
+                    f"the function changes its argument {node.path}, "
+                    "which a replay would not do",
+                    hint="return the new value, or write into the buffers that it holds",
+                )
+
+    def write_match(
+        self, source: Source, held: Held, miss: str, name: Callable[[Any], str]
+    ) -> dict[str, str]:
+        """Append checks that run `miss` unless `args` fit. Returns variables by path.
+
+        `name` gives the expression for an object that is compared by identity.
+        """
+        variables: dict[str, str] = {}
+
+        def match(node: Node, expression: str) -> None:
+            x = variables[node.path] = source.let(expression)
+            source.line(f"if {self._mismatch(source, node, x, name)}: {miss}")
+            if node.container:
+                form = "getattr({}, {})" if node.container.has_attributes else "{}[{}]"
+                for key, child in zip(node.container.keys, node.children, strict=True):
+                    match(child, form.format(x, source.name(key)))
+            elif node.path in self.inputs:
+                source.line(f"{variable_name(self.inputs[node.path])} = {x}")
+
+        for i, root in enumerate(self.roots):
+            match(root, f"args[{i}]")
+        buffers = [variables[node.path] for node in self.buffers]
+        pattern = overlap_pattern([node.value for node in self.buffers], held)
+        general = (
+            f"{source.name(overlap_pattern)}({tuple_of(buffers)}, {source.name(held)}) "
+            f"!= {source.name(pattern)}"
+        )
+        if pattern or len(buffers) > _MAX_PAIRED:
+            source.line(f"if {general}: {miss}")
+            return variables
+        filled = [variables[node.path] for node in self.buffers if node.value.nbytes]
+        for a, b in itertools.combinations(filled, 2):
+            source.line(f"if {a}._start < {b}._end and {b}._start < {a}._end: {miss}")
+        for a in filled if held.edges else ():
+            source.line(f"if {source.name(held.touches)}({a}._start, {a}._end): {miss}")
+        return variables
+
+    def _mismatch(
+        self, source: Source, node: Node, x: str, name: Callable[[Any], str]
+    ) -> str:
+        value = node.value
+        wrong_type = f"type({x}) is not {source.name(type(value))}"
+        if container := node.container:
+            if isinstance(value, tuple | list):
+                return f"{wrong_type} or len({x}) != {len(value)}"
+            return f"{wrong_type} or {source.name(Container.of)}({x}) != {source.name(container)}"
+        if not node.is_parameter:
+            if type(value).__eq__ is object.__eq__ or node.path == self._by_identity:
+                return f"{x} is not {name(value)}"
+            known = source.name(value)
+            return f"{x} is not {known} and not {source.name(_equal)}({x}, {known})"
+        if not isinstance(value, Buffer):
+            return wrong_type
+        test = (
+            f"{wrong_type} or {x}._kind is not {source.name(value._kind)} "
+            f"or {x}._view[3] != {value.shape}"
+        )
+        alignment = node.stand_in._storage.alignment
+        if alignment > 1:
+            test += f" or {x}._start % {alignment} != {value._start % alignment}"
+        return test
+
+    def _node(self, value: Any, path: str, root: str, static: bool, depth: int) -> Node:
+        if depth > _MAX_DEPTH:
+            raise ArgumentError(f"the argument {root} contains itself, or nests too deeply")
+        if container := Container.of(value):
+            children = [
+                self._node(item, container.path(path, key), root, static, depth + 1)
+                for key, item in zip(container.keys, container.items(value), strict=True)
+            ]
+            stand_in = container.build([child.stand_in for child in children])
+            return Node(path, value, stand_in, container, children)
+        if isinstance(value, Var):
+            value.refuse("an argument of another recording")
+        if isinstance(value, Buffer) and type(value) is not Buffer:
+            value._ensure_usable()
+        if isinstance(value, Buffer) and not static:
+            return Node(path, value, self._buffer(value))
+        if type(value) in _SCALAR_TYPES:
+            number = value
+            if not static:
+                number = self.inputs[path] = self._trace.parameter(path, root, type(value))
+            for key in {path, root} & self._bounds.keys():
+                self._unused_bounds.discard(key)
+                number = limit(number, path, *self._bounds[key])
+            return Node(path, value, number)
+        try:
+            hash(value)
+        except TypeError:
+            is_array = hasattr(value, "__array__")
+            raise ArgumentError(
+                f"the argument {path} is a {type(value).__name__}, which is neither a "
+                "buffer, a number nor hashable",
+                hint="upload it with device.array(…), or share it with rc.from_dlpack"
+                if is_array
+                else "pass its parts in a tuple, list, dict or dataclass",
+            ) from None
+        return Node(path, value, value)
+
+    def _buffer(self, buffer: Buffer) -> Buffer:
+        # The real address stands for all those with the same overlaps.
+        memory = Placeholder(buffer.device, buffer.nbytes, buffer._start)
+        view = View(None, 0, buffer.nbytes, buffer.shape)
+        return RecordedBuffer(memory, buffer._kind, view, buffer._start, buffer._end)

@@ -1,0 +1,1 @@
+"""Devices, buffers, launches, and the commands that all work goes through."""

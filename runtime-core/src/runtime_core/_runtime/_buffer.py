@@ -1,0 +1,317 @@
+"""Buffers: typed, contiguous views of device memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime_core._dtypes import DType, as_dtype
+from runtime_core._errors import ArgumentError, CaptureError, Error
+from runtime_core._runtime import _dlpack
+from runtime_core._runtime._commands import Copy, Fill, submit
+from runtime_core._runtime._memory import Placeholder, Storage
+from runtime_core._runtime._recording import (
+    Recorder,
+    outside_recording,
+    refuse_while_recording,
+    thread,
+)
+from runtime_core._runtime._shapes import Shape, indexed, require_equal, reshaped
+from runtime_core._symbolic import Size, Var, bounds, caller
+from runtime_core.backend import View
+
+if TYPE_CHECKING:
+    from runtime_core._runtime._device import Device
+
+_READ_HINT = "return the buffer and read it outside, or use rc.host_call"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kind:
+    """All that a kernel's code can depend on. Equal kinds are one object."""
+
+    device: Device
+    dtype: DType
+    rank: int
+    writable: bool
+
+
+def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
+    """`data` as a C-contiguous array of a supported dtype, copied only if needed."""
+    try:
+        if dtype is None:
+            data = np.asarray(data)
+            dtype = as_dtype(data.dtype)
+        return np.asarray(data, dtype, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, Error):
+            raise
+        raise ArgumentError(f"this is not an array of numbers: {error}") from None
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+class Buffer:
+    """A C-contiguous view of device memory. A `Device` makes them.
+
+    Views share memory, which lives for as long as any of them or queued work needs it.
+    """
+
+    __slots__ = ("__weakref__", "_end", "_kind", "_start", "_storage", "_view")
+
+    def __init__(
+        self, storage: Storage | Placeholder, kind: Kind, view: View, start: int, end: int
+    ) -> None:
+        self._storage = storage
+        self._kind = kind
+        self._view = view
+        # The addresses that the view covers, or that a symbolic one could reach.
+        self._start = start
+        self._end = end
+
+    @property
+    def device(self) -> Device:
+        return self._kind.device
+
+    @property
+    def dtype(self) -> DType:
+        return self._kind.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._kind.rank
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._view.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.nbytes
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the device, and return a copy of the contents."""
+        refuse_while_recording("reading a buffer to the host", _READ_HINT)
+        self._ensure_usable()
+        array, device = np.empty(self._view.shape, self._kind.dtype), self._kind.device
+        if array.size:
+            device._driver.copy_out(_bytes_of(array), self._view)
+        device._after_wait()
+        return array
+
+    def copy_from(self, source: Any) -> None:
+        """Overwrite the contents from a buffer on any device, or from the host.
+
+        The shape must be the same, and so must the dtype of a buffer or a NumPy array.
+        Host data is read before this returns.
+        """
+        if isinstance(source, Buffer | np.ndarray) and as_dtype(source.dtype) != self.dtype:
+            raise ArgumentError(
+                f"cannot copy {source.dtype} into a buffer of {self.dtype}",
+                hint="convert with astype() on the host, or with a kernel",
+            )
+        if isinstance(source, Buffer):
+            self._require_shape(source.shape)
+            submit(Copy(self, source))
+            return
+        array = host_array(source, self.dtype)
+        self._require_shape(array.shape)
+        if recorder := thread.recorder:
+            recorder.check_upload(source)
+            with outside_recording():
+                constant = self.device.array(array)
+            submit(Copy(self, constant, is_upload=True))
+            return
+        self._ensure_usable(writes=True)
+        if array.size:
+            self.device._driver.copy_in(self._view, _bytes_of(array))
+
+    def fill(self, value: Any) -> None:
+        """Set every element to one number."""
+        element = host_array(value, self.dtype)
+        if element.ndim:
+            raise ArgumentError("fill takes one number", hint="use copy_from for arrays")
+        submit(Fill(self, element.tobytes()))
+
+    def to(self, device: Device | str) -> Buffer:
+        """A copy on `device`, even if that is this buffer's own."""
+        from runtime_core._runtime._discovery import find_device
+
+        copy = find_device(device).empty(self.shape, self.dtype)
+        submit(Copy(copy, self))
+        return copy
+
+    def reshape(self, *shape: Any) -> Buffer:
+        """A view with another shape, in which one length may be -1."""
+        wanted = shape[0] if len(shape) == 1 else shape
+        return self._derive(0, reshaped(self.shape, wanted), self.dtype)
+
+    def view(self, dtype: Any) -> Buffer:
+        """The same bytes as another dtype. The last axis makes up for the width."""
+        dtype, shape = as_dtype(dtype), self.shape
+        old, new = self.dtype.itemsize, dtype.itemsize
+        if new != old:
+            if not shape:
+                raise _cannot_view(shape, self.dtype, dtype)
+            row = shape[-1] * old
+            require_equal(row % new, 0, _cannot_view, shape, self.dtype, dtype)
+            shape = (*shape[:-1], row // new)
+        if new > old:
+            storage = self._storage
+            if isinstance(storage, Placeholder):
+                storage.alignment = max(storage.alignment, new)
+            excess = (self._base() + self._view.offset) % new
+            require_equal(excess, 0, _misaligned, excess, dtype)
+        return self._derive(0, shape, dtype)
+
+    def __getitem__(self, key: Any) -> Buffer:
+        """A view, by leading indices and at most one slice after them."""
+        first, shape = indexed(self.shape, key)
+        return self._derive(first * self.dtype.itemsize, shape, self.dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("a buffer with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Buffer]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        refuse_while_recording("a condition on a buffer's contents", _READ_HINT)
+        raise ArgumentError(
+            "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError(
+                "np.asarray copies a buffer", hint="share memory with np.from_dlpack"
+            )
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Share the memory, once all queued work has finished."""
+        refuse_while_recording("a DLPack export", _READ_HINT)
+        self._ensure_usable()
+        place = self.__dlpack_device__()
+        buffer = self.to(self.device) if copy else self
+        self.device.synchronize()
+        tensor = _dlpack.Tensor(
+            buffer._start, buffer.shape, buffer.dtype, buffer._kind.writable, buffer
+        )
+        return _dlpack.export(tensor, place, max_version, dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device._dlpack_device()
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise ArgumentError(
+            "a buffer cannot be pickled or copied by the copy module",
+            hint="use buffer.numpy(), or buffer.to(buffer.device) for a copy",
+        )
+
+    def __repr__(self) -> str:
+        return f"Buffer(shape={self.shape}, dtype={self.dtype}, device={self.device.name!r})"
+
+    def _ensure_usable(self, writes: bool = False) -> None:
+        if writes and not self._kind.writable:
+            raise ArgumentError(
+                f"{self!r} is read-only, as it shares a read-only array",
+                hint="write to a copy, from device.array(…) or buffer.to(…)",
+            )
+
+    def _is_same_view(self, other: object) -> bool:
+        return (
+            isinstance(other, Buffer)
+            and (self._storage, self._kind) == (other._storage, other._kind)
+            and repr(self._view[1:]) == repr(other._view[1:])
+        )
+
+    def _require_shape(self, shape: Shape) -> None:
+        if len(shape) != self.ndim:
+            raise _wrong_shape(shape, self.shape)
+        for given, own in zip(shape, self.shape, strict=True):
+            require_equal(given, own, _wrong_shape, shape, self.shape)
+
+    def _base(self) -> int:
+        """The address from which the view's offset counts."""
+        storage = self._storage
+        return (storage if isinstance(storage, Placeholder) else storage.block).address
+
+    def _derive(self, skip: Size, shape: Shape, dtype: DType) -> Buffer:
+        """A view that starts `skip` bytes into this one, and lies within it."""
+        self._ensure_usable()
+        offset: Any = self._view.offset + skip
+        nbytes = math.prod(shape) * dtype.itemsize
+        view = View(self._view.handle, offset, nbytes, shape)
+        kind = self.device._kind(dtype, len(shape), self._kind.writable)
+        base = self._base()
+        if type(self) is Buffer and not any(isinstance(n, Var) for n in (offset, *shape)):
+            return Buffer(self._storage, kind, view, base + offset, base + offset + nbytes)
+        start = base + int(max(self._start - base, bounds(offset)[0]))
+        end = base + int(min(self._end - base, bounds(offset + nbytes)[1]))
+        return RecordedBuffer(self._storage, kind, view, start, max(start, end))
+
+
+class RecordedBuffer(Buffer):
+    """A buffer that means something only in the recording that is under way."""
+
+    __slots__ = ("_recorder",)
+
+    def __init__(
+        self, storage: Storage | Placeholder, kind: Kind, view: View, start: int, end: int
+    ) -> None:
+        super().__init__(storage, kind, view, start, end)
+        self._recorder: Recorder | None = thread.recorder
+
+    def _ensure_usable(self, writes: bool = False) -> None:
+        if self._recorder is None or self._recorder is not thread.recorder:
+            raise CaptureError(
+                f"{self!r} belongs to the recording of a jitted function, "
+                "and has escaped from it",
+                at=caller(),
+                hint="return it from the function (also inside a tuple, list, dict or "
+                "dataclass), or copy it into a buffer that was made outside",
+            )
+        super()._ensure_usable(writes)
+
+
+def _wrong_shape(given: Shape, own: Shape) -> Error:
+    return ArgumentError(
+        f"cannot copy the shape {given} into a buffer of shape {own}",
+        hint="reshape or slice one of them",
+    )
+
+
+def _cannot_view(shape: Shape, old: DType, new: DType) -> Error:
+    return ArgumentError(
+        f"the last axis of {old} {shape} is not a whole number of {new} elements",
+        hint="reshape the buffer first",
+    )
+
+
+def _misaligned(excess: int, dtype: DType) -> Error:
+    return ArgumentError(
+        f"the view starts {excess} bytes past a multiple of {dtype.itemsize}, "
+        f"so it is not aligned for {dtype}",
+        hint="slice at a multiple of that size, or copy the buffer first",
+    )

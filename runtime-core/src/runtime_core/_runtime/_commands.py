@@ -1,0 +1,163 @@
+"""Launch, Copy, Fill and HostCall: the one path for all work.
+
+Whoever makes a command has validated it. `submit` then runs it or records it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from runtime_core import ir
+from runtime_core._runtime._recording import thread
+from runtime_core._symbolic import Size
+from runtime_core.backend import Program
+
+if TYPE_CHECKING:
+    from runtime_core._runtime._buffer import Buffer
+    from runtime_core._runtime._device import Device
+
+# A buffer, whether the command may read it, and whether it may write it.
+Use: TypeAlias = "tuple[Buffer, bool, bool]"
+
+_STAGING_NBYTES = 64 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A kernel on one device, for one signature and block.
+
+    Attributes:
+        params: Without the fault record, which follows them if `can_fault`.
+    """
+
+    name: str
+    device: Device
+    program: Program
+    block: ir.Dim3
+    params: tuple[ir.Param, ...]
+    access: ir.Access
+    can_fault: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Launch:
+    """Run a kernel. `args` has a buffer or a number for each parameter."""
+
+    kernel: Compiled
+    grid: tuple[Size, ...]
+    args: tuple[Any, ...]
+
+    def uses(self) -> Iterator[Use]:
+        reads, writes = self.kernel.access
+        for i, param in enumerate(self.kernel.params):
+            if isinstance(param, ir.Array):
+                yield self.args[i], i in reads, i in writes
+
+    def run(self) -> None:
+        kernel = self.kernel
+        grid: Any = self.grid
+        if all(grid):
+            args = [
+                arg._view if isinstance(param, ir.Array) else arg
+                for param, arg in zip(kernel.params, self.args, strict=True)
+            ]
+            if kernel.can_fault:
+                args.append(kernel.device._faults.view())
+            kernel.program.launch(grid, tuple(args))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Copy:
+    """Copy between buffers of one size, which may overlap or be on two devices.
+
+    Attributes:
+        is_upload: Whether `src` is a recording's own copy of host data.
+    """
+
+    dst: Buffer
+    src: Buffer
+    is_upload: bool = False
+
+    def uses(self) -> Iterator[Use]:
+        yield self.dst, False, True
+        yield self.src, True, False
+
+    def run(self) -> None:
+        dst, src = self.dst._view, self.src._view
+        to, source = self.dst.device, self.src.device
+        if not dst.nbytes:
+            return
+        if to is source:
+            to._driver.copy(dst, src)
+            return
+        source.synchronize()
+        staging = memoryview(bytearray(min(src.nbytes, _STAGING_NBYTES)))
+        for start in range(0, src.nbytes, len(staging)):
+            part = src.part(start, len(staging))
+            source._driver.copy_out(staging[: part.nbytes], part)
+            to._driver.copy_in(dst.part(start, part.nbytes), staging[: part.nbytes])
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fill:
+    """Set every element of a buffer to the bytes of `pattern`."""
+
+    dst: Buffer
+    pattern: bytes
+
+    def uses(self) -> Iterator[Use]:
+        yield self.dst, False, True
+
+    def run(self) -> None:
+        if self.dst._view.nbytes:
+            self.dst.device._driver.fill(self.dst._view, self.pattern)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class HostCall:
+    """Call Python. `buffers` are among `args`, and arrive as NumPy arrays.
+
+    Attributes:
+        buffers: Their positions in `args`.
+        writes: The positions of those that the function may change.
+    """
+
+    function: Callable[..., object]
+    args: tuple[Any, ...]
+    buffers: Sequence[int]
+    writes: Sequence[int]
+
+    def uses(self) -> Iterator[Use]:
+        for i in self.buffers:
+            yield self.args[i], True, i in self.writes
+
+    def run(self) -> None:
+        args, arrays = list(self.args), {}
+        for i in self.buffers:
+            buffer = self.args[i]
+            # A buffer that is passed twice is one array, as it is one memory.
+            key = (buffer._start, buffer.dtype, buffer.shape)
+            if key not in arrays:
+                arrays[key] = buffer.numpy()
+                arrays[key].flags.writeable = False
+            args[i] = arrays[key]
+        for i in self.writes:
+            args[i].flags.writeable = True
+        self.function(*args)
+        for i in self.writes:
+            self.args[i].copy_from(args[i])
+
+
+Command: TypeAlias = Launch | Copy | Fill | HostCall
+
+
+def submit(command: Command) -> None:
+    """Run a command, or record it if this thread is recording."""
+    for buffer, _, writes in command.uses():
+        buffer._ensure_usable(writes)
+    if recorder := thread.recorder:
+        recorder.add(command)
+    else:
+        command.run()

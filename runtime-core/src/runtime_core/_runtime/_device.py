@@ -1,0 +1,204 @@
+"""Devices and events, as users see them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from runtime_core._dtypes import DType, as_dtype
+from runtime_core._errors import (
+    ArgumentError,
+    CaptureError,
+    ExchangeError,
+    WaitTimeout,
+)
+from runtime_core._runtime import _dlpack
+from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer, host_array
+from runtime_core._runtime._faults import Faults
+from runtime_core._runtime._launch import Kernel
+from runtime_core._runtime._memory import Allocator, Storage
+from runtime_core._runtime._recording import refuse_while_recording, thread
+from runtime_core._runtime._shapes import Shape, as_shape
+from runtime_core._runtime._foreign import SourceKernel
+from runtime_core._symbolic import Var, bounds, caller
+from runtime_core.backend import Capabilities, Driver, Marker, Program, View
+
+
+class Device:
+    """Memory and one in-order queue, which all threads share. `rc.device` opens one.
+
+    Work is asynchronous: a call may return before its effect is complete.
+    """
+
+    def __init__(self, name: str, driver: Driver) -> None:
+        self._name = name
+        self._driver = driver
+        self._allocator = Allocator(driver, name)
+        self._faults = Faults(driver, self._allocator)
+        self._programs: dict[str, Program] = {}
+        self._kinds: dict[tuple[DType, int, bool], Kind] = {}
+
+    @property
+    def name(self) -> str:
+        """The canonical spec, such as "cpu:0"."""
+        return self._name
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._driver.capabilities
+
+    def empty(self, shape: Any, dtype: Any = np.float32) -> Buffer:
+        """A buffer with unspecified contents."""
+        shape = as_shape(shape)
+        kind = self._kind(as_dtype(dtype), len(shape))
+        nbytes = math.prod(shape) * kind.dtype.itemsize
+        if recorder := thread.recorder:
+            memory = recorder.temporary(self, _largest(nbytes, shape))
+            view, start = View(None, 0, nbytes, shape), memory.address
+            return RecordedBuffer(memory, kind, view, start, start + memory.nbytes)
+        return whole_buffer(self._allocator.allocate(int(nbytes)), kind, nbytes, shape)
+
+    def zeros(self, shape: Any, dtype: Any = np.float32) -> Buffer:
+        """A buffer of zeros."""
+        buffer = self.empty(shape, dtype)
+        buffer.fill(0)
+        return buffer
+
+    def array(self, array_like: Any, dtype: Any = None) -> Buffer:
+        """A copy of anything that NumPy takes, with any strides or byte order."""
+        dtype = None if dtype is None else as_dtype(dtype)
+        if isinstance(array_like, Buffer) and (dtype is None or dtype == array_like.dtype):
+            return array_like.to(self)
+        if recorder := thread.recorder:
+            recorder.check_upload(array_like)
+        array = host_array(array_like, dtype)
+        buffer = self.empty(array.shape, array.dtype)
+        buffer.copy_from(array)
+        return buffer
+
+    def synchronize(self) -> None:
+        """Wait for all queued work. While recording there is none to wait for.
+
+        Raises:
+            KernelFault: A kernel that this thread launched has faulted.
+        """
+        if not thread.recorder:
+            self._driver.wait()
+            self._after_wait()
+
+    def event(self) -> Event:
+        """Mark the present end of the queue."""
+        refuse_while_recording("an event", "place events around the jitted call")
+        return Event(self, self._driver.mark())
+
+    def compile_source(
+        self,
+        text: str,
+        name: str,
+        *,
+        reads: tuple[int, ...] | None = None,
+        writes: tuple[int, ...] | None = None,
+    ) -> Kernel:
+        """The kernel `name` from text in `capabilities.source_language`.
+
+        It has no bounds checks. `reads` and `writes` are the positions of the buffer
+        arguments that it may read and write; by default, all of them.
+        """
+        if not isinstance(text, str) or not isinstance(name, str):
+            raise ArgumentError("compile_source takes the text and the name as str")
+        module = self._driver.compile_source(text, name)
+        return SourceKernel(name, self, module, reads, writes)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        from runtime_core._runtime._discovery import find_device
+
+        return find_device, (self._name,)
+
+    def __repr__(self) -> str:
+        return f"Device({self._name!r})"
+
+    def _after_wait(self) -> None:
+        faults = self._faults
+        if self._allocator.retired:
+            self._allocator.wait_and_free()
+        faults.raise_own()
+        if faults.orphans:
+            faults.raise_orphaned()
+
+    def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
+        key = (dtype, rank, writable)
+        return self._kinds.get(key) or self._kinds.setdefault(key, Kind(self, *key))
+
+    def _dlpack_device(self) -> tuple[int, int]:
+        if self.capabilities.dlpack_device is None:
+            raise ExchangeError(
+                f"{self._name} cannot share its memory",
+                hint="copy with buffer.numpy() and device.array(…)",
+            )
+        return self.capabilities.dlpack_device
+
+    def _share(self, tensor: _dlpack.Tensor) -> Buffer:
+        nbytes = math.prod(tensor.shape) * tensor.dtype.itemsize
+        storage = self._allocator.adopt(tensor.address, nbytes, tensor.owner)
+        kind = self._kind(tensor.dtype, len(tensor.shape), tensor.writable)
+        return whole_buffer(storage, kind, nbytes, tensor.shape)
+
+
+def whole_buffer(storage: Storage, kind: Kind, nbytes: int, shape: Shape) -> Buffer:
+    """A buffer that starts where its storage does."""
+    whole, start, _ = storage.block
+    return Buffer(storage, kind, View(whole.handle, 0, nbytes, shape), start, start + nbytes)
+
+
+def _largest(nbytes: int | Var, shape: Shape) -> int:
+    """The most bytes that a buffer of a symbolic shape can need."""
+    most = bounds(nbytes)[1]
+    if isinstance(nbytes, Var) and isinstance(most, float):
+        example = ", ".join(f'"{name}": (0, 4096)' for name in nbytes.parameters())
+        raise CaptureError(
+            f"a buffer of shape {shape} is allocated at its largest, which is not known",
+            at=caller(),
+            hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once for "
+            f"each value with static={nbytes.parameters()!r}",
+        )
+    return max(int(most), 0)
+
+
+class Event:
+    """A mark in a device's queue."""
+
+    def __init__(self, device: Device, marker: Marker) -> None:
+        self._device, self._marker = device, marker
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def done(self) -> bool:
+        """Whether all work before the mark has finished. Never blocks."""
+        return self._marker.wait(0)
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        """Block until all work before the mark has finished.
+
+        Raises:
+            WaitTimeout: Time ran out. The work goes on.
+            KernelFault: A kernel that this thread launched has faulted.
+        """
+        if timeout_s is not None and not timeout_s >= 0:
+            raise ArgumentError(f"timeout_s must be None or at least 0, not {timeout_s}")
+        if not self._marker.wait(timeout_s):
+            raise WaitTimeout(
+                f"{self._device.name} did not reach the event within {timeout_s} s"
+            )
+        self._device._faults.raise_own()
+
+    def elapsed_s(self, later: Event) -> float:
+        """Wait for both events, and return the seconds from this one to `later`."""
+        if not isinstance(later, Event) or later._device is not self._device:
+            raise ArgumentError(f"elapsed_s needs another event of {self._device.name}")
+        self.wait()
+        later.wait()
+        return later._marker.time_s() - self._marker.time_s()

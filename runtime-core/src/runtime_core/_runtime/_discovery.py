@@ -1,0 +1,143 @@
+"""Opening devices by name."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+from runtime_core._errors import ArgumentError, DeviceUnavailable, ExchangeError
+from runtime_core._runtime import _dlpack
+from runtime_core._runtime._buffer import Buffer
+from runtime_core._runtime._device import Device
+from runtime_core._runtime._plugins import Plugin, PluginProblem, plugins
+from runtime_core._runtime._recording import outside_recording, refuse_while_recording
+from runtime_core.backend import DeviceSpec, Driver
+
+# The extras that install our own plugins, for hints alone.
+_EXTRAS = ("cpu",)
+
+_devices: dict[str, Device] = {}
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def find_device(spec: str | Device | None = None) -> Device:
+    """The device of a spec such as "cpu" or "cpu:1". There is one object for each.
+
+    With no spec: that of `$RUNTIME_CORE_DEVICE`, else the best available.
+
+    Raises:
+        ArgumentError: The spec is malformed.
+        DeviceUnavailable: Its plugin, driver or hardware is missing or broken.
+    """
+    if isinstance(spec, Device):
+        return spec
+    if spec is None:
+        spec = os.environ.get("RUNTIME_CORE_DEVICE", "").strip()
+        if not spec:
+            return _best_device()
+    if not isinstance(spec, str):
+        raise ArgumentError(f'a device spec is a str such as "cpu:0", not {spec!r}')
+    if spec in _devices:
+        return _devices[spec]
+    parsed = DeviceSpec.parse(spec)
+    name = str(parsed)
+    with _lock, outside_recording():
+        if name not in _devices:
+            _devices[name] = Device(name, _open(parsed))
+    return _devices[name]
+
+
+def _open(spec: DeviceSpec) -> Driver:
+    plugin = plugins().get(spec.scheme)
+    if plugin is None:
+        install = f'pip install "runtime-core[{spec.scheme}]"; ' * (spec.scheme in _EXTRAS)
+        raise DeviceUnavailable(
+            f"no installed plugin provides the device {spec.scheme!r}",
+            hint=f"{install}installed: {', '.join(plugins()) or 'none'}",
+        )
+    driver = plugin.call("open_device", spec=spec)
+    if not isinstance(driver, Driver):
+        raise plugin.diagnose(TypeError(f"open_device returned {driver!r}"))
+    return driver
+
+
+class Offer(NamedTuple):
+    """What one plugin has: devices, or a problem."""
+
+    plugin: Plugin
+    devices: list[Device]
+    problem: PluginProblem | None = None
+
+
+def _offer(plugin: Plugin) -> Offer:
+    try:
+        specs = plugin.call("list_devices")
+        specs = [plugin.scheme] if specs is None else specs
+        return Offer(plugin, [find_device(spec) for spec in specs])
+    except Exception as error:
+        problem = error if isinstance(error, PluginProblem) else plugin.diagnose(error)
+        return Offer(plugin, [], problem)
+
+
+def _by_priority() -> list[Plugin]:
+    with _lock, outside_recording():
+        return sorted(plugins().values(), key=lambda plugin: -plugin.load().priority)
+
+
+def offers() -> list[Offer]:
+    """What every installed plugin has, best first."""
+    return [_offer(plugin) for plugin in _by_priority()]
+
+
+def list_devices() -> list[Device]:
+    """The available devices, best first. `runtime-core devices` explains the rest."""
+    return [device for offer in offers() for device in offer.devices]
+
+
+@cache
+def _best_device() -> Device:
+    problems = []
+    for offer in map(_offer, _by_priority()):
+        if offer.devices:
+            return offer.devices[0]
+        problems.append(f"\n  {offer.problem.message}" if offer.problem else "")
+    raise DeviceUnavailable(
+        "no device is available" + "".join(problems),
+        hint=f'pip install "runtime-core[{_EXTRAS[0]}]"',
+    )
+
+
+def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
+    """A buffer that shares the memory of an array from another library.
+
+    It is on `device`, else on the best one that can use that memory. Other libraries
+    do not know our queue: wait before you touch what a kernel uses.
+    """
+    if isinstance(source, Buffer) and (device is None or find_device(device) is source.device):
+        return source
+    if not hasattr(source, "__dlpack__") or not hasattr(source, "__dlpack_device__"):
+        raise ExchangeError(
+            f"a {type(source).__name__} does not support DLPack",
+            hint="copy it with device.array(…)",
+        )
+    place = tuple(map(int, source.__dlpack_device__()))
+
+    def reaches(candidate: Device) -> bool:
+        return candidate.capabilities.dlpack_device == place
+
+    chosen: Device | None = find_device(device)
+    if chosen and not reaches(chosen):
+        chosen = None if device else next(filter(reaches, list_devices()), None)
+    if chosen is None:
+        raise ExchangeError(
+            f"{device or 'no available device'} can{'not' if device else ''} use the "
+            f"memory of DLPack device {place}",
+            hint="copy it through the host, with device.array(…)",
+        )
+    refuse_while_recording("a DLPack import", "import outside, and pass the buffer in")
+    return chosen._share(_dlpack.consume(source))

@@ -1,0 +1,168 @@
+"""DLPack capsules.
+
+NumPy makes and consumes them, and so owns their lifetime rules. It knows only host
+memory and its own dtypes, so it is shown unsigned integers on the host, and the true
+dtype and device are written into the capsule or read from it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime_core import _dtypes
+from runtime_core._dtypes import DType, unsigned_like
+from runtime_core._errors import ExchangeError
+from runtime_core.backend import HOST
+
+_UNSIGNED_CODE = 1
+_CODES = {
+    **dict.fromkeys(_dtypes.SIGNED, 0),
+    **dict.fromkeys(_dtypes.UNSIGNED, _UNSIGNED_CODE),
+    **dict.fromkeys((_dtypes.F16, _dtypes.F32, _dtypes.F64), 2),
+    _dtypes.BF16: 4,
+    _dtypes.BOOL: 6,
+    _dtypes.F8E4M3FN: 10,
+    _dtypes.F8E4M3FNUZ: 11,
+    _dtypes.F8E5M2: 12,
+    _dtypes.F8E5M2FNUZ: 13,
+}
+_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
+_READ_ONLY = 1
+
+
+class _Header(ctypes.Structure):
+    """The start of DLPack's `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """The start of DLPack's `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Header),
+    )
+
+
+class Tensor(NamedTuple):
+    """C-contiguous memory that is valid while `owner` lives."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: DType
+    writable: bool
+    owner: object
+
+
+class _Exposed:
+    """Lets NumPy make an array at an address, and keep the owner alive with it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._owner = tensor.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.address, not tensor.writable),
+            "shape": tensor.shape,
+            "typestr": unsigned_like(tensor.dtype).str,
+        }
+
+
+class _Ready(NamedTuple):
+    """Hands NumPy a capsule that has already been made."""
+
+    capsule: object
+
+    def __dlpack__(self, **_: object) -> object:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return HOST
+
+
+@cache
+def _capsule_api() -> tuple[Any, Any]:
+    declare, api = ctypes.PYFUNCTYPE, ctypes.pythonapi
+    return (
+        declare(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api)),
+        declare(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", api)
+        ),
+    )
+
+
+def _open(capsule: object) -> tuple[_Header, bool]:
+    """A capsule's tensor, and whether it may be written."""
+    get_name, get_pointer = _capsule_api()
+    name = get_name(capsule)
+    if name == b"dltensor":
+        return _Header.from_address(get_pointer(capsule, name)), True
+    if name == b"dltensor_versioned":
+        managed = _Versioned.from_address(get_pointer(capsule, name))
+        if managed.version[0] == 1:
+            return managed.tensor, not managed.flags & _READ_ONLY
+    raise ExchangeError("the capsule is used up, or is not of DLPack 0 or 1")
+
+
+def export(
+    tensor: Tensor,
+    device: tuple[int, int],
+    max_version: tuple[int, int] | None,
+    wanted_device: tuple[int, int] | None,
+) -> object:
+    """A capsule that shares `tensor`."""
+    if wanted_device is not None and tuple(wanted_device) != device:
+        raise ExchangeError(
+            f"the buffer is on DLPack device {device}, not {tuple(wanted_device)}",
+            hint="move it with buffer.to(…) first",
+        )
+    capsule = np.asarray(_Exposed(tensor)).__dlpack__(max_version=max_version)
+    header, _ = _open(capsule)
+    header.code = _CODES[tensor.dtype]
+    header.device_type, header.device_id = device
+    return capsule
+
+
+def consume(source: Any) -> Tensor:
+    """Take over the memory of an object that has `__dlpack__`."""
+    try:
+        try:
+            capsule = source.__dlpack__(max_version=(1, 0))
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = source.__dlpack__()
+    except BufferError as error:
+        raise ExchangeError(
+            f"the {type(source).__name__} cannot be shared: {error}",
+            hint="copy it with device.array(…)",
+        ) from None
+    header, writable = _open(capsule)
+    dtype = _DTYPES.get((header.code, header.bits, header.lanes))
+    if dtype is None:
+        raise ExchangeError(
+            f"DLPack's type {header.code} with {header.bits} bits is not supported"
+        )
+    header.code = _UNSIGNED_CODE
+    header.device_type, header.device_id = HOST
+    array = np.from_dlpack(_Ready(capsule))
+    if not array.flags.c_contiguous or not array.flags.aligned:
+        raise ExchangeError(
+            f"the array is strided or misaligned (shape {array.shape}, strides "
+            f"{array.strides}), and buffers are contiguous",
+            hint="copy it with device.array(…)",
+        )
+    return Tensor(array.__array_interface__["data"][0], array.shape, dtype, writable, array)

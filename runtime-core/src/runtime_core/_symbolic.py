@@ -1,0 +1,477 @@
+"""Numbers that are parameters of a recording, and the arithmetic on them."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from runtime_core._errors import ArgumentError, CaptureError, Error, Location
+
+Bound: TypeAlias = int | float  # a float only when infinite
+
+_SYMBOLS: dict[Callable[..., Any], str] = {
+    operator.add: "{} + {}",
+    operator.sub: "{} - {}",
+    operator.mul: "{} * {}",
+    operator.truediv: "{} / {}",
+    operator.floordiv: "{} // {}",
+    operator.mod: "{} % {}",
+    operator.pow: "{} ** {}",
+    operator.and_: "{} & {}",
+    operator.or_: "{} | {}",
+    operator.xor: "{} ^ {}",
+    operator.lshift: "{} << {}",
+    operator.rshift: "{} >> {}",
+    operator.lt: "{} < {}",
+    operator.le: "{} <= {}",
+    operator.gt: "{} > {}",
+    operator.ge: "{} >= {}",
+    operator.eq: "{} == {}",
+    operator.ne: "{} != {}",
+    operator.neg: "-{}",
+    operator.invert: "~{}",
+}
+_MAX_TEXT = 200
+
+
+def caller() -> Location:
+    """The innermost line that is not the runtime's own."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        str(frame.f_globals.get("__name__")).partition(".")[0] == "runtime_core"
+    ):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, -1)
+
+
+def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
+    def method(self: Var, other: object) -> Any:
+        if not isinstance(other, Var | int | float | np.generic):
+            return NotImplemented
+        return self._trace.apply(function, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _baking(what: str) -> Any:
+    def method(self: Var, *_: object, **__: object) -> NoReturn:
+        self.refuse(what)
+
+    return method
+
+
+class Var:
+    """A number that changes from replay to replay.
+
+    It supports Python's arithmetic, with Python's results. Anything that needs its
+    value now raises `CaptureError`.
+    """
+
+    __slots__ = (
+        "_constant",
+        "_function",
+        "_high",
+        "_index",
+        "_low",
+        "_names",
+        "_operands",
+        "_terms",
+        "_text",
+        "_trace",
+        "_type",
+    )
+    __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators
+
+    _trace: Trace
+    _index: int
+    _type: type
+    _text: str
+    _names: frozenset[str]
+    _low: Bound
+    _high: Bound
+    # A Python int is `_constant + sum(factor * variable)` over `_terms`.
+    _terms: dict[int, int]
+    _constant: int
+    _function: Callable[..., Any] | None
+    _operands: tuple[Any, ...]
+
+    __add__, __radd__ = _binary(operator.add), _binary(operator.add, True)
+    __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, True)
+    __mul__, __rmul__ = _binary(operator.mul), _binary(operator.mul, True)
+    __truediv__ = _binary(operator.truediv)
+    __rtruediv__ = _binary(operator.truediv, True)
+    __floordiv__ = _binary(operator.floordiv)
+    __rfloordiv__ = _binary(operator.floordiv, True)
+    __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, True)
+    __pow__, __rpow__ = _binary(operator.pow), _binary(operator.pow, True)
+    __and__, __rand__ = _binary(operator.and_), _binary(operator.and_, True)
+    __or__, __ror__ = _binary(operator.or_), _binary(operator.or_, True)
+    __xor__, __rxor__ = _binary(operator.xor), _binary(operator.xor, True)
+    __lshift__, __rlshift__ = _binary(operator.lshift), _binary(operator.lshift, True)
+    __rshift__, __rrshift__ = _binary(operator.rshift), _binary(operator.rshift, True)
+    __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
+    __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
+    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
+
+    __bool__ = _baking("a condition")
+    __index__ = __int__ = _baking("a Python int, as in range()")
+    __float__ = __complex__ = _baking("a Python float")
+    __hash__ = _baking("a key")
+    __array__ = _baking("an element of a NumPy array")
+
+    def __neg__(self) -> Any:
+        return self._trace.apply(operator.neg, self)
+
+    def __pos__(self) -> Any:
+        return self._trace.apply(operator.pos, self)
+
+    def __invert__(self) -> Any:
+        return self._trace.apply(operator.invert, self)
+
+    def __abs__(self) -> Any:
+        return self._trace.apply(abs, self)
+
+    def __floor__(self) -> Any:
+        return self._trace.apply(math.floor, self)
+
+    def __ceil__(self) -> Any:
+        return self._trace.apply(math.ceil, self)
+
+    def __trunc__(self) -> Any:
+        return self._trace.apply(math.trunc, self)
+
+    def __round__(self, *digits: int) -> Any:
+        return self._trace.apply(round, self, *digits)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __format__(self, spec: str) -> str:
+        return self.refuse("text") if spec else self._text
+
+    def refuse(self, what: str) -> NoReturn:
+        """Raise the error for a use that needs the value now."""
+        self._trace.ensure_open(self)
+        raise CaptureError(
+            f"{self._text} changes between replays, so it cannot be used as {what}",
+            at=caller(),
+            hint=f"record once for each value with rc.jit(static={self.parameters()!r})",
+        )
+
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the function's parameters that this depends on."""
+        return tuple(sorted(self._names))
+
+
+Size: TypeAlias = int | Var
+
+
+@dataclass(frozen=True)
+class Check:
+    """`low <= high`, to be tested before a replay. `error(*values)` tells of it."""
+
+    low: Any
+    high: Any
+    error: Callable[..., Error]
+    values: tuple[Any, ...]
+    location: Location
+
+
+class Trace:
+    """The variables of one recording and the checks on them, in order.
+
+    Equal expressions are one variable, so a replay computes each only once.
+    """
+
+    def __init__(self) -> None:
+        self.steps: list[Var | Check] = []
+        self.is_open = True
+        self._known: dict[object, Var] = {}
+        self._checked: set[object] = set()
+
+    def parameter(self, text: str, name: str, kind: type) -> Var:
+        """A new input, shown as `text`, that is part of the parameter `name`."""
+        var = self._new(text, kind, None, ())
+        var._names = frozenset({name})
+        return var
+
+    def bounded(self, var: Var, low: Bound, high: Bound) -> Var:
+        """`var`, known to lie within bounds that the caller has a check for."""
+        narrow = self._new(var._text, var._type, operator.pos, (var,))
+        narrow._low, narrow._high = max(low, var._low), min(high, var._high)
+        return narrow
+
+    def ensure_open(self, var: Var) -> None:
+        """Raise if `var` has outlived its recording."""
+        if not self.is_open:
+            raise CaptureError(
+                f"the symbolic {var._text} is used after its recording has ended",
+                at=caller(),
+                hint="return it from the jitted function to get its value",
+            )
+
+    def apply(
+        self, function: Callable[..., Any], *operands: Any, kind: type | None = None
+    ) -> Any:
+        """A variable for a pure function's result, or a number if that is fixed."""
+        for operand in operands:
+            if isinstance(operand, Var):
+                operand._trace.ensure_open(operand)
+        if all(type_of(operand) is int for operand in operands):
+            result = self._apply_to_ints(function, operands)
+            if result is not None:
+                return result
+        key = (function, *map(_key, operands))
+        if key not in self._known:
+            name = getattr(function, "__name__", "f")
+            form = _SYMBOLS.get(function, f"{name}({', '.join(['{}'] * len(operands))})")
+            text = form.format(*map(_bracketed, operands))
+            var = self._new(text, kind or _result_type(function, operands), function, operands)
+            if issubclass(var._type, int | np.integer):
+                var._low, var._high = _interval(function, [bounds(x) for x in operands])
+            self._known[key] = var
+        return self._known[key]
+
+    def add_check(self, check: Check) -> None:
+        """Test a condition before every replay."""
+        key = _key(check.low), _key(check.high)
+        if key not in self._checked:
+            self._checked.add(key)
+            self.steps.append(check)
+
+    def _apply_to_ints(self, function: Callable[..., Any], operands: Any) -> Any:
+        a, b = operands[0], operands[-1]
+        if function in (operator.add, operator.sub):
+            return self._combine((a, 1), (b, 1 if function is operator.add else -1))
+        if function is operator.neg:
+            return self._combine((a, -1))
+        if function is operator.mul and int in (type(a), type(b)):
+            return self._combine((a, b) if type(b) is int else (b, a))
+        if function in (operator.eq, operator.ne) and a is b:
+            return function is operator.eq
+        divides = function in (operator.floordiv, operator.mod) and type(b) is int and b
+        if divides and not any(n % b for n in (a._constant, *a._terms.values())):
+            if function is operator.mod:
+                return 0
+            terms = {index: factor // b for index, factor in a._terms.items()}
+            return self._linear(terms, a._constant // b)
+        return None
+
+    def _combine(self, *parts: tuple[Size, int]) -> Size:
+        terms: dict[int, int] = {}
+        constant = 0
+        for value, factor in parts:
+            constant += factor * (value if isinstance(value, int) else value._constant)
+            for index, inner in () if isinstance(value, int) else value._terms.items():
+                terms[index] = terms.get(index, 0) + factor * inner
+        return self._linear({i: n for i, n in terms.items() if n}, constant)
+
+    def _linear(self, terms: dict[int, int], constant: int) -> Size:
+        if not terms:
+            return constant
+        items = tuple(sorted(terms.items()))
+        atoms: list[Any] = [self.steps[index] for index, _ in items]
+        factors = [factor for _, factor in items]
+        if factors == [1] and not constant:
+            return atoms[0]  # type: ignore[no-any-return]
+        if (items, constant) not in self._known:
+            text = _sum_text(factors, map(_bracketed, atoms), constant)
+            var = self._new(text, int, None, tuple(atoms))
+            var._terms, var._constant = dict(items), constant
+            ends = [
+                sorted(factor * end for end in bounds(atom))
+                for factor, atom in zip(factors, atoms, strict=True)
+            ]
+            var._low, var._high = (constant + sum(side) for side in zip(*ends, strict=True))
+            self._known[items, constant] = var
+        return self._known[items, constant]
+
+    def _new(
+        self, text: str, kind: type, function: Callable[..., Any] | None, operands: Any
+    ) -> Var:
+        var = Var()
+        var._trace, var._index, var._type = self, len(self.steps), kind
+        var._text = text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"
+        var._function, var._operands = function, tuple(operands)
+        var._names = frozenset().union(*(x._names for x in operands if isinstance(x, Var)))
+        var._low, var._high = -math.inf, math.inf
+        var._terms, var._constant = {var._index: 1}, 0
+        self.steps.append(var)
+        return var
+
+
+def _key(value: object) -> object:
+    return value._index if isinstance(value, Var) else (type(value), repr(value))
+
+
+def _bracketed(value: object) -> str:
+    return f"({value})" if " " in str(value) else str(value)
+
+
+def _sum_text(factors: Sequence[int], atoms: Any, constant: int) -> str:
+    pairs = zip(factors, atoms, strict=True)
+    parts = [atom if n == 1 else f"{n} * {atom}" for n, atom in pairs]
+    return " + ".join([*parts, str(constant)] if constant else parts).replace("+ -", "- ")
+
+
+def _result_type(function: Callable[..., Any], operands: Sequence[Any]) -> type:
+    samples = [x._type(1) if isinstance(x, Var) else x for x in operands]
+    with np.errstate(all="ignore"):
+        return type(function(*samples))
+
+
+def _product(a: Bound, b: Bound) -> Bound:
+    return a * b if a and b else 0
+
+
+def _interval(
+    function: Callable[..., Any], operands: Sequence[tuple[Bound, Bound]]
+) -> tuple[Bound, Bound]:
+    a, b = operands[0], operands[-1]
+    finite = all(math.isfinite(end) for end in (*a, *b))
+    ends: list[Bound]
+    if function in (operator.index, operator.pos) or isinstance(function, type):
+        return a
+    if function is abs:
+        ends = [max(0, a[0], -a[1]), max(-a[0], a[1])]
+    elif function is operator.neg:
+        ends = [-a[0], -a[1]]
+    elif function is operator.mul:
+        ends = [_product(x, y) for x in a for y in b]
+    elif function is operator.mod and b[0] > 0:
+        ends = [0, b[1] - 1]
+    elif function in (min, max) or (finite and _is_monotonic(function, a, b)):
+        ends = [function(x, y) for x in a for y in b]
+    else:
+        return -math.inf, math.inf
+    return min(ends), max(ends)
+
+
+def _is_monotonic(
+    function: Callable[..., Any], a: tuple[Bound, Bound], b: tuple[Bound, Bound]
+) -> bool:
+    if function in (operator.lshift, operator.rshift, operator.pow):
+        return min(a[0], b[0]) >= 0 and b[1] <= 64
+    if function is operator.floordiv:
+        return b[0] > 0
+    return function in (operator.add, operator.sub)
+
+
+def type_of(value: object) -> type:
+    """The type that a number, or a variable in any replay, has."""
+    return value._type if isinstance(value, Var) else type(value)
+
+
+def bounds(value: Any) -> tuple[Bound, Bound]:
+    """The least and the greatest that a number can be; infinite if not known."""
+    if isinstance(value, Var):
+        return value._low, value._high
+    number = int(value) if isinstance(value, int | np.integer) else value
+    return (number, number) if isinstance(number, int) else (-math.inf, math.inf)
+
+
+def split_constant(value: Size) -> tuple[int, Size]:
+    """A fixed part and a varying part, so that similar offsets share a variable."""
+    if isinstance(value, int):
+        return value, 0
+    return value._constant, value._trace._linear(value._terms, 0)
+
+
+def variable_name(var: Var) -> str:
+    """What generated code calls a variable."""
+    return f"v{var._index}"
+
+
+def definition(var: Var, name: Callable[[Any], str]) -> str | None:
+    """A Python expression for a variable, or None for an input.
+
+    `name` gives the expression for a function or an operand.
+    """
+    operands = [name(operand) for operand in var._operands]
+    if var._function:
+        form = _SYMBOLS.get(var._function)
+        if form:
+            return form.format(*operands)
+        return f"{name(var._function)}({', '.join(operands)})"
+    return _sum_text([*var._terms.values()], operands, var._constant) if operands else None
+
+
+def call(function: Callable[..., Any], *operands: Any, kind: type | None = None) -> Any:
+    """`function(*operands)`: now, or in each replay if an operand is symbolic."""
+    for operand in operands:
+        if isinstance(operand, Var):
+            return operand._trace.apply(function, *operands, kind=kind)
+    return function(*operands)
+
+
+def require(low: Any, high: Any, error: Callable[..., Error], *values: Any) -> None:
+    """Raise `error(*values)` unless `low <= high`: now, or before each replay.
+
+    `values` may be symbolic, also inside tuples.
+    """
+    if not isinstance(low, Var) and not isinstance(high, Var):
+        if not low <= high:
+            raise error(*values)
+        return
+    var = low if isinstance(low, Var) else high
+    var._trace.ensure_open(var)
+    if low is not high and not bounds(low)[1] <= bounds(high)[0]:
+        var._trace.add_check(Check(low, high, error, values, caller()))
+
+
+def as_size(value: Any, what: str) -> Size:
+    """An integer as a Python int, or as a variable that is one."""
+    kind = type_of(value)
+    if kind is int:
+        return value  # type: ignore[no-any-return]
+    if not issubclass(kind, int | np.integer) or kind is bool:
+        raise ArgumentError(
+            f"{what} must be an integer, not {kind.__name__} ({value!r})",
+            hint="divide with // or rc.cdiv" if issubclass(kind, float) else None,
+        )
+    size: Size = call(operator.index, value, kind=int)
+    if isinstance(size, Var):
+        # NumPy's arithmetic wraps, which the bounds do not reckon with.
+        for pair in ((size._low, size), (size, size._high)):
+            size._trace.add_check(Check(*pair, _overflowed, (what, size), caller()))
+    return size
+
+
+def _overflowed(what: str, value: int) -> Error:
+    return ArgumentError(f"{what} overflowed to {value}", hint="pass a Python int")
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """`a / b` rounded up: the number of blocks of `b` that cover `a`."""
+    # Negating an unsigned NumPy integer would wrap.
+    return -(-as_size(a, "cdiv's dividend") // as_size(b, "cdiv's divisor"))
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """`min(a, b)`, for numbers that may be symbolic."""
+    return _choose(min, a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """`max(a, b)`, for numbers that may be symbolic."""
+    return _choose(max, a, b)
+
+
+def _choose(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    if type_of(a) is not type_of(b):
+        # The result's type must not depend on which operand wins.
+        kind = _result_type(operator.add, [a, b])
+        a, b = (call(kind, operand, kind=kind) for operand in (a, b))
+    return call(function, a, b)

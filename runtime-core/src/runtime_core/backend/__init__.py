@@ -1,0 +1,52 @@
+"""What a device plugin implements. `docs/plugins.md` is the guide."""
+
+from runtime_core.backend._cache import DiskCache
+from runtime_core.backend._driver import (
+    HOST,
+    Argument,
+    Capabilities,
+    Driver,
+    Marker,
+    Program,
+    SourceModule,
+    View,
+)
+from runtime_core.backend._graph import (
+    Batch,
+    BatchRefused,
+    CopyNode,
+    FillNode,
+    GraphRunner,
+    LaunchNode,
+    Node,
+    Operand,
+    SequentialRunner,
+    Slot,
+)
+from runtime_core.backend._hooks import INTERFACE_VERSION, DeviceSpec, Hooks, hookimpl
+
+__all__ = [
+    "HOST",
+    "INTERFACE_VERSION",
+    "Argument",
+    "Batch",
+    "BatchRefused",
+    "Capabilities",
+    "CopyNode",
+    "DeviceSpec",
+    "DiskCache",
+    "Driver",
+    "FillNode",
+    "GraphRunner",
+    "Hooks",
+    "LaunchNode",
+    "Marker",
+    "Node",
+    "Operand",
+    "Program",
+    "SequentialRunner",
+    "Slot",
+    "SourceModule",
+    "View",
+    "hookimpl",
+]

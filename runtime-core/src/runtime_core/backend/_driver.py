@@ -1,0 +1,215 @@
+"""The driver: a device's memory, compiler and queue."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from runtime_core import ir
+from runtime_core._errors import CompileError
+
+if TYPE_CHECKING:
+    from runtime_core.backend._graph import GraphRunner
+
+# DLPack's (device type, device id) of ordinary host memory.
+HOST = (1, 0)
+
+_STAGING_NBYTES = 16 << 20
+
+
+class View(NamedTuple):
+    """A C-contiguous range of an allocation, aligned only to its element.
+
+    Attributes:
+        handle: What `Driver.allocate` or `Driver.adopt` returned.
+        offset: In bytes, from the start of the allocation.
+    """
+
+    handle: Any
+    offset: int
+    nbytes: int
+    shape: tuple[int, ...]
+
+    def part(self, start: int, nbytes: int) -> View:
+        """Up to `nbytes` bytes of this view, from byte `start`."""
+        nbytes = min(nbytes, self.nbytes - start)
+        return View(self.handle, self.offset + start, nbytes, (nbytes,))
+
+
+Argument: TypeAlias = View | bool | int | float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """A device's limits and optional features. The core enforces the limits.
+
+    Attributes:
+        description: The hardware, for people.
+        memory_nbytes: No larger allocation is attempted. None if unknown.
+        preferred_block_size: The block that `kernel.over` uses.
+        max_local_nbytes: For the local arrays of one thread.
+        subnormals: Whether float arithmetic keeps subnormals.
+        source_language: What `compile_source` takes, if anything.
+        dlpack_device: DLPack's (type, id), if `address` and `adopt` work.
+        fault_op: Whether `compile` takes the `fault` op. If not, the core expands it.
+    """
+
+    description: str = ""
+    memory_nbytes: int | None = None
+    subgroup_size: int = 1
+    preferred_block_size: int = 256
+    max_block_size: int = 1024
+    max_shared_nbytes: int = 32 << 10
+    max_local_nbytes: int = 16 << 10
+    dtypes: frozenset[ir.DType] = ir.DTYPES
+    subnormals: bool = True
+    source_language: str | None = None
+    dlpack_device: tuple[int, int] | None = None
+    fault_op: bool = False
+
+
+class Program(ABC):
+    """A compiled kernel. The core keeps it for as long as the device."""
+
+    @abstractmethod
+    def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
+        """Queue one run of `grid` groups. No dimension of `grid` is 0.
+
+        `args` has a `View` for each buffer parameter, which may be empty or overlap
+        another, and a number for each scalar. Integers are in range. A float may
+        still need rounding to float32, but is exact in a smaller type.
+        """
+
+
+class SourceModule(ABC):
+    """A kernel written in the device's own language."""
+
+    @abstractmethod
+    def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
+        """The program for these parameters and this block.
+
+        Raises:
+            ArgumentError: The source does not take such parameters.
+        """
+
+
+class Marker(ABC):
+    """A place in a driver's queue."""
+
+    @abstractmethod
+    def wait(self, timeout_s: float | None) -> bool:
+        """Block until all earlier work is done; False if time ran out first."""
+
+    @abstractmethod
+    def time_s(self) -> float:
+        """When the queue reached the marker, on the device's own clock.
+
+        Called only after `wait` has returned True.
+        """
+
+
+class _Reached(Marker):
+    def __init__(self) -> None:
+        self._time_s = time.perf_counter()
+
+    def wait(self, timeout_s: float | None) -> bool:
+        return True
+
+    def time_s(self) -> float:
+        return self._time_s
+
+
+class Driver(ABC):
+    """One device, as its plugin implements it.
+
+    Launches, copies and fills take effect in the order of the calls, as if on one
+    queue, and may finish after the call returns. The core relies on that order to
+    reuse memory. The queue's depth must be bounded, by blocking.
+
+    Any thread may call any method. The core has validated all arguments, and passes
+    no empty view to a copy or a fill. A blocking call lets Ctrl-C through. Once the
+    device has failed for good, or in a forked child that cannot use it, calls raise
+    `DeviceLost` with the first cause.
+
+    Attributes:
+        graph_runner: Replays batches. None for the core's `SequentialRunner`.
+    """
+
+    capabilities: Capabilities = Capabilities()
+    graph_runner: type[GraphRunner] | None = None
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A handle to `nbytes` (at least 1) of memory, aligned to 64 bytes or more.
+
+        Raises:
+            MemoryError: The core then empties its cache and tries once more.
+        """
+
+    @abstractmethod
+    def free(self, handle: Any, nbytes: int) -> None:
+        """Release an allocation that no queued work uses."""
+
+    @abstractmethod
+    def copy_in(self, dst: View, data: memoryview) -> None:
+        """Queue a copy from the host. The caller may change `data` on return."""
+
+    @abstractmethod
+    def copy_out(self, data: memoryview, src: View) -> None:
+        """Copy to the host after all earlier work, and block until that is done."""
+
+    @abstractmethod
+    def compile(self, kernel: ir.Kernel) -> Program:
+        """Compile a verified kernel that is within the device's limits.
+
+        Its checks are already in place, and it has no `assert`.
+
+        Raises:
+            CompileError: The device cannot run this kernel.
+        """
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Block until all work that was queued before the call is done."""
+
+    def copy(self, dst: View, src: View) -> None:
+        """Queue a copy within the device. The views may overlap, as in `memmove`."""
+        staging = memoryview(bytearray(src.nbytes))
+        self.copy_out(staging, src)
+        self.copy_in(dst, staging)
+
+    def fill(self, dst: View, pattern: bytes) -> None:
+        """Queue the repetition over `dst` of an element of 1, 2, 4 or 8 bytes."""
+        data = memoryview(pattern * (min(dst.nbytes, _STAGING_NBYTES) // len(pattern)))
+        for start in range(0, dst.nbytes, len(data)):
+            part = dst.part(start, len(data))
+            self.copy_in(part, data[: part.nbytes])
+
+    def mark(self) -> Marker:
+        """Queue a marker. By default this waits, and reads the host's clock."""
+        self.wait()
+        return _Reached()
+
+    def compile_source(self, text: str, name: str) -> SourceModule:
+        """Compile the kernel `name` from `capabilities.source_language`.
+
+        Raises:
+            CompileError: The text is wrong, or has no such kernel.
+        """
+        raise CompileError(
+            "this device has no source language", hint="write the kernel in Python"
+        )
+
+    def address(self, handle: Any) -> int:
+        """An allocation's address. Needed only with `capabilities.dlpack_device`."""
+        raise NotImplementedError
+
+    def adopt(self, address: int, nbytes: int) -> Any:
+        """A handle to memory that others own, which the core keeps alive.
+
+        It is never passed to `free`. Needed only with `capabilities.dlpack_device`.
+        """
+        raise NotImplementedError

@@ -1,0 +1,233 @@
+"""Calls of intrinsics, built-ins, casts, and the functions of `math` and NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from runtime_core import _symbolic, ir
+from runtime_core._dtypes import BOOL, FLOATS, I32, INTEGERS, DType, as_dtype
+from runtime_core._errors import ArgumentError, CompileError
+from runtime_core.ir._nodes import MAX_RANK
+from runtime_core.ir.passes._cover import needs_groups
+from runtime_core.lang import _intrinsics
+from runtime_core.lang._context import Context
+from runtime_core.lang._intrinsics import Intrinsic
+from runtime_core.lang._values import ArrayView, describe, is_literal, is_static
+
+_INTRINSICS = {i.name: i for i in vars(_intrinsics).values() if isinstance(i, Intrinsic)}
+_NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2"}
+
+# The functions from elsewhere that mean the same in a kernel.
+_KNOWN: dict[object, Intrinsic] = {
+    function: intrinsic
+    for name, intrinsic in _INTRINSICS.items()
+    for function in (getattr(math, name, None), vars(np).get(_NUMPY_NAMES.get(name, name)))
+    if isinstance(function, np.ufunc) or getattr(function, "__module__", "") == "math"
+} | {
+    function: Intrinsic(name, parameters, "")
+    for name, parameters, functions in [
+        ("abs", "x", [abs, math.fabs, np.abs]),
+        ("min", "x y", [min, _symbolic.minimum]),
+        ("max", "x y", [max, _symbolic.maximum]),
+        ("round", "x", [round, np.rint]),
+        ("power", "x y", [pow]),
+        ("divmod", "x y", [divmod]),
+        ("cdiv", "a b", [_symbolic.cdiv]),
+        ("len", "x", [len]),
+        ("int", "x", [int]),
+        ("float", "x", [float]),
+        ("bool", "x", [bool]),
+    ]
+    for function in functions
+}
+# Pure functions of constants, which Python evaluates.
+_STATIC = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
+
+
+def as_kernel_dtype(value: Any) -> DType:
+    """A dtype that a kernel names."""
+    try:
+        if is_static(value) and value is not None:
+            return as_dtype(value)
+    except ArgumentError:
+        pass
+    raise CompileError(
+        f"a supported dtype is needed here, not {describe(value)}",
+        hint="write kl.f32, kl.i64, a.dtype or the like",
+    )
+
+
+def is_dtype(value: object) -> bool:
+    """Whether calling, or annotating with, `value` means a cast."""
+    is_type = isinstance(value, type) and issubclass(value, np.generic)
+    return is_type or isinstance(value, np.dtype)
+
+
+def call_builtin(
+    context: Context,
+    function: Any,
+    label: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    target: str,
+) -> Any:
+    """Translate a call. `target` is the variable that gets the result, if any."""
+    if is_dtype(function):
+        function, args = _intrinsics.cast, [*args, function]
+    elif any(function is static for static in _STATIC) and len(args) == 1:
+        return function(as_kernel_dtype(args[0]))
+    elif (function is min or function is max) and not kwargs:
+        items = context.items(args[0], label) if len(args) == 1 else args
+        if isinstance(items, list | tuple) and items:
+            return reduce(partial(context.numbers.arithmetic, function.__name__), items)
+    if not isinstance(function, Intrinsic):
+        function = _find(function, label)
+    rest = function.parameters[len(args) :]
+    if len(args) > len(function.parameters) or set(kwargs) != set(rest):
+        raise CompileError(
+            f"{label}() is given the wrong arguments",
+            hint=f"it takes ({', '.join(function.parameters)})",
+        )
+    return _call(context, function.name, [*args, *(kwargs[p] for p in rest)], target)
+
+
+def _find(function: Any, label: str) -> Intrinsic:
+    for known, intrinsic in _KNOWN.items():
+        if known is function:
+            return intrinsic
+    hint = "kernels can call kl.*, math.*, abs, min, max, and @rc.function helpers"
+    if function is range:
+        hint = "range() can only follow `for … in`"
+    elif function is print:
+        hint = "store the value in a buffer, and print that on the host"
+    elif hasattr(function, "__code__"):
+        hint = f"decorate {label} with @rc.function"
+    raise CompileError(f"{label}() cannot be called in a kernel", hint=hint)
+
+
+def _call(context: Context, name: str, args: list[Any], target: str) -> Any:
+    b, numbers = context.b, context.numbers
+    if name in ir.POSITIONS or name == "local_size":
+        return _position(context, name, args)
+    if name in ir.ATOMICS:
+        return _atomic(context, name, *args)
+    if name in ir.SUBGROUP_COLLECTIVES or name in ir.GROUP_COLLECTIVES:
+        return _collective(context, name, *args)
+    match name, args:
+        case "shared" | "local", [shape, dtype]:
+            return _declare(context, name, shape, as_kernel_dtype(dtype), target)
+        case "barrier", []:
+            return b.barrier()
+        case "cast", [x, dtype]:
+            return numbers.cast(x, as_kernel_dtype(dtype))
+        case "bitcast", [x, dtype]:
+            return _bitcast(context, x, as_kernel_dtype(dtype))
+        case "len", [x]:
+            return _length(context, x)
+        case "bool", [x]:
+            return numbers.truth(x)
+        case "int", [x]:
+            if is_literal(x) and math.isfinite(x):
+                return int(x)
+            return x if numbers.own_type(x) in INTEGERS else numbers.cast(x, I32)
+        case "float", [x]:
+            if is_literal(x) or x in ("inf", "-inf", "nan"):
+                return float(x)
+            is_wider = numbers.own_type(x) in FLOATS and x.dtype.itemsize == 8
+            return x if is_wider else numbers.cast(x, numbers.default_float)
+        case "abs" | "min" | "max", _:
+            return numbers.arithmetic(name, *args)
+        case "power", _:
+            return numbers.arithmetic("pow", *args)
+        case "divmod", _:
+            return numbers.arithmetic("floordiv", *args), numbers.arithmetic("mod", *args)
+        case "cdiv", _:
+            inexact = numbers.compare("ne", numbers.arithmetic("mod", *args), 0)
+            return numbers.arithmetic("add", numbers.arithmetic("floordiv", *args), inexact)
+        case "isnan" | "isinf" | "isfinite", [x]:
+            return numbers.classify(name, x)
+    return numbers.function(name, *args)
+
+
+def _position(context: Context, name: str, args: Sequence[Any]) -> ir.Value:
+    b = context.b
+    if context.is_over and name not in ("global_id", "subgroup_size"):
+        raise needs_groups(f"{name}()", None)
+    if not args:
+        return b.position(name)
+    axis = context.integer(args[0], "the dimension")
+    if not 0 <= axis < 3:
+        raise CompileError(f"there is no dimension {axis}", hint="use 0, 1 or 2")
+    return b.const(b.block[axis], I32) if name == "local_size" else b.position(name, axis)
+
+
+def _declare(
+    context: Context, space: Any, shape: Any, dtype: DType, target: str
+) -> ArrayView:
+    if context.is_over and space == "shared":
+        raise needs_groups("shared memory", None)
+    shape = context.items(shape, "the shape")
+    items = shape if isinstance(shape, tuple) else (shape,)
+    lengths = tuple(context.integer(n, f"the length of a {space} array") for n in items)
+    if not 1 <= len(lengths) <= MAX_RANK or min(lengths) < 1:
+        raise CompileError(
+            f"a {space} array cannot have the shape {lengths}",
+            hint=f"give it 1 to {MAX_RANK} axes, each of length 1 or more",
+        )
+    return ArrayView(context.b.array(target or space, dtype, lengths, space))
+
+
+def _atomic(context: Context, name: str, array: Any, index: Any, *values: Any) -> ir.Value:
+    element = context.address(array, index)
+    dtype = element.array.dtype
+    if element.array.space == "local" or dtype == BOOL:
+        raise CompileError(
+            f"{name}() cannot work on the {element.array.space} {dtype} array "
+            f"{element.array.name!r}",
+            hint="use a buffer or a shared array of numbers",
+        )
+    operands = [context.numbers.cast(value, dtype) for value in values]
+    return context.b.atomic(name, element.array, element.prefix, *operands)
+
+
+def _collective(context: Context, name: str, value: Any, *lane: Any) -> ir.Value:
+    b, numbers = context.b, context.numbers
+    if lane and numbers.own_type(lane[0]) not in INTEGERS:
+        raise CompileError(
+            f"a lane must be an integer, not {describe(lane[0])}", hint="use kl.i32(x)"
+        )
+    dtype = numbers.own_type(value)
+    operand = numbers.cast(value, I32 if dtype == BOOL else dtype)
+    result = b.op(name, operand, *(numbers.cast(n, I32) for n in lane))
+    return result if name.endswith("sum") else b.cast(result, dtype)
+
+
+def _bitcast(context: Context, value: Any, goal: DType) -> ir.Value:
+    source = context.numbers.own_type(value)
+    if is_literal(value):
+        # A literal has no width of its own.
+        kind = "f" if source in FLOATS and goal.itemsize > 1 else "i"
+        source = as_dtype(f"{kind}{goal.itemsize}")
+    if source.itemsize != goal.itemsize or BOOL in (source, goal):
+        raise CompileError(
+            f"the bits of {source} cannot be taken as {goal}",
+            hint="bitcast needs two number types of one width; kl.cast converts values",
+        )
+    return context.b.bitcast(context.numbers.cast(value, source), goal)
+
+
+def _length(context: Context, value: Any) -> Any:
+    if isinstance(value, ArrayView) and value.rank:
+        return context.b.shape(value.array, len(value.prefix))
+    items = context.items(value, "the list")
+    if not isinstance(items, tuple | str):
+        raise CompileError(
+            f"{describe(value)} has no length", hint="len() takes an array or a tuple"
+        )
+    return len(items)

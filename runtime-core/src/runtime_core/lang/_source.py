@@ -1,0 +1,121 @@
+"""Finding the source of a kernel or a helper."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import inspect
+import linecache
+import textwrap
+import tokenize
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from types import CodeType, FunctionType
+from typing import Any
+
+from runtime_core._errors import CompileError, Location
+
+
+class Definition:
+    """A Python function with its source, as that was when it was decorated."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+            raise CompileError(
+                f"{function!r} cannot be compiled", hint="define a function with `def`"
+            )
+        self.function = function
+        code = function.__code__
+        self.name = function.__name__
+        self._start = Location(code.co_filename, code.co_firstlineno, -1)
+        linecache.checkcache(code.co_filename)
+        lines = linecache.getlines(code.co_filename, function.__globals__)
+        if not lines:
+            with suppress(OSError):  # newer Pythons keep interactive input elsewhere
+                lines = inspect.findsource(code)[0]
+        if len(lines) < code.co_firstlineno:
+            raise CompileError(
+                f"Python has kept no source for {self.name!r}, which was defined in "
+                f"{code.co_filename}",
+                hint="put it in a file or a notebook cell, or pass its text to "
+                "rc.kernel_from_source",
+            )
+        self._lines = lines
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef:
+        """The definition, with the file's own lines and columns."""
+        first, node = self._start.line, None
+        with suppress(SyntaxError, IndexError, tokenize.TokenError):
+            text = "".join(inspect.getblock(self._lines[first - 1 :]))
+            # Removing the indentation would move the columns.
+            is_nested = text[:1].isspace()
+            outer: Any = ast.parse("if 1:\n" * is_nested + text).body[0]
+            node = outer.body[0] if is_nested else outer
+            ast.increment_lineno(node, first - 1 - is_nested)
+        if isinstance(node, ast.AsyncFunctionDef):
+            raise CompileError("a kernel cannot be `async`", at=self.locate(node))
+        if not isinstance(node, ast.FunctionDef) or node.name != self.code.co_name:
+            raise CompileError(
+                f"the source of {self.name!r} is no longer where Python loaded it from",
+                at=self._start,
+                hint="reload the module, or use rc.kernel_from_source",
+            )
+        return node
+
+    @property
+    def code(self) -> CodeType:
+        return self.function.__code__
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """The parameters, of which none is variadic."""
+        args = self.tree.args
+        if variadic := args.vararg or args.kwarg:
+            raise CompileError(
+                "*args and **kwargs are not supported in a kernel",
+                at=self.locate(variadic),
+                hint="name each parameter",
+            )
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    def annotation(self, name: str) -> Any:
+        """A parameter's annotation, evaluated if it was postponed; else None."""
+        annotation = self.function.__annotations__.get(name)
+        if not isinstance(annotation, str):
+            return annotation
+        try:
+            return eval(annotation, self.function.__globals__)
+        except Exception:
+            # The names of an enclosing function are gone by now; ours need none.
+            from runtime_core import lang
+
+            return getattr(lang, annotation.rpartition(".")[2], None)
+
+    def locate(self, node: Any) -> Location:
+        """Where a node starts. The parser counts columns in bytes."""
+        line = self._lines[node.lineno - 1]
+        column = len(line.encode()[: node.col_offset].decode(errors="ignore"))
+        return Location(self._start.file, node.lineno, column)
+
+
+def execute(text: str, namespace: dict[str, Any]) -> list[str]:
+    """Run source so that its functions keep it. Returns those at its top level."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = textwrap.dedent(text)
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    file = f"<kernel source {digest[:12]}>"
+    # With no modification time, the entry is never checked against a file.
+    linecache.cache[file] = (len(text), None, [f"{n}\n" for n in text.split("\n")], file)
+    try:
+        tree = ast.parse(text, file)
+        code = compile(tree, file, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        line, column = getattr(error, "lineno", 1), getattr(error, "offset", 1)
+        raise CompileError(
+            f"the source is not valid Python: {error.args[0]}",
+            at=Location(file, line or 1, (column or 1) - 1),
+        ) from None
+    exec(code, namespace)
+    return [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]

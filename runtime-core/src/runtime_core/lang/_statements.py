@@ -1,0 +1,253 @@
+"""Translating statements and whole functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from runtime_core import ir
+from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, SIGNED, U64
+from runtime_core._errors import CompileError, Location
+from runtime_core.lang._calls import as_kernel_dtype, is_dtype
+from runtime_core.lang._expressions import Expressions
+from runtime_core.lang._flow import ALIVE, LOOPING, RESULT, RUNNING
+from runtime_core.lang._numbers import promote
+from runtime_core.lang._source import Definition
+from runtime_core.lang._values import describe, is_number, unsupported
+
+_OUTSIDE_HINT = "do that outside the kernel"
+_UNSUPPORTED: dict[type, tuple[str, str]] = {
+    ast.Try: ("`try` is", "test with `if`, or use `assert`"),
+    ast.Raise: ("`raise` is", "use `assert condition, message`"),
+    ast.With: ("`with` is", _OUTSIDE_HINT),
+    ast.Import: ("`import` is", _OUTSIDE_HINT),
+    ast.ImportFrom: ("`import` is", _OUTSIDE_HINT),
+    ast.ClassDef: ("classes are", "group values in a tuple"),
+    ast.FunctionDef: ("nested functions are", "define it outside, with @rc.function"),
+    ast.Global: ("`global` is", "globals are constants; store results in a buffer"),
+    ast.Nonlocal: ("`nonlocal` is", "closures are constants; store results in a buffer"),
+    ast.Delete: ("`del` is", "leave the variable as it is"),
+    ast.Match: ("`match` is", "use `if` and `elif`"),
+}
+
+
+class Statements(Expressions):
+    """Translates one call of a kernel or a helper."""
+
+    _last_jump: Location | None = None
+
+    def function(self) -> Any:
+        """Translate the body, and return its result."""
+        tree = self.definition.tree
+        self.context.calls.append(self.definition)
+        end = ast.copy_location(ast.Return(None), tree)
+        self._block([*tree.body, end])
+        self.context.calls.pop()
+        return self.flow.variables[RESULT]
+
+    def inline(
+        self, helper: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if helper in self.context.calls:
+            raise unsupported(f"{helper.name} calls itself, and recursion is", "use a loop")
+        signature, call = helper.signature, self.b.location
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise CompileError(
+                f"{helper.name}(): {error}", hint=f"it takes {signature}"
+            ) from None
+        bound.apply_defaults()
+        arguments = {
+            name: self._annotated(self.context.adopt(value, name), helper.annotation(name))
+            for name, value in bound.arguments.items()
+        }
+        try:
+            result = Statements(self.context, helper, arguments).function()
+        except CompileError as error:
+            error.add_note(f"in {helper.name}, called at {call}")
+            raise
+        return self.usable(result, f"the result of {helper.name}()")
+
+    def _annotated(self, value: Any, annotation: Any) -> Any:
+        if is_dtype(annotation) and is_number(value):
+            return self.numbers.cast(value, as_kernel_dtype(annotation))
+        return value
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        flow = self.flow
+        for i, statement in enumerate(statements):
+            running = self.numbers.truth(flow.variables[RUNNING])
+            if running is not True:
+                self.b.location = self._last_jump or self.b.location
+                flow.branch(running, partial(self._resume, statements[i:]), self._skip)
+                return
+            with self.at(statement):
+                self._statement(statement)
+
+    def _resume(self, statements: Sequence[ast.stmt]) -> None:
+        self.flow.variables.update(dict.fromkeys((RUNNING, LOOPING, ALIVE), True))
+        self._block(statements)
+
+    def _skip(self) -> None:
+        variables = self.flow.variables
+        # Flags that are one value with RUNNING are false along with it.
+        for flag in (ALIVE, LOOPING, RUNNING):
+            if variables[flag] is variables[RUNNING]:
+                variables[flag] = False
+
+    def _statement(self, node: ast.stmt) -> None:
+        flow = self.flow
+        match node:
+            case ast.Pass():
+                pass
+            case ast.Expr(value=value):
+                self.value(value)
+            case ast.Assign(targets=targets, value=value):
+                result = self.value(value, getattr(targets[0], "id", ""))
+                for target in targets:
+                    self._assign(target, result)
+            case ast.AnnAssign(target=target, annotation=annotation, value=value):
+                if value:
+                    result = self.value(value, getattr(target, "id", ""))
+                    self._assign(target, self._annotated(result, self._type(annotation)))
+            case ast.AugAssign():
+                self._update(node)
+            case ast.If(test=test, body=body, orelse=orelse):
+                flow.branch(self.test(test), *(partial(self._block, s) for s in (body, orelse)))
+            case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
+                raise unsupported("`else` on a loop is", "set a flag before `break`")
+            case ast.For():
+                self._for(node)
+            case ast.While():
+                self._while(node)
+            case ast.Break() | ast.Continue():
+                self._last_jump = self.b.location
+                flow.jump(*[LOOPING] * isinstance(node, ast.Break))
+            case ast.Return():
+                self._return(node)
+            case ast.Assert(test=test, msg=message):
+                text = ast.unparse(test)
+                if message and isinstance(note := self.value(message), str):
+                    text += f" ({note})"
+                self.b.assert_(self.numbers.cast(self.test(test), BOOL), text)
+            case _:
+                general = ("this statement is", "see docs/kernels.md for what is")
+                raise unsupported(*_UNSUPPORTED.get(type(node), general))
+
+    def _type(self, annotation: ast.expr) -> Any:
+        """An annotation's value. Python does not look at it, so it may be anything."""
+        if isinstance(annotation, ast.Name | ast.Attribute):
+            return self.value(annotation)
+        return None
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        with self.at(target):
+            match target:
+                case ast.Name(id=name):
+                    self.flow.variables[name] = value
+                case ast.Subscript():
+                    self._store(self._element(target), value)
+                case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                    items = self.context.items(value, "the list")
+                    if not isinstance(items, tuple) or len(items) != len(targets):
+                        raise CompileError(
+                            f"{describe(value)} cannot be unpacked into {len(targets)}",
+                            hint="give one target for each item of a tuple",
+                        )
+                    for inner, item in zip(targets, items, strict=True):
+                        self._assign(inner, item)
+                case _:
+                    raise unsupported(
+                        "this kind of assignment is", "assign to a variable or an element"
+                    )
+
+    def _element(self, target: ast.Subscript) -> Any:
+        return self.context.address(self.value(target.value), self.value(target.slice))
+
+    def _store(self, element: Any, value: Any) -> None:
+        converted = self.numbers.cast(value, element.array.dtype)
+        self.b.store(element.array, element.prefix, converted)
+
+    def _update(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Subscript):
+            element = self._element(node.target)
+            old = self.b.load(element.array, element.prefix)
+            self._store(element, self.operate(node.op, old, self.value(node.value)))
+        else:
+            old = self.value(node.target)
+            self._assign(node.target, self.operate(node.op, old, self.value(node.value)))
+
+    def _return(self, node: ast.Return) -> None:
+        value = self.value(node.value) if node.value else None
+        if value is not None and len(self.context.calls) == 1:
+            raise CompileError(
+                "a kernel cannot return a value", hint="store it in a buffer parameter"
+            )
+        self._last_jump = self.b.location
+        self.context.returns.add(self.b.location)
+        self.flow.variables[RESULT] = value
+        self.flow.jump(LOOPING, ALIVE)
+
+    def _while(self, node: ast.While) -> None:
+        flow, enter = self.flow, self.test(node.test)
+        if enter is False:
+            return
+        flow.loop(
+            [self.numbers.cast(enter, BOOL)],
+            partial(self._block, node.body),
+            partial(self.test, node.test),
+            runs_once=enter is True,
+        )
+        if isinstance(node.test, ast.Constant) and not _breaks(node.body):
+            flow.jump(LOOPING, ALIVE)  # only `return` leads out
+
+    def _for(self, node: ast.For) -> None:
+        with self.at(node.iter):
+            bounds = self._range(node.iter)
+        known = self.numbers.known(tuple(bounds))
+        is_fixed = all(type(n) is int for n in known)
+
+        def body(counter: ir.Value) -> None:
+            self._assign(node.target, counter)
+            self._block(node.body)
+
+        self.flow.loop(bounds, body, runs_once=is_fixed and bool(range(*known)))
+
+    def _range(self, node: ast.expr) -> list[ir.Value]:
+        numbers = self.numbers
+        if not isinstance(node, ast.Call) or self.value(node.func) is not range:
+            raise unsupported(
+                "a loop over anything but range() is",
+                "write `for i in range(len(a))`, and index with i",
+            )
+        args = [self.value(arg) for arg in node.args]
+        if node.keywords or not 1 <= len(args) <= 3:
+            raise CompileError("range() takes 1 to 3 arguments", hint="as in Python")
+        bounds = [0, args[0], 1] if len(args) == 1 else [*args, 1][:3]
+        dtype = promote(numbers.holding_type(*bounds), I32)
+        if dtype not in INTEGERS:
+            raise CompileError(
+                f"range() needs integers, not {dtype}",
+                hint="divide with //, or convert with kl.i32(x)",
+            )
+        if dtype == U64 and any(
+            n < 0 if type(n) is int else getattr(n, "dtype", None) in SIGNED for n in bounds
+        ):
+            dtype = I64
+        start, stop, step = (numbers.cast(bound, dtype) for bound in bounds)
+        nonzero = numbers.truth(step)
+        if nonzero is not True:
+            self.b.assert_(numbers.cast(nonzero, BOOL), "the step of range() is not 0")
+        return [start, stop, step]
+
+
+def _breaks(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a loop's body has a `break` of its own."""
+    return any(
+        isinstance(node, ast.Break)
+        or (isinstance(node, ast.If) and _breaks([*node.body, *node.orelse]))
+        for node in statements
+    )

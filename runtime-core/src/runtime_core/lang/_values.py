@@ -1,0 +1,59 @@
+"""What an expression in a kernel can stand for.
+
+It is an `ir.Value`, a literal (a Python number), an `ArrayView`, a tuple of any of
+these, or some other Python object that is known at compile time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+from runtime_core import ir
+from runtime_core._dtypes import Number
+from runtime_core._errors import CompileError
+
+
+@dataclass(frozen=True)
+class ArrayView:
+    """An array, with its leading indices already given."""
+
+    array: ir.Array
+    prefix: tuple[ir.Value, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return self.array.rank - len(self.prefix)
+
+
+def is_literal(value: object) -> TypeGuard[Number]:
+    return type(value) in (bool, int, float)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, ir.Value) or is_literal(value)
+
+
+def is_static(value: object) -> bool:
+    """Whether Python itself can work with a value."""
+    if isinstance(value, tuple):
+        return all(map(is_static, value))
+    return not isinstance(value, ir.Value | ArrayView)
+
+
+def describe(value: Any) -> str:
+    """A value's kind, for messages."""
+    if isinstance(value, ir.Value):
+        return f"a {value.dtype} value"
+    if isinstance(value, ArrayView):
+        return f"the array {value.array.name!r}"
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if value is None or is_literal(value):
+        return repr(value)
+    return f"a {type(value).__name__}"
+
+
+def unsupported(what: str, hint: str) -> CompileError:
+    """An error, which the translator gives the location of the current node."""
+    return CompileError(f"{what} not supported in a kernel", hint=hint)
