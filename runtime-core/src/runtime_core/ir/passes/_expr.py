@@ -98,7 +98,7 @@ class Layout:
     """
 
     def __init__(self, dtype: DType) -> None:
-        info = ml_dtypes.finfo(dtype)
+        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
         self.width = 8 * dtype.itemsize
         self.mantissa = int(info.nmant)
         self.bias = 1 - int(info.minexp)
