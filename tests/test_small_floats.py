@@ -93,7 +93,7 @@ def ladder(dtype: Any) -> Array:
 
 
 def ties(dtype: Any) -> Array:
-    return np.asarray(np.asarray(ladder(dtype)[:-1] + ladder(dtype)[1:]) / 2)
+    return np.asarray((ladder(dtype)[:-1] + ladder(dtype)[1:]) / 2)
 
 
 def rounded(exact: Array, dtype: Any) -> Array:
