@@ -41,7 +41,11 @@ def paint(image: Any, height: Any, medium: Any) -> None:
     y, x = kl.global_id(0), kl.global_id(1)
     level = kl.tanh(2.5 * height[y, x])
     crest, trough, glass = max(level, 0), max(-level, 0), 140 * (0.25 - medium[0, y, x])
-    colour = (12 + 243 * crest, 14 + 150 * crest + 130 * trough + glass, 28 + 227 * trough)
+    colour = (
+        12 + 243 * crest,
+        14 + 150 * crest + 130 * trough + glass,
+        28 + 227 * trough,
+    )
     red, green, blue = (200, 200, 205) if medium[0, y, x] == 0 else colour
     image[y, x, 0], image[y, x, 1], image[y, x, 2] = red, green, blue + glass
 
@@ -103,7 +107,10 @@ def write_png(path: Path, pixels: NDArray[np.uint8]) -> None:
     rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", rows)
+        + chunk(b"IEND", b"")
     )
 
 
@@ -125,7 +132,9 @@ def main() -> None:
         expected = with_numpy(host, options.steps * TICKS_PER_STEP)
         eager, eager_s = simulate(step, medium, options.steps)
         heights, replay_s = simulate(replayed, medium, options.steps)
-        error = np.max([abs(field.numpy() - expected).max() for field in (eager, heights)])
+        error = np.max(
+            [abs(field.numpy() - expected).max() for field in (eager, heights)]
+        )
         if not error < 1e-3:
             sys.exit(f"the result differs from NumPy's by {error}")
         print(

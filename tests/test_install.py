@@ -112,6 +112,13 @@ def dist(tracked, tmp_path_factory):
 
 
 @pytest.fixture
+def python(tmp_path):
+    yield new_environment(tmp_path / "venv")
+    # pytest keeps its last runs' folders, and each environment is over 200 MB.
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.fixture
 def source(tracked, tmp_path):
     return copy_files(tracked, tmp_path / "source")
 
@@ -164,9 +171,7 @@ def check_installation(python, folder):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_installation_runs_a_jitted_kernel(arguments, source, tmp_path):
-    python = new_environment(tmp_path / "venv")
-
+def test_installation_runs_a_jitted_kernel(python, arguments, source, tmp_path):
     run(*pip_install(python), "-c", "requirements-dev.txt", *arguments, cwd=source)
     shutil.rmtree(source)
 
@@ -176,10 +181,8 @@ def test_installation_runs_a_jitted_kernel(arguments, source, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("way", [*WAYS, "git-url"])
 def test_installer_works_with_newest_dependencies(
-    installer, arguments, source, tmp_path
+    installer, python, arguments, source, tmp_path
 ):
-    python = new_environment(tmp_path / "venv")
-
     run(*installer(python), *arguments, cwd=source)
     shutil.rmtree(source)
 

@@ -24,29 +24,33 @@ class Checkpoint:
             text = self._file("config.json").read_text(encoding="utf-8-sig")
             self.config: dict[str, Any] = dict(json.loads(text))
         except (ValueError, TypeError) as error:
-            raise CheckpointError(f"config.json of {name} is damaged: {error}") from None
+            raise CheckpointError(
+                f"config.json of {name} is damaged: {error}"
+            ) from None
         if (kind := self.config.get("model_type", "gpt2")) != "gpt2":
             raise CheckpointError(f"{name} is a {kind} model, and this runs only GPT-2")
         self._weights: Path | None = None
         self._keys: dict[str, str] = {}
 
-    def tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Any:
+        """An object with `encode` and `decode`."""
         path = self._file("tokenizer.json")
         try:
-            tokenizer = Tokenizer.from_file(str(path))
+            settings = json.loads(path.read_text(encoding="utf-8-sig"))
+            # A prompt that is too long must be reported, not cut.
+            settings |= {"truncation": None, "padding": None}
+            tokenizer = Tokenizer.from_str(json.dumps(settings))
+            # From version 1 on, the library encodes only after this step.
+            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         except Exception as error:  # the library raises nothing more specific
             raise CheckpointError(f"{path} is damaged: {error}") from None
-        # A prompt that is too long must be reported, not cut.
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
 
     def has(self, key: str) -> bool:
         self._open()
         return key in self._keys
 
     def tensor(self, key: str) -> NDArray[Any]:
-        """One tensor. The file is mapped anew each time, so its pages do not pile up."""
+        """One tensor. The file is mapped anew each time, so no pages pile up."""
         if not self.has(key):
             raise CheckpointError(f"{self.name} has no tensor {key}, so is not GPT-2")
         with self._open() as file:
@@ -55,7 +59,7 @@ class Checkpoint:
     def _open(self) -> Any:
         self._weights = self._weights or self._file("model.safetensors")
         try:
-            file = safe_open(self._weights, framework="numpy")
+            file: Any = safe_open(self._weights, framework="numpy")
         except (SafetensorError, OSError) as error:
             raise CheckpointError(f"{self._weights} is damaged: {error}") from None
         names = file.keys()
@@ -74,7 +78,7 @@ class Checkpoint:
             cause = str(error).strip().partition("\n")[0]
             raise CheckpointError(
                 f"{self.name} is not a folder, and its {filename} cannot be fetched "
-                f"from the Hugging Face Hub: {cause}\nCheck the name and the network, or "
-                "give --model a folder with config.json, tokenizer.json and "
+                f"from the Hugging Face Hub: {cause}\nCheck the name and the network, "
+                "or give --model a folder with config.json, tokenizer.json and "
                 "model.safetensors."
             ) from None

@@ -23,7 +23,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--prompt", required=True)
     parser.add_argument("--tokens", type=int, default=40, help="the most to generate")
     parser.add_argument("--device", help="a spec such as cpu; by default the best")
-    parser.add_argument("--model", default="openai-community/gpt2", metavar="NAME_OR_DIR")
+    parser.add_argument(
+        "--model", default="openai-community/gpt2", metavar="NAME_OR_DIR"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args()
     if not options.prompt:
@@ -61,7 +63,9 @@ def generate(options: argparse.Namespace) -> None:
         )
     count = min(options.tokens, context - len(prompt) + 1)
     if count < options.tokens:
-        print(f"note: the context of {context} leaves room for {count}", file=sys.stderr)
+        print(
+            f"note: the context of {context} leaves room for {count}", file=sys.stderr
+        )
     model = GPT2(checkpoint, device)
 
     def show(text: str) -> None:

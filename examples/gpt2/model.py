@@ -67,26 +67,41 @@ class GPT2:
         context, size = context_length(checkpoint), self.width // self.heads
         scale = size**-0.5 if config.get("scale_attn_weights", True) else 1.0
         by_depth = config.get("scale_attn_by_inverse_layer_idx", False)
-        self.scales = [scale / (i + 1 if by_depth else 1) for i in range(len(self.layers))]
-        self.cache = device.empty((len(self.layers), context, 2, self.heads, size), np.float32)
-        self.step = rc.jit(self._step, bounds={"position": (0, context - 1), "predict": (0, 1)})
+        self.scales = [
+            scale / (i + 1 if by_depth else 1) for i in range(len(self.layers))
+        ]
+        self.cache = device.empty(
+            (len(self.layers), context, 2, self.heads, size), np.float32
+        )
+        self.step = rc.jit(
+            self._step, bounds={"position": (0, context - 1), "predict": (0, 1)}
+        )
 
     def _step(self, token: int, position: int, predict: int) -> rc.Buffer:
         x = self._empty(self.width)
         kernels.embed.over(self.width)(x, self.tokens[token], self.positions[position])
-        for layer, cache, scale in zip(self.layers, self.cache, self.scales, strict=True):
+        for layer, cache, scale in zip(
+            self.layers, self.cache, self.scales, strict=True
+        ):
             qkv = self._linear(self._norm(x, layer["ln_1"]), layer["attn.c_attn"])
             qkv = qkv.reshape(3, self.heads, -1)
             cache[position].copy_from(qkv[1:])
-            mixed, scores = self._empty(qkv.shape[1:]), self._empty((self.heads, position + 1))
+            mixed, scores = (
+                self._empty(qkv.shape[1:]),
+                self._empty((self.heads, position + 1)),
+            )
             kernels.attend[self.heads, self.lanes](
                 mixed, scores, qkv[0], cache[: position + 1], scale
             )
             self._linear(mixed.reshape(-1), layer["attn.c_proj"], add_to=x)
-            hidden = self._linear(self._norm(x, layer["ln_2"]), layer["mlp.c_fc"], self.activation)
+            hidden = self._linear(
+                self._norm(x, layer["ln_2"]), layer["mlp.c_fc"], self.activation
+            )
             self._linear(hidden, layer["mlp.c_proj"], add_to=x)
         # Empty grids skip the prediction while the prompt is read.
-        logits = self._linear(self._norm(x, self.final_norm), self.head, enabled=predict)
+        logits = self._linear(
+            self._norm(x, self.final_norm), self.head, enabled=predict
+        )
         choice = self.device.empty(1, np.int32)
         kernels.argmax[predict, self.lanes](choice, logits)
         return choice
@@ -111,5 +126,7 @@ class GPT2:
         rows = len(weights[0])
         out = self._empty(rows) if add_to is None else add_to
         groups = rc.cdiv(rows, kernels.ROWS) * enabled
-        kernels.linear[groups, self.lanes](out, x, *weights, activation, add_to is not None)
+        kernels.linear[groups, self.lanes](
+            out, x, *weights, activation, add_to is not None
+        )
         return out

@@ -22,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="runtime-core", description="Kernels in Python, on any device."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    devices = commands.add_parser("devices", help="list devices, and plugins without any")
+    devices = commands.add_parser(
+        "devices", help="list devices, and plugins without any"
+    )
     devices.add_argument("--json", action="store_true", help="print one JSON object")
     devices.set_defaults(run=_devices)
     for plugin in plugins().values():
@@ -40,14 +42,18 @@ def _devices(options: argparse.Namespace) -> int:
     found = offers()
     if options.json:
         report = {
-            "devices": [_device_json(d, offer) for offer in found for d in offer.devices],
+            "devices": [
+                _device_json(d, offer) for offer in found for d in offer.devices
+            ],
             "plugins": [_plugin_json(offer) for offer in found],
         }
         print(json.dumps(report, indent=2))
         return 0
     for plugin, devices, problem in found:
         for device in devices:
-            print(f"{device.name}  {device.capabilities.description}  ({plugin.package})")
+            print(
+                f"{device.name}  {device.capabilities.description}  ({plugin.package})"
+            )
         if problem:
             print(problem)
     if not found:
@@ -58,7 +64,11 @@ def _devices(options: argparse.Namespace) -> int:
 def _device_json(device: Device, offer: Offer) -> dict[str, Any]:
     capabilities = dataclasses.asdict(device.capabilities)
     capabilities["dtypes"] = sorted(map(str, device.capabilities.dtypes))
-    return {"name": device.name, "plugin": offer.plugin.scheme, "capabilities": capabilities}
+    return {
+        "name": device.name,
+        "plugin": offer.plugin.scheme,
+        "capabilities": capabilities,
+    }
 
 
 def _plugin_json(offer: Offer) -> dict[str, Any]:

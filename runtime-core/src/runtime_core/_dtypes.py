@@ -92,7 +92,7 @@ def _round(value: Number, dtype: DType) -> float:
     # they are given a value that is already on the type's grid.
     try:
         if value and math.isfinite(value):
-            info = ml_dtypes.finfo(dtype)
+            info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
             leading = (
                 math.frexp(value)[1] if isinstance(value, float) else value.bit_length()
             )

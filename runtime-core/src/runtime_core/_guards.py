@@ -96,10 +96,13 @@ def write_guards(
     name = name or source.name
     missing, is_same = source.name(MISSING), source.name(same)
     for guard in guards:
-        read = guard.way.format(name(guard.owner), source.name(guard.key), missing=missing)
+        read = guard.way.format(
+            name(guard.owner), source.name(guard.key), missing=missing
+        )
         value = name(guard.value)
         source.line(
             f"try: now = {read}",
             f"except Exception: now = {missing}",
-            f"if now is not {value} and not {is_same}(now, {value}): {on_failure(guard)}",
+            f"if now is not {value} and not {is_same}(now, {value}):",
+            f"    {on_failure(guard)}",
         )

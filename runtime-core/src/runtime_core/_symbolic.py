@@ -54,7 +54,9 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: Var, other: object) -> Any:
         if not isinstance(other, Var | int | float | np.generic):
             return NotImplemented
-        return self._trace.apply(function, *((other, self) if reflected else (self, other)))
+        return self._trace.apply(
+            function, *((other, self) if reflected else (self, other))
+        )
 
     return method
 
@@ -167,7 +169,7 @@ class Var:
         raise CaptureError(
             f"{self._text} changes between replays, so it cannot be used as {what}",
             at=caller(),
-            hint=f"record once for each value with rc.jit(static={self.parameters()!r})",
+            hint=f"record once for each value: rc.jit(static={self.parameters()!r})",
         )
 
     def parameters(self) -> tuple[str, ...]:
@@ -236,9 +238,13 @@ class Trace:
         key = (function, *map(_key, operands))
         if key not in self._known:
             name = getattr(function, "__name__", "f")
-            form = _SYMBOLS.get(function, f"{name}({', '.join(['{}'] * len(operands))})")
+            form = _SYMBOLS.get(
+                function, f"{name}({', '.join(['{}'] * len(operands))})"
+            )
             text = form.format(*map(_bracketed, operands))
-            var = self._new(text, kind or _result_type(function, operands), function, operands)
+            var = self._new(
+                text, kind or _result_type(function, operands), function, operands
+            )
             if issubclass(var._type, int | np.integer):
                 var._low, var._high = _interval(function, [bounds(x) for x in operands])
             self._known[key] = var
@@ -294,7 +300,9 @@ class Trace:
                 sorted(factor * end for end in bounds(atom))
                 for factor, atom in zip(factors, atoms, strict=True)
             ]
-            var._low, var._high = (constant + sum(side) for side in zip(*ends, strict=True))
+            var._low, var._high = (
+                constant + sum(side) for side in zip(*ends, strict=True)
+            )
             self._known[items, constant] = var
         return self._known[items, constant]
 
@@ -305,7 +313,9 @@ class Trace:
         var._trace, var._index, var._type = self, len(self.steps), kind
         var._text = text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"
         var._function, var._operands = function, tuple(operands)
-        var._names = frozenset().union(*(x._names for x in operands if isinstance(x, Var)))
+        var._names = frozenset().union(
+            *(x._names for x in operands if isinstance(x, Var))
+        )
         var._low, var._high = -math.inf, math.inf
         var._terms, var._constant = {var._index: 1}, 0
         self.steps.append(var)
@@ -323,7 +333,9 @@ def _bracketed(value: object) -> str:
 def _sum_text(factors: Sequence[int], atoms: Any, constant: int) -> str:
     pairs = zip(factors, atoms, strict=True)
     parts = [atom if n == 1 else f"{n} * {atom}" for n, atom in pairs]
-    return " + ".join([*parts, str(constant)] if constant else parts).replace("+ -", "- ")
+    return " + ".join([*parts, str(constant)] if constant else parts).replace(
+        "+ -", "- "
+    )
 
 
 def _result_type(function: Callable[..., Any], operands: Sequence[Any]) -> type:
@@ -405,7 +417,9 @@ def definition(var: Var, name: Callable[[Any], str]) -> str | None:
         if form:
             return form.format(*operands)
         return f"{name(var._function)}({', '.join(operands)})"
-    return _sum_text([*var._terms.values()], operands, var._constant) if operands else None
+    return (
+        _sum_text([*var._terms.values()], operands, var._constant) if operands else None
+    )
 
 
 def call(function: Callable[..., Any], *operands: Any, kind: type | None = None) -> Any:
@@ -444,8 +458,8 @@ def as_size(value: Any, what: str) -> Size:
     size: Size = call(operator.index, value, kind=int)
     if isinstance(size, Var):
         # NumPy's arithmetic wraps, which the bounds do not reckon with.
-        for pair in ((size._low, size), (size, size._high)):
-            size._trace.add_check(Check(*pair, _overflowed, (what, size), caller()))
+        for low, high in ((size._low, size), (size, size._high)):
+            size._trace.add_check(Check(low, high, _overflowed, (what, size), caller()))
     return size
 
 

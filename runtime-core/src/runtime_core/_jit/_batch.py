@@ -69,7 +69,9 @@ class _Lowering:
             return None
         kernel = command.kernel
         args = [
-            self._operand(arg) if isinstance(param, ir.Array) else self._number(arg, param.dtype)
+            self._operand(arg)
+            if isinstance(param, ir.Array)
+            else self._number(arg, param.dtype)
             for param, arg in zip(kernel.params, command.args, strict=True)
         ]
         if kernel.can_fault:
@@ -117,7 +119,11 @@ def extents(command: Command, plan: Plan) -> list[Extent]:
     for buffer, reads, writes in command.uses():
         memory, move = buffer._storage, 0
         if isinstance(memory, Placeholder) and memory in plan.offsets:
-            move = plan.arenas[memory.device].address + plan.offsets[memory] - memory.address
+            move = (
+                plan.arenas[memory.device].address
+                + plan.offsets[memory]
+                - memory.address
+            )
         if reads or writes:
             found.append(Extent(buffer._start + move, buffer._end + move, writes))
     return found
@@ -144,7 +150,11 @@ def split_into_stages(commands: Sequence[Command], plan: Plan) -> Iterator[Stage
         filled = len(lowering.table)
         for i in range(start + 1, len(commands)) if is_accepted else ():
             node = lowering.lower(commands[i])
-            if node is None or _runner_of(node) is not runner or not runner.accepts(first, node):
+            if (
+                node is None
+                or _runner_of(node) is not runner
+                or not runner.accepts(first, node)
+            ):
                 break
             nodes.append(node)
             filled = len(lowering.table)

@@ -47,7 +47,9 @@ class Stats:
     replays: int = 0
 
 
-def _buffer(storage: Storage, kind: Kind, offset: int, nbytes: int, shape: Any) -> Buffer:
+def _buffer(
+    storage: Storage, kind: Kind, offset: int, nbytes: int, shape: Any
+) -> Buffer:
     whole, address, _ = storage.block
     view, start = View(whole.handle, offset, nbytes, shape), address + offset
     return Buffer(storage, kind, view, start, start + nbytes)
@@ -119,12 +121,21 @@ class _Writer:
                 (recording.guards, self._object),
                 (recording.kernel_guards.values(), source.name),
             ]:
-                write_guards(source, guards, lambda g: f"return {source.name(Miss(g.label))}", name)
+                write_guards(
+                    source,
+                    guards,
+                    lambda g: f"return {source.name(Miss(g.label))}",
+                    name,
+                )
         source.line("pass")
 
-        returned = {getattr(leaf, "_storage", None) for leaf in leaves(recording.result)}
+        returned = {
+            getattr(leaf, "_storage", None) for leaf in leaves(recording.result)
+        }
         self._results = [t for t in recording.temporaries if t in returned]
-        self.plan = Plan(recording.commands, (t for t in recording.temporaries if t not in returned))
+        self.plan = Plan(
+            recording.commands, (t for t in recording.temporaries if t not in returned)
+        )
         self.stages = list(split_into_stages(recording.commands, self.plan))
         self._storages: dict[int, str] = {}
 
@@ -136,10 +147,15 @@ class _Writer:
             elif expression := definition(step, self._number):
                 source.line(f"{variable_name(step)} = {expression}")
         # A replay has an arena of its own, so that two never use one at once.
-        wanted = [*((t.device, t) for t in self._results), *self.plan.arenas.items()]
+        wanted: list[tuple[Any, Placeholder | Arena]] = [
+            *((t.device, t) for t in self._results),
+            *self.plan.arenas.items(),
+        ]
         for device, memory in wanted:
             allocate = source.name(device._allocator.allocate_class)
-            self._storages[id(memory)] = source.let(f"{allocate}({size_class(memory.nbytes)})")
+            self._storages[id(memory)] = source.let(
+                f"{allocate}({size_class(memory.nbytes)})"
+            )
         source.line(f"{source.name(stats)}.replays += 1")
         for stage in self.stages:
             self._write_stage(stage)
@@ -156,7 +172,9 @@ class _Writer:
             except TypeError:
                 return self.source.name(value)
             self.references.append(reference)
-            self._weak[id(value)] = name = self.source.let(f"{self.source.name(reference)}()")
+            self._weak[id(value)] = name = self.source.let(
+                f"{self.source.name(reference)}()"
+            )
             self.source.line(f"if {name} is None: {self._miss}")
         return self._weak[id(value)]
 
@@ -196,7 +214,10 @@ class _Writer:
     def _callable(self, function: Any) -> str:
         """A method of an object that is held weakly must not keep it alive."""
         if isinstance(function, MethodType) and id(function.__self__) in self._weak:
-            parts = self.source.name(function.__func__), self._weak[id(function.__self__)]
+            parts = (
+                self.source.name(function.__func__),
+                self._weak[id(function.__self__)],
+            )
             return f"{self.source.name(MethodType)}({', '.join(parts)})"
         return self.source.name(function)
 
@@ -224,7 +245,9 @@ class _Writer:
         elif container := Container.of(value):
             items = tuple_of(map(self._value, container.items(value)))
             is_tuple = container.kind is tuple
-            expression = items if is_tuple else f"{source.name(container.build)}({items})"
+            expression = (
+                items if is_tuple else f"{source.name(container.build)}({items})"
+            )
         elif isinstance(value, np.ndarray | set | bytearray):
             expression = f"{source.name(copy.copy)}({source.name(value)})"
         else:
@@ -253,7 +276,8 @@ class _Writer:
                 hint="pass each buffer of a host call as an argument of its own",
             )
         sizes = map(self._number, (view.nbytes, view.shape))
-        return f"{name(_buffer)}({storage}, {name(buffer._kind)}, {offset}, {', '.join(sizes)})"
+        fields = [storage, name(buffer._kind), offset, *sizes]
+        return f"{name(_buffer)}({', '.join(fields)})"
 
 
 def _fail(error: Callable[..., Any], location: Any, *values: Any) -> None:

@@ -46,7 +46,9 @@ class Namer:
                 self._names[value._storage] = f"held{self._held}"
                 self._held += 1
             offset = str(value._view.offset)
-            where = self._names[value._storage] + (f" + {offset}" if offset != "0" else "")
+            where = self._names[value._storage] + (
+                f" + {offset}" if offset != "0" else ""
+            )
             self._buffers[value] = f"{where}: {value.dtype}{list(value.shape)}"
         return self._buffers[value]
 
@@ -54,12 +56,19 @@ class Namer:
         return ", ".join(map(self.value, values))
 
 
-def explain(name: str, recording: Recording, plan: Plan, stages: Sequence[Stage]) -> str:
+def explain(
+    name: str, recording: Recording, plan: Plan, stages: Sequence[Stage]
+) -> str:
     """The parameters, the memory, and each batch with its commands and their order."""
     namer, commands = Namer(recording), recording.commands
     batches = sum(stage.runner is not None for stage in stages)
-    lines = [f"graph {name}: {len(commands)} commands in {batches} batches", "arguments:"]
-    lines += (f"  {path}: {text}" for path, text in recording.signature.describe().items())
+    lines = [
+        f"graph {name}: {len(commands)} commands in {batches} batches",
+        "arguments:",
+    ]
+    lines += (
+        f"  {path}: {text}" for path, text in recording.signature.describe().items()
+    )
     planned = sum(arena.nbytes for arena in plan.arenas.values())
     lines.append(
         f"temporaries: {len(plan.offsets)}, of {plan.unplanned_nbytes:,} bytes, "
@@ -68,7 +77,9 @@ def explain(name: str, recording: Recording, plan: Plan, stages: Sequence[Stage]
     for stage in stages:
         if stage.runner:
             runner = type(stage.runner).__name__
-            lines.append(f"batch on {runner} with {len(stage.table)} slots ({stage.note}):")
+            lines.append(
+                f"batch on {runner} with {len(stage.table)} slots ({stage.note}):"
+            )
         else:
             lines.append(f"between batches ({stage.note}):")
         for place, i in enumerate(stage.span):

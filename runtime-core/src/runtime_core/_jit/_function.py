@@ -49,7 +49,9 @@ def _make_binder(signature: inspect.Signature, name: str) -> Callable[..., Any]:
     binder: Any = source.function(str(inspect.Signature(parameters))[1:-1])
     optional = [p for p in signature.parameters.values() if p.default is not p.empty]
     binder.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
-    binder.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
+    binder.__kwdefaults__ = {
+        p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY
+    }
     binder.__qualname__ = name
     return binder  # type: ignore[no-any-return]
 
@@ -76,7 +78,9 @@ class Jitted:
             self._signature = inspect.signature(function, follow_wrapped=False)
             declared = inspect.signature(function)
         except (TypeError, ValueError):
-            raise ArgumentError(f"rc.jit needs a Python function, not {function!r}") from None
+            raise ArgumentError(
+                f"rc.jit needs a Python function, not {function!r}"
+            ) from None
         if any(p.kind == p.VAR_POSITIONAL for p in self._signature.parameters.values()):
             self._signature = declared  # a decorator that passes its arguments on
         update_wrapper(self, function, updated=())
@@ -141,11 +145,16 @@ class Jitted:
                 )
         for path, pair in self._bounds.items():
             is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-            if not (is_pair and all(isinstance(n, Real) for n in pair) and pair[0] <= pair[1]):
+            if not (
+                is_pair
+                and all(isinstance(n, Real) for n in pair)
+                and pair[0] <= pair[1]
+            ):
                 raise ArgumentError(
                     f"the bounds of {path} are {pair!r}", hint="give (lowest, highest)"
                 )
-            self._bounds[path] = tuple(int(n) if n % 1 == 0 else float(n) for n in pair)
+            low, high = (int(n) if n % 1 == 0 else float(n) for n in pair)
+            self._bounds[path] = low, high
 
     def _call(self, values: Iterable[Any]) -> Any:
         bound = inspect.BoundArguments(self._signature, self._by_name(values))
@@ -164,11 +173,17 @@ class Jitted:
     @contextmanager
     def _recorded(self, values: Iterable[Any], run: bool = True) -> Iterator[Recording]:
         describe = partial(
-            Signature, self._by_name(values), self._static, self._self_name, self._bounds
+            Signature,
+            self._by_name(values),
+            self._static,
+            self._self_name,
+            self._bounds,
         )
         recording = Recording()
         try:
-            recording.run(self._function, describe, self._call if run else lambda _: None)
+            recording.run(
+                self._function, describe, self._call if run else lambda _: None
+            )
             yield recording
         finally:
             recording.close()
@@ -221,12 +236,18 @@ class Jitted:
         if self._misses < _MISSES_BEFORE_WARNING or self._warned:
             return
         cached = [*self._captures, *self._verified]
-        guards = [miss.guard for c in cached if (miss := c.match(values)) and miss.guard]
+        guards = [
+            miss.guard for c in cached if (miss := c.match(values)) and miss.guard
+        ]
         if reason is None and guards:
             reason = f"{guards[0]} was rebound"
         elif reason is None:
-            reason = _difference(cached[0].arguments, new.arguments) if cached else (
-                "an argument that selects the capture is a new object in each call"
+            reason = (
+                _difference(cached[0].arguments, new.arguments)
+                if cached
+                else (
+                    "an argument that selects the capture is a new object in each call"
+                )
             )
         self._warned = True
         file, line, _ = caller()
@@ -243,7 +264,9 @@ def _forget(reference: Callable[[], Jitted | None], dead: object) -> None:
     """Drop the captures that needed an object which has died."""
     if jitted := reference():
         jitted._captures = tuple(c for c in jitted._captures if not c.needs(dead))
-        jitted._verified = {c: v for c, v in jitted._verified.items() if not c.needs(dead)}
+        jitted._verified = {
+            c: v for c, v in jitted._verified.items() if not c.needs(dead)
+        }
 
 
 class _Method:
@@ -280,7 +303,7 @@ class Graph:
         self._leading: tuple[object, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Replay. Raises `ArgumentError` for arguments that would need a new capture."""
+        """Replay. Arguments that would need a new capture raise `ArgumentError`."""
         refuse_while_recording("a graph", "call its jitted function, which is inlined")
         jitted = self._jitted
         try:
@@ -291,7 +314,9 @@ class Graph:
         if type(result) is not Miss:
             return result
         with jitted._recorded(values, run=False) as recording:
-            reason = _difference(self._capture.arguments, recording.signature.describe())
+            reason = _difference(
+                self._capture.arguments, recording.signature.describe()
+            )
         raise ArgumentError(
             f"the arguments do not fit this graph of {jitted._name}: {reason}",
             hint="capture another graph, or call the jitted function itself",
@@ -313,7 +338,9 @@ def jit(
 def jit(
     *, static: Iterable[str] = (), bounds: Bounds | None = None
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(fn: Any = None, *, static: Iterable[str] = (), bounds: Bounds | None = None) -> Any:
+def jit(
+    fn: Any = None, *, static: Iterable[str] = (), bounds: Bounds | None = None
+) -> Any:
     """Record a function's commands at its first call, and replay them from then on.
 
     Buffers and numbers are parameters of the replay. `docs/jit.md` has the rules.

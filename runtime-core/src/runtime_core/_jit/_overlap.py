@@ -22,7 +22,9 @@ class Held:
 
     def touches(self, start: int, end: int) -> bool:
         position = bisect_right(self.edges, start)
-        return start < end and (position % 2 == 1 or bisect_left(self.edges, end) > position)
+        return start < end and (
+            position % 2 == 1 or bisect_left(self.edges, end) > position
+        )
 
 
 def overlap_pattern(buffers: Sequence[Buffer], held: Held) -> list[tuple[int, ...]]:

@@ -62,14 +62,17 @@ class Plan:
         self.arenas: dict[Device, Arena] = defaultdict(Arena)
         self.offsets: dict[Placeholder, int] = {}
         self.unplanned_nbytes = 0
-        sizes = {t: max(_ALIGNMENT, t.nbytes + -t.nbytes % _ALIGNMENT) for t in temporaries}
+        sizes = {
+            t: max(_ALIGNMENT, t.nbytes + -t.nbytes % _ALIGNMENT) for t in temporaries
+        }
         if not sizes:
             return
         used = [
             dict.fromkeys(
                 memory
                 for buffer, _, _ in command.uses()
-                if isinstance(memory := buffer._storage, Placeholder) and memory in sizes
+                if isinstance(memory := buffer._storage, Placeholder)
+                and memory in sizes
             )
             for command in commands
         ]
@@ -77,8 +80,12 @@ class Plan:
         for i, memories in enumerate(used):
             for memory in memories:
                 if memory not in self.offsets:
-                    self.offsets[memory] = self.arenas[memory.device].take(sizes[memory])
+                    self.offsets[memory] = self.arenas[memory.device].take(
+                        sizes[memory]
+                    )
                     self.unplanned_nbytes += sizes[memory]
             for memory in memories:
                 if last_use[memory] == i:
-                    self.arenas[memory.device].give_back(self.offsets[memory], sizes[memory])
+                    self.arenas[memory.device].give_back(
+                        self.offsets[memory], sizes[memory]
+                    )

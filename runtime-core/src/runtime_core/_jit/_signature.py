@@ -22,7 +22,13 @@ from runtime_core.backend import View
 
 Bounds: TypeAlias = Mapping[str, tuple[Any, Any]]
 
-_SCALAR_TYPES = {int, float, *(dtype.type for dtype in NUMBERS), np.longlong, np.ulonglong}
+_SCALAR_TYPES = {
+    int,
+    float,
+    *(dtype.type for dtype in NUMBERS),
+    np.longlong,
+    np.ulonglong,
+}
 # Up to this many buffers are compared pair by pair, which beats sorting them.
 _MAX_PAIRED = 4
 _MAX_DEPTH = 64
@@ -52,12 +58,18 @@ class Node:
         value = self.value
         if self.container:
             keys = self.container.keys
-            detail = f"of {len(keys)}" if isinstance(value, tuple | list) else f"with {keys}"
+            detail = (
+                f"of {len(keys)}" if isinstance(value, tuple | list) else f"with {keys}"
+            )
             return f"a {type(value).__name__} {detail}"
         if not self.is_parameter:
             is_plain = isinstance(value, int | float | str | np.generic | None)
-            by_value = is_plain or type(value).__eq__ is not object.__eq__
-            return repr(value) if by_value else f"the {type(value).__name__} at {id(value):#x}"
+            by_value = is_plain or not _is_unique(value)
+            return (
+                repr(value)
+                if by_value
+                else f"the {type(value).__name__} at {id(value):#x}"
+            )
         if isinstance(value, Buffer):
             read_only = "" if value._kind.writable else ", read-only"
             return f"{value.dtype}{list(value.shape)} on {value.device.name}{read_only}"
@@ -76,6 +88,12 @@ def _out_of_bounds(path: str, value: Any, low: Any, high: Any) -> Error:
         f"{path} is {value}, outside its bounds ({low}, {high})",
         hint="pass a value within them, or widen `bounds` in rc.jit",
     )
+
+
+def _is_unique(value: object) -> bool:
+    """Whether an object equals only itself."""
+    equality: object = type(value).__eq__
+    return equality is object.__eq__
 
 
 def _equal(a: Any, b: Any) -> bool:
@@ -117,7 +135,9 @@ class Signature:
         ]
         self.nodes = [node for root in self.roots for node in root.walk()]
         self.buffers = [
-            node for node in self.nodes if node.is_parameter and isinstance(node.value, Buffer)
+            node
+            for node in self.nodes
+            if node.is_parameter and isinstance(node.value, Buffer)
         ]
         for path in self._unused_bounds:
             if arguments.get(path, 0) is not None:
@@ -147,7 +167,7 @@ class Signature:
     def write_match(
         self, source: Source, held: Held, miss: str, name: Callable[[Any], str]
     ) -> dict[str, str]:
-        """Append checks that run `miss` unless `args` fit. Returns variables by path.
+        """Append checks that run `miss` unless `args` fit. Gives variables by path.
 
         `name` gives the expression for an object that is compared by identity.
         """
@@ -189,9 +209,10 @@ class Signature:
         if container := node.container:
             if isinstance(value, tuple | list):
                 return f"{wrong_type} or len({x}) != {len(value)}"
-            return f"{wrong_type} or {source.name(Container.of)}({x}) != {source.name(container)}"
+            found = f"{source.name(Container.of)}({x})"
+            return f"{wrong_type} or {found} != {source.name(container)}"
         if not node.is_parameter:
-            if type(value).__eq__ is object.__eq__ or node.path == self._by_identity:
+            if _is_unique(value) or node.path == self._by_identity:
                 return f"{x} is not {name(value)}"
             known = source.name(value)
             return f"{x} is not {known} and not {source.name(_equal)}({x}, {known})"
@@ -208,11 +229,15 @@ class Signature:
 
     def _node(self, value: Any, path: str, root: str, static: bool, depth: int) -> Node:
         if depth > _MAX_DEPTH:
-            raise ArgumentError(f"the argument {root} contains itself, or nests too deeply")
+            raise ArgumentError(
+                f"the argument {root} contains itself, or nests too deeply"
+            )
         if container := Container.of(value):
             children = [
                 self._node(item, container.path(path, key), root, static, depth + 1)
-                for key, item in zip(container.keys, container.items(value), strict=True)
+                for key, item in zip(
+                    container.keys, container.items(value), strict=True
+                )
             ]
             stand_in = container.build([child.stand_in for child in children])
             return Node(path, value, stand_in, container, children)
@@ -225,7 +250,9 @@ class Signature:
         if type(value) in _SCALAR_TYPES:
             number = value
             if not static:
-                number = self.inputs[path] = self._trace.parameter(path, root, type(value))
+                number = self.inputs[path] = self._trace.parameter(
+                    path, root, type(value)
+                )
             for key in {path, root} & self._bounds.keys():
                 self._unused_bounds.discard(key)
                 number = limit(number, path, *self._bounds[key])

@@ -21,12 +21,16 @@ class Container(NamedTuple):
     def of(value: Any) -> Container | None:
         """None if `value` is not a container that the JIT looks into."""
         kind = type(value)
-        if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        if kind in (tuple, list) or (
+            isinstance(value, tuple) and hasattr(kind, "_make")
+        ):
             return Container(kind, tuple(range(len(value))))
         if kind in (dict, OrderedDict):
             return Container(kind, tuple(value))
         if dataclasses.is_dataclass(kind):
-            fields = [f.name for f in dataclasses.fields(kind) if hasattr(value, f.name)]
+            fields = [
+                f.name for f in dataclasses.fields(kind) if hasattr(value, f.name)
+            ]
             names = dict.fromkeys([*fields, *getattr(value, "__dict__", ())])
             return Container(kind, tuple(names))
         return None

@@ -29,7 +29,9 @@ def transcribe(recording: Recording) -> list[Line]:
     namer = Namer(recording)
     lines = [
         Line(namer.command(command), _detail(command), location)
-        for command, location in zip(recording.commands, recording.locations, strict=True)
+        for command, location in zip(
+            recording.commands, recording.locations, strict=True
+        )
     ]
     results = list(leaves(recording.result))
     text = f"return {', '.join(map(namer.value, results))}"

@@ -35,7 +35,14 @@ from runtime_core._runtime._buffer import Buffer
 
 _ATOMS = {int, float, complex, bool, str, bytes, type(None), range, Buffer}
 # What Python looks up on a class without the bytecode naming it.
-_IMPLICIT = ("__call__", "__getitem__", "__getattr__", "__iter__", "__enter__", "__get__")
+_IMPLICIT = (
+    "__call__",
+    "__getitem__",
+    "__getattr__",
+    "__iter__",
+    "__enter__",
+    "__get__",
+)
 _BY_COMPUTED_NAME = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter"}
 
 
@@ -64,7 +71,9 @@ def _names_in(code: CodeType) -> _Names:
         cells=named("DEREF") & set(code.co_freevars),
         attributes=named("_ATTR", "LOAD_METHOD", "IMPORT_FROM"),
         modules=named("IMPORT_NAME"),
-        strings=frozenset(c for c in code.co_consts if type(c) is str and c.isidentifier()),
+        strings=frozenset(
+            c for c in code.co_consts if type(c) is str and c.isidentifier()
+        ),
     )
 
 
@@ -172,7 +181,9 @@ class Watcher:
 
     def _guard_closure(self, function: FunctionType, code: CodeType) -> None:
         """Guard what `code`, which is the function's or nested in it, takes from it."""
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        cells = zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        )
         for name, cell in cells:
             if name in _names_in(code).cells:
                 self._guard(name, _guards.CELL, cell)
@@ -206,7 +217,9 @@ class Watcher:
         self._pending.extend(_parts(value, label))
         is_ours = str(kind.__module__).partition(".")[0] in ("runtime_core", "numpy")
         if issubclass(kind, ModuleType | type):
-            is_ours = is_trusted(value.__name__ if kind is ModuleType else value.__module__)
+            is_ours = is_trusted(
+                value.__name__ if kind is ModuleType else value.__module__
+            )
         if not is_ours and (hasattr(kind, "__slots__") or _own(value) is not None):
             self._owners.append((value, label))
             self._guard_attributes(value, label, self._attributes)
@@ -274,6 +287,8 @@ def _parts(value: Any, label: str) -> Iterator[tuple[object, str]]:
         yield getattr(value, "__wrapped__", None), label
     elif kind is not FunctionType and not issubclass(kind, type | ModuleType):
         yield (_own(value) or {}).get("__wrapped__"), label
-        if kind.__module__ == "runtime_core._jit._function" and hasattr(kind, "__self__"):
+        if kind.__module__ == "runtime_core._jit._function" and hasattr(
+            kind, "__self__"
+        ):
             yield value.__wrapped__, label
             yield value.__self__, "self"

@@ -112,7 +112,9 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
             hint = f"pass a number, or remove the annotation of {name!r}"
         elif issubclass(kind, np.ndarray | list):
             hint = "upload it with device.array(…), or share it with rc.from_dlpack"
-        raise ArgumentError(f"{kernel}: {name!r} cannot be a {kind.__name__}", hint=hint)
+        raise ArgumentError(
+            f"{kernel}: {name!r} cannot be a {kind.__name__}", hint=hint
+        )
     if annotation is None:
         return given
     wants_float = annotation is float or annotation in FLOATS
@@ -146,5 +148,5 @@ def _rounded(value: Any, dtype: DType) -> Number:
 def _out_of_range(what: str, value: int, dtype: DType) -> Error:
     return ArgumentError(
         f"{what} is {value}, which does not fit in {dtype}",
-        hint="annotate the parameter with a type that holds it, such as kl.i64 or kl.u64",
+        hint="annotate the parameter with a type that holds it, such as kl.i64",
     )

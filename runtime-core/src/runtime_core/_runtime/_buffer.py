@@ -67,7 +67,12 @@ class Buffer:
     __slots__ = ("__weakref__", "_end", "_kind", "_start", "_storage", "_view")
 
     def __init__(
-        self, storage: Storage | Placeholder, kind: Kind, view: View, start: int, end: int
+        self,
+        storage: Storage | Placeholder,
+        kind: Kind,
+        view: View,
+        start: int,
+        end: int,
     ) -> None:
         self._storage = storage
         self._kind = kind
@@ -116,7 +121,10 @@ class Buffer:
         The shape must be the same, and so must the dtype of a buffer or a NumPy array.
         Host data is read before this returns.
         """
-        if isinstance(source, Buffer | np.ndarray) and as_dtype(source.dtype) != self.dtype:
+        if (
+            isinstance(source, Buffer | np.ndarray)
+            and as_dtype(source.dtype) != self.dtype
+        ):
             raise ArgumentError(
                 f"cannot copy {source.dtype} into a buffer of {self.dtype}",
                 hint="convert with astype() on the host, or with a kernel",
@@ -141,7 +149,9 @@ class Buffer:
         """Set every element to one number."""
         element = host_array(value, self.dtype)
         if element.ndim:
-            raise ArgumentError("fill takes one number", hint="use copy_from for arrays")
+            raise ArgumentError(
+                "fill takes one number", hint="use copy_from for arrays"
+            )
         submit(Fill(self, element.tobytes()))
 
     def to(self, device: Device | str) -> Buffer:
@@ -230,7 +240,7 @@ class Buffer:
         )
 
     def __repr__(self) -> str:
-        return f"Buffer(shape={self.shape}, dtype={self.dtype}, device={self.device.name!r})"
+        return f"Buffer({self.dtype}{list(self.shape)} on {self.device.name})"
 
     def _ensure_usable(self, writes: bool = False) -> None:
         if writes and not self._kind.writable:
@@ -265,8 +275,12 @@ class Buffer:
         view = View(self._view.handle, offset, nbytes, shape)
         kind = self.device._kind(dtype, len(shape), self._kind.writable)
         base = self._base()
-        if type(self) is Buffer and not any(isinstance(n, Var) for n in (offset, *shape)):
-            return Buffer(self._storage, kind, view, base + offset, base + offset + nbytes)
+        if type(self) is Buffer and not any(
+            isinstance(n, Var) for n in (offset, *shape)
+        ):
+            return Buffer(
+                self._storage, kind, view, base + offset, base + offset + nbytes
+            )
         start = base + int(max(self._start - base, bounds(offset)[0]))
         end = base + int(min(self._end - base, bounds(offset + nbytes)[1]))
         return RecordedBuffer(self._storage, kind, view, start, max(start, end))
@@ -278,7 +292,12 @@ class RecordedBuffer(Buffer):
     __slots__ = ("_recorder",)
 
     def __init__(
-        self, storage: Storage | Placeholder, kind: Kind, view: View, start: int, end: int
+        self,
+        storage: Storage | Placeholder,
+        kind: Kind,
+        view: View,
+        start: int,
+        end: int,
     ) -> None:
         super().__init__(storage, kind, view, start, end)
         self._recorder: Recorder | None = thread.recorder

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
 
 from runtime_core import ir
 from runtime_core._errors import CompileError
 from runtime_core._runtime._commands import Compiled
 from runtime_core.backend import Capabilities
 from runtime_core.ir import passes
-
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -48,7 +47,7 @@ def _check_limits(kernel: ir.Kernel, capabilities: Capabilities, device: str) ->
                 f"kernel {kernel.name!r} needs {total:,} bytes of {space} memory, and "
                 f"{device} has {limit:,} for each {whose}",
                 at=next((op.location for op in ops if op.array is largest), None),
-                hint=f"shrink {largest.name!r}, of shape {largest.shape}, or use a buffer",
+                hint=f"shrink {largest.name}{list(largest.shape)}, or use a buffer",
             )
     for op in ops:
         for value in (*op.operands, *op.results):

@@ -17,11 +17,11 @@ from runtime_core._errors import (
 from runtime_core._runtime import _dlpack
 from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer, host_array
 from runtime_core._runtime._faults import Faults
+from runtime_core._runtime._foreign import SourceKernel
 from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._memory import Allocator, Storage
 from runtime_core._runtime._recording import refuse_while_recording, thread
 from runtime_core._runtime._shapes import Shape, as_shape
-from runtime_core._runtime._foreign import SourceKernel
 from runtime_core._symbolic import Var, bounds, caller
 from runtime_core.backend import Capabilities, Driver, Marker, Program, View
 
@@ -69,7 +69,9 @@ class Device:
     def array(self, array_like: Any, dtype: Any = None) -> Buffer:
         """A copy of anything that NumPy takes, with any strides or byte order."""
         dtype = None if dtype is None else as_dtype(dtype)
-        if isinstance(array_like, Buffer) and (dtype is None or dtype == array_like.dtype):
+        if isinstance(array_like, Buffer) and (
+            dtype is None or dtype == array_like.dtype
+        ):
             return array_like.to(self)
         if recorder := thread.recorder:
             recorder.check_upload(array_like)
@@ -149,7 +151,9 @@ class Device:
 def whole_buffer(storage: Storage, kind: Kind, nbytes: int, shape: Shape) -> Buffer:
     """A buffer that starts where its storage does."""
     whole, start, _ = storage.block
-    return Buffer(storage, kind, View(whole.handle, 0, nbytes, shape), start, start + nbytes)
+    return Buffer(
+        storage, kind, View(whole.handle, 0, nbytes, shape), start, start + nbytes
+    )
 
 
 def _largest(nbytes: int | Var, shape: Shape) -> int:
@@ -160,8 +164,8 @@ def _largest(nbytes: int | Var, shape: Shape) -> int:
         raise CaptureError(
             f"a buffer of shape {shape} is allocated at its largest, which is not known",
             at=caller(),
-            hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once for "
-            f"each value with static={nbytes.parameters()!r}",
+            hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once "
+            f"for each value with static={nbytes.parameters()!r}",
         )
     return max(int(most), 0)
 
@@ -188,7 +192,9 @@ class Event:
             KernelFault: A kernel that this thread launched has faulted.
         """
         if timeout_s is not None and not timeout_s >= 0:
-            raise ArgumentError(f"timeout_s must be None or at least 0, not {timeout_s}")
+            raise ArgumentError(
+                f"timeout_s must be None or at least 0, not {timeout_s}"
+            )
         if not self._marker.wait(timeout_s):
             raise WaitTimeout(
                 f"{self._device.name} did not reach the event within {timeout_s} s"

@@ -55,7 +55,9 @@ def find_device(spec: str | Device | None = None) -> Device:
 def _open(spec: DeviceSpec) -> Driver:
     plugin = plugins().get(spec.scheme)
     if plugin is None:
-        install = f'pip install "runtime-core[{spec.scheme}]"; ' * (spec.scheme in _EXTRAS)
+        install = f'pip install "runtime-core[{spec.scheme}]"; ' * (
+            spec.scheme in _EXTRAS
+        )
         raise DeviceUnavailable(
             f"no installed plugin provides the device {spec.scheme!r}",
             hint=f"{install}installed: {', '.join(plugins()) or 'none'}",
@@ -118,7 +120,9 @@ def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
     It is on `device`, else on the best one that can use that memory. Other libraries
     do not know our queue: wait before you touch what a kernel uses.
     """
-    if isinstance(source, Buffer) and (device is None or find_device(device) is source.device):
+    if isinstance(source, Buffer) and (
+        device is None or find_device(device) is source.device
+    ):
         return source
     if not hasattr(source, "__dlpack__") or not hasattr(source, "__dlpack_device__"):
         raise ExchangeError(

@@ -88,7 +88,7 @@ class _Ready(NamedTuple):
 
     capsule: object
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         return self.capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -165,4 +165,6 @@ def consume(source: Any) -> Tensor:
             f"{array.strides}), and buffers are contiguous",
             hint="copy it with device.array(…)",
         )
-    return Tensor(array.__array_interface__["data"][0], array.shape, dtype, writable, array)
+    return Tensor(
+        array.__array_interface__["data"][0], array.shape, dtype, writable, array
+    )

@@ -70,7 +70,9 @@ class SourceKernel(Kernel):
                 "which are not buffers"
             )
         program = self._module.specialize(params, request.block)
-        return Compiled(self.name, self._device, program, request.block, params, access, False), ()
+        return Compiled(
+            self.name, self._device, program, request.block, params, access, False
+        ), ()
 
 
 class IrKernel(Kernel):
@@ -109,6 +111,6 @@ class IrKernel(Kernel):
             kernel = cover_shape(kernel, request.over_rank, request.block[0])
         elif request.block != kernel.block:
             raise ArgumentError(
-                f"{self.name} was built for the block {kernel.block}, not {request.block}"
+                f"{self.name} has the fixed block {kernel.block}, not {request.block}"
             )
         return compile_kernel(kernel, request.device), ()

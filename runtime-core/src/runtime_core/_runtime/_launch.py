@@ -34,6 +34,7 @@ _MAX_THREADS = LIMITS[I32][1]
 _MAX_GROUPS = 2**60
 # Versions of one specialisation, for constants that go back and forth.
 _MAX_VERSIONS = 8
+_HOW_TO_LAUNCH = "write {0}[groups, threads](…) or {0}.over(shape)(…)"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Request:
 
 
 class Kernel(ABC):
-    """A kernel, launched as `kernel[grid, block](*args)` or `kernel.over(shape)(*args)`.
+    """A kernel, launched as `kernel[grid, block](…)` or `kernel.over(shape)(…)`.
 
     It is compiled at the first launch with each device, block and argument types.
     """
@@ -61,7 +62,7 @@ class Kernel(ABC):
         if type(config) is not tuple or len(config) != 2:
             raise ArgumentError(
                 f"{self.name}[{config!r}] does not give a grid and a block",
-                hint=f"write {self.name}[groups, threads](…) or {self.name}.over(shape)(…)",
+                hint=_HOW_TO_LAUNCH.format(self.name),
             )
         grid, block = config
         if type(block) is int is type(grid) and grid > 0:
@@ -92,7 +93,7 @@ class Kernel(ABC):
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(
             f"the kernel {self.name} cannot be called without saying on how many threads",
-            hint=f"write {self.name}[groups, threads](…) or {self.name}.over(shape)(…)",
+            hint=_HOW_TO_LAUNCH.format(self.name),
         )
 
     def __repr__(self) -> str:
@@ -128,7 +129,9 @@ def _as_block(value: Any) -> ir.Dim3:
         if isinstance(length, Var):
             length.refuse("a block size")
         if length < 1:
-            raise ArgumentError(f"the block {value!r} must be at least 1 in each dimension")
+            raise ArgumentError(
+                f"the block {value!r} must be at least 1 in each dimension"
+            )
     return x, y, z
 
 
@@ -191,7 +194,9 @@ class _Site:
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__
         operands = [
-            value if isinstance(trait, Kind) else as_scalar(value, trait, f"{name}: {p.name!r}")
+            value
+            if isinstance(trait, Kind)
+            else as_scalar(value, trait, f"{name}: {p.name!r}")
             for p, trait, value in zip(parameters, traits, values, strict=True)
             if not isinstance(trait, Constant)
         ]
@@ -208,7 +213,9 @@ class _Site:
         if not recorder and not kwargs and len(args) == len(values):
             types = tuple(map(type, args))
             if types not in version.entries:
-                version.entries[types] = self._generate(version, traits, args, len(extent))
+                version.entries[types] = self._generate(
+                    version, traits, args, len(extent)
+                )
             self.entry = self._fast = version.entries[types]
 
     def _version(
@@ -233,7 +240,9 @@ class _Site:
         self._versions[traits] = [version, *older[: _MAX_VERSIONS - 1]]
         return version
 
-    def _device(self, traits: Sequence[Trait], parameters: Sequence[Parameter]) -> Device:
+    def _device(
+        self, traits: Sequence[Trait], parameters: Sequence[Parameter]
+    ) -> Device:
         places = {
             trait.device: parameter.name
             for parameter, trait in zip(parameters, traits, strict=True)
@@ -252,8 +261,12 @@ class _Site:
     ) -> Callable[..., None]:
         """What `launch` did for these argument types, as one flat function."""
         source, kernel = Source(), version.kernel
-        name, general = source.name, f"return {source.name(self.launch)}(extent, *args, **kwargs)"
-        source.line(f"if kwargs or len(args) != {len(args)} or {name(thread)}.recorder: {general}")
+        name = source.name
+        general = f"return {name(self.launch)}(extent, *args, **kwargs)"
+        source.line(
+            f"if kwargs or len(args) != {len(args)}: {general}",
+            f"if {name(thread)}.recorder: {general}",
+        )
         variables = [f"a{i}" for i in range(len(args))]
         source.line(f"{tuple_of(variables)} = args")
         operands = []

@@ -146,7 +146,9 @@ class Allocator:
             try:
                 handle = driver.allocate(nbytes)
             except MemoryError:
-                raise self._out_of_memory(nbytes, ", even with an empty cache") from None
+                raise self._out_of_memory(
+                    nbytes, ", even with an empty cache"
+                ) from None
         has_addresses = driver.capabilities.dlpack_device is not None
         address = driver.address(handle) if has_addresses else invent_address()
         return Block(View(handle, 0, nbytes, (nbytes,)), address)

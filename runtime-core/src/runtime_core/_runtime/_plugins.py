@@ -78,7 +78,9 @@ class Plugin:
 
     def _register(self) -> None:
         if len(self._entries) > 1:
-            raise Error("the packages clash, by claiming one name", hint="keep only one")
+            raise Error(
+                "the packages clash, by claiming one name", hint="keep only one"
+            )
         module = self._entries[0].load()
         version = getattr(module, "INTERFACE_VERSION", None)
         if version != INTERFACE_VERSION:

@@ -65,7 +65,7 @@ def refuse_while_recording(what: str, hint: str) -> None:
     """Raise `CaptureError` at the user's line if this thread is recording."""
     if thread.recorder:
         raise CaptureError(
-            f"{what} cannot be recorded: no work has run yet, and a replay runs no Python",
+            f"{what} cannot be recorded: nothing has run, and a replay runs no Python",
             at=caller(),
             hint=hint,
         )

@@ -112,7 +112,9 @@ def _span(item: slice, length: Size) -> tuple[Size, Size]:
         value = default if value is None else as_size(value, "a slice's end")
         if isinstance(value, Var):
             return value
-        clipped: Size = maximum(length + value, 0) if value < 0 else minimum(value, length)
+        clipped: Size = (
+            maximum(length + value, 0) if value < 0 else minimum(value, length)
+        )
         return clipped
 
     start, stop = end(item.start, 0), end(item.stop, length)

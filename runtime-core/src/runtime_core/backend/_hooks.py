@@ -43,7 +43,9 @@ class DeviceSpec:
         """Raises `ArgumentError` unless `text` has one of the two forms."""
         if match := _SPEC.fullmatch(text.strip()):
             items = match["options"].split("&") if match["options"] else []
-            options = {key: value for key, _, value in (i.partition("=") for i in items)}
+            options = {
+                key: value for key, _, value in (i.partition("=") for i in items)
+            }
             if len(options) == len(items) and all(options) and all(options.values()):
                 return DeviceSpec(
                     match["scheme"].lower(),

@@ -31,7 +31,9 @@ def from_json(text: str | bytes) -> Kernel:
         FormatError: The text is not IR, is damaged, or has a newer version.
     """
     try:
-        data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        data = json.loads(
+            text.removeprefix("\ufeff") if isinstance(text, str) else text
+        )
     except (ValueError, RecursionError) as error:
         raise FormatError(f"the IR is not valid JSON: {error}") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:

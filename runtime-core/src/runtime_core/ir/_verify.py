@@ -56,7 +56,9 @@ def _verify_declarations(kernel: Kernel) -> None:
     for item in declared:
         need(item.dtype in DTYPES, f"a supported dtype for {item.name!r}")
         if isinstance(item, Array):
-            need(0 <= item.rank <= MAX_RANK, f"at most {MAX_RANK} axes in {item.name!r}")
+            need(
+                0 <= item.rank <= MAX_RANK, f"at most {MAX_RANK} axes in {item.name!r}"
+            )
     for param in kernel.params:
         if isinstance(param, Array):
             is_buffer = param.space == "global" and not param.shape

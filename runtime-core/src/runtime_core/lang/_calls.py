@@ -20,32 +20,44 @@ from runtime_core.lang._context import Context
 from runtime_core.lang._intrinsics import Intrinsic
 from runtime_core.lang._values import ArrayView, describe, is_literal, is_static
 
-_INTRINSICS = {i.name: i for i in vars(_intrinsics).values() if isinstance(i, Intrinsic)}
-_NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2"}
+_INTRINSICS = {
+    i.name: i for i in vars(_intrinsics).values() if isinstance(i, Intrinsic)
+}
+_NUMPY_NAMES = {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "atan2": "arctan2",
+}
+_BUILTINS: list[tuple[str, str, list[object]]] = [
+    ("abs", "x", [abs, math.fabs, np.abs]),
+    ("min", "x y", [min, _symbolic.minimum]),
+    ("max", "x y", [max, _symbolic.maximum]),
+    ("round", "x", [round, np.rint]),
+    ("power", "x y", [pow]),
+    ("divmod", "x y", [divmod]),
+    ("cdiv", "a b", [_symbolic.cdiv]),
+    ("len", "x", [len]),
+    ("int", "x", [int]),
+    ("float", "x", [float]),
+    ("bool", "x", [bool]),
+]
 
 # The functions from elsewhere that mean the same in a kernel.
 _KNOWN: dict[object, Intrinsic] = {
     function: intrinsic
     for name, intrinsic in _INTRINSICS.items()
-    for function in (getattr(math, name, None), vars(np).get(_NUMPY_NAMES.get(name, name)))
+    for function in (
+        getattr(math, name, None),
+        vars(np).get(_NUMPY_NAMES.get(name, name)),
+    )
     if isinstance(function, np.ufunc) or getattr(function, "__module__", "") == "math"
 } | {
     function: Intrinsic(name, parameters, "")
-    for name, parameters, functions in [
-        ("abs", "x", [abs, math.fabs, np.abs]),
-        ("min", "x y", [min, _symbolic.minimum]),
-        ("max", "x y", [max, _symbolic.maximum]),
-        ("round", "x", [round, np.rint]),
-        ("power", "x y", [pow]),
-        ("divmod", "x y", [divmod]),
-        ("cdiv", "a b", [_symbolic.cdiv]),
-        ("len", "x", [len]),
-        ("int", "x", [int]),
-        ("float", "x", [float]),
-        ("bool", "x", [bool]),
-    ]
+    for name, parameters, functions in _BUILTINS
     for function in functions
 }
+
 # Pure functions of constants, which Python evaluates.
 _STATIC = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
 
@@ -146,10 +158,14 @@ def _call(context: Context, name: str, args: list[Any], target: str) -> Any:
         case "power", _:
             return numbers.arithmetic("pow", *args)
         case "divmod", _:
-            return numbers.arithmetic("floordiv", *args), numbers.arithmetic("mod", *args)
+            return numbers.arithmetic("floordiv", *args), numbers.arithmetic(
+                "mod", *args
+            )
         case "cdiv", _:
             inexact = numbers.compare("ne", numbers.arithmetic("mod", *args), 0)
-            return numbers.arithmetic("add", numbers.arithmetic("floordiv", *args), inexact)
+            return numbers.arithmetic(
+                "add", numbers.arithmetic("floordiv", *args), inexact
+            )
         case "isnan" | "isinf" | "isfinite", [x]:
             return numbers.classify(name, x)
     return numbers.function(name, *args)
@@ -164,7 +180,9 @@ def _position(context: Context, name: str, args: Sequence[Any]) -> ir.Value:
     axis = context.integer(args[0], "the dimension")
     if not 0 <= axis < 3:
         raise CompileError(f"there is no dimension {axis}", hint="use 0, 1 or 2")
-    return b.const(b.block[axis], I32) if name == "local_size" else b.position(name, axis)
+    return (
+        b.const(b.block[axis], I32) if name == "local_size" else b.position(name, axis)
+    )
 
 
 def _declare(
@@ -183,7 +201,9 @@ def _declare(
     return ArrayView(context.b.array(target or space, dtype, lengths, space))
 
 
-def _atomic(context: Context, name: str, array: Any, index: Any, *values: Any) -> ir.Value:
+def _atomic(
+    context: Context, name: str, array: Any, index: Any, *values: Any
+) -> ir.Value:
     element = context.address(array, index)
     dtype = element.array.dtype
     if element.array.space == "local" or dtype == BOOL:

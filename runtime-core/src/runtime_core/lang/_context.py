@@ -38,7 +38,9 @@ class Context:
     def outer_name(self, definition: Definition, name: str) -> Any:
         """A closure variable, a global or a built-in."""
         function = definition.function
-        cells = dict(zip(definition.code.co_freevars, function.__closure__ or (), strict=True))
+        cells = dict(
+            zip(definition.code.co_freevars, function.__closure__ or (), strict=True)
+        )
         if name in cells:
             value = self.read(name, _guards.CELL, cells[name])
         else:
@@ -81,7 +83,9 @@ class Context:
             )
         if isinstance(value, np.generic) and not isinstance(value, str):
             dtype = as_dtype(value.dtype)
-            return self.b.const(int(value) if dtype in INTEGERS else float(value), dtype)  # type: ignore[arg-type]
+            return self.b.const(
+                int(value) if dtype in INTEGERS else float(value), dtype
+            )
         if type(value) is tuple:
             return tuple(self.adopt(item, label) for item in value)
         if isinstance(value, int | float) and not is_literal(value):
@@ -99,7 +103,7 @@ class Context:
         known = self.numbers.known(value)
         if type(known) is not int:
             raise CompileError(
-                f"{what} must be an integer known at compile time, not {describe(value)}",
+                f"{what} must be a compile-time integer, not {describe(value)}",
                 hint="use a literal, a global, or a parameter annotated with kl.const",
             )
         return known
@@ -141,4 +145,6 @@ def _suggestion(name: str, choices: list[str]) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(name, [c for c in choices if not c.startswith("_")], 1)
-    return f"did you mean {close[0]!r}?" if close else "see docs/kernels.md for the names"
+    return (
+        f"did you mean {close[0]!r}?" if close else "see docs/kernels.md for the names"
+    )

@@ -65,7 +65,10 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.JoinedStr: ("f-strings are", "a kernel has no text; use a plain message"),
     ast.NamedExpr: ("`:=` is", "assign in a statement of its own"),
     ast.Starred: ("`*` unpacking is", "write out the items"),
-    ast.Slice: ("slices are", "index one element, or slice the buffer before the launch"),
+    ast.Slice: (
+        "slices are",
+        "index one element, or slice the buffer before the launch",
+    ),
 }
 
 
@@ -133,10 +136,14 @@ class Expressions(ABC):
                 case ast.BoolOp():
                     return self._short_circuit(node.op, node.values, self.value)
                 case ast.Compare():
-                    return self._chain(self.value(node.left), node.ops, node.comparators)
+                    return self._chain(
+                        self.value(node.left), node.ops, node.comparators
+                    )
                 case ast.IfExp(test=test, body=body, orelse=orelse):
                     sides = (partial(self.value, side) for side in (body, orelse))
-                    return self.usable(self.flow.branch(self.test(test), *sides), "this")
+                    return self.usable(
+                        self.flow.branch(self.test(test), *sides), "this"
+                    )
                 case ast.Call():
                     return self._call(node, target)
             general = ("this expression is", "see docs/kernels.md for what is")
@@ -146,7 +153,9 @@ class Expressions(ABC):
         """An expression as a condition."""
         with self.at(node):
             if isinstance(node, ast.BoolOp):
-                return self.numbers.truth(self._short_circuit(node.op, node.values, self.test))
+                return self.numbers.truth(
+                    self._short_circuit(node.op, node.values, self.test)
+                )
             value = self.value(node)
             return self.numbers.truth(self.context.items(value, "the list"))
 
@@ -178,7 +187,9 @@ class Expressions(ABC):
         owner, name = self.value(node.value), node.attr
         if isinstance(owner, ArrayView):
             array, first = owner.array, len(owner.prefix)
-            shape = tuple(self.b.shape(array, axis) for axis in range(first, array.rank))
+            shape = tuple(
+                self.b.shape(array, axis) for axis in range(first, array.rank)
+            )
             if name == "size":
                 return reduce(partial(self.b.op, "mul"), shape, self.b.const(1, I64))
             known = {"shape": shape, "ndim": owner.rank, "dtype": array.dtype}
@@ -189,19 +200,25 @@ class Expressions(ABC):
         else:
             return self.context.attribute(owner, name, ast.unparse(node))
         if name not in known:
-            raise CompileError(f"{describe(owner)} has no attribute {name!r}", hint=hint)
+            raise CompileError(
+                f"{describe(owner)} has no attribute {name!r}", hint=hint
+            )
         return known[name]
 
     def _subscript(self, node: ast.Subscript) -> Any:
         owner, context = self.value(node.value), self.context
         if isinstance(owner, tuple) and isinstance(node.slice, ast.Slice):
             ends = (node.slice.lower, node.slice.upper, node.slice.step)
-            known = (n and context.integer(self.value(n), "a tuple's slice") for n in ends)
+            known = (
+                n and context.integer(self.value(n), "a tuple's slice") for n in ends
+            )
             return context.items(owner, "the tuple")[slice(*known)]
         key, label = self.value(node.slice), ast.unparse(node)
         if isinstance(owner, ArrayView):
             element = context.element(owner, key)
-            return element if element.rank else self.b.load(element.array, element.prefix)
+            return (
+                element if element.rank else self.b.load(element.array, element.prefix)
+            )
         if is_number(owner):
             raise CompileError(
                 f"{describe(owner)} cannot be indexed",
@@ -246,9 +263,13 @@ class Expressions(ABC):
             # A constant here lets the branch become a plain `and` or `or`.
             lambda: is_or if first is truth else first,
         ]
-        return self.usable(self.flow.branch(truth, *sides[:: -1 if is_or else 1]), "this")
+        return self.usable(
+            self.flow.branch(truth, *sides[:: -1 if is_or else 1]), "this"
+        )
 
-    def _chain(self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
+    def _chain(
+        self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]
+    ) -> Any:
         right = self.value(nodes[0])
         holds = self._compare(ops[0], left, right)
         if len(ops) == 1:
@@ -269,7 +290,8 @@ class Expressions(ABC):
                 return found if isinstance(op, ast.In) else numbers.negate(found)
         if type(op) not in _COMPARISONS:
             raise unsupported(
-                "`is` on numbers, and `in` on anything but a tuple, are", "compare with =="
+                "`is` on numbers, and `in` on anything but a tuple, are",
+                "compare with ==",
             )
         code, swaps = _COMPARISONS[type(op)]
         x, y = (y, x) if swaps else (x, y)
@@ -282,7 +304,9 @@ class Expressions(ABC):
         if any(keyword.arg is None for keyword in node.keywords):
             raise unsupported("`**` unpacking is", "write out the arguments")
         args = [self.value(arg) for arg in node.args]
-        kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        kwargs = {
+            str(keyword.arg): self.value(keyword.value) for keyword in node.keywords
+        }
         if isinstance(function, Function):
             return self.inline(function._definition, args, kwargs)
         label = ast.unparse(node.func)

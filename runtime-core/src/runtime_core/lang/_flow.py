@@ -88,7 +88,9 @@ class Flow:
             if type(x) is bool is type(y) and x != y:
                 # The condition itself, so that what it implies stays known.
                 merged[name] = condition if x else self._numbers.negate(condition)
-            elif any(a is ANYTHING and c is before.get(name) for a, c in ((x, y), (y, x))):
+            elif any(
+                a is ANYTHING and c is before.get(name) for a, c in ((x, y), (y, x))
+            ):
                 merged[name] = before[name]
             else:
                 passing[name] = self._join(x, y)
@@ -116,7 +118,11 @@ class Flow:
         """
         b, entry = self._b, self.variables
         counter = [controls[0].dtype] if len(controls) == 3 else []
-        layouts, outer_jumps, arrays = dict(entry), self._assigned_at_jumps, len(b.arrays)
+        layouts, outer_jumps, arrays = (
+            dict(entry),
+            self._assigned_at_jumps,
+            len(b.arrays),
+        )
         while True:
             del b.arrays[arrays:]
             self._assigned_at_jumps = []
@@ -129,7 +135,9 @@ class Flow:
                 again = self.branch(self._numbers.truth(looping), test, lambda: False)
             end = self.variables | {RUNNING: True, LOOPING: True}
             # A variable that is new outlives the loop only if no exit can miss it.
-            kept = _usable(end).intersection(*self._assigned_at_jumps) if runs_once else ()
+            kept = (
+                _usable(end).intersection(*self._assigned_at_jumps) if runs_once else ()
+            )
             joined = {
                 name: self._join(layouts.get(name, ANYTHING), end[name])
                 for name in end
@@ -146,7 +154,9 @@ class Flow:
             region = draft.close(again, *self._flatten(layouts, end))
         operands = [*controls, *self._flatten(layouts, entry)]
         results = b.emit("for" if counter else "while", operands, regions=[region])
-        self.variables = dict.fromkeys(end, _UNASSIGNED) | _unflatten(layouts, iter(results))
+        self.variables = dict.fromkeys(end, _UNASSIGNED) | _unflatten(
+            layouts, iter(results)
+        )
         self.variables[RUNNING] = self.variables[LOOPING] = self.variables[ALIVE]
 
     def _join(self, x: Any, y: Any) -> Any:
@@ -173,7 +183,9 @@ class Flow:
     def _flatten(self, layouts: Variables, values: Variables) -> list[ir.Value]:
         def leaves(layout: Any, value: Any) -> Iterator[ir.Value]:
             if isinstance(layout, _Varying):
-                yield self._numbers.cast(0 if value is ANYTHING else value, layout.dtype)
+                yield self._numbers.cast(
+                    0 if value is ANYTHING else value, layout.dtype
+                )
             elif isinstance(layout, tuple):
                 for i, item in enumerate(layout):
                     yield from leaves(item, value if value is ANYTHING else value[i])
@@ -186,7 +198,9 @@ class Flow:
 
 
 def _usable(variables: Variables) -> set[str]:
-    return {name for name, value in variables.items() if not isinstance(value, Unusable)}
+    return {
+        name for name, value in variables.items() if not isinstance(value, Unusable)
+    }
 
 
 def _visible(side: Variables, name: str) -> Any:
@@ -212,7 +226,9 @@ def _detached(value: Any) -> Any:
     if isinstance(value, ir.Value):
         return _Varying(value.dtype)
     if isinstance(value, ArrayView) and value.prefix:
-        return Unusable("is a part of an array, taken inside a branch or loop", "index it again")
+        return Unusable(
+            "is a part of an array, taken inside a branch or loop", "index it again"
+        )
     if isinstance(value, tuple) and type(value) is tuple:
         items = tuple(map(_detached, value))
         return next((item for item in items if isinstance(item, Unusable)), items)

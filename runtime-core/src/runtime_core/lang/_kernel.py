@@ -68,7 +68,9 @@ class PythonKernel(Kernel):
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Sequence[Parameter], Sequence[Any]]:
         parameters = self._parameters
-        if not kwargs and len(args) == self._definition.code.co_argcount == len(parameters):
+        if not kwargs and len(args) == self._definition.code.co_argcount == len(
+            parameters
+        ):
             return parameters, args
         try:
             bound = self._definition.signature.bind(*args, **kwargs)
@@ -98,7 +100,9 @@ class PythonKernel(Kernel):
             self.name, request.block, checked=self._checked, fast_math=self._fast_math
         )
         b.location = self._definition.locate(self._definition.tree)
-        context = Context(b, default_float(request.traits), is_over=bool(request.over_rank))
+        context = Context(
+            b, default_float(request.traits), is_over=bool(request.over_rank)
+        )
         arguments: dict[str, Any] = {}
         for (name, _), trait in zip(self._parameters, request.traits, strict=True):
             if isinstance(trait, Kind):
@@ -137,7 +141,9 @@ def kernel(fn: Any = None, /, *, checked: bool = True, fast_math: bool = False) 
         return partial(kernel, checked=checked, fast_math=fast_math)
     if isinstance(fn, ir.Kernel):
         if not checked or fast_math:
-            raise ArgumentError("IR has its own options", hint="give them to ir.Builder")
+            raise ArgumentError(
+                "IR has its own options", hint="give them to ir.Builder"
+            )
         return IrKernel(fn)
     return PythonKernel(fn, bool(checked), bool(fast_math))
 
@@ -163,7 +169,13 @@ def kernel_from_source(
     """
     if not isinstance(text, str):
         raise ArgumentError(f"the source must be a str, not {type(text).__name__}")
-    namespace = {"rc": sys.modules["runtime_core"], "kl": lang, "np": np, "math": math, **(constants or {})}
+    namespace = {
+        "rc": sys.modules["runtime_core"],
+        "kl": lang,
+        "np": np,
+        "math": math,
+        **(constants or {}),
+    }
     names = execute(text, namespace)
     marked = [n for n in names if isinstance(namespace.get(n), Kernel)]
     chosen = name or next(reversed(marked or names), None)
@@ -174,7 +186,8 @@ def kernel_from_source(
         )
     found, options = namespace[chosen], (True, False)
     if isinstance(found, PythonKernel):
-        found, options = found._definition.function, (found._checked, found._fast_math)
+        options = found._checked, found._fast_math
+        found = found._definition.function
     return PythonKernel(
         found,
         options[0] if checked is None else checked,

@@ -239,7 +239,7 @@ class Numbers:
         bits = 8 * dtype.itemsize
         if not (bits_suffice and -(2 ** (bits - 1)) <= value < 2**bits):
             raise CompileError(
-                f"the literal {value} does not fit in {dtype}, the other operand's type",
+                f"the literal {value} does not fit the other operand's type, {dtype}",
                 hint="widen that operand first, as in kl.i64(x)",
             )
 

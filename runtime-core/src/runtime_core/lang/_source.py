@@ -107,7 +107,12 @@ def execute(text: str, namespace: dict[str, Any]) -> list[str]:
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
     file = f"<kernel source {digest[:12]}>"
     # With no modification time, the entry is never checked against a file.
-    linecache.cache[file] = (len(text), None, [f"{n}\n" for n in text.split("\n")], file)
+    linecache.cache[file] = (
+        len(text),
+        None,
+        [f"{n}\n" for n in text.split("\n")],
+        file,
+    )
     try:
         tree = ast.parse(text, file)
         code = compile(tree, file, "exec", dont_inherit=True)

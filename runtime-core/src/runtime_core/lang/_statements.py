@@ -27,7 +27,10 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("classes are", "group values in a tuple"),
     ast.FunctionDef: ("nested functions are", "define it outside, with @rc.function"),
     ast.Global: ("`global` is", "globals are constants; store results in a buffer"),
-    ast.Nonlocal: ("`nonlocal` is", "closures are constants; store results in a buffer"),
+    ast.Nonlocal: (
+        "`nonlocal` is",
+        "closures are constants; store results in a buffer",
+    ),
     ast.Delete: ("`del` is", "leave the variable as it is"),
     ast.Match: ("`match` is", "use `if` and `elif`"),
 }
@@ -51,7 +54,9 @@ class Statements(Expressions):
         self, helper: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         if helper in self.context.calls:
-            raise unsupported(f"{helper.name} calls itself, and recursion is", "use a loop")
+            raise unsupported(
+                f"{helper.name} calls itself, and recursion is", "use a loop"
+            )
         signature, call = helper.signature, self.b.location
         try:
             bound = signature.bind(*args, **kwargs)
@@ -61,7 +66,9 @@ class Statements(Expressions):
             ) from None
         bound.apply_defaults()
         arguments = {
-            name: self._annotated(self.context.adopt(value, name), helper.annotation(name))
+            name: self._annotated(
+                self.context.adopt(value, name), helper.annotation(name)
+            )
             for name, value in bound.arguments.items()
         }
         try:
@@ -112,11 +119,15 @@ class Statements(Expressions):
             case ast.AnnAssign(target=target, annotation=annotation, value=value):
                 if value:
                     result = self.value(value, getattr(target, "id", ""))
-                    self._assign(target, self._annotated(result, self._type(annotation)))
+                    self._assign(
+                        target, self._annotated(result, self._type(annotation))
+                    )
             case ast.AugAssign():
                 self._update(node)
             case ast.If(test=test, body=body, orelse=orelse):
-                flow.branch(self.test(test), *(partial(self._block, s) for s in (body, orelse)))
+                flow.branch(
+                    self.test(test), *(partial(self._block, s) for s in (body, orelse))
+                )
             case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
                 raise unsupported("`else` on a loop is", "set a flag before `break`")
             case ast.For():
@@ -161,7 +172,8 @@ class Statements(Expressions):
                         self._assign(inner, item)
                 case _:
                     raise unsupported(
-                        "this kind of assignment is", "assign to a variable or an element"
+                        "this kind of assignment is",
+                        "assign to a variable or an element",
                     )
 
     def _element(self, target: ast.Subscript) -> Any:
@@ -178,7 +190,9 @@ class Statements(Expressions):
             self._store(element, self.operate(node.op, old, self.value(node.value)))
         else:
             old = self.value(node.target)
-            self._assign(node.target, self.operate(node.op, old, self.value(node.value)))
+            self._assign(
+                node.target, self.operate(node.op, old, self.value(node.value))
+            )
 
     def _return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else None
@@ -234,7 +248,8 @@ class Statements(Expressions):
                 hint="divide with //, or convert with kl.i32(x)",
             )
         if dtype == U64 and any(
-            n < 0 if type(n) is int else getattr(n, "dtype", None) in SIGNED for n in bounds
+            n < 0 if type(n) is int else getattr(n, "dtype", None) in SIGNED
+            for n in bounds
         ):
             dtype = I64
         start, stop, step = (numbers.cast(bound, dtype) for bound in bounds)

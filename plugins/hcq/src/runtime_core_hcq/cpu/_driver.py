@@ -113,8 +113,8 @@ class CpuDriver(QueueDriver):
             generated = make()
             if generated.scratch_nbytes > _processor.SCRATCH_NBYTES:
                 raise CompileError(
-                    f"a group needs {generated.scratch_nbytes} bytes for its arrays and "
-                    f"variables, and the limit is {_processor.SCRATCH_NBYTES}",
+                    f"a group needs {generated.scratch_nbytes} bytes for its arrays "
+                    f"and variables, and the limit is {_processor.SCRATCH_NBYTES}",
                     hint="use a smaller block, or smaller local arrays",
                 )
             header = _CACHE_HEADER.pack(generated.cost_ns, generated.scratch_nbytes > 0)

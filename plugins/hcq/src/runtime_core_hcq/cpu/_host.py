@@ -14,7 +14,9 @@ _CGROUP = Path("/sys/fs/cgroup")
 def _cgroup_numbers(*names: str) -> list[int]:
     """The numbers in some cgroup files; none if a file is absent or says "max"."""
     try:
-        words = [word for name in names for word in (_CGROUP / name).read_text().split()]
+        words = [
+            word for name in names for word in (_CGROUP / name).read_text().split()
+        ]
         return [int(word) for word in words]
     except (OSError, ValueError):
         return []

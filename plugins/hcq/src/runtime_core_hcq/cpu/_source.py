@@ -10,7 +10,9 @@ from runtime_core.backend import Program, SourceModule
 from runtime_core_hcq.cpu import _llvm
 from runtime_core_hcq.cpu.codegen import Generated, generate_caller, source_type
 
-Loader: TypeAlias = Callable[[str, Callable[[], Generated], Sequence[ir.Param]], Program]
+Loader: TypeAlias = Callable[
+    [str, Callable[[], Generated], Sequence[ir.Param]], Program
+]
 
 
 class LlvmSource(SourceModule):
@@ -20,7 +22,9 @@ class LlvmSource(SourceModule):
         try:
             module = _llvm.parse(text)
         except RuntimeError as error:
-            raise CompileError(f"the LLVM IR is invalid: {str(error).strip()}") from None
+            raise CompileError(
+                f"the LLVM IR is invalid: {str(error).strip()}"
+            ) from None
         defined = {f.name: f for f in module.functions if not f.is_declaration}
         if name not in defined:
             raise CompileError(

@@ -48,7 +48,9 @@ class _Cover(Rewriter):
             raise needs_groups(f"{op.code}()", op.location)
         if op.array and op.array.space == "shared":
             raise needs_groups("shared memory", op.location)
-        return [self._id(op.axis)] if op.code == "global_id" else self.copy(op, operands)
+        return (
+            [self._id(op.axis)] if op.code == "global_id" else self.copy(op, operands)
+        )
 
     def _id(self, axis: int) -> Value:
         dimension = self._rank - 1 - axis

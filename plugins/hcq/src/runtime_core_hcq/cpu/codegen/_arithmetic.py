@@ -85,7 +85,11 @@ def divide(
     b = f.select(f.binary("or", is_zero, negates), b.like(1), b)
     # No SIMD unit divides integers, but LLVM multiplies for a 32-bit constant.
     by_multiplication = is_constant and dtype.itemsize <= 4
-    if a.is_vector and not by_multiplication and max(map(abs, a_range)) < _EXACT_IN_DOUBLE:
+    if (
+        a.is_vector
+        and not by_multiplication
+        and max(map(abs, a_range)) < _EXACT_IN_DOUBLE
+    ):
         quotient = _divide_as_doubles(f, a, b, signed)
     elif not signed or (a_range[0] >= 0 and b_range[0] >= 0):
         quotient = f.binary("udiv", a, b)
@@ -119,7 +123,9 @@ def cast(f: Function, value: Ref, source: ir.DType, goal: ir.DType) -> Ref:
         if goal == BOOL:
             return f.compare("icmp ne", value, 0)
         if goal in ir.FLOATS:
-            return f.convert("sitofp" if source in ir.SIGNED else "uitofp", value, element)
+            return f.convert(
+                "sitofp" if source in ir.SIGNED else "uitofp", value, element
+            )
         return f.resize(value, element, signed=source in ir.SIGNED)
     if goal == BOOL:
         return f.compare("fcmp une", value, value.like("0.0"))

@@ -33,7 +33,9 @@ def generate_caller(
     ]
     entry = Entry(f, received)
     args = [
-        entry.buffers[param].start if isinstance(param, ir.Array) else entry.scalars[param]
+        entry.buffers[param].start
+        if isinstance(param, ir.Array)
+        else entry.scalars[param]
         for param in received
     ]
     position = f.variable("[12 x i32]")

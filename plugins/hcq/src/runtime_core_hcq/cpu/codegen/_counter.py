@@ -65,7 +65,10 @@ class Counter:
         self._limits = None
         # The last step may pass the type's limit, and wrap to a value in range.
         if stop[1] + step[1] - 1 > limits.max or stop[0] + step[0] + 1 < limits.min:
-            self._limits = self._limit("max", limits.min), self._limit("min", limits.max)
+            self._limits = (
+                self._limit("max", limits.min),
+                self._limit("min", limits.max),
+            )
 
     def advance(self, counter: Lanes, again: Lanes) -> tuple[Lanes, Lanes]:
         """The next counter, and whether it is still in the range and `again` holds."""
@@ -88,9 +91,13 @@ class Counter:
     def _before(self, counter: Lanes, upper: Lanes, lower: Lanes) -> Lanes:
         binary, zero = self._values.binary, self._constant(0)
         if self._sign_is_known:
-            return binary("lt", *((counter, upper) if self._rises else (lower, counter)))
+            return binary(
+                "lt", *((counter, upper) if self._rises else (lower, counter))
+            )
         up = binary("and", binary("lt", zero, self._step), binary("lt", counter, upper))
         if not self._falls:
             return up
-        down = binary("and", binary("lt", self._step, zero), binary("lt", lower, counter))
+        down = binary(
+            "and", binary("lt", self._step, zero), binary("lt", lower, counter)
+        )
         return binary("or", up, down)

@@ -149,13 +149,18 @@ class Function:
         """The address of aligned memory that lasts for the call."""
         nbytes += -nbytes % _ALIGNMENT
         if self._stack_nbytes + nbytes > _MAX_STACK_NBYTES:
-            start, self.scratch_nbytes = self.scratch_nbytes, self.scratch_nbytes + nbytes
+            start, self.scratch_nbytes = (
+                self.scratch_nbytes,
+                self.scratch_nbytes + nbytes,
+            )
             return self._hoisted(f"getelementptr i8, ptr %scratch, i64 {start}")
         self._stack_nbytes += nbytes
         memory = self._hoisted(f"alloca [{nbytes} x i8], align {_ALIGNMENT}")
         if cleared:
             zero, volatile = Ref("i8", "0"), Ref("i1", "false")
-            self.call("void", "memset", ["ptr", "i64"], memory, zero, i64(nbytes), volatile)
+            self.call(
+                "void", "memset", ["ptr", "i64"], memory, zero, i64(nbytes), volatile
+            )
         return memory
 
     def label(self) -> str:

@@ -27,7 +27,9 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     """LLVM IR for a kernel."""
     kernel = _Specialize(kernel, target.width).run()
     kernel = passes.expand_float_atomics(kernel)
-    kernel = passes.widen_small_floats(kernel, native_float16_casts=target.float16_casts)
+    kernel = passes.widen_small_floats(
+        kernel, native_float16_casts=target.float16_casts
+    )
     kernel = passes.simplify(passes.expand_math(kernel))
 
     f, strides = VectorFunction(target.width), Strides(kernel, target.width)
@@ -44,7 +46,14 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     values = Values(f, strides, fuse=kernel.fast_math)
     with entry.each_group() as ids:
         group = Group(
-            f, kernel.block, strides, values, memories, ids, entry.num_groups, local_copies
+            f,
+            kernel.block,
+            strides,
+            values,
+            memories,
+            ids,
+            entry.num_groups,
+            local_copies,
         )
         _GroupWriter(group, phases, subgroups, entry.scalars).steps(phases.steps)
     return entry.finish(estimate_ns(kernel, strides, subgroups))

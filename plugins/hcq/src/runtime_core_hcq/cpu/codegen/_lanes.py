@@ -173,7 +173,9 @@ class Cell:
         if stride is None:
             self._type, nbytes = f.vector_type(self._type), nbytes * f.width
         self._align = min(nbytes, 64) if copies > 1 and dtype != BOOL else None
-        self._address = f.reserve(nbytes * copies) if copies > 1 else f.variable(self._type)
+        self._address = (
+            f.reserve(nbytes * copies) if copies > 1 else f.variable(self._type)
+        )
 
     def get(self, index: Ref | None = None) -> Lanes:
         ref = self._f.load(self._type, self._at(index), self._align)

@@ -80,7 +80,9 @@ class Access:
         f.fall_into(top)
         left = f.load(active.type, pending)
         lane = f.first_lane(left)
-        update = self._in_place if self._memory.array.space == "shared" else self._locked
+        update = (
+            self._in_place if self._memory.array.space == "shared" else self._locked
+        )
         old = update(code, f.lane(addresses, lane), [f.lane(v, lane) for v in operands])
         vector = f.vector(olds.get())
         vector = f.let(vector.type, f"insertelement {vector}, {old}, {lane}")
@@ -99,7 +101,9 @@ class Access:
             same = f.compare("icmp eq", self._as_bits(old), self._as_bits(values[0]))
             new = f.select(same, new, old)
         elif code != "atomic_exchange":
-            new = _arithmetic.apply(f, code.removeprefix("atomic_"), self._dtype, [old, new])
+            new = _arithmetic.apply(
+                f, code.removeprefix("atomic_"), self._dtype, [old, new]
+            )
         f.store(new, address)
         return old
 
@@ -131,7 +135,12 @@ class Access:
         line = last.line
         # A narrow unsigned line can wrap from an inactive lane to valid indices.
         wraps = last.dtype not in ir.SIGNED and last.dtype.itemsize < 8
-        if not line or line.stride != 1 or wraps or not all(i.is_uniform for i in outer):
+        if (
+            not line
+            or line.stride != 1
+            or wraps
+            or not all(i.is_uniform for i in outer)
+        ):
             access(self._addresses())
         elif line.valid is None:
             access(self._first_address())
@@ -185,7 +194,9 @@ class Access:
         if self._memory.array.space != "global":
             offsets = self._offset([f.vector(index) for index in indices], "i32")
             if self._is_local:
-                offsets = f.binary("add", f.binary("mul", offsets, f.width), f.ramp("i32"))
+                offsets = f.binary(
+                    "add", f.binary("mul", offsets, f.width), f.ramp("i32")
+                )
         elif all(index.is_uniform for index in outer):
             row = self._offset([*(index.scalar for index in outer), i64(0)], "i64")
             start = f.offset(self._element, start, row)

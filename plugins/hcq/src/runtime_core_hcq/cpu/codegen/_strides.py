@@ -92,7 +92,9 @@ class Strides:
                 for side in op.regions:
                     self._region(side)
                     for result, value in zip(op.results, side.yields, strict=True):
-                        self._meet(result, None if self.diverges(op) else self.of(value))
+                        self._meet(
+                            result, None if self.diverges(op) else self.of(value)
+                        )
             elif op.results:
                 if op.code == "const":
                     self.constants[op.result] = op.attribute

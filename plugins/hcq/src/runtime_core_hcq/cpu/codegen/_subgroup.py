@@ -48,7 +48,7 @@ class Subgroup:
 
     Where all lanes are active and a branch or loop might divide them, it writes the
     code twice: without masks for as long as the lanes agree, and with masks. Masked
-    code is not doubled again, so the size stays within the nesting depth times the IR's.
+    code is not doubled again, so the size grows only with the depth of nesting.
 
     Attributes:
         known: The values that the next op can use.
@@ -163,12 +163,16 @@ class Subgroup:
         f, holds = self._f, self._f.vector(condition)
         for cell in results:
             cell.clear()
-        for region, side in zip(op.regions, (holds, f.binary("xor", holds, -1)), strict=True):
+        for region, side in zip(
+            op.regions, (holds, f.binary("xor", holds, -1)), strict=True
+        ):
             if not region.ops and not region.yields:
                 continue
             lanes = f.binary("and", mask, side) if mask else side
             with f.when(f.any(lanes), likely=False if _faults(region) else None):
-                for cell, value in zip(results, self._region(region, lanes), strict=True):
+                for cell, value in zip(
+                    results, self._region(region, lanes), strict=True
+                ):
                     cell.blend(value, lanes)
 
     def _loop(self, op: ir.Op, args: list[Lanes], mask: Mask) -> list[Lanes]:

@@ -76,7 +76,11 @@ class Values:
         return _arithmetic.apply(f, op.code, source, refs, self._fuse)
 
     def _line(
-        self, code: str, args: Sequence[Lanes], dtype: ir.DType, constants: Sequence[Any]
+        self,
+        code: str,
+        args: Sequence[Lanes],
+        dtype: ir.DType,
+        constants: Sequence[Any],
     ) -> Line | None:
         f, source = self._f, args[0].dtype
         lines = [arg.line for arg in args if arg.line]
