@@ -52,14 +52,17 @@ class _Timestamp(Marker):
         queue = driver.compute_queue(())
         self._read = queue.timestamp()
         queue.finish()(())
-        self._timeline = driver.timeline
+        self._driver = driver
         self._value = driver.timeline.promised()
 
     def wait(self, timeout_s: float | None) -> bool:
-        return self._timeline.wait(self._value, timeout_s)
+        return self._driver.timeline.wait(self._value, timeout_s)
 
     def time_s(self) -> float:
         return self._read()
+
+    def peek(self, data: memoryview, src: View) -> None:
+        self._driver.peek(data, src)
 
 
 class QueueDriver(Driver):
@@ -76,6 +79,10 @@ class QueueDriver(Driver):
     @abstractmethod
     def compute_queue(self, slots: Sequence[ir.DType | None]) -> ComputeQueue:
         """A new encoder, whose tables are laid out as `Batch.slots` describes."""
+
+    @abstractmethod
+    def peek(self, data: memoryview, src: View) -> None:
+        """Copy a few bytes to the host as they are now, past the queue."""
 
     def wait(self) -> None:
         self.timeline.wait(self.timeline.promised())

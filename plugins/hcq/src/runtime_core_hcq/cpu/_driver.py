@@ -94,6 +94,9 @@ class CpuDriver(QueueDriver):
 
     def copy_out(self, data: memoryview, src: View) -> None:
         self._queue.drain()
+        self.peek(data, src)
+
+    def peek(self, data: memoryview, src: View) -> None:
         data[:] = _processor.memory(src.handle + src.offset, src.nbytes)
 
     def wait(self) -> None:
@@ -104,7 +107,7 @@ class CpuDriver(QueueDriver):
         return self._load(ir.digest(kernel), make, kernel.params)
 
     def compile_source(self, text: str, name: str) -> SourceModule:
-        return LlvmSource(text, name, self._load)
+        return LlvmSource(text, name, self._target.architecture, self._load)
 
     def _load(
         self, key: str, make: Callable[[], Generated], params: Sequence[ir.Param]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -14,17 +15,36 @@ Loader: TypeAlias = Callable[
     [str, Callable[[], Generated], Sequence[ir.Param]], Program
 ]
 
+# LLVM ends the process when it meets an intrinsic of another architecture.
+_INTRINSICS_OF = re.compile(
+    r"llvm\.(x86|aarch64|arm|nvvm|amdgcn|r600|spv|dx|riscv|ppc|s390|wasm|mips|hexagon"
+    r"|loongarch|bpf|ve|xcore)\."
+)
+_CONVENTION = re.compile(r"^define [^@]*\b(?!ccc)(\w+cc|cc ?\d+|\w+_kernel) ", re.M)
+
 
 class LlvmSource(SourceModule):
     """A user's function, called once for each thread."""
 
-    def __init__(self, text: str, name: str, load: Loader) -> None:
+    def __init__(self, text: str, name: str, architecture: str, load: Loader) -> None:
         try:
+            if "\0" in text:  # LLVM would silently stop reading there
+                raise RuntimeError("it contains a NUL character")
             module = _llvm.parse(text)
-        except RuntimeError as error:
+        except (RuntimeError, UnicodeError) as error:
             raise CompileError(
-                f"the LLVM IR is invalid: {str(error).strip()}"
+                f"the LLVM IR is invalid: {str(error).strip()}",
+                hint=f"write the text form of LLVM {_llvm.VERSION}",
             ) from None
+        declared = [f.name for f in module.functions if f.is_declaration]
+        for match in filter(None, map(_INTRINSICS_OF.match, declared)):
+            if not architecture.startswith(match[1]):
+                raise CompileError(
+                    f"@{match.string} does not exist on {architecture}",
+                    hint="use LLVM's portable intrinsics; the thread's position lies "
+                    "behind the last parameter",
+                )
+        self._external = [f"@{n}" for n in declared if not n.startswith("llvm.")]
         defined = {f.name: f for f in module.functions if not f.is_declaration}
         if name not in defined:
             raise CompileError(
@@ -38,6 +58,11 @@ class LlvmSource(SourceModule):
                 f"@{name} must return void, and end its parameters with a `ptr`",
                 hint="that pointer leads to the thread's position: three i32 each "
                 "for global_id, local_id, group_id and num_groups",
+            )
+        if convention := _CONVENTION.search(str(defined[name])):
+            raise CompileError(
+                f"@{name} must have the C calling convention",
+                hint=f"remove `{convention[1]}`",
             )
         self._text, self._name, self._load = text, name, load
 
@@ -53,4 +78,8 @@ class LlvmSource(SourceModule):
         try:
             return self._load(generated.text, lambda: generated, params)
         except RuntimeError as error:
-            raise CompileError(f"@{self._name} cannot be linked: {error}") from None
+            external = ", ".join(self._external) or "every symbol"
+            raise CompileError(
+                f"@{self._name} cannot be linked: {error}",
+                hint=f"the text or this process must define {external}",
+            ) from None
