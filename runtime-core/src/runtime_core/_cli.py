@@ -56,6 +56,8 @@ def _devices(options: argparse.Namespace) -> int:
             )
         if problem:
             print(problem)
+        elif not devices:
+            print(f"{plugin.scheme} (from {plugin.package}) lists no devices")
     if not found:
         print('no plugin is installed\nhint: pip install "runtime-core[cpu]"')
     return 0

@@ -57,7 +57,7 @@ def as_dtype(like: Any) -> DType:
     try:
         dtype = np.dtype(like)
         return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder("=")]
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, KeyError, SyntaxError):
         raise ArgumentError(
             f"{like!r} is not a supported dtype",
             hint=f"use one of {', '.join(sorted(BY_NAME))}",

@@ -107,6 +107,7 @@ class FormatError(Error, ValueError):
     """Stored data is damaged, foreign or from a newer version."""
 
 
-# Tracebacks then show the public name.
-for _class in (Error, *Error.__subclasses__(), *ArgumentError.__subclasses__()):
+# Tracebacks then show the public name. Pickle looks a class up by it, so the private
+# subclasses keep their own.
+for _class in (Error, *Error.__subclasses__()):
     _class.__module__ = "runtime_core"

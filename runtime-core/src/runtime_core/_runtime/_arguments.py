@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +104,8 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
     kind = type_of(arg)
     given: Any = None
     if issubclass(kind, np.generic):
-        given = as_dtype(kind)
+        with suppress(ArgumentError):
+            given = as_dtype(kind)
     elif issubclass(kind, int | float):
         given = BOOL if kind is bool else I32 if issubclass(kind, int) else float
     if given is None:

@@ -44,14 +44,30 @@ class Kind:
 def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
     """`data` as a C-contiguous array of a supported dtype, copied only if needed."""
     try:
+        array = np.asarray(data)
+        _require_numbers(array)
         if dtype is None:
-            data = np.asarray(data)
-            dtype = as_dtype(data.dtype)
-        return np.asarray(data, dtype, order="C")
+            dtype = as_dtype(array.dtype)
+        # NumPy checks the range of Python's integers, but wraps those of an array.
+        is_python = isinstance(data, int | float | list | tuple | range)
+        return np.asarray(data if is_python else array, dtype, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         if isinstance(error, Error):
             raise
-        raise ArgumentError(f"this is not an array of numbers: {error}") from None
+        raise ArgumentError(
+            f"cannot make an array of {'numbers' if dtype is None else dtype}: {error}",
+            hint="pass real numbers that fit the dtype, in rows of equal length",
+        ) from None
+
+
+def _require_numbers(array: NDArray[Any]) -> None:
+    """NumPy would read None as NaN, parse text, and drop imaginary parts."""
+    if array.dtype.kind in "cmMSUT":
+        raise TypeError(f"{array.dtype} does not hold real numbers")
+    if array.dtype.kind == "O":
+        for item in array.flat:
+            if item is None or isinstance(item, str | bytes):
+                raise TypeError(f"{item!r} is not a number")
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:
@@ -112,6 +128,8 @@ class Buffer:
         array, device = np.empty(self._view.shape, self._kind.dtype), self._kind.device
         if array.size:
             device._driver.copy_out(_bytes_of(array), self._view)
+        else:
+            device._driver.wait()
         device._after_wait()
         return array
 
@@ -190,9 +208,17 @@ class Buffer:
         first, shape = indexed(self.shape, key)
         return self._derive(first * self.dtype.itemsize, shape, self.dtype)
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ArgumentError(
+            "a buffer's elements can be assigned only inside a kernel",
+            hint="use buffer[key].copy_from(array) or buffer[key].fill(number)",
+        )
+
     def __len__(self) -> int:
         if not self.shape:
-            raise ArgumentError("a buffer with no axes has no length")
+            raise ArgumentError(
+                "a buffer with no axes has no length", hint="use buffer.size"
+            )
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Buffer]:
@@ -228,7 +254,7 @@ class Buffer:
         tensor = _dlpack.Tensor(
             buffer._start, buffer.shape, buffer.dtype, buffer._kind.writable, buffer
         )
-        return _dlpack.export(tensor, place, max_version, dl_device)
+        return _dlpack.export(tensor, place, max_version, dl_device, bool(copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device._dlpack_device()

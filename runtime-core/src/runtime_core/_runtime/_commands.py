@@ -134,6 +134,13 @@ class HostCall:
             yield self.args[i], True, i in self.writes
 
     def run(self) -> None:
+        if not self.buffers:
+            # No read will wait for a device, yet a pending fault must stop the call.
+            from runtime_core._runtime._discovery import open_devices
+
+            for device in open_devices():
+                if device._faults.own.record:
+                    device.synchronize()
         args, arrays = list(self.args), {}
         for i in self.buffers:
             buffer = self.args[i]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,18 @@ from runtime_core._errors import (
 )
 from runtime_core._runtime import _dlpack
 from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer, host_array
-from runtime_core._runtime._faults import Faults
+from runtime_core._runtime._faults import Faults, tick
 from runtime_core._runtime._foreign import SourceKernel
 from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._memory import Allocator, Storage
 from runtime_core._runtime._recording import refuse_while_recording, thread
-from runtime_core._runtime._shapes import Shape, as_shape
+from runtime_core._runtime._shapes import Shape, as_shape, check_empty
 from runtime_core._symbolic import Var, bounds, caller
-from runtime_core.backend import Capabilities, Driver, Marker, Program, View
+from runtime_core.backend import Capabilities, Driver, Program, View
+
+_REALS: Any = (int, float, np.integer, np.floating)
+# Thirty years, which every driver can convert to its own units.
+_LONGEST_WAIT_S = 1e9
 
 
 class Device:
@@ -54,6 +59,8 @@ class Device:
         shape = as_shape(shape)
         kind = self._kind(as_dtype(dtype), len(shape))
         nbytes = math.prod(shape) * kind.dtype.itemsize
+        if type(nbytes) is int and not nbytes:
+            check_empty(shape)
         if recorder := thread.recorder:
             memory = recorder.temporary(self, _largest(nbytes, shape))
             view, start = View(None, 0, nbytes, shape), memory.address
@@ -93,7 +100,7 @@ class Device:
     def event(self) -> Event:
         """Mark the present end of the queue."""
         refuse_while_recording("an event", "place events around the jitted call")
-        return Event(self, self._driver.mark())
+        return Event(self)
 
     def compile_source(
         self,
@@ -142,7 +149,7 @@ class Device:
         return self.capabilities.dlpack_device
 
     def _share(self, tensor: _dlpack.Tensor) -> Buffer:
-        nbytes = math.prod(tensor.shape) * tensor.dtype.itemsize
+        nbytes = math.prod(as_shape(tensor.shape)) * tensor.dtype.itemsize
         storage = self._allocator.adopt(tensor.address, nbytes, tensor.owner)
         kind = self._kind(tensor.dtype, len(tensor.shape), tensor.writable)
         return whole_buffer(storage, kind, nbytes, tensor.shape)
@@ -162,7 +169,7 @@ def _largest(nbytes: int | Var, shape: Shape) -> int:
     if isinstance(nbytes, Var) and isinstance(most, float):
         example = ", ".join(f'"{name}": (0, 4096)' for name in nbytes.parameters())
         raise CaptureError(
-            f"a buffer of shape {shape} is allocated at its largest, which is not known",
+            f"a buffer of shape {shape} is allocated at its largest, which is unknown",
             at=caller(),
             hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once "
             f"for each value with static={nbytes.parameters()!r}",
@@ -170,11 +177,21 @@ def _largest(nbytes: int | Var, shape: Shape) -> int:
     return max(int(most), 0)
 
 
+def _as_timeout(timeout_s: Any) -> float | None:
+    if timeout_s is None:
+        return None
+    if not (isinstance(timeout_s, _REALS) and timeout_s >= 0):
+        raise ArgumentError(f"timeout_s must be None or at least 0, not {timeout_s!r}")
+    return float(min(timeout_s, _LONGEST_WAIT_S))
+
+
 class Event:
     """A mark in a device's queue."""
 
-    def __init__(self, device: Device, marker: Marker) -> None:
-        self._device, self._marker = device, marker
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._marked_at = tick()
+        self._marker = device._driver.mark()
 
     @property
     def device(self) -> Device:
@@ -191,15 +208,26 @@ class Event:
             WaitTimeout: Time ran out. The work goes on.
             KernelFault: A kernel that this thread launched has faulted.
         """
-        if timeout_s is not None and not timeout_s >= 0:
-            raise ArgumentError(
-                f"timeout_s must be None or at least 0, not {timeout_s}"
-            )
-        if not self._marker.wait(timeout_s):
+        device, start = self._device, time.monotonic()
+        limit_s = _as_timeout(timeout_s)
+        if not self._marker.wait(limit_s):
             raise WaitTimeout(
-                f"{self._device.name} did not reach the event within {timeout_s} s"
+                f"{device.name} did not reach the event within {timeout_s} s",
+                hint="the work goes on; wait again",
             )
-        self._device._faults.raise_own()
+        if not device._faults.is_pending(self._marker, self._marked_at):
+            return
+        # A later kernel may be writing the record, so it is read at the queue's end.
+        if limit_s is not None:
+            left_s = max(0.0, start + limit_s - time.monotonic())
+            if not device._driver.mark().wait(left_s):
+                raise WaitTimeout(
+                    f"a kernel has faulted on {device.name}, and the work after the "
+                    f"event did not end within {timeout_s} s",
+                    hint="wait again to get the KernelFault",
+                )
+        device._driver.wait()
+        device._after_wait()
 
     def elapsed_s(self, later: Event) -> float:
         """Wait for both events, and return the seconds from this one to `later`."""
@@ -208,3 +236,6 @@ class Event:
         self.wait()
         later.wait()
         return later._marker.time_s() - self._marker.time_s()
+
+    def __repr__(self) -> str:
+        return f"Event(on {self._device.name})"

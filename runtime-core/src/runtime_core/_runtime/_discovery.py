@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -37,9 +38,7 @@ def find_device(spec: str | Device | None = None) -> Device:
     if isinstance(spec, Device):
         return spec
     if spec is None:
-        spec = os.environ.get("RUNTIME_CORE_DEVICE", "").strip()
-        if not spec:
-            return _best_device()
+        return _default_device()
     if not isinstance(spec, str):
         raise ArgumentError(f'a device spec is a str such as "cpu:0", not {spec!r}')
     if spec in _devices:
@@ -52,8 +51,24 @@ def find_device(spec: str | Device | None = None) -> Device:
     return _devices[name]
 
 
+def open_devices() -> list[Device]:
+    """The devices that have been opened so far."""
+    return list(_devices.values())
+
+
+def _default_device() -> Device:
+    spec = os.environ.get("RUNTIME_CORE_DEVICE", "").strip()
+    if not spec:
+        return _best_device()
+    try:
+        return find_device(spec)
+    except (ArgumentError, DeviceUnavailable) as error:
+        error.message = f"RUNTIME_CORE_DEVICE is {spec!r}: {error.message}"
+        raise
+
+
 def _open(spec: DeviceSpec) -> Driver:
-    plugin = plugins().get(spec.scheme)
+    plugin = plugins(spec.scheme).get(spec.scheme)
     if plugin is None:
         install = f'pip install "runtime-core[{spec.scheme}]"; ' * (
             spec.scheme in _EXTRAS
@@ -69,7 +84,7 @@ def _open(spec: DeviceSpec) -> Driver:
 
 
 class Offer(NamedTuple):
-    """What one plugin has: devices, or a problem."""
+    """What one plugin has: the devices that open, and the first problem."""
 
     plugin: Plugin
     devices: list[Device]
@@ -77,13 +92,26 @@ class Offer(NamedTuple):
 
 
 def _offer(plugin: Plugin) -> Offer:
+    devices, errors = [], []
     try:
         specs = plugin.call("list_devices")
-        specs = [plugin.scheme] if specs is None else specs
-        return Offer(plugin, [find_device(spec) for spec in specs])
+        for spec in [plugin.scheme] if specs is None else specs:
+            try:
+                devices.append(find_device(spec))
+            except PluginProblem as error:
+                errors.append(error)
     except Exception as error:
-        problem = error if isinstance(error, PluginProblem) else plugin.diagnose(error)
-        return Offer(plugin, [], problem)
+        errors.append(
+            error if isinstance(error, PluginProblem) else plugin.diagnose(error)
+        )
+    return Offer(plugin, devices, errors[0] if errors else None)
+
+
+def _usable(offer: Offer) -> list[Device]:
+    """The devices of an offer. A broken plugin is not passed over in silence."""
+    if offer.problem and offer.problem.status == "broken":
+        warnings.warn(str(offer.problem), RuntimeWarning, stacklevel=2)
+    return offer.devices
 
 
 def _by_priority() -> list[Plugin]:
@@ -98,14 +126,14 @@ def offers() -> list[Offer]:
 
 def list_devices() -> list[Device]:
     """The available devices, best first. `runtime-core devices` explains the rest."""
-    return [device for offer in offers() for device in offer.devices]
+    return [device for offer in offers() for device in _usable(offer)]
 
 
 @cache
 def _best_device() -> Device:
     problems = []
     for offer in map(_offer, _by_priority()):
-        if offer.devices:
+        if _usable(offer):
             return offer.devices[0]
         problems.append(f"\n  {offer.problem.message}" if offer.problem else "")
     raise DeviceUnavailable(

@@ -31,7 +31,8 @@ _CODES = {
     _dtypes.F8E5M2FNUZ: 13,
 }
 _DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
-_READ_ONLY = 1
+_UNKNOWN_TO_NUMPY = _dtypes.SMALL_FLOATS - {_dtypes.F16}
+_READ_ONLY, _IS_COPIED = 1, 2
 
 
 class _Header(ctypes.Structure):
@@ -106,17 +107,20 @@ def _capsule_api() -> tuple[Any, Any]:
     )
 
 
-def _open(capsule: object) -> tuple[_Header, bool]:
-    """A capsule's tensor, and whether it may be written."""
+def _open(capsule: object) -> tuple[_Header, _Versioned | None]:
+    """A capsule's tensor, and what surrounds it since DLPack 1.0."""
     get_name, get_pointer = _capsule_api()
-    name = get_name(capsule)
+    name = get_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name == b"dltensor":
-        return _Header.from_address(get_pointer(capsule, name)), True
+        return _Header.from_address(get_pointer(capsule, name)), None
     if name == b"dltensor_versioned":
         managed = _Versioned.from_address(get_pointer(capsule, name))
         if managed.version[0] == 1:
-            return managed.tensor, not managed.flags & _READ_ONLY
-    raise ExchangeError("the capsule is used up, or is not of DLPack 0 or 1")
+            return managed.tensor, managed
+    raise ExchangeError(
+        "__dlpack__ did not give an unused capsule of DLPack 0 or 1",
+        hint="copy the array with device.array(…)",
+    )
 
 
 def export(
@@ -124,6 +128,7 @@ def export(
     device: tuple[int, int],
     max_version: tuple[int, int] | None,
     wanted_device: tuple[int, int] | None,
+    is_copy: bool,
 ) -> object:
     """A capsule that shares `tensor`."""
     if wanted_device is not None and tuple(wanted_device) != device:
@@ -131,8 +136,15 @@ def export(
             f"the buffer is on DLPack device {device}, not {tuple(wanted_device)}",
             hint="move it with buffer.to(…) first",
         )
+    if not tensor.writable and (max_version is None or max_version[0] < 1):
+        raise ExchangeError(
+            "the buffer is read-only, and the consumer's DLPack is too old to be told",
+            hint="export a copy, from buffer.to(buffer.device)",
+        )
     capsule = np.asarray(_Exposed(tensor)).__dlpack__(max_version=max_version)
-    header, _ = _open(capsule)
+    header, managed = _open(capsule)
+    if managed is not None and is_copy:
+        managed.flags |= _IS_COPIED
     header.code = _CODES[tensor.dtype]
     header.device_type, header.device_id = device
     return capsule
@@ -140,6 +152,9 @@ def export(
 
 def consume(source: Any) -> Tensor:
     """Take over the memory of an object that has `__dlpack__`."""
+    if isinstance(source, np.ndarray) and source.dtype in _UNKNOWN_TO_NUMPY:
+        bits = source.view(unsigned_like(source.dtype))
+        return consume(bits)._replace(dtype=source.dtype)
     try:
         try:
             capsule = source.__dlpack__(max_version=(1, 0))
@@ -150,11 +165,13 @@ def consume(source: Any) -> Tensor:
             f"the {type(source).__name__} cannot be shared: {error}",
             hint="copy it with device.array(…)",
         ) from None
-    header, writable = _open(capsule)
+    header, managed = _open(capsule)
+    writable = managed is None or not managed.flags & _READ_ONLY
     dtype = _DTYPES.get((header.code, header.bits, header.lanes))
     if dtype is None:
         raise ExchangeError(
-            f"DLPack's type {header.code} with {header.bits} bits is not supported"
+            f"DLPack's type {header.code} with {header.bits} bits is not supported",
+            hint="convert it to real numbers of at most 64 bits first",
         )
     header.code = _UNSIGNED_CODE
     header.device_type, header.device_id = HOST

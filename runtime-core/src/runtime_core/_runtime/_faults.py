@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import threading
 from array import array
 from collections.abc import Sequence
 
 from runtime_core._runtime._memory import Allocator, Storage
-from runtime_core.backend import HOST, Driver, View
+from runtime_core.backend import HOST, Driver, Marker, View
 from runtime_core.ir.passes import RECORD_LENGTH, Site
 
 _RECORD_NBYTES = 8 * RECORD_LENGTH
+
+# Orders the clearing of records and the making of events.
+tick = itertools.count().__next__
 
 
 class Record:
@@ -38,8 +42,17 @@ class Record:
         self._clear()
         return words
 
+    def is_set(self, marker: Marker, marked_at: int) -> bool:
+        """Whether it shows a fault, without waiting for work after a reached marker."""
+        if self._cleared_at > marked_at:
+            return False  # it serves only later work, and may still hold old bytes
+        site = bytearray(8)
+        marker.peek(memoryview(site), self.view.part(0, len(site)))
+        return any(site)
+
     def _clear(self) -> None:
         self._driver.copy_in(self.view, memoryview(bytes(_RECORD_NBYTES)))
+        self._cleared_at = tick()
 
 
 class _Lease:
@@ -81,6 +94,11 @@ class Faults:
             own.record, own.lease = record, _Lease(record, self.orphans)
             own.view = record.view
         return own.view
+
+    def is_pending(self, marker: Marker, marked_at: int) -> bool:
+        """Whether a fault for this thread to hear of shows at a reached marker."""
+        records = [self.own.record, *self.orphans]
+        return any(record and record.is_set(marker, marked_at) for record in records)
 
     def raise_own(self) -> None:
         """Raise this thread's fault, if work that has finished left one."""

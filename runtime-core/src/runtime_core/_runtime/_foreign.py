@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,16 @@ def _refuse_keywords(kernel: str, kwargs: Mapping[str, Any]) -> None:
         raise ArgumentError(f"{kernel} takes its arguments by position only")
 
 
+def _positions(given: Iterable[int] | None) -> frozenset[int] | None:
+    try:
+        return None if given is None else frozenset(map(operator.index, given))
+    except TypeError:
+        raise ArgumentError(
+            f"`reads` and `writes` are tuples of argument positions, not {given!r}",
+            hint="write writes=(0,) for the first argument",
+        ) from None
+
+
 class SourceKernel(Kernel):
     """What `Device.compile_source` returns."""
 
@@ -38,7 +49,7 @@ class SourceKernel(Kernel):
     ) -> None:
         super().__init__(name)
         self._device, self._module = device, module
-        self._declared = [None if p is None else frozenset(p) for p in (reads, writes)]
+        self._declared = _positions(reads), _positions(writes)
 
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -55,7 +66,8 @@ class SourceKernel(Kernel):
         if request.device is not self._device:
             raise ArgumentError(
                 f"{self.name} was compiled for {self._device.name}, "
-                f"and its buffers are on {request.device.name}"
+                f"and its buffers are on {request.device.name}",
+                hint="call compile_source on that device, or move the buffers",
             )
         traits: Sequence[Any] = request.traits
         params = tuple(
@@ -67,7 +79,8 @@ class SourceKernel(Kernel):
         if others := (access.reads | access.writes) - buffers:
             raise ArgumentError(
                 f"{self.name}: `reads` and `writes` name the positions {set(others)}, "
-                "which are not buffers"
+                "which are not buffers",
+                hint="positions count all arguments, from 0",
             )
         program = self._module.specialize(params, request.block)
         return Compiled(

@@ -24,7 +24,9 @@ def host_call(
         raise ArgumentError(f"host_call needs a function, not {type(fn).__name__}")
     buffers = [i for i, arg in enumerate(args) if isinstance(arg, Buffer)]
     written = []
-    for target in [writes] if isinstance(writes, Buffer) else writes:
+    is_several = isinstance(writes, Iterable) and not isinstance(writes, Buffer)
+    targets: Any = writes if is_several else [writes]
+    for target in targets:
         places = [i for i in buffers if args[i]._is_same_view(target)]
         if not places:
             raise ArgumentError(

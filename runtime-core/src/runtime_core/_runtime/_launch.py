@@ -92,7 +92,7 @@ class Kernel(ABC):
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(
-            f"the kernel {self.name} cannot be called without saying on how many threads",
+            f"the kernel {self.name} cannot be called without a number of threads",
             hint=_HOW_TO_LAUNCH.format(self.name),
         )
 
@@ -140,18 +140,21 @@ def _as_grid(value: Any, block: ir.Dim3) -> Shape:
     for groups, threads in zip(grid, block, strict=True):
         if type(groups) is not int or not 0 <= groups * threads <= _MAX_THREADS:
             require(0, groups, _negative_grid, grid)
-            require(groups, _MAX_THREADS // threads, _too_many_threads, (grid, block))
-    require(math.prod(grid), _MAX_GROUPS, _too_many_threads, (grid, block))
+            require(groups, _MAX_THREADS // threads, _too_many_threads, grid, block)
+    require(math.prod(grid), _MAX_GROUPS, _too_many_threads, grid, block)
     return grid
 
 
 def _negative_grid(grid: Shape) -> Error:
-    return ArgumentError(f"the grid {grid} has a negative dimension")
-
-
-def _too_many_threads(launch: Shape) -> Error:
     return ArgumentError(
-        f"the launch {launch} has more threads than int32 positions can count",
+        f"the grid {grid} has a negative dimension", hint="use 0 to launch nothing"
+    )
+
+
+def _too_many_threads(extent: Shape, block: Shape | None = None) -> Error:
+    launch = f"grid {extent} with the block {block}" if block else f"shape {extent}"
+    return ArgumentError(
+        f"the {launch} has more threads than int32 positions can count",
         hint="spread them over more dimensions, or loop inside the kernel",
     )
 

@@ -6,10 +6,12 @@ user runs after its old one. Only returning it to the driver has to wait.
 
 from __future__ import annotations
 
+import gc
 import itertools
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runtime_core._errors import OutOfMemory
+from runtime_core._errors import DeviceLost, OutOfMemory
 from runtime_core.backend import Driver, View
 
 if TYPE_CHECKING:
@@ -17,8 +19,13 @@ if TYPE_CHECKING:
 
 _MAX_CACHED_NBYTES = 1 << 30
 _SMALLEST_NBYTES = 64
+# Dropped imports are let go at the next wait. Only beyond these does one get forced.
+_MAX_RETIRED_IMPORTS = 1024
+_MAX_RETIRED_IMPORT_NBYTES = 64 << 20
 
 _spaces = itertools.count(1)
+# By DLPack device: devices that draw on one memory give up their caches together.
+_neighbours: dict[tuple[int, int], list[Allocator]] = {}
 
 
 def invent_address() -> int:
@@ -28,6 +35,8 @@ def invent_address() -> int:
 
 def size_class(nbytes: int) -> int:
     """Round up by at most an eighth, so that similar sizes share blocks."""
+    if nbytes > _MAX_CACHED_NBYTES:
+        return nbytes
     step = max(_SMALLEST_NBYTES, 1 << max(nbytes.bit_length() - 4, 0))
     return max(step, -(-nbytes // step) * step)
 
@@ -82,14 +91,21 @@ class Allocator:
         self._cache: dict[int, list[Block]] = {}
         # Blocks that queued work may still use, to be freed after the next wait.
         self.retired: list[Block] = []
+        self._retired_import_nbytes = 0
+        self._must_free = False
+        place = driver.capabilities.dlpack_device
+        self._neighbours = _neighbours.setdefault(place, []) if place else []
+        self._neighbours.append(self)
 
     def allocate(self, nbytes: int) -> Storage:
         """At least `nbytes`. Raises `OutOfMemory` only after emptying the cache."""
-        return self.allocate_class(size_class(nbytes))
+        # Rounding up a block that is never cached could only make it fail.
+        is_cached = nbytes <= self.limit_nbytes
+        return self.allocate_class(size_class(nbytes) if is_cached else nbytes)
 
     def allocate_class(self, nbytes: int) -> Storage:
         """Like `allocate`, for a size that `size_class` gave."""
-        if self.retired:
+        if self._must_free:
             self.wait_and_free()
         try:
             block = self._cache[nbytes].pop()
@@ -100,7 +116,7 @@ class Allocator:
 
     def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
         """Memory that stays valid for as long as `owner` lives."""
-        if self.retired:
+        if self._must_free:
             self.wait_and_free()
         view = View(self._driver.adopt(address, nbytes), 0, nbytes, (nbytes,))
         return Storage(self, Block(view, address, owner))
@@ -108,8 +124,18 @@ class Allocator:
     def release(self, block: Block) -> None:
         """Take back a block. This never calls the driver."""
         nbytes = block.view.nbytes
-        if block.owner is not None or nbytes > self.limit_nbytes:
+        if block.owner is not None:
             self.retired.append(block)
+            self._retired_import_nbytes += nbytes
+            if (
+                self._retired_import_nbytes > _MAX_RETIRED_IMPORT_NBYTES
+                or len(self.retired) > _MAX_RETIRED_IMPORTS
+            ):
+                self._must_free = True
+            return
+        if nbytes > self.limit_nbytes:
+            self.retired.append(block)
+            self._must_free = True
             return
         if self.cached_nbytes + nbytes > self.limit_nbytes:
             self._retire_cache()
@@ -118,11 +144,13 @@ class Allocator:
 
     def wait_and_free(self) -> None:
         """Wait for the device, and return to it the blocks retired before that."""
+        self._must_free, self._retired_import_nbytes = False, 0
         blocks = take_all(self.retired)
         try:
             self._driver.wait()
         except BaseException:
             self.retired += blocks
+            self._must_free = True
             raise
         for view, _, owner in blocks:
             if owner is None:
@@ -131,8 +159,20 @@ class Allocator:
     def _retire_cache(self) -> None:
         for nbytes, cached in list(self._cache.items()):
             blocks = take_all(cached)
-            self.cached_nbytes -= nbytes * len(blocks)
+            # Threads switch at calls, so none may lie inside the update.
+            taken_nbytes = nbytes * len(blocks)
+            self.cached_nbytes -= taken_nbytes
             self.retired += blocks
+        self._must_free = True
+
+    def _reclaim(self) -> None:
+        gc.collect()  # buffers in reference cycles
+        for allocator in self._neighbours:
+            allocator._retire_cache()
+            if allocator.retired:
+                # One that has failed is no reason for this one to fail.
+                with nullcontext() if allocator is self else suppress(DeviceLost):
+                    allocator.wait_and_free()
 
     def _new_block(self, nbytes: int) -> Block:
         driver = self._driver
@@ -141,8 +181,7 @@ class Allocator:
         try:
             handle = driver.allocate(nbytes)
         except MemoryError:
-            self._retire_cache()
-            self.wait_and_free()
+            self._reclaim()
             try:
                 handle = driver.allocate(nbytes)
             except MemoryError:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pluggy
-from importlib_metadata import EntryPoint, entry_points
+from importlib_metadata import EntryPoint, distributions
 
 from runtime_core._errors import ArgumentError, DeviceUnavailable, Error
 from runtime_core.backend import INTERFACE_VERSION, Hooks
 from runtime_core.backend._hooks import PROJECT
+
+_plugins: dict[str, Plugin] = {}
 
 
 class PluginProblem(DeviceUnavailable):
@@ -104,11 +107,41 @@ def _package(entry: EntryPoint) -> str:
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
 
 
-@cache
-def plugins() -> dict[str, Plugin]:
-    """The installed plugins by scheme, none of them imported yet."""
+def _entry_points() -> Iterator[EntryPoint]:
+    """Like `entry_points`, which fails as a whole on one package's bad metadata."""
+    seen = set()
+    for dist in distributions():
+        try:
+            if PROJECT not in (dist.read_text("entry_points.txt") or ""):
+                continue
+            # Of two copies of a package, Python imports the earlier on its path.
+            name = re.sub(r"[-_.]+", "-", dist.name).lower()
+            if name not in seen:
+                seen.add(name)
+                yield from dist.entry_points.select(group=PROJECT)
+        except Exception as error:
+            warnings.warn(
+                f"the metadata in {getattr(dist, '_path', dist)} is damaged, so its "
+                f"plugin is ignored ({error}); reinstall or remove the package",
+                stacklevel=2,
+            )
+
+
+def plugins(wanted: str | None = None) -> dict[str, Plugin]:
+    """The installed plugins by scheme. This imports none of them.
+
+    They are looked up again if `wanted` is missing, as it may have just been installed.
+    """
+    if not _plugins or (wanted and wanted not in _plugins):
+        if _plugins:
+            importlib.invalidate_caches()
+        _plugins.update(_scan() | _plugins)
+    return dict(_plugins)
+
+
+def _scan() -> dict[str, Plugin]:
     found: dict[str, dict[str, EntryPoint]] = defaultdict(dict)
-    for entry in entry_points(group=PROJECT):
+    for entry in _entry_points():
         twin = found[entry.name.lower()].setdefault(entry.value, entry)
         if twin is not entry and _package(twin) != _package(entry):
             warnings.warn(

@@ -6,16 +6,24 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from runtime_core._errors import ArgumentError, Error, OutOfRange
 from runtime_core._symbolic import Size, Var, as_size, maximum, minimum, require
 from runtime_core.ir._nodes import MAX_RANK
 
 Shape: TypeAlias = tuple[Any, ...]  # of Size
 
+_SEQUENCES = (tuple, list)
+# Times the widest element, this still fits in int64.
+_MAX_SIZE = 2**60 - 1
+
 
 def as_lengths(value: Any, what: str) -> Shape:
-    """An integer, or a tuple or list of them, as a tuple."""
-    items = value if isinstance(value, tuple | list) else (value,)
+    """An integer, or a tuple, list or array of them, as a tuple."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    items = value if isinstance(value, _SEQUENCES) else (value,)
     return tuple([n if type(n) is int else as_size(n, what) for n in items])
 
 
@@ -28,6 +36,16 @@ def as_shape(value: Any) -> Shape:
         if type(length) is not int or length < 0:
             require(0, length, _negative_length, shape)
     return shape
+
+
+def check_empty(shape: Shape) -> None:
+    """Limit the lengths beside a 0, which no allocation does."""
+    lengths = [n for n in shape if type(n) is int]
+    if 0 in lengths and math.prod(filter(None, lengths)) > _MAX_SIZE:
+        raise ArgumentError(
+            f"the shape {shape} is too large for 64-bit addresses, though it is empty",
+            hint="use smaller lengths",
+        )
 
 
 def _negative_length(shape: Shape) -> Error:
@@ -50,25 +68,34 @@ def reshaped(old: Shape, wanted: Any) -> Shape:
         require(1, rest, _wrong_size, old, new)
         shape = (*new[: free[0]], size // rest, *new[free[0] + 1 :])
     require_equal(math.prod(as_shape(shape)), size, _wrong_size, old, new)
+    check_empty(shape)
     return shape
 
 
 def _wrong_size(old: Shape, new: Shape) -> Error:
     return ArgumentError(
         f"a buffer of shape {old} has {math.prod(old)} elements, "
-        f"and cannot take the shape {new}"
+        f"and cannot take the shape {new}",
+        hint="keep the number of elements, or slice the buffer first",
     )
 
 
 def indexed(shape: Shape, key: Any) -> tuple[Size, Shape]:
     """The first element and the shape of `buffer[key]`."""
     keys = list(key) if isinstance(key, tuple) else [key]
+    if keys and keys[-1] is Ellipsis:
+        keys.pop()
     if len(keys) > len(shape):
         raise OutOfRange(f"{len(keys)} indices are too many for the shape {shape}")
     while keys and isinstance(keys[-1], slice) and _is_whole(keys[-1]):
         keys.pop()
     first: Size = 0
     for axis, item in enumerate(keys):
+        if item is None or item is Ellipsis or isinstance(item, _SEQUENCES):
+            raise ArgumentError(
+                f"a buffer cannot be indexed with {item!r} there",
+                hint="use leading integers and then one slice; add axes with reshape",
+            )
         length, inner = shape[axis], math.prod(shape[axis + 1 :])
         if not isinstance(item, slice):
             first += _position(as_size(item, "an index"), length) * inner

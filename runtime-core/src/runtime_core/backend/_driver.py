@@ -110,10 +110,22 @@ class Marker(ABC):
         Called only after `wait` has returned True.
         """
 
+    @abstractmethod
+    def peek(self, data: memoryview, src: View) -> None:
+        """Copy a few bytes to the host, without waiting for work after the marker.
+
+        Such work may or may not show in them. Called only after `wait` has returned
+        True: it is how an event looks for a fault within its time-out.
+        """
+
 
 class _Reached(Marker):
-    def __init__(self) -> None:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
         self._time_s = time.perf_counter()
+
+    def peek(self, data: memoryview, src: View) -> None:
+        self._driver.copy_out(data, src)
 
     def wait(self, timeout_s: float | None) -> bool:
         return True
@@ -189,9 +201,12 @@ class Driver(ABC):
             self.copy_in(part, data[: part.nbytes])
 
     def mark(self) -> Marker:
-        """Queue a marker. By default this waits, and reads the host's clock."""
+        """Queue a marker.
+
+        The default waits and reads the host's clock, so its events never time out.
+        """
         self.wait()
-        return _Reached()
+        return _Reached(self)
 
     def compile_source(self, text: str, name: str) -> SourceModule:
         """Compile the kernel `name` from `capabilities.source_language`.
