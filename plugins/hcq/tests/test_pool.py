@@ -1,0 +1,213 @@
+"""The worker pool and the process around it: signals, forks, exit and limits."""
+
+import sys
+import textwrap
+
+import pytest
+
+import runtime_core as rc
+from runtime_core_hcq.cpu import _host
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import runtime_core as rc
+import runtime_core.lang as kl
+
+@rc.kernel
+def spin(flag, rounds):
+    for _ in range(rounds):
+        if kl.atomic_add(flag, 0, 0) != 0:
+            break
+
+@rc.kernel
+def count(out):
+    kl.atomic_add(out, 0, 1)
+
+dev = rc.device("cpu")
+flag = np.zeros(1 << 20, np.int32)
+shared = rc.from_dlpack(flag)
+
+def occupy():
+    '''Queue many short groups, which take hours unless the flag is set.'''
+    spin[1_000_000, 1](shared, 1_000_000)
+
+def works(device):
+    out = device.zeros(1, np.int32)
+    count[20_000, 64](out)
+    return out.numpy()[0] == 20_000 * 64
+"""
+
+
+@pytest.fixture
+def run(run_python):
+    return lambda script, **options: run_python(
+        PRELUDE + textwrap.dedent(script), **options
+    )
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "dev.synchronize()",
+        "shared.numpy()",
+        "dev.event().wait(3600)",
+        "[shared[1:2].fill(0) for _ in range(5000)]",
+    ],
+)
+def test_ctrl_c_interrupts_a_wait_and_the_device_goes_on(run, wait):
+    script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        occupy()
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            {wait}
+        except KeyboardInterrupt:
+            flag[0] = 1
+            print("interrupted", works(dev))
+    """
+    assert run(script).stdout == "interrupted True\n"
+
+
+def test_an_idle_device_works_in_a_forked_child(run):
+    script = """
+        kept = dev.array([1, 2, 3])
+        works(dev)
+        if os.fork() == 0:
+            spin[1, 1](shared, 1)
+            print("child", works(dev), kept.numpy().tolist())
+            sys.exit()
+        print("parent", os.wait()[1], works(dev))
+    """
+    assert run(script).stdout == "child True [1, 2, 3]\nparent 0 True\n"
+
+
+def test_a_busy_device_is_lost_in_a_forked_child_only(run):
+    script = """
+        occupy()
+        if os.fork() == 0:
+            for use in (dev.synchronize, shared.numpy, dev.event, occupy):
+                try:
+                    use()
+                except rc.DeviceLost as error:
+                    print("forked" in str(error), end=" ")
+            print(works(rc.device("cpu:1")))
+            sys.exit()
+        status = os.wait()[1]
+        flag[0] = 1
+        print(status, works(dev))
+    """
+    assert run(script).stdout == "True True True True True\n0 True\n"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "occupy()",
+        "spin[1, 1](shared, 2**31 - 1); del shared, flag",
+        "occupy(); threading.Thread(target=dev.synchronize, daemon=True).start()",
+    ],
+)
+def test_the_interpreter_exits_cleanly_with_work_in_flight(run, work):
+    assert run(f"{work}\ntime.sleep(0.05)\nsys.exit(3)", status=3).stderr == ""
+
+
+def test_an_exit_handler_can_use_the_device(run_python):
+    handler = "import atexit\natexit.register(lambda: print(works(dev)))\n"
+    assert run_python(handler + PRELUDE).stdout == "True\n"
+
+
+@linux_only
+def test_an_idle_pool_sleeps_until_there_is_work(run):
+    script = """
+        from pathlib import Path
+
+        def tasks():
+            return set(Path("/proc/self/task").iterdir())
+
+        def activity():
+            lines = [l for t in pool for l in (t / "status").read_text().splitlines()]
+            return [l for l in lines if l.startswith("State") or "ctxt" in l]
+
+        before = tasks()
+        works(dev)
+        pool = tasks() - before
+        for _ in range(50):
+            earlier = activity()
+            time.sleep(0.1)
+            if activity() == earlier and not any("running" in l for l in earlier):
+                print("asleep", len(pool) > 0, works(dev))
+                break
+    """
+    assert run(script, RUNTIME_CORE_CPU_THREADS="2").stdout == "asleep True True\n"
+
+
+@linux_only
+@pytest.mark.parametrize("threads", [1, 3])
+def test_all_devices_share_a_bounded_pool(run, threads):
+    script = """
+        before = len(os.listdir("/proc/self/task"))
+        assert all(works(rc.device(f"cpu:{i}")) for i in range(5))
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert int(run(script, RUNTIME_CORE_CPU_THREADS=str(threads)).stdout) <= threads
+
+
+def test_groups_run_on_several_threads_at_once(run):
+    script = """
+        @rc.kernel
+        def meet(arrived):
+            kl.atomic_add(arrived, 0, 1)
+            while kl.atomic_add(arrived, 0, 0) < 2:
+                pass
+
+        meet[2, 1](shared)
+        dev.event().wait(30)
+        print(flag[0])
+    """
+    assert run(script, RUNTIME_CORE_CPU_THREADS="2").stdout == "2\n"
+
+
+@linux_only
+def test_cpu_devices_give_up_their_caches_for_each_other(run):
+    script = """
+        import resource
+
+        other = rc.device("cpu:1")
+        nbytes = min(256 << 20, dev.capabilities.memory_nbytes // 16)
+        other.empty(nbytes, np.uint8)
+        with open("/proc/self/statm") as file:
+            mapped = int(file.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + nbytes // 2,) * 2)
+        first = dev.empty(nbytes, np.uint8)
+        try:
+            dev.empty(nbytes, np.uint8)
+        except rc.OutOfMemory:
+            print("one fits")
+    """
+    assert run(script).stdout == "one fits\n"
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "two", "1.5", "5000"])
+def test_a_bad_thread_count_names_the_variable(monkeypatch, value):
+    monkeypatch.setenv("RUNTIME_CORE_CPU_THREADS", value)
+    with pytest.raises(rc.ArgumentError, match="RUNTIME_CORE_CPU_THREADS"):
+        _host.usable_cores()
+
+
+@pytest.mark.parametrize(
+    ("quota", "cores"), [("150000 100000", 2), ("1000 100000", 1), ("max 100000", 8)]
+)
+def test_a_containers_quota_limits_the_cores(monkeypatch, tmp_path, quota, cores):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(_host, "_CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    assert _host.usable_cores() == cores
+
+
+def test_a_containers_limit_caps_the_memory(monkeypatch, tmp_path):
+    (tmp_path / "memory.max").write_text("1048576\n")
+    monkeypatch.setattr(_host, "_CGROUP", tmp_path)
+    assert _host.usable_memory_nbytes() == 1 << 20
