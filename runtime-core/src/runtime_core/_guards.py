@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -23,6 +24,7 @@ ITEM = "{0}[{1}]"
 ITEMS = "tuple({0})"
 
 _TRUSTED = sys.stdlib_module_names | {"numpy", "ml_dtypes", "runtime_core"}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 @cache
@@ -32,7 +34,7 @@ def is_trusted(module_name: object) -> bool:
     if top in sys.stdlib_module_names:
         # A user's own module may share a name with a standard one.
         file = getattr(sys.modules.get(top), "__file__", None)
-        return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
+        return file is None or file.startswith(_STANDARD_LIBRARY)
     return top in _TRUSTED
 
 

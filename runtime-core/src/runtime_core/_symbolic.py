@@ -7,7 +7,9 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from numbers import Number
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -40,19 +42,23 @@ _SYMBOLS: dict[Callable[..., Any], str] = {
 _MAX_TEXT = 200
 
 
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "runtime_core"
+
+
 def caller() -> Location:
     """The innermost line that is not the runtime's own."""
     frame = sys._getframe(1)
-    while frame.f_back and (
-        str(frame.f_globals.get("__name__")).partition(".")[0] == "runtime_core"
-    ):
+    while frame.f_back and _is_ours(frame):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, -1)
 
 
 def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: Var, other: object) -> Any:
-        if not isinstance(other, Var | int | float | np.generic):
+        if isinstance(other, np.ndarray):
+            self.refuse("an operand of a NumPy array")
+        if not isinstance(other, Var | Number | np.generic):
             return NotImplemented
         return self._trace.apply(
             function, *((other, self) if reflected else (self, other))
@@ -61,9 +67,9 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     return method
 
 
-def _baking(what: str) -> Any:
+def _baking(what: str, instead: str = "") -> Any:
     def method(self: Var, *_: object, **__: object) -> NoReturn:
-        self.refuse(what)
+        self.refuse(what, instead)
 
     return method
 
@@ -88,7 +94,7 @@ class Var:
         "_trace",
         "_type",
     )
-    __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators
+    __array_priority__ = 1000  # NumPy scalars then defer to the reflected operators
 
     _trace: Trace
     _index: int
@@ -121,7 +127,9 @@ class Var:
     __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
     __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
 
-    __bool__ = _baking("a condition")
+    __bool__ = _baking(
+        "a condition", "use rc.minimum or rc.maximum, test it in a kernel"
+    )
     __index__ = __int__ = _baking("a Python int, as in range()")
     __float__ = __complex__ = _baking("a Python float")
     __hash__ = _baking("a key")
@@ -160,16 +168,35 @@ class Var:
     def __repr__(self) -> str:
         return self._text
 
-    def __format__(self, spec: str) -> str:
-        return self.refuse("text") if spec else self._text
+    def __str__(self) -> str:
+        return self._as_text(sys._getframe(1))
 
-    def refuse(self, what: str) -> NoReturn:
+    def __format__(self, spec: str) -> str:
+        return self._as_text(sys._getframe(1))
+
+    def _as_text(self, reader: FrameType) -> str:
+        # Our messages mean the expression. A user means the value, maybe as a key.
+        if not _is_ours(reader):
+            self.refuse("text", "show it with repr() or rc.host_call(print, …)")
+        return self._text
+
+    if not TYPE_CHECKING:  # it would hide misspelt attributes from the type checker
+
+        def __getattr__(self, name):
+            if name.startswith("_") or not hasattr(self._type, name):
+                raise AttributeError(f"a symbolic number has no attribute {name!r}")
+            if name == "dtype":
+                return np.dtype(self._type)
+            self.refuse(f"a plain {self._type.__name__}, for .{name}")
+
+    def refuse(self, what: str, instead: str = "") -> NoReturn:
         """Raise the error for a use that needs the value now."""
         self._trace.ensure_open(self)
+        hint = f"record once for each value: rc.jit(static={self.parameters()!r})"
         raise CaptureError(
             f"{self._text} changes between replays, so it cannot be used as {what}",
             at=caller(),
-            hint=f"record once for each value: rc.jit(static={self.parameters()!r})",
+            hint=f"{instead}, or {hint}" if instead else hint,
         )
 
     def parameters(self) -> tuple[str, ...]:
@@ -212,6 +239,9 @@ class Trace:
     def bounded(self, var: Var, low: Bound, high: Bound) -> Var:
         """`var`, known to lie within bounds that the caller has a check for."""
         narrow = self._new(var._text, var._type, operator.pos, (var,))
+        if issubclass(var._type, int | np.integer):
+            low = math.ceil(low) if math.isfinite(low) else low
+            high = math.floor(high) if math.isfinite(high) else high
         narrow._low, narrow._high = max(low, var._low), min(high, var._high)
         return narrow
 
@@ -231,6 +261,8 @@ class Trace:
         for operand in operands:
             if isinstance(operand, Var):
                 operand._trace.ensure_open(operand)
+                if operand._trace is not self:
+                    operand.refuse("a part of another recording")
         if all(type_of(operand) is int for operand in operands):
             result = self._apply_to_ints(function, operands)
             if result is not None:
@@ -242,11 +274,13 @@ class Trace:
                 function, f"{name}({', '.join(['{}'] * len(operands))})"
             )
             text = form.format(*map(_bracketed, operands))
-            var = self._new(
-                text, kind or _result_type(function, operands), function, operands
-            )
-            if issubclass(var._type, int | np.integer):
-                var._low, var._high = _interval(function, [bounds(x) for x in operands])
+            kind = kind or _result_type(function, operands)
+            if function is operator.pow and kind in (int, float):
+                # Python chooses the type of a power by the operands' values.
+                var = self._new(text, kind, _power, (*operands, kind))
+            else:
+                var = self._new(text, kind, function, operands)
+            var._low, var._high = _bounds_of(kind, function, operands)
             self._known[key] = var
         return self._known[key]
 
@@ -344,6 +378,33 @@ def _result_type(function: Callable[..., Any], operands: Sequence[Any]) -> type:
         return type(function(*samples))
 
 
+def _power(base: Any, exponent: Any, kind: type) -> Any:
+    result = base**exponent
+    if type(result) is not kind:
+        raise ArgumentError(
+            f"({base}) ** {exponent} is of type {type(result).__name__}, and the "
+            f"function was recorded for {kind.__name__}",
+            hint="use a float base for negative exponents and abs() before a root, or "
+            "name the parameter in rc.jit(static=…)",
+        )
+    return result
+
+
+def _bounds_of(
+    kind: type, function: Callable[..., Any], operands: Sequence[Any]
+) -> tuple[Bound, Bound]:
+    if kind in (bool, np.bool_):
+        return 0, 1
+    if not issubclass(kind, int | np.integer):
+        return -math.inf, math.inf
+    low, high = _interval(function, [bounds(x) for x in operands])
+    if issubclass(kind, np.integer) and function not in (min, max):
+        limits = np.iinfo(kind)
+        if low < limits.min or high > limits.max:
+            return -math.inf, math.inf  # it may wrap
+    return low, high
+
+
 def _product(a: Bound, b: Bound) -> Bound:
     return a * b if a and b else 0
 
@@ -364,6 +425,8 @@ def _interval(
         ends = [_product(x, y) for x in a for y in b]
     elif function is operator.mod and b[0] > 0:
         ends = [0, b[1] - 1]
+    elif function is operator.and_ and max(a[0], b[0]) >= 0:
+        ends = [0, min(high for low, high in (a, b) if low >= 0)]
     elif function in (min, max) or (finite and _is_monotonic(function, a, b)):
         ends = [function(x, y) for x in a for y in b]
     else:
@@ -456,15 +519,7 @@ def as_size(value: Any, what: str) -> Size:
             hint="divide with // or rc.cdiv" if issubclass(kind, float) else None,
         )
     size: Size = call(operator.index, value, kind=int)
-    if isinstance(size, Var):
-        # NumPy's arithmetic wraps, which the bounds do not reckon with.
-        for low, high in ((size._low, size), (size, size._high)):
-            size._trace.add_check(Check(low, high, _overflowed, (what, size), caller()))
     return size
-
-
-def _overflowed(what: str, value: int) -> Error:
-    return ArgumentError(f"{what} overflowed to {value}", hint="pass a Python int")
 
 
 def cdiv(a: Any, b: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +9,13 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from runtime_core._errors import CaptureError
 from runtime_core._generate import Source, tuple_of
-from runtime_core._guards import write_guards
+from runtime_core._guards import Guard, write_guards
 from runtime_core._jit._batch import Stage, split_into_stages
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._plan import Arena, Plan
-from runtime_core._jit._recorder import Recording, leaves
-from runtime_core._jit._tree import Container
+from runtime_core._jit._recorder import Recording
 from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Copy, HostCall
 from runtime_core._runtime._faults import Faults
@@ -81,9 +77,9 @@ class Capture:
         self.plan, self.stages = writer.plan, writer.stages
         self._references = writer.references
 
-    def needs(self, reference: object) -> bool:
-        """Whether this is one of the capture's weak references."""
-        return any(own is reference for own in self._references)
+    def needs(self, reference: object) -> str | None:
+        """The label of the object, if this is one of the capture's weak references."""
+        return next((text for own, text in self._references if own is reference), None)
 
 
 class _Writer:
@@ -95,7 +91,11 @@ class _Writer:
         self._recording, self._on_death = recording, on_death
         self.source = source = Source()
         self._weak: dict[int, str] = {}
-        self.references: list[object] = []
+        self.references: list[tuple[object, str]] = []
+        self._labels = {id(g.value): g.label for g in recording.guards} | {
+            id(node.value): node.path for node in recording.signature.nodes
+        }
+        self._building: set[int] = set()
         self._built: dict[int, str] = {}
         self._miss = f"return {source.name(Miss())}"
         held = [
@@ -117,21 +117,10 @@ class _Writer:
             self._built[id(node.stand_in)] = variables[node.path]
             self._arguments[node.stand_in._storage] = variables[node.path]
         if on_death:
-            for guards, name in [
-                (recording.guards, self._object),
-                (recording.kernel_guards.values(), source.name),
-            ]:
-                write_guards(
-                    source,
-                    guards,
-                    lambda g: f"return {source.name(Miss(g.label))}",
-                    name,
-                )
+            self._write_guards(variables)
         source.line("pass")
 
-        returned = {
-            getattr(leaf, "_storage", None) for leaf in leaves(recording.result)
-        }
+        returned = {b._storage for b in recording.handed_out() if isinstance(b, Buffer)}
         self._results = [t for t in recording.temporaries if t in returned]
         self.plan = Plan(
             recording.commands, (t for t in recording.temporaries if t not in returned)
@@ -162,6 +151,23 @@ class _Writer:
         source.line(f"return {self._value(recording.result)}")
         return source.function("args", "replay")
 
+    def _write_guards(self, variables: dict[str, str]) -> None:
+        source, recording = self.source, self._recording
+
+        def miss(guard: Guard) -> str:
+            return f"return {source.name(Miss(guard.label))}"
+
+        write_guards(source, recording.guards, miss, self._object)
+        write_guards(source, recording.kernel_guards.values(), miss)
+        # An argument that only equals the recorded one may differ in what was read.
+        for node in recording.signature.by_value:
+            guards = [guard for guard in recording.guards if guard.owner is node.value]
+            name = partial(self._argument_or_object, node.value, variables[node.path])
+            write_guards(source, guards, miss, name)
+
+    def _argument_or_object(self, argument: Any, variable: str, value: Any) -> str:
+        return variable if value is argument else self._object(value)
+
     def _object(self, value: Any) -> str:
         """The expression for an object, which is held weakly where it can be."""
         if self._on_death is None or isinstance(value, type | Buffer | MethodType):
@@ -171,7 +177,8 @@ class _Writer:
                 reference = weakref.ref(value, self._on_death)
             except TypeError:
                 return self.source.name(value)
-            self.references.append(reference)
+            label = self._labels.get(id(value), f"a {type(value).__name__}")
+            self.references.append((reference, label))
             self._weak[id(value)] = name = self.source.let(
                 f"{self.source.name(reference)}()"
             )
@@ -205,21 +212,11 @@ class _Writer:
         else:
             assert isinstance(command, HostCall)
             fields = [
-                self._callable(command.function),
+                self._value(command.function),
                 tuple_of(map(self._value, command.args)),
                 *map(source.name, (command.buffers, command.writes)),
             ]
         source.line(f"{source.name(type(command))}({', '.join(fields)}).run()")
-
-    def _callable(self, function: Any) -> str:
-        """A method of an object that is held weakly must not keep it alive."""
-        if isinstance(function, MethodType) and id(function.__self__) in self._weak:
-            parts = (
-                self.source.name(function.__func__),
-                self._weak[id(function.__self__)],
-            )
-            return f"{self.source.name(MethodType)}({', '.join(parts)})"
-        return self.source.name(function)
 
     def _slot(self, item: Any) -> str:
         name = self.source.name
@@ -232,7 +229,7 @@ class _Writer:
         return f"{self._storages[id(item)]}.block.view"
 
     def _value(self, value: Any) -> str:
-        """The expression for a result, or for an argument of a host call."""
+        """The expression for a result, or for what a host call is given."""
         source = self.source
         if isinstance(value, Var):
             return self._number(value)
@@ -240,16 +237,13 @@ class _Writer:
             return self._built.get(id(value)) or self._weak[id(value)]
         if isinstance(value, Buffer) and type(value) is not Buffer:
             expression = self._rebuilt(value)
-        elif self._recording.is_outside(value):
-            return source.name(value)
-        elif container := Container.of(value):
-            items = tuple_of(map(self._value, container.items(value)))
-            is_tuple = container.kind is tuple
-            expression = (
-                items if is_tuple else f"{source.name(container.build)}({items})"
-            )
-        elif isinstance(value, np.ndarray | set | bytearray):
-            expression = f"{source.name(copy.copy)}({source.name(value)})"
+        elif id(value) not in self._building and (
+            recipe := self._recording.recipe(value)
+        ):
+            self._building.add(id(value))  # an object may contain itself
+            expression = tuple_of(map(self._value, recipe.parts))
+            if type(value) is not tuple:
+                expression = f"{source.name(recipe.make)}({expression})"
         else:
             return source.name(value)
         self._built[id(value)] = name = source.let(expression)
@@ -271,9 +265,8 @@ class _Writer:
             storage = self._storages[id(memory)]
         else:
             raise CaptureError(
-                f"{buffer!r} is not from this recording, or is nested inside an "
-                "argument of rc.host_call",
-                hint="pass each buffer of a host call as an argument of its own",
+                f"{buffer!r} has escaped from another recording",
+                hint="return it from the jitted function that made it",
             )
         sizes = map(self._number, (view.nbytes, view.shape))
         fields = [storage, name(buffer._kind), offset, *sizes]

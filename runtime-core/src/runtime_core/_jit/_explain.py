@@ -63,7 +63,8 @@ def explain(
     namer, commands = Namer(recording), recording.commands
     batches = sum(stage.runner is not None for stage in stages)
     lines = [
-        f"graph {name}: {len(commands)} commands in {batches} batches",
+        f"graph {name}: {len(commands)} command{'s' * (len(commands) != 1)} "
+        f"in {batches} batch{'es' * (batches != 1)}",
         "arguments:",
     ]
     lines += (

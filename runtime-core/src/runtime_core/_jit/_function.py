@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, update_wrapper
 from numbers import Real
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
@@ -27,6 +27,13 @@ _MAX_CAPTURES = 64
 # Captures for the same arguments differ by guards, and may hold buffers long replaced.
 _MAX_CAPTURES_BY_GUARD = 4
 _MISSES_BEFORE_WARNING = 8
+
+# Every call looks for the variable, and `os.environ` takes a microsecond to find that
+# it is not set. The dict behind it does not.
+_MODE_KEY: Any = "RUNTIME_CORE_JIT"
+_variables: Any = os.environ
+if hasattr(_variables, "_data"):
+    _MODE_KEY, _variables = _variables.encodekey(_MODE_KEY), _variables._data
 
 
 def _mode() -> str:
@@ -96,15 +103,18 @@ class Jitted:
         self._verified: dict[Capture, list[Line]] = {}
         self._misses = 0
         self._warned = False
+        self._last_death: str | None = None
         self.stats = Stats()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             values = self._bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentError(str(error)) from None
         if thread.recorder:
             return self._inline(values)
+        if _MODE_KEY in _variables and _mode() != "on":
+            return self._miss(values)
         captures = self._captures
         for capture in captures:
             result = capture.entry(values)
@@ -115,10 +125,10 @@ class Jitted:
                 return result
         return self._miss(values)
 
-    def capture(self, *args: Any, **kwargs: Any) -> Graph:
+    def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it."""
         refuse_while_recording("capture()", "call the function, which is then inlined")
-        with self._recorded(self._bind(*args, **kwargs)) as recording:
+        with self._recorded(self._values(args, kwargs)) as recording:
             capture = Capture(recording, self.stats, None)
             text = explain(self._name, recording, capture.plan, capture.stages)
         self.stats.captures += 1
@@ -155,6 +165,12 @@ class Jitted:
                 )
             low, high = (int(n) if n % 1 == 0 else float(n) for n in pair)
             self._bounds[path] = low, high
+
+    def _values(self, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self._bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(str(error)) from None
 
     def _call(self, values: Iterable[Any]) -> Any:
         bound = inspect.BoundArguments(self._signature, self._by_name(values))
@@ -204,7 +220,9 @@ class Jitted:
                 capture = Capture(recording, self.stats, on_death)
             # The capture may hold these only weakly, and must match this once.
             keep = recording.guards  # noqa: F841
-        if capture is not known:
+        if capture is known:
+            self._misses = 0
+        else:
             self.stats.captures += 1
             self._count_miss(capture, values, single_use)
         result = capture.entry(values)
@@ -215,12 +233,14 @@ class Jitted:
                 hint="pass it in as an argument",
             )
         if capture is not known and not single_use:
-            self._remember(capture, lines)
+            self._remember(capture, values, lines)
         return result
 
-    def _remember(self, capture: Capture, lines: list[Line] | None) -> None:
+    def _remember(
+        self, capture: Capture, values: Any, lines: list[Line] | None
+    ) -> None:
         cached = list(self._verified) if lines else self._captures
-        twins = [other for other in cached if other.arguments == capture.arguments]
+        twins = [c for c in cached if (miss := c.match(values)) is None or miss.guard]
         stale = twins[_MAX_CAPTURES_BY_GUARD - 1 :]
         kept = [other for other in cached if other not in stale][: _MAX_CAPTURES - 1]
         if lines:
@@ -233,6 +253,7 @@ class Jitted:
 
     def _count_miss(self, new: Capture, values: Any, reason: str | None) -> None:
         self._misses += 1
+        death, self._last_death = self._last_death, None
         if self._misses < _MISSES_BEFORE_WARNING or self._warned:
             return
         cached = [*self._captures, *self._verified]
@@ -241,19 +262,16 @@ class Jitted:
         ]
         if reason is None and guards:
             reason = f"{guards[0]} was rebound"
-        elif reason is None:
-            reason = (
-                _difference(cached[0].arguments, new.arguments)
-                if cached
-                else (
-                    "an argument that selects the capture is a new object in each call"
-                )
-            )
+        elif reason is None and death:
+            reason = f"{death} is a new object"
+        elif reason is None and cached:
+            reason = _difference(cached[0].arguments, new.arguments)
         self._warned = True
         file, line, _ = caller()
         warnings.warn_explicit(
             f"{self._name} has been captured {self._misses} times in a row, "
-            f"last because {reason}",
+            f"last because {reason or 'its first replay raised'}. Recording is slow: "
+            "pass what varies as a number or a buffer",
             RuntimeWarning,
             file,
             line,
@@ -263,33 +281,52 @@ class Jitted:
 def _forget(reference: Callable[[], Jitted | None], dead: object) -> None:
     """Drop the captures that needed an object which has died."""
     if jitted := reference():
+        for capture in (*jitted._captures, *jitted._verified):
+            jitted._last_death = capture.needs(dead) or jitted._last_death
         jitted._captures = tuple(c for c in jitted._captures if not c.needs(dead))
         jitted._verified = {
             c: v for c, v in jitted._verified.items() if not c.needs(dead)
         }
 
 
-class _Method:
+class _Method(partial[Any]):
     """A jitted function, bound to an instance."""
 
-    __slots__ = ("__self__", "__wrapped__")
+    @property
+    def _jitted(self) -> Jitted:
+        return cast("Jitted", self.func)
 
-    def __init__(self, jitted: Jitted, instance: object) -> None:
-        self.__wrapped__, self.__self__ = jitted, instance
+    @property
+    def __self__(self) -> object:
+        return self.args[0]
+
+    @property
+    def __name__(self) -> str:
+        return self._jitted._name.rpartition(".")[2]
 
     @property
     def stats(self) -> Stats:
         """The counts of all instances together."""
-        return self.__wrapped__.stats
+        return self._jitted.stats
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(self.__self__, *args, **kwargs)
-
-    def capture(self, *args: Any, **kwargs: Any) -> Graph:
+    def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it. The graph keeps the instance."""
-        graph = self.__wrapped__.capture(self.__self__, *args, **kwargs)
-        graph._leading = (self.__self__,)
+        graph = self._jitted.capture(*self.args, *args, **kwargs)
+        graph._leading = self.args
         return graph
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Method)
+            and self.func is other.func
+            and self.__self__ is other.__self__
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.__self__)))
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._jitted._name} of {self.__self__!r}>"
 
 
 class Graph:
@@ -302,7 +339,7 @@ class Graph:
         self._jitted, self._capture, self._explanation = jitted, capture, explanation
         self._leading: tuple[object, ...] = ()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Replay. Arguments that would need a new capture raise `ArgumentError`."""
         refuse_while_recording("a graph", "call its jitted function, which is inlined")
         jitted = self._jitted

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from runtime_core import _guards
 from runtime_core._errors import CaptureError, Location
-from runtime_core._guards import MISSING, Guard
+from runtime_core._guards import MISSING, Guard, same
+from runtime_core._jit._remake import Recipe, recipe_for, walk
 from runtime_core._jit._signature import Signature
-from runtime_core._jit._tree import Container
 from runtime_core._jit._watch import Watcher, root_array
 from runtime_core._runtime._buffer import RecordedBuffer
-from runtime_core._runtime._commands import Command
+from runtime_core._runtime._commands import Command, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._memory import Placeholder, invent_address
 from runtime_core._runtime._recording import recording_into
@@ -43,6 +44,9 @@ class Recording:
         self.kernel_guards: dict[int, Guard] = {}
         self.single_use: str | None = None
         self._watcher = Watcher()
+        # What host calls were given: each object, its parts then, and the call's line.
+        self._handed_over: list[tuple[Any, Recipe, Location]] = []
+        self._stored_outside: set[int] = set()
 
     def run(
         self,
@@ -71,6 +75,8 @@ class Recording:
                     for guard in rebound:
                         _restore(guard)
         signature.ensure_unchanged()
+        self._check_result()
+        self._check_host_calls()
         if leaked:
             raise CaptureError(
                 f"the function rebinds {leaked[0].label} to a value that exists only "
@@ -80,21 +86,43 @@ class Recording:
             )
         if rebound:
             self.single_use = f"the function rebinds {rebound[0].label}"
-        elif watcher.interrupted:
-            self.single_use = "a debugger took over the tracing that finds guards"
+        else:
+            self.single_use = watcher.gap
 
     def close(self) -> None:
         """Make stand-ins that have escaped unusable, and let go of all objects."""
         self.trace.is_open = False
+        self._watcher.close()
         vars(self).clear()
 
-    def is_outside(self, value: object) -> bool:
-        """Whether an object is known to have existed before the call."""
-        return self._watcher.has_seen(value)
+    def recipe(self, value: Any) -> Recipe | None:
+        """How a replay makes an object, unless it is from outside or can be shared."""
+        watcher = self._watcher
+        if id(value) in self._stored_outside:
+            return recipe_for(value) if _is_recorded(value) else None
+        if id(value) in watcher.seen or id(root_array(value)) in watcher.arrays:
+            return None
+        if type(value) is FunctionType and not watcher.has_defined(value):
+            return None
+        return recipe_for(value)
+
+    def handed_out(self) -> Iterator[Any]:
+        """All that the user's Python gets from a replay, but for host calls' arrays."""
+        values = [self.result]
+        for command in self.commands:
+            if isinstance(command, HostCall):
+                values += objects_of(command)
+        return walk(values, self.recipe)
 
     def add(self, command: Command) -> None:
         self.commands.append(command)
         self.locations.append(caller())
+        if isinstance(command, HostCall):
+            self._handed_over += [
+                (value, recipe, self.locations[-1])
+                for value in walk(objects_of(command), self.recipe)
+                if (recipe := self.recipe(value))
+            ]
 
     def add_guards(self, guards: Iterable[Guard]) -> None:
         for guard in guards:
@@ -110,33 +138,64 @@ class Recording:
             for item in array:
                 if not isinstance(item, int | float):
                     self.check_upload(item)
+        root = root_array(array)
         is_writable = not isinstance(array, np.ndarray) or array.flags.writeable
-        label = self._watcher.arrays.get(id(root_array(array)))
+        # A read-only view still changes with the array that it shows.
+        is_writable |= isinstance(root, np.ndarray) and root.flags.writeable
+        label = self._watcher.arrays.get(id(root))
         if label and is_writable:
             raise CaptureError(
                 f"{label} is a writable NumPy array from outside the function, so a "
                 "replay would upload stale contents",
                 at=caller(),
                 hint="upload it outside and use the buffer; if it never changes, set "
-                "its flags.writeable to False",
+                "flags.writeable to False, on it and on its base",
             )
 
     def unwatched(self) -> AbstractContextManager[None]:
         return self._watcher.paused()
 
+    def _check_result(self) -> None:
+        for value in walk([self.result], self.recipe):
+            if isinstance(value, Iterator | Coroutine | AsyncIterator):
+                if id(value) in self._watcher.seen:
+                    continue
+                if isinstance(value, Coroutine):
+                    value.close()  # or Python warns that it was never awaited
+                raise CaptureError(
+                    f"the function returns a {type(value).__name__}, which would run "
+                    "after the recording, and only once",
+                    hint="jit a plain function, and return a tuple or a list",
+                )
 
-def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
-    """The items of nested containers, down to a depth that stops cycles."""
-    container = Container.of(value) if depth < 16 else None
-    if container is None:
-        yield value
-        return
-    for item in container.items(value):
-        yield from leaves(item, depth + 1)
+    def _check_host_calls(self) -> None:
+        """Raise unless the objects of host calls are still as they were given."""
+        if not self._handed_over:
+            return
+        before = set(self._watcher.seen)
+        self._watcher.look_again()
+        self._stored_outside = self._watcher.seen.keys() - before
+        for value, then, location in self._handed_over:
+            now = self.recipe(value)
+            if now and not same(tuple(now.parts), tuple(then.parts)):
+                is_cell = type(value) is CellType
+                what = "variable" if is_cell else type(value).__name__
+                raise CaptureError(
+                    f"a {what} that this host call uses is changed later, before a "
+                    "replay makes the call",
+                    at=location,
+                    hint="pass its value, or a copy, as an argument of rc.host_call",
+                )
+
+
+def objects_of(call: HostCall) -> list[Any]:
+    """The function of a host call, and the arguments that reach it as they are."""
+    others = (arg for i, arg in enumerate(call.args) if i not in call.buffers)
+    return [call.function, *others]
 
 
 def _is_recorded(value: Any) -> bool:
-    return any(isinstance(leaf, RecordedBuffer | Var) for leaf in leaves(value))
+    return any(isinstance(part, RecordedBuffer | Var) for part in walk([value]))
 
 
 def _restore(guard: Guard) -> None:

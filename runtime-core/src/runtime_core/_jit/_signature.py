@@ -61,7 +61,7 @@ class Node:
             detail = (
                 f"of {len(keys)}" if isinstance(value, tuple | list) else f"with {keys}"
             )
-            return f"a {type(value).__name__} {detail}"
+            return f"{_a(type(value))} {detail}"
         if not self.is_parameter:
             is_plain = isinstance(value, int | float | str | np.generic | None)
             by_value = is_plain or not _is_unique(value)
@@ -73,7 +73,7 @@ class Node:
         if isinstance(value, Buffer):
             read_only = "" if value._kind.writable else ", read-only"
             return f"{value.dtype}{list(value.shape)} on {value.device.name}{read_only}"
-        return f"a {type(value).__name__} parameter"
+        return f"{_a(type(value))} parameter"
 
 
 def limit(value: Any, path: str, low: Any, high: Any) -> Any:
@@ -90,6 +90,10 @@ def _out_of_bounds(path: str, value: Any, low: Any, high: Any) -> Error:
     )
 
 
+def _a(kind: type) -> str:
+    return f"{'an' if kind.__name__[:1] in 'aeioAEIO' else 'a'} {kind.__name__}"
+
+
 def _is_unique(value: object) -> bool:
     """Whether an object equals only itself."""
     equality: object = type(value).__eq__
@@ -102,6 +106,8 @@ def _equal(a: Any, b: Any) -> bool:
         return True
     if type(a) is not type(b) or isinstance(a, float | complex | np.generic):
         return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
     if isinstance(a, frozenset):
         return len(a) == len(b) and all(any(_equal(x, y) for y in b) for x in a)
     return (a == b) is True
@@ -111,7 +117,8 @@ class Signature:
     """The arguments of the call that is being recorded.
 
     Attributes:
-        buffers: The parameters that are buffers.
+        buffers: The parameters that are buffers, each object once.
+        by_value: The objects that an equal one may stand for in a replay.
         inputs: The variable for each parameter that is a number, by its path.
     """
 
@@ -127,6 +134,7 @@ class Signature:
         self._unused_bounds = set(bounds)
         self._by_identity = by_identity
         self.inputs: dict[str, Var] = {}
+        self._first_use: dict[Buffer, Node] = {}
         self.roots = [
             Node(name, value, value)
             if name == by_identity
@@ -134,10 +142,11 @@ class Signature:
             for name, value in arguments.items()
         ]
         self.nodes = [node for root in self.roots for node in root.walk()]
-        self.buffers = [
+        self.buffers = list(self._first_use.values())
+        self.by_value = [
             node
             for node in self.nodes
-            if node.is_parameter and isinstance(node.value, Buffer)
+            if not (node.container or node.is_parameter or self._is_identified(node))
         ]
         for path in self._unused_bounds:
             if arguments.get(path, 0) is not None:
@@ -161,7 +170,7 @@ class Signature:
                 raise CaptureError(
                     f"the function changes its argument {node.path}, "
                     "which a replay would not do",
-                    hint="return the new value, or write into the buffers that it holds",
+                    hint="return the new value, or write into its buffers",
                 )
 
     def write_match(
@@ -172,19 +181,37 @@ class Signature:
         `name` gives the expression for an object that is compared by identity.
         """
         variables: dict[str, str] = {}
-
-        def match(node: Node, expression: str) -> None:
-            x = variables[node.path] = source.let(expression)
-            source.line(f"if {self._mismatch(source, node, x, name)}: {miss}")
+        expressions = {id(root): f"args[{i}]" for i, root in enumerate(self.roots)}
+        for node in self.nodes:
+            x = variables[node.path] = source.let(expressions[id(node)])
+            first = node
+            if node.is_parameter and isinstance(node.value, Buffer):
+                first = self._first_use[node.value]
+            if first is node:
+                source.line(f"if {self._mismatch(source, node, x, name)}: {miss}")
+            else:
+                source.line(f"if {x} is not {variables[first.path]}: {miss}")
             if node.container:
                 form = "getattr({}, {})" if node.container.has_attributes else "{}[{}]"
                 for key, child in zip(node.container.keys, node.children, strict=True):
-                    match(child, form.format(x, source.name(key)))
+                    expressions[id(child)] = form.format(x, source.name(key))
             elif node.path in self.inputs:
                 source.line(f"{variable_name(self.inputs[node.path])} = {x}")
+        self._write_overlaps(source, held, miss, variables)
+        return variables
 
-        for i, root in enumerate(self.roots):
-            match(root, f"args[{i}]")
+    def _write_overlaps(
+        self, source: Source, held: Held, miss: str, variables: Mapping[str, str]
+    ) -> None:
+        # Equal views overlap just as one buffer passed twice does, but `is` differs.
+        twins: dict[object, list[str]] = {}
+        for node in self.buffers:
+            b = node.value
+            key = b._kind, b.shape, b.nbytes and b._start
+            twins.setdefault(key, []).append(variables[node.path])
+        for group in twins.values():
+            if len(group) > 1:
+                source.line(f"if len({{{', '.join(group)}}}) < {len(group)}: {miss}")
         buffers = [variables[node.path] for node in self.buffers]
         pattern = overlap_pattern([node.value for node in self.buffers], held)
         general = (
@@ -193,13 +220,15 @@ class Signature:
         )
         if pattern or len(buffers) > _MAX_PAIRED:
             source.line(f"if {general}: {miss}")
-            return variables
+            return
         filled = [variables[node.path] for node in self.buffers if node.value.nbytes]
         for a, b in itertools.combinations(filled, 2):
             source.line(f"if {a}._start < {b}._end and {b}._start < {a}._end: {miss}")
         for a in filled if held.edges else ():
             source.line(f"if {source.name(held.touches)}({a}._start, {a}._end): {miss}")
-        return variables
+
+    def _is_identified(self, node: Node) -> bool:
+        return _is_unique(node.value) or node.path == self._by_identity
 
     def _mismatch(
         self, source: Source, node: Node, x: str, name: Callable[[Any], str]
@@ -210,9 +239,12 @@ class Signature:
             if isinstance(value, tuple | list):
                 return f"{wrong_type} or len({x}) != {len(value)}"
             found = f"{source.name(Container.of)}({x})"
-            return f"{wrong_type} or {found} != {source.name(container)}"
+            known = source.name(container)
+            if all(type(key) is str for key in container.keys):
+                return f"{wrong_type} or {found} != {known}"
+            return f"{wrong_type} or not {source.name(_equal)}({found}, {known})"
         if not node.is_parameter:
-            if _is_unique(value) or node.path == self._by_identity:
+            if self._is_identified(node):
                 return f"{x} is not {name(value)}"
             known = source.name(value)
             return f"{x} is not {known} and not {source.name(_equal)}({x}, {known})"
@@ -246,7 +278,10 @@ class Signature:
         if isinstance(value, Buffer) and type(value) is not Buffer:
             value._ensure_usable()
         if isinstance(value, Buffer) and not static:
-            return Node(path, value, self._buffer(value))
+            if first := self._first_use.get(value):
+                return Node(path, value, first.stand_in)
+            self._first_use[value] = Node(path, value, self._buffer(value))
+            return self._first_use[value]
         if type(value) in _SCALAR_TYPES:
             number = value
             if not static:
@@ -262,7 +297,7 @@ class Signature:
         except TypeError:
             is_array = hasattr(value, "__array__")
             raise ArgumentError(
-                f"the argument {path} is a {type(value).__name__}, which is neither a "
+                f"the argument {path} is {_a(type(value))}, which is neither a "
                 "buffer, a number nor hashable",
                 hint="upload it with device.array(…), or share it with rc.from_dlpack"
                 if is_array

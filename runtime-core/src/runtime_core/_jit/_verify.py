@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+from enum import Enum
 from itertools import zip_longest
+from numbers import Number
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from runtime_core._errors import CaptureError, Location
 from runtime_core._jit._explain import Namer
-from runtime_core._jit._recorder import Recording, leaves
+from runtime_core._jit._recorder import Recording, objects_of
+from runtime_core._jit._remake import walk
+from runtime_core._jit._tree import Container
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, HostCall, Launch
 from runtime_core._runtime._memory import Storage
+from runtime_core._symbolic import Var
+
+_TOLD_BY_REPR = (Number, str, bytes, range, type, Enum, Var, np.generic, np.dtype)
 
 
 class Line(NamedTuple):
@@ -28,32 +36,54 @@ def transcribe(recording: Recording) -> list[Line]:
     """All that a replay of a recording would do."""
     namer = Namer(recording)
     lines = [
-        Line(namer.command(command), _detail(command), location)
+        Line(namer.command(command), _detail(command, recording, namer), location)
         for command, location in zip(
             recording.commands, recording.locations, strict=True
         )
     ]
-    results = list(leaves(recording.result))
-    text = f"return {', '.join(map(namer.value, results))}"
-    return [*lines, Line(text, tuple(map(_identity, results)), None)]
+    results = list(walk([recording.result], recording.recipe))
+    shown = (value for value in results if not recording.recipe(value))
+    text = f"return {', '.join(map(namer.value, shown))}"
+    detail = tuple(_summary(value, recording, namer) for value in results)
+    return [*lines, Line(text, detail, None)]
 
 
-def _identity(value: Any) -> object:
+def _identity(buffer: Buffer) -> int | None:
+    return id(buffer._storage) if isinstance(buffer._storage, Storage) else None
+
+
+def _digest(array: Any) -> object:
+    return array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+
+
+def _summary(value: Any, recording: Recording, namer: Namer) -> object:
+    """What tells a Python object from another, apart from its parts."""
     if isinstance(value, Buffer):
-        return id(value._storage) if isinstance(value._storage, Storage) else None
+        return namer.value(value), _identity(value)
+    if isinstance(value, _TOLD_BY_REPR):
+        return type(value), repr(value)
+    if isinstance(value, FunctionType):
+        return value.__code__
+    if isinstance(value, BuiltinFunctionType):
+        return value.__qualname__
+    if not recording.recipe(value):
+        return type(value)  # it is shared, so its contents may change
     if isinstance(value, np.ndarray):
-        return hashlib.sha256(value.tobytes()).digest()
-    return None
+        return _digest(value)
+    container = Container.of(value)
+    return type(value), container and repr(container.keys)
 
 
-def _detail(command: Command) -> tuple[object, ...]:
+def _detail(command: Command, recording: Recording, namer: Namer) -> tuple[object, ...]:
     if isinstance(command, Copy) and command.is_upload:
-        return _identity(command.dst), _identity(command.src.numpy())
+        return _identity(command.dst), _digest(command.src.numpy())
     memory = tuple(_identity(buffer) for buffer, _, _ in command.uses())
     if isinstance(command, Launch):
         return command.kernel.program, *memory
     if isinstance(command, HostCall):
-        return getattr(command.function, "__code__", None), command.writes, *memory
+        objects = walk(objects_of(command), recording.recipe)
+        summaries = (_summary(value, recording, namer) for value in objects)
+        return command.writes, *memory, *summaries
     return memory
 
 
@@ -62,7 +92,7 @@ def compare(name: str, cached: list[Line], fresh: list[Line]) -> None:
     nothing = Line("nothing", (), None)
     for i, (old, new) in enumerate(zip_longest(cached, fresh, fillvalue=nothing)):
         if old[:2] != new[:2]:
-            unseen = " with another buffer, constant or kernel" * (old.text == new.text)
+            unseen = " with another buffer, value or kernel" * (old.text == new.text)
             raise CaptureError(
                 f"a replay of {name} would be stale at command {i}\n"
                 f"  captured: {old.text}\n  now:      {new.text}{unseen}",

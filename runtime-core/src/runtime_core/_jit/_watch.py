@@ -9,8 +9,9 @@ little, and takes each value before the code has a chance to rebind it.
 from __future__ import annotations
 
 import dis
+import gc
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,7 +44,10 @@ _IMPLICIT = (
     "__enter__",
     "__get__",
 )
-_BY_COMPUTED_NAME = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter"}
+_BY_COMPUTED_NAME = {
+    *("getattr", "setattr", "hasattr", "vars", "__dict__"),
+    *("attrgetter", "asdict", "astuple"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class _Names:
     globals: frozenset[str]
     cells: frozenset[str]
     attributes: frozenset[str]
+    stored: frozenset[str]
     modules: frozenset[str]
     strings: frozenset[str]
 
@@ -70,6 +75,7 @@ def _names_in(code: CodeType) -> _Names:
         globals=named("_GLOBAL", "LOAD_NAME"),
         cells=named("DEREF") & set(code.co_freevars),
         attributes=named("_ATTR", "LOAD_METHOD", "IMPORT_FROM"),
+        stored=named("STORE_ATTR"),
         modules=named("IMPORT_NAME"),
         strings=frozenset(
             c for c in code.co_consts if type(c) is str and c.isidentifier()
@@ -84,6 +90,14 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+def _importable(name: str, package: object) -> Iterator[str]:
+    """The modules that `import name` may give, also as a relative import."""
+    yield from (name, name.partition(".")[0])
+    while isinstance(package, str) and package:
+        yield f"{package}.{name}".rstrip(".")
+        package = package.rpartition(".")[0]
+
+
 def root_array(array: Any) -> Any:
     """The object that owns an array's memory."""
     while isinstance(array, np.ndarray) and array.base is not None:
@@ -96,43 +110,75 @@ class Watcher:
 
     Attributes:
         arrays: The labels of the NumPy arrays found outside, by their root's id.
-        interrupted: Whether a debugger took over, so that guards may be missing.
+        seen: The objects found outside, by id.
+        gap: Why guards may be missing, if they may.
     """
 
     def __init__(self) -> None:
         self.guards: dict[object, Guard] = {}
         self.arrays: dict[int, str] = {}
-        self.interrupted = False
+        self.seen: dict[int, object] = {}
+        self.gap: str | None = None
         self._outer_trace: Any = None
         self._trace = self._on_call
         self._started: dict[int, CodeType] = {}
         self._functions: dict[int, list[FunctionType]] = {}
-        self._seen: dict[int, object] = {}
+        self._defined: set[int] = set()
         self._pending: deque[tuple[object, str]] = deque()
         self._owners: list[tuple[object, str]] = []
         self._attributes: set[str] = set(_IMPLICIT)
         # Names that may be probed for, so that even their absence matters.
         self._probed: set[str] = set()
         self._all_attributes = False
+        # Strings from outside, which may be such computed names.
+        self._strings: set[str] = set()
+        self._stored: set[str] = set()
+        # Attributes that are not there yet. They matter only if the code sets them.
+        self._absent: list[Guard] = []
+        self._not_imported: set[str] = set()
+        self._has_failed = False
 
     def add_root(self, value: object, label: str) -> None:
         """Note an object that the function can reach from the start."""
         self._pending.append((value, label))
         self._explore()
 
-    def has_seen(self, value: object) -> bool:
-        return id(value) in self._seen
+    def has_defined(self, function: FunctionType) -> bool:
+        """Whether code that ran contains the function's `def` or `lambda`."""
+        return id(function.__code__) in self._defined
+
+    def look_again(self) -> None:
+        """Add to `seen` what the function has stored outside."""
+        self._pending += ((g.read(), g.label) for g in self.guards.values())
+        for value in list(self.seen.values()):
+            self._pending.extend(_parts(value, ""))
+        self._explore()
+
+    def close(self) -> None:
+        """Let go of all objects now, as the watcher refers to itself."""
+        vars(self).clear()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        # A collection runs others' callbacks and finalisers, which would be guarded.
+        collects = gc.isenabled()
+        gc.disable()
         self._outer_trace = sys.gettrace()
         sys.settrace(self._trace)
         try:
             yield
         finally:
-            self.interrupted = sys.gettrace() is not self._trace
-            if not self.interrupted:
+            is_replaced = sys.gettrace() is not self._trace
+            if self._has_failed or not is_replaced:
                 sys.settrace(self._outer_trace)
+            if collects:
+                gc.enable()
+            # At a debugger's prompt, Python calls no trace function at all.
+            if is_replaced or not self._started:
+                self.gap = "a debugger took over the tracing that finds guards"
+            elif imported := self._not_imported & sys.modules.keys():
+                self.gap = f"the function imports {min(imported)}"
+            self.guards |= {g.identity: g for g in self._absent if not g.holds()}
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -148,7 +194,9 @@ class Watcher:
         if id(code) not in self._started:
             self._started[id(code)] = code
             if not is_trusted(frame.f_globals.get("__name__")):
+                self._has_failed = True  # if this raises, Python stops all tracing
                 self._start(code, frame.f_globals)
+                self._has_failed = False
         if self._outer_trace is None:
             return None
         # A coverage tool goes on working, though it may install itself again.
@@ -160,19 +208,27 @@ class Watcher:
         if code.co_name == "<module>":
             return  # an import runs once, and is no part of the step
         names = _names_in(code)
+        self._defined.update(map(id, _nested(code)))
         for name in names.globals:
             self._guard(name, _guards.NAME, namespace, name)
         for function in self._functions.get(id(code), ()):
             self._guard_closure(function, code)
         for name in names.modules:
-            for module in (name, name.partition(".")[0]):
+            for module in _importable(name, namespace.get("__package__")):
+                if module not in sys.modules:
+                    self._not_imported.add(module)
                 self._pending.append((sys.modules.get(module), module))
+        self._explore()
         new = names.attributes - self._attributes
+        new |= names.stored - self._stored
+        self._stored |= names.stored
         revisit = False
         if _BY_COMPUTED_NAME & (names.globals | names.attributes):
             self._probed |= names.strings
             new |= names.strings
             revisit = self._all_attributes = True
+        if self._all_attributes:
+            new |= self._strings - self._attributes
         self._attributes |= new
         if new or revisit:
             for owner, label in list(self._owners):
@@ -199,8 +255,10 @@ class Watcher:
     def _explore(self) -> None:
         while self._pending:
             value, label = self._pending.popleft()
-            if type(value) not in _ATOMS and id(value) not in self._seen:
-                self._seen[id(value)] = value
+            if type(value) is str:
+                self._strings.add(value)
+            elif type(value) not in _ATOMS and id(value) not in self.seen:
+                self.seen[id(value)] = value
                 self._visit(value, label)
 
     def _visit(self, value: Any, label: str) -> None:
@@ -210,6 +268,7 @@ class Watcher:
             return
         if kind is FunctionType:
             module = value.__globals__.get("__name__")
+            self.seen.update((id(cell), cell) for cell in value.__closure__ or ())
             for code in _nested(value.__code__):
                 self._functions.setdefault(id(code), []).append(value)
                 if id(code) in self._started and not is_trusted(module):
@@ -244,6 +303,8 @@ class Watcher:
             # Reading a method or a property here would make an object, or run code.
             if name in own or name in self._probed or (home and name not in _IMPLICIT):
                 self._guard(path, _guards.OWN_ATTRIBUTE, owner, name)
+            elif name in self._stored:
+                self._absent.append(Guard(path, _guards.OWN_ATTRIBUTE, owner, name))
             for kind in classes if home else ():
                 self._guard(path, _guards.OWN_ATTRIBUTE, kind, name)
 
@@ -272,8 +333,12 @@ def _parts(value: Any, label: str) -> Iterator[tuple[object, str]]:
     elif kind is MethodType:
         yield value.__func__, label
         yield value.__self__, "self"
-    elif kind is partial:
-        yield (value.func, value.args, value.keywords), label
+    elif issubclass(kind, UserDict | UserList | ChainMap):
+        yield _own(value), label
+    elif issubclass(kind, partial):
+        yield value.func, label
+        yield value.args, f"{label}.args"
+        yield value.keywords, f"{label}.keywords"
     elif issubclass(kind, property):
         yield (value.fget, value.fset), label
     elif issubclass(kind, staticmethod | classmethod):
@@ -287,8 +352,3 @@ def _parts(value: Any, label: str) -> Iterator[tuple[object, str]]:
         yield getattr(value, "__wrapped__", None), label
     elif kind is not FunctionType and not issubclass(kind, type | ModuleType):
         yield (_own(value) or {}).get("__wrapped__"), label
-        if kind.__module__ == "runtime_core._jit._function" and hasattr(
-            kind, "__self__"
-        ):
-            yield value.__wrapped__, label
-            yield value.__self__, "self"
