@@ -1,0 +1,314 @@
+"""The host inside a step: reads, uploads, `rc.host_call` and faults."""
+
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import runtime_core as rc
+import runtime_core.lang as kl
+
+
+@rc.kernel
+def increment(x):
+    x[kl.global_id(0)] += 1
+
+
+@rc.kernel
+def poke(x, i):
+    x[i] = 1
+
+
+def items(buffer):
+    return buffer.numpy().tolist()
+
+
+@pytest.fixture
+def x(dev):
+    return dev.array([1, 2], np.int32)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda b: b.numpy(),
+        lambda b: np.asarray(b),
+        lambda b: np.from_dlpack(b),
+        lambda b: bool(b),
+        lambda b: b.device.event(),
+    ],
+)
+@pytest.mark.parametrize("is_held", [False, True])
+def test_reading_while_recording_raises_at_that_line(x, read, is_held):
+    with pytest.raises(rc.CaptureError, match="hint") as raised:
+        rc.jit(lambda b: read(x if is_held else b))(x)
+    assert raised.value.location[:2] == (__file__, read.__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda a: a,
+        lambda a: a[::-1],
+        lambda a: [a],
+        lambda a: np.broadcast_to(a, (1, 2)),
+        memoryview,
+    ],
+    ids=["itself", "view", "in a list", "read-only view", "memoryview"],
+)
+def test_uploading_a_writable_outside_array_raises(dev, derive):
+    table = np.zeros(2, np.int32)
+    with pytest.raises(rc.CaptureError, match=r"(?s)table is a writable.*outside"):
+        rc.jit(lambda: dev.array(derive(table)))()
+
+
+def test_copying_from_a_writable_attribute_raises(x):
+    class Holder:
+        def __init__(self):
+            self.tables = {"k": np.zeros(2, np.int32)}
+
+    with pytest.raises(rc.CaptureError, match=r"holder\.tables\['k'\] is a writable"):
+        rc.jit(lambda holder: x.copy_from(holder.tables["k"]))(Holder())
+
+
+def test_a_read_only_outside_array_can_be_uploaded(dev):
+    table = np.array([1, 2])
+    table.flags.writeable = False
+    assert items(rc.jit(lambda: dev.array(table[::-1]))()) == [2, 1]
+
+
+def test_a_host_call_runs_in_order_in_every_replay(x):
+    seen = []
+
+    @rc.jit
+    def step(x, n):
+        increment.over(2)(x)
+        rc.host_call(lambda *args: seen.append(repr(args)), x[:n], n + 1, "text")
+        increment.over(2)(x)
+
+    step(x, 2)
+    step(x, 1)
+    expected = [(np.array([2, 3], "i4"), 3, "text"), (np.array([4], "i4"), 2, "text")]
+    assert (seen, items(x)) == ([repr(args) for args in expected], [5, 6])
+    assert step.stats.captures == 1
+
+
+def test_capturing_does_not_run_a_host_call():
+    seen = []
+    graph = rc.jit(lambda: rc.host_call(seen.append, 1)).capture()
+    assert seen == []
+    graph()
+    assert seen == [1]
+
+
+def test_later_commands_see_what_a_host_call_writes(dev, x):
+    @rc.jit
+    def step(x):
+        tmp = dev.empty(2, np.int32)
+        rc.host_call(lambda out, x: np.multiply(x, 10, out=out), tmp, x, writes=[tmp])
+        increment.over(2)(tmp)
+        return tmp.to(dev)
+
+    assert items(step(step(x))) == [111, 211]
+
+
+def test_arrays_are_read_only_unless_in_writes(x):
+    step = rc.jit(lambda x: rc.host_call(lambda array: array.fill(0), x))
+    with pytest.raises(ValueError, match="read-only"):
+        step(x)
+    assert items(x) == [1, 2]
+
+
+def test_an_array_that_a_host_call_keeps_does_not_change(x):
+    kept = []
+
+    @rc.jit
+    def step(x):
+        increment.over(2)(x)
+        rc.host_call(kept.append, x.to(x.device))
+
+    step(x)
+    step(x)
+    assert np.array(kept).tolist() == [[2, 3], [3, 4]]
+
+
+def test_a_host_call_runs_on_the_calling_thread():
+    seen = []
+    step = rc.jit(lambda: rc.host_call(lambda: seen.append(threading.get_ident())))
+    step()
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(lambda: (step(), threading.get_ident())).result()[1]
+    assert seen == [threading.get_ident(), other]
+
+
+@pytest.mark.parametrize("on_another_thread", [False, True])
+def test_a_host_call_can_replay_the_step_that_it_is_in(dev, on_another_thread):
+    inner = []
+
+    def again(n):
+        if n and on_another_thread:
+            with ThreadPoolExecutor(1) as pool:
+                inner.append(pool.submit(step, n - 1).result(timeout=60))
+        elif n:
+            inner.append(step(n - 1))
+
+    @rc.jit
+    def step(n):
+        tmp = dev.zeros(3, np.int32)
+        poke[1, 1](tmp, n)
+        rc.host_call(again, n)
+        return tmp.to(dev)
+
+    outer = step(2)
+    assert [items(b) for b in (*inner, outer)] == np.eye(3).tolist()
+
+
+def test_an_exception_in_a_host_call_stops_the_replay(x):
+    @rc.jit
+    def step(x, n):
+        increment.over(2)(x)
+        rc.host_call(divmod, 1, n)
+        increment.over(2)(x)
+
+    step(x, 1)
+    with pytest.raises(ZeroDivisionError):
+        step(x, 0)
+    assert items(x) == [4, 5]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda log, n: rc.host_call(list.append, log, n),
+        lambda log, n: rc.host_call(log.append, n),
+        lambda log, n: rc.host_call(lambda: log.append(n)),
+        lambda log, n: rc.host_call(lambda to=log, *, n=n: to.append(n)),
+        lambda log, n: rc.host_call(functools.partial(log.append, n)),
+        lambda log, n: rc.host_call(lambda c: c["to"].append(c[0]), {"to": log, 0: n}),
+    ],
+    ids=["argument", "method", "closure", "defaults", "partial", "nested"],
+)
+@pytest.mark.parametrize("origin", ["argument", "outside", "inside"])
+def test_a_host_call_reaches_the_objects_of_its_own_replay(call, origin):
+    outside = []
+
+    @rc.jit
+    def step(argument, n):
+        log = {"argument": argument, "outside": outside, "inside": []}[origin]
+        call(log, n)
+        return log
+
+    for n in (1, 2):
+        argument = []
+        outside.clear()
+        log = step(argument, n)
+        assert log == [n]
+        assert (log is argument, log is outside) == (
+            origin == "argument",
+            origin == "outside",
+        )
+    assert step.stats.captures == 1
+
+
+def test_a_host_call_shares_variables_and_arrays_from_outside():
+    count, array = 0, np.zeros(2)
+
+    @rc.jit
+    def step():
+        def bump(view):
+            nonlocal count
+            count += 1
+            view += 1
+
+        rc.host_call(bump, array[1:])
+
+    for _ in range(3):
+        step()
+    assert (count, array.tolist(), step.stats.captures) == (3, [0, 3], 1)
+
+
+def test_a_host_call_shares_what_the_function_stored_outside():
+    logs = {}
+
+    @rc.jit
+    def step(n):
+        rc.host_call(logs.setdefault("k", []).append, n)
+
+    step(1)
+    step(2)
+    assert logs == {"k": [1, 2]}
+
+
+def test_a_temporary_nested_in_a_host_call_is_still_live(dev, x):
+    seen = []
+
+    @rc.jit
+    def step(x):
+        tmp = x.to(dev)
+        dev.zeros(2, np.int32)
+        rc.host_call(lambda buffers: seen.append(items(buffers[0])), [tmp])
+
+    step(x)
+    assert seen == [[1, 2]]
+
+
+def test_changing_what_a_host_call_uses_afterwards_is_refused():
+    def in_a_loop():
+        for i in range(2):
+            rc.host_call(lambda: print(i))  # noqa: B023
+
+    def in_place():
+        values = [1]
+        rc.host_call(print, values)
+        values.append(2)
+
+    for function in (in_a_loop, in_place):
+        with pytest.raises(rc.CaptureError, match="is changed later") as raised:
+            rc.jit(function)()
+        assert raised.value.location.line == function.__code__.co_firstlineno + 2
+
+
+def test_a_fault_in_a_replay_is_raised_once_at_the_next_wait(dev, x):
+    step = rc.jit(lambda x, i: poke[1, 1](x, i))
+    step(x, 0)
+    step(x, 7)
+    with pytest.raises(rc.KernelFault, match=r"x\[i\] = 1") as raised:
+        dev.synchronize()
+    assert (raised.value.index, raised.value.shape) == ((7,), (2,))
+    step(x, 1)
+    assert items(x) == [1, 1]
+
+
+def test_a_symbolic_view_is_checked_at_its_present_length(dev, x):
+    step = rc.jit(lambda x, n: poke[1, 1](x[:n], 1))
+    step(x, 2)
+    step(x, 1)
+    with pytest.raises(rc.KernelFault) as raised:
+        dev.synchronize()
+    assert raised.value.shape == (1,)
+
+
+def test_a_fault_goes_to_the_thread_that_replayed(dev, x):
+    step = rc.jit(lambda x, i: poke[1, 1](x, i))
+    step(x, 0)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(step, x, 7).result()
+        dev.synchronize()
+        assert isinstance(pool.submit(dev.synchronize).exception(), rc.KernelFault)
+
+
+@pytest.mark.parametrize("with_buffer", [False, True])
+def test_a_pending_fault_stops_a_host_call(x, with_buffer):
+    calls = []
+
+    @rc.jit
+    def step(x, i):
+        poke[1, 1](x, i)
+        rc.host_call(calls.append, x if with_buffer else None)
+
+    step(x, 0)
+    with pytest.raises(rc.KernelFault):
+        step(x, 7)
+    assert len(calls) == 1
