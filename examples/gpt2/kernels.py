@@ -7,7 +7,7 @@ import runtime_core as rc
 import runtime_core.lang as kl
 
 # Rows that one subgroup multiplies together. Several streams keep memory busier.
-ROWS = 4
+ROWS = 8
 
 
 @rc.kernel

@@ -115,8 +115,8 @@ def execute(text: str, namespace: dict[str, Any]) -> list[str]:
     )
     try:
         tree = ast.parse(text, file)
-        code = compile(tree, file, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError) as error:
+        code = compile(text, file, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError) as error:
         line, column = getattr(error, "lineno", 1), getattr(error, "offset", 1)
         raise CompileError(
             f"the source is not valid Python: {error.args[0]}",

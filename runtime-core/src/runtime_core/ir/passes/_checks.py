@@ -13,13 +13,15 @@ from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir.passes._faults import Site
+from runtime_core.ir.passes._hoist import Check, Hoister
 
 
 def insert_checks(kernel: Kernel) -> tuple[Kernel, dict[int, Site]]:
     """A kernel with no `assert` and no need of further checks, and its fault sites.
 
     If there are sites, the new kernel takes a fault record as its last parameter.
-    Accesses that the kernel's own conditions prove in range are left alone.
+    Accesses that the kernel's own conditions prove in range are left alone. A loop
+    whose checks one test can replace gets a second version without them.
     """
     if not kernel.checked:
         return _DropAssertions(kernel).run(), {}
@@ -70,6 +72,11 @@ class _Checker(Rewriter):
         self._open_loops = _open_loops(kernel)
         self._control = Scope.GROUP
         self._flags = [self.b.const(False, BOOL) for _ in Scope if self._open_loops]
+        self._hoister = Hoister(
+            kernel, self.b, self.values, self._ranges, self._uniformity
+        )
+        self._hoisted: set[Check] = set()
+        self._may_hoist = True
 
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         if op.code in ACCESSES:
@@ -77,13 +84,41 @@ class _Checker(Rewriter):
         if op.code == "assert":
             site = Site(self.kernel.name, op.location, "assert", str(op.attribute))
             return self._gate(op, op.operands, operands[0], tuple, site, tuple)
+        if op.code in LOOPS and self._may_hoist:
+            if hoisted := self._hoister.hoist(op, self._is_needed):
+                return self._two_versions(op, operands, *hoisted)
+        return self._plain(op, operands)
+
+    def _is_needed(self, check: Check) -> bool:
+        return check not in self._hoisted and not self._ranges.in_range(*check)
+
+    def _two_versions(
+        self, loop: Op, operands: Sequence[Value], safe: Value, checks: set[Check]
+    ) -> Sequence[Value]:
+        flags, hoisted = self._flags, self._hoisted
+
+        def version(is_safe: bool) -> list[Value]:
+            # Only the safe version is split again, so size is linear in depth.
+            self._flags, self._may_hoist = list(flags), is_safe
+            self._hoisted = hoisted | checks if is_safe else hoisted
+            return [*self._plain(loop, operands), *self._flags]
+
+        results = self.b.if_(safe, partial(version, True), partial(version, False))
+        self._flags = list(results[len(loop.results) :])
+        self._hoisted, self._may_hoist = hoisted, True
+        return results[: len(loop.results)]
+
+    def _plain(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         if not op.regions or not self._flags:
             return self.copy(op, operands)
         outer = self._control
         self._control = min(outer, self._uniformity.of_control(op))
+        # Wider flags cannot change in there, and would come out less uniform.
+        wider = self._flags[self._control + 1 :]
+        self._flags = self._flags[: self._control + 1]
         results = (self._branch if op.code == "if" else self._loop)(op, operands)
         self._control = outer
-        self._flags = list(results[len(op.results) :])
+        self._flags = [*results[len(op.results) :], *wider]
         return results[: len(op.results)]
 
     def _access(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
@@ -92,7 +127,7 @@ class _Checker(Rewriter):
         tests = [
             self._within(index, b.shape(array, axis))
             for axis, index in enumerate(indices)
-            if not self._ranges.in_range(op, axis)
+            if self._is_needed((op, axis))
         ]
         if not tests:
             return self.copy(op, operands)

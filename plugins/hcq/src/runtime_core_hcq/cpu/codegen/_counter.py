@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,20 +30,21 @@ def trip_count(loop: ir.Loop, ranges: ir.Ranges) -> int | None:
     return max(most, 0) if most < 2**16 else None
 
 
-def should_unroll(loop: ir.Loop, ranges: ir.Ranges) -> bool:
-    """Whether a loop has constant bounds, and stays small when written out."""
+def unrolled_trips(op: ir.Op, ranges: ir.Ranges) -> int | None:
+    """The iterations of a loop with constant bounds that is small when written out."""
 
-    def size(loop: ir.Loop) -> float:
+    def size(op: ir.Op) -> float:
+        inner = sum(size(each) for region in op.regions for each in region.ops)
+        if op.code not in ir.LOOPS:
+            return 1 + inner
+        loop = ir.Loop.of(op)
         trips = trip_count(loop, ranges)
         is_fixed = all(len(set(ranges.of(value))) == 1 for value in loop.controls)
         if trips is None or trips > _MAX_UNROLLED_TRIPS or not is_fixed:
-            return float("inf")
-        return trips * sum(
-            size(ir.Loop.of(op)) if op.code in ir.LOOPS else 1 + len(op.regions)
-            for op in loop.body.ops
-        )
+            return math.inf
+        return trips * inner
 
-    return size(loop) <= _MAX_UNROLLED_OPS
+    return trip_count(ir.Loop.of(op), ranges) if size(op) <= _MAX_UNROLLED_OPS else None
 
 
 class Counter:

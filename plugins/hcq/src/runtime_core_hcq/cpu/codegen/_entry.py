@@ -86,7 +86,7 @@ class Entry:
         wrapped = f.compare("icmp eq", y, height)
         z = f.binary("add", z, f.convert("zext", wrapped, "i64"))
         update(i64(0), f.select(wrapped, i64(0), y), z, remaining)
-        f.branch(f.compare("icmp ne", remaining, 0), top, done, loop="keep")
+        f.branch(f.compare("icmp ne", remaining, 0), top, done, rolled=True)
         f.place(done)
 
     def finish(self, cost_ns: int) -> Generated:

@@ -12,7 +12,6 @@ _MAX_STACK_NBYTES = 48 << 10
 _ALIGNMENT = 64
 
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
-_LOOP_HINTS = {"keep": "llvm.loop.unroll.disable", "unroll": "llvm.loop.unroll.full"}
 
 
 class Ref(NamedTuple):
@@ -186,16 +185,16 @@ class Function:
         no: str,
         *,
         likely: bool | None = None,
-        loop: str | None = None,
+        rolled: bool = False,
     ) -> None:
-        """End the block. On a back edge, `loop` may be "keep" or "unroll"."""
+        """End the block. On a back edge, `rolled` forbids unrolling."""
         suffix = ""
         if likely is not None:
             weights = "i32 2000, i32 1" if likely else "i32 1, i32 2000"
             suffix += f', !prof !{{!"branch_weights", {weights}}}'
-        if loop:
+        if rolled:
             node = f"!{1000000 + len(self._metadata)}"
-            hint = f'!{{!"{_LOOP_HINTS[loop]}"}}'
+            hint = '!{!"llvm.loop.unroll.disable"}'
             self._metadata.append(f"{node} = distinct !{{{node}, {hint}}}")
             suffix += f", !llvm.loop {node}"
         self.do(f"br {condition}, label %{yes}, label %{no}{suffix}")
@@ -219,7 +218,7 @@ class Function:
         yield index
         following = self.binary("add nuw nsw", index, 1)
         self.store(following, counter)
-        self.branch(self.compare("icmp slt", following, stop), top, after, loop="keep")
+        self.branch(self.compare("icmp slt", following, stop), top, after, rolled=True)
         self.place(after)
 
     def _hoisted(self, instruction: str) -> Ref:

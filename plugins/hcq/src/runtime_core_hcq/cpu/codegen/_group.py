@@ -177,7 +177,7 @@ class _GroupWriter:
         if loop.counter and counter:
             following, again = counter.advance(self._cell(loop.counter).get(), again)
             self._cell(loop.counter).set(following)
-        f.branch(again.scalar, top, done, loop="keep")
+        f.branch(again.scalar, top, done, rolled=True)
         f.place(done)
         for result, carried in zip(control.op.results, loop.carried, strict=True):
             self._cells[result] = self._cell(carried)

@@ -89,7 +89,7 @@ class Access:
         olds.set(Lanes(self._dtype, vector))
         left = f.binary("and", left, f.binary("sub", left, 1))
         f.store(left, pending)
-        f.branch(f.compare("icmp ne", left, 0), top, done, loop="keep")
+        f.branch(f.compare("icmp ne", left, 0), top, done, rolled=True)
         f.place(done)
         return olds.get()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen import _collectives
-from runtime_core_hcq.cpu.codegen._counter import Counter, should_unroll
+from runtime_core_hcq.cpu.codegen._counter import Counter, unrolled_trips
 from runtime_core_hcq.cpu.codegen._function import Ref, i32
 from runtime_core_hcq.cpu.codegen._lanes import (
     BOOL,
@@ -201,11 +201,16 @@ class Subgroup:
         if not diverges or mask is None:
             top, done = f.label(), f.label()
             f.branch(f.surely(enter), top, done)
-            f.place(top)
-            again = iterate(mask)
-            staying.set(again)
-            hint = "unroll" if should_unroll(loop, ranges) else None
-            f.branch(f.surely(again), top, done, loop=hint)
+            # LLVM could unroll on request, but prints a warning whenever it declines.
+            trips = unrolled_trips(op, ranges)
+            for _ in range(trips or 1):
+                f.place(top)
+                staying.set(again := iterate(mask))
+                top = f.label() if trips else top
+                f.branch(f.surely(again), top, done)
+            if trips:
+                f.place(top)
+                f.jump(done)
             f.place(done)
         if not diverges:
             return [cell.get() for cell in carried]
@@ -224,7 +229,7 @@ class Subgroup:
             result.blend(cell.get(), lanes)
         lanes = f.binary("and", lanes, f.vector(again))
         staying.set(Lanes(BOOL, lanes))
-        f.branch(f.any(lanes), top, done, loop="keep")
+        f.branch(f.any(lanes), top, done, rolled=True)
         f.place(done)
         return [cell.get() for cell in results]
 
