@@ -71,6 +71,20 @@ def test_ctrl_c_interrupts_a_wait_and_the_device_goes_on(run, wait):
     assert run(script).stdout == "interrupted True\n"
 
 
+def test_ctrl_c_interrupts_a_new_kernel_that_never_ends(run):
+    script = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        endless = rc.kernel_from_source("def k(a):\\n    while a[0] == 0: a[1] += 1")
+        endless[8, 1](dev.zeros(2, "i4"))
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            dev.synchronize()
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run(script).stdout == "interrupted\n"
+
+
 def test_an_idle_device_works_in_a_forked_child(run):
     script = """
         kept = dev.array([1, 2, 3])

@@ -22,6 +22,7 @@ static _Atomic(Queue *) queues;
 static atomic_int seated;    /* threads that hold a seat */
 static atomic_int searching; /* workers that spin, or have been woken to look */
 static atomic_int sleepers;  /* host threads asleep in pool_wait */
+static atomic_bool out_of_threads;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t work_arrived, timeline_moved;
@@ -66,7 +67,7 @@ static void work_while_seated(void) {
             for (Queue *other = queues; other; other = other->next_queue)
                 if (other != queue && queue_has_work(other)) pool_wake();
             /* The deadline gives the other queues their turn. */
-            queue_advance(queue, (Shift){0, now_ns() + 20 * SPIN_NS});
+            queue_advance(queue, (Shift){.deadline_ns = now_ns() + 20 * SPIN_NS});
             searching++;
             idle_since = now_ns();
         }
@@ -124,7 +125,8 @@ void pool_wake(void) {
         } else if (start_worker()) {
             workers++;
         } else {
-            searching--; /* the work is left to whoever waits for it */
+            searching--;
+            out_of_threads = true; /* the work is left to whoever waits for it */
         }
     }
     pthread_mutex_unlock(&lock);
@@ -138,11 +140,11 @@ void pool_notify(void) {
 }
 
 static void help_while_seated(Queue *queue, uint64_t value, uint64_t deadline_ns) {
-    for (uint64_t idle_since = now_ns(), now = idle_since;
-         queue->timeline < value && now < deadline_ns && now - idle_since < SPIN_NS;
-         now = now_ns()) {
+    Shift shift = {value, deadline_ns, .cautious = !out_of_threads};
+    uint64_t idle_since = now_ns();
+    while (!shift_over(queue, shift) && now_ns() - idle_since < SPIN_NS) {
         if (queue_has_work(queue)) {
-            queue_advance(queue, (Shift){value, deadline_ns});
+            queue_advance(queue, shift);
             idle_since = now_ns();
         } else {
             relax();
@@ -197,7 +199,8 @@ static void after_fork_in_child(void) {
     seated = searching = sleepers = workers = parked = wakeups = 0;
     for (Queue *queue = queues; queue; queue = queue->next_queue) {
         if (queue->timeline != queue->submitted) {
-            queue->failure = "the process was forked while the device had work queued";
+            queue->failure = "the process was forked while the device had work queued; "
+                             "synchronize before forking";
             queue->timeline = queue->submitted;
             queue->claimed = queue->finished = queue->limit;
         }

@@ -73,6 +73,7 @@ typedef struct Queue {
     _Alignas(CACHE_LINE) _Atomic uint64_t limit;
     _Atomic uint64_t claimed, finished;
     _Atomic uint64_t first, grain;
+    atomic_bool untried; /* nothing says that its groups ever end */
     Program *program;
     const uint64_t *args;
 
@@ -83,6 +84,8 @@ typedef struct Queue {
 typedef struct {
     uint64_t until_timeline;
     uint64_t deadline_ns;
+    /* Ends at an untried kernel, as a thread cannot leave a group for Ctrl-C. */
+    bool cautious;
 } Shift;
 
 uint64_t now_ns(void);
@@ -92,6 +95,7 @@ uint64_t now_ns(void);
 /* Publish the submission at ring[submitted], and run it here if it is short. */
 void queue_submit(Queue *queue);
 bool queue_has_work(Queue *queue);
+bool shift_over(Queue *queue, Shift shift);
 /* Run packets or groups until none is free, or the shift is over. */
 void queue_advance(Queue *queue, Shift shift);
 

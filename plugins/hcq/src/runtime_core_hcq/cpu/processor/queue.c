@@ -200,8 +200,9 @@ static bool has_tickets(Queue *queue) { return queue->claimed < queue->limit; }
 
 bool queue_has_work(Queue *queue) { return has_tickets(queue) || has_packets(queue); }
 
-static bool shift_over(Queue *queue, Shift shift) {
+bool shift_over(Queue *queue, Shift shift) {
     return (shift.until_timeline && queue->timeline >= shift.until_timeline) ||
+           (shift.cautious && queue->untried && has_tickets(queue)) ||
            (shift.deadline_ns && now_ns() >= shift.deadline_ns) || pool_stopping;
 }
 
@@ -216,6 +217,7 @@ static void share(Queue *queue, Task task) {
     queue->args = task.args;
     SET_RELAXED(queue->first, first);
     SET_RELAXED(queue->grain, grain + 1);
+    SET_RELAXED(queue->untried, !known);
     queue->limit = first + task.groups;
     if (task.groups > 1 &&
         (!known || saturated_product(known, task.groups) > WAKE_WORTH_NS))
@@ -259,6 +261,7 @@ static void run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Shift 
 static bool run_tickets(Queue *queue, Shift shift) {
     uint64_t limit = queue->limit, most = RELAXED(queue->grain);
     uint64_t ticket = queue->claimed;
+    if (shift.cautious && queue->untried) return false;
     while (ticket < limit) {
         /* Chunks shrink towards the end, so that threads finish together. */
         uint64_t share = (limit - ticket) / (2 * (uint64_t)pool_seats) + 1;
@@ -299,7 +302,7 @@ void queue_submit(Queue *queue) {
     queue->submitted = queue->submitted + 1;
     if (idle) {
         uint64_t mode = enter_float_mode();
-        run_packets(queue, INLINE_BUDGET_NS, false, (Shift){0, 0});
+        run_packets(queue, INLINE_BUDGET_NS, false, (Shift){0});
         leave_float_mode(mode);
     }
     if (has_packets(queue)) pool_wake();
