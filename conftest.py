@@ -29,6 +29,15 @@ def dev(_own_environment):
     return rc.device("cpu")
 
 
+@pytest.fixture(scope="session", params=["cpu", "cpu?target=avx2", "cpu?target=sse2"])
+def each_dev(request, _own_environment):
+    """Every way that we have of running a kernel."""
+    try:
+        return rc.device(request.param)
+    except rc.DeviceUnavailable as error:
+        pytest.skip(error.message)
+
+
 @pytest.fixture
 def run_python(tmp_path):
     """Run a script in a new process, with more environment variables."""

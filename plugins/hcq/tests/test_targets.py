@@ -1,0 +1,78 @@
+"""The code for each instruction set, also those that this machine cannot run."""
+
+import re
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+import runtime_core as rc
+from runtime_core_hcq.cpu import _driver, _llvm
+from runtime_core_hcq.cpu._target import TARGETS, runnable_targets
+from runtime_core_hcq.cpu.codegen import generate
+from tests.random_kernels.generator import Program
+
+
+@pytest.fixture
+def assembly(dev, monkeypatch):
+    """The assembly for a target of a kernel, given a launch that runs nothing."""
+
+    def compile_for(name, text, block, *args):
+        spy, target = Mock(), TARGETS[name]
+        monkeypatch.setattr(dev, "_programs", {})
+        monkeypatch.setattr(_driver.CpuDriver, "compile", spy)
+        args = [dev.array(a) if isinstance(a, np.ndarray) else a for a in args]
+        rc.kernel_from_source(text)[0, block](*args)
+        return _llvm.to_assembly(generate(*spy.call_args.args, target).text, target)
+
+    return compile_for
+
+
+@pytest.mark.parametrize(
+    ("target", "multiply"),
+    [
+        ("avx512", r"vmulps.*%zmm"),
+        ("avx2", r"vmulps.*%ymm"),
+        ("sse2", r"mulps.*%xmm"),
+        ("neon", r"fmul.*\.4s"),
+    ],
+)
+def test_a_subgroup_is_one_vector_and_adjacent_lanes_need_no_gather(
+    assembly, target, multiply
+):
+    text = "def k(a, b):\n    i = kl.global_id(0)\n    a[i] = b[i + 1] * a[i]"
+    code = assembly(target, text, 64, *np.zeros((2, 1), np.float32))
+    assert re.search(multiply, code)
+    assert "gather" not in code
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_math_functions_call_no_library(assembly, target, dtype):
+    text = (
+        "def k(a):\n    x = a[kl.global_id(0)]\n"
+        "    y = kl.exp(x) + kl.sin(x) * kl.log(x) + kl.erf(x) ** kl.floor(x) % x\n"
+        "    kl.atomic_max(a, kl.i32(y), max(kl.subgroup_sum(y), x))"
+    )
+    code = assembly(target, text, 16, np.zeros(1, dtype))
+    assert not re.search(r"^\s+(callq?|bl)\s", code, re.MULTILINE)
+
+
+@pytest.mark.parametrize("seed", range(1, 16))
+def test_random_kernels_compile_for_neon(assembly, seed):
+    program = Program(seed)
+    arrays = np.zeros((1, 1), np.int64), np.zeros(1, "i4"), np.zeros((1, 1), "i4")
+    assert re.search(
+        r"\sret\s", assembly("neon", program.text, program.block, *arrays, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), [("avx512", 16), ("avx2", 8), ("sse2", 4), ("neon", 4)]
+)
+def test_a_forced_target_sets_the_subgroup_size_or_is_unavailable(name, width):
+    if TARGETS[name] in runnable_targets():
+        assert rc.device(f"cpu?target={name}").capabilities.subgroup_size == width
+    else:
+        with pytest.raises(rc.DeviceUnavailable, match="it can run"):
+            rc.device(f"cpu?target={name}")

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import runtime_core as rc
+from runtime_core import ir
+from runtime_core.ir import passes
+
+
+def test_reads_and_writes_are_inferred_for_each_parameter():
+    b = ir.Builder("k")
+    read, written, updated, measured = (b.buffer(name, "i8") for name in "abcd")
+    i = b.shape(measured, 0)
+    b.store(written, [i], b.atomic("atomic_add", updated, [i], b.load(read, [i])))
+    assert ir.find_access(b.finish()) == ({0, 2}, {1, 2})
+
+
+def test_each_value_has_the_widest_scope_that_agrees_on_it():
+    b = ir.Builder("k", block=(8, 1))
+    a, n = b.buffer("a", "i4"), b.scalar("n", "i4")
+    x, one = b.position("local_id", 0), b.const(1, "i4")
+
+    def count(stop):
+        return b.for_(one, stop, one, lambda k, v: [b.op("add", v, k)], [n])[0]
+
+    expected = {
+        ir.Scope.GROUP: [
+            b.load(a, [b.position("group_id", 0)]),
+            b.position("global_id", 1),
+            b.op("group_max", x),
+            count(n),
+        ],
+        ir.Scope.SUBGROUP: [b.op("subgroup_sum", x), b.op("shuffle", x, n)],
+        ir.Scope.THREAD: [
+            b.load(a, [x]),
+            b.atomic("atomic_add", a, [n], n),
+            b.op("shuffle", n, x),
+            b.if_(b.op("lt", x, n), lambda: [n], lambda: [one])[0],
+            count(x),
+        ],
+    }
+    uniformity = ir.Uniformity(b.finish())
+    for scope, values in expected.items():
+        assert [uniformity.of(value) for value in values] == [scope] * len(values)
+
+
+@pytest.fixture
+def lowered(dev, monkeypatch):
+    """The kernel that a driver gets for a body over a buffer `a`."""
+
+    def lower(*lines):
+        results, insert_checks = [], passes.insert_checks
+
+        def spy(kernel):
+            results.append(insert_checks(kernel))
+            return results[-1]
+
+        monkeypatch.setattr(passes, "insert_checks", spy)
+        text = "\n    ".join(["def k(a, n):", "i = kl.global_id(0)", *lines])
+        rc.kernel_from_source(text)[0, 16](dev.zeros(1, np.int32), 0)
+        return results[0][0]
+
+    return lower
+
+
+def faults(region):
+    return sum(op.code == "fault" for op in region.walk())
+
+
+@pytest.mark.parametrize(
+    ("lines", "count"),
+    [
+        (["a[i] = 1"], 1),
+        (["if i < len(a): a[i] = 1"], 0),
+        (["if i <= len(a): a[i] = 1"], 1),
+        (["if i >= len(a): return", "a[i] = 1"], 0),
+        (["if n < len(a): a[n] = 1"], 1),
+        (["if 0 <= n < len(a): a[n] = 1"], 0),
+        (["for k in range(i, len(a), 3): a[k] = 1"], 0),
+        (["kl.shared(16, kl.i32)[kl.local_id(0)] = 1"], 0),
+        (["kl.shared(15, kl.i32)[kl.local_id(0)] = 1"], 1),
+        (["kl.local(8, kl.i32)[n & 7] = 1"], 0),
+    ],
+)
+def test_a_check_is_left_out_only_where_the_kernel_implies_it(lowered, lines, count):
+    assert faults(lowered(*lines).body) == count
+
+
+def test_a_loop_with_affine_indices_gets_a_version_without_checks(lowered):
+    kernel = lowered("for k in range(n): a[2 * k + i] += 1")
+    loops = [op for op in kernel.body.walk() if op.code == "for"]
+    assert [faults(loop) for loop in loops] == [0, 2]
+
+
+def test_faults_expand_to_ops_that_every_backend_has(dev):
+    b = ir.Builder("k", block=3)
+    a = b.buffer("a", "i4")
+    b.store(a, [b.position("global_id", 0)], b.const(1, "i4"))
+    checked, sites = passes.insert_checks(b.finish())
+    expanded = passes.expand_faults(checked)
+    assert (faults(checked.body), faults(expanded.body)) == (1, 0)
+
+    record = dev.zeros(passes.RECORD_LENGTH, np.int64)
+    rc.kernel(expanded)[1, 3](dev.zeros(2, np.int32), record)
+    words = record.numpy().tolist()
+    fault = sites[words[0]].fault(words)
+    assert (fault.index, fault.shape) == ((2,), (2,))

@@ -1,0 +1,18 @@
+import struct
+import zlib
+
+import numpy as np
+
+
+def test_the_demo_agrees_with_numpy_and_draws_waves(run_example, tmp_path):
+    output = run_example("waves.py", "--steps", 4, "--output", "new/a.png").stdout
+    assert output.count("of NumPy") == output.count("replayed") == 2
+
+    png = (tmp_path / "new" / "a.png").read_bytes()
+    columns, rows = struct.unpack_from(">II", png, png.index(b"IHDR") + 4)
+    scanlines = zlib.decompressobj().decompress(png[png.index(b"IDAT") + 4 :])
+    pixels = np.frombuffer(scanlines, np.uint8).reshape(rows, 1 + 3 * columns)
+    # Waves start from a line near the left edge, at half a cell for each tick.
+    red = pixels[rows // 2, 1::3]
+    assert np.ptp(red[: columns // 8]) > 100
+    assert np.ptp(red[columns // 2 :]) == 0

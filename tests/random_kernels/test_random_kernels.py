@@ -1,0 +1,56 @@
+"""The front end, the passes and the code generators, against Python itself."""
+
+import numpy as np
+import pytest
+
+import runtime_core as rc
+from runtime_core import ir
+from runtime_core.ir import passes
+from tests.random_kernels import model
+from tests.random_kernels.generator import COLUMNS, DATA_SHAPE, Program
+
+GROUPS = 3
+
+
+@pytest.fixture(autouse=True)
+def _verify_checked_kernels(monkeypatch):
+    insert_checks = passes.insert_checks
+
+    def verified(kernel):
+        lowered, sites = insert_checks(kernel)
+        ir.verify(lowered)
+        return lowered, sites
+
+    monkeypatch.setattr(passes, "insert_checks", verified)
+
+
+def check(dev, seed):
+    program, random = Program(seed), np.random.default_rng(seed)
+    n = int(random.integers(0, 12))
+    arrays = [
+        np.zeros((GROUPS * program.threads, COLUMNS), np.int64),
+        np.zeros(4, np.int32),
+        random.integers(-9, 100, DATA_SHAPE, np.int32),
+    ]
+    buffers = [dev.array(array) for array in arrays]
+    rc.kernel_from_source(program.text)[GROUPS, program.block](*buffers, n)
+    try:
+        width = dev.capabilities.subgroup_size
+        model.run(program.text, GROUPS, program.block, width, *arrays, n)
+    except model.OutOfRange:
+        with pytest.raises(rc.KernelFault):
+            dev.synchronize()
+        return
+    for buffer, expected in zip(buffers, arrays, strict=True):
+        np.testing.assert_array_equal(buffer.numpy(), expected, program.text)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_kernel_computes_what_python_does(each_dev, seed):
+    check(each_dev, seed)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(40, 1000))
+def test_many_random_kernels_compute_what_python_does(each_dev, seed):
+    check(each_dev, seed)

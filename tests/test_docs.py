@@ -1,0 +1,38 @@
+"""Each page's Python examples run, in order, as one script, and its links work."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    return EXAMPLE.findall(page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda p: p.name)
+def test_the_examples_run(page, run_python):
+    assert "Warning" not in run_python("\n".join(examples(page))).stderr
+
+
+def test_links_and_named_pages_exist():
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        prose = re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
+        for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+    for source in [
+        *ROOT.glob("runtime-core/src/**/*.py"),
+        *ROOT.glob("plugins/**/*.py"),
+    ]:
+        for name in re.findall(r"docs/\w+\.md", source.read_text(encoding="utf-8")):
+            assert (ROOT / name).exists(), f"{source.name} names {name}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
