@@ -435,10 +435,11 @@ def test_a_coverage_tool_still_sees_the_recorded_lines(rebind):
     lines = []
 
     def trace(frame, event, arg):
-        if event == "line" and frame.f_code is read_scale.__code__:
+        if event == "call":
+            sys.settrace(trace)  # as coverage.py's tracer does
+        elif event == "line":
             lines.append(frame.f_lineno)
-        sys.settrace(trace)  # as coverage.py's tracer does
-        return trace
+        return trace if frame.f_code is read_scale.__code__ else None
 
     step = rc.jit(lambda: read_scale())
     with tracing(trace):

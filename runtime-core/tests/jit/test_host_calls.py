@@ -73,6 +73,11 @@ def test_copying_from_a_writable_attribute_raises(x):
         rc.jit(lambda holder: x.copy_from(holder.tables["k"]))(Holder())
 
 
+def test_sharing_an_array_while_recording_raises():
+    with pytest.raises(rc.CaptureError, match="DLPack import"):
+        rc.jit(lambda: rc.from_dlpack(np.zeros(2)))()
+
+
 def test_a_read_only_outside_array_can_be_uploaded(dev):
     table = np.array([1, 2])
     table.flags.writeable = False

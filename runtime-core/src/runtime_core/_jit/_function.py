@@ -292,7 +292,6 @@ def _forget(reference: Callable[[], Jitted | None], dead: object) -> None:
 class _Method(partial[Any]):
     """A jitted function, bound to an instance."""
 
-    @property
     def _jitted(self) -> Jitted:
         return cast("Jitted", self.func)
 
@@ -302,16 +301,16 @@ class _Method(partial[Any]):
 
     @property
     def __name__(self) -> str:
-        return self._jitted._name.rpartition(".")[2]
+        return self._jitted()._name.rpartition(".")[2]
 
     @property
     def stats(self) -> Stats:
         """The counts of all instances together."""
-        return self._jitted.stats
+        return self._jitted().stats
 
     def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it. The graph keeps the instance."""
-        graph = self._jitted.capture(*self.args, *args, **kwargs)
+        graph = self._jitted().capture(*self.args, *args, **kwargs)
         graph._leading = self.args
         return graph
 
@@ -326,7 +325,7 @@ class _Method(partial[Any]):
         return hash((self.func, id(self.__self__)))
 
     def __repr__(self) -> str:
-        return f"<jitted {self._jitted._name} of {self.__self__!r}>"
+        return f"<jitted {self._jitted()._name} of {self.__self__!r}>"
 
 
 class Graph:

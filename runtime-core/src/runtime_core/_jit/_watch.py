@@ -67,9 +67,9 @@ def _names_in(code: CodeType) -> _Names:
     instructions = list(dis.get_instructions(code))
 
     def named(*parts: str) -> frozenset[str]:
-        return frozenset(
-            i.argval for i in instructions if any(part in i.opname for part in parts)
-        )
+        found = (i for i in instructions if any(part in i.opname for part in parts))
+        # An opcode such as SET_FUNCTION_ATTRIBUTE matches, and names nothing.
+        return frozenset(i.argval for i in found if isinstance(i.argval, str))
 
     return _Names(
         globals=named("_GLOBAL", "LOAD_NAME"),
