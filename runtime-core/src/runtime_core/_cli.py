@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import json
 import sys
 from collections.abc import Sequence
@@ -64,8 +63,11 @@ def _devices(options: argparse.Namespace) -> int:
 
 
 def _device_json(device: Device, offer: Offer) -> dict[str, Any]:
-    capabilities = dataclasses.asdict(device.capabilities)
-    capabilities["dtypes"] = sorted(map(str, device.capabilities.dtypes))
+    capabilities = {
+        name: sorted(map(str, value)) if isinstance(value, frozenset) else value
+        for name, value in vars(device.capabilities).items()
+    }
+    capabilities["native_mmas"] = list(map(str, capabilities["native_mmas"]))
     return {
         "name": device.name,
         "plugin": offer.plugin.scheme,

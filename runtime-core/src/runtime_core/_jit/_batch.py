@@ -74,7 +74,7 @@ class _Lowering:
             else self._number(arg, param.dtype)
             for param, arg in zip(kernel.params, command.args, strict=True)
         ]
-        if kernel.can_fault:
+        if kernel.has_record:
             faults = kernel.device._faults
             record = self._slot(faults, faults, None)
             args.append(Operand(record, 0, 0, 8 * RECORD_LENGTH, (RECORD_LENGTH,)))

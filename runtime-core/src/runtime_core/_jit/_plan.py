@@ -85,7 +85,7 @@ class Plan:
                     )
                     self.unplanned_nbytes += sizes[memory]
             for memory in memories:
-                if last_use[memory] == i:
+                if last_use[memory] == i and memory.device.capabilities.reuse_memory:
                     self.arenas[memory.device].give_back(
                         self.offsets[memory], sizes[memory]
                     )

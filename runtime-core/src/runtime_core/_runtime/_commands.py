@@ -29,7 +29,7 @@ class Compiled:
     """A kernel on one device, for one signature and block.
 
     Attributes:
-        params: Without the fault record, which follows them if `can_fault`.
+        params: Without the record, which follows them if `has_record`.
     """
 
     name: str
@@ -38,7 +38,7 @@ class Compiled:
     block: ir.Dim3
     params: tuple[ir.Param, ...]
     access: ir.Access
-    can_fault: bool
+    has_record: bool
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -63,7 +63,7 @@ class Launch:
                 arg._view if isinstance(param, ir.Array) else arg
                 for param, arg in zip(kernel.params, self.args, strict=True)
             ]
-            if kernel.can_fault:
+            if kernel.has_record:
                 args.append(kernel.device._faults.view())
             kernel.program.launch(grid, tuple(args))
 

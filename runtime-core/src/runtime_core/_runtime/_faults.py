@@ -1,18 +1,32 @@
-"""Fault records: one for each host thread, so the thread that launched always hears."""
+"""Records of faults and printed lines: each host thread has, and hears, its own."""
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import itertools
+import sys
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from runtime_core._runtime._memory import Allocator, Storage
 from runtime_core.backend import HOST, Driver, Marker, View
-from runtime_core.ir.passes import RECORD_LENGTH, Site
+from runtime_core.ir.passes._record import (
+    CURSOR,
+    DESCRIBED,
+    DETAILS,
+    FAULT,
+    LOG_START,
+    RECORD_LENGTH,
+    Line,
+    Site,
+    described_fault,
+)
 
 _RECORD_NBYTES = 8 * RECORD_LENGTH
+_HEAD_NBYTES = 8 * DETAILS
+_CLEAR = bytes(_HEAD_NBYTES)
 
 # Orders the clearing of records and the making of events.
 tick = itertools.count().__next__
@@ -25,20 +39,22 @@ class Record:
         self._driver, self._storage = driver, storage
         handle = storage.block.view.handle
         self.view = View(handle, 0, _RECORD_NBYTES, (RECORD_LENGTH,))
-        self._site = None
+        self._head = None
         if driver.capabilities.dlpack_device == HOST:
-            self._site = ctypes.c_int64.from_address(storage.block.address)
+            self._head = (ctypes.c_char * _HEAD_NBYTES).from_address(
+                storage.block.address
+            )
         self._clear()
 
     def take(self) -> Sequence[int] | None:
-        """The record's words if it holds a fault, which it then forgets."""
+        """The record's words if it holds anything, which it then forgets."""
         # Host memory is glanced at first, as this is part of every wait.
-        if self._site is not None and not self._site.value:
+        if self._head is not None and self._head.raw == _CLEAR:
             return None
-        words = array("q", bytes(_RECORD_NBYTES))
-        self._driver.copy_out(memoryview(words).cast("B"), self.view)
-        if not words[0]:
+        head = self._read(DETAILS)
+        if not any(head):
             return None
+        words = self._read(min(LOG_START + head[CURSOR], RECORD_LENGTH))
         self._clear()
         return words
 
@@ -50,8 +66,13 @@ class Record:
         marker.peek(memoryview(site), self.view.part(0, len(site)))
         return any(site)
 
+    def _read(self, count: int) -> Sequence[int]:
+        words = array("q", bytes(8 * count))
+        self._driver.copy_out(memoryview(words).cast("B"), self.view.part(0, 8 * count))
+        return words
+
     def _clear(self) -> None:
-        self._driver.copy_in(self.view, memoryview(bytes(_RECORD_NBYTES)))
+        self._driver.copy_in(self.view.part(0, _HEAD_NBYTES), memoryview(_CLEAR))
         self._cleared_at = tick()
 
 
@@ -85,6 +106,13 @@ class Faults:
         self.own = _Own()
         self.orphans: list[Record] = []
         self.sites: dict[int, Site] = {}
+        self._lines: dict[int, Line] = {}
+
+    def expect_lines(self, lines: Mapping[int, Line]) -> None:
+        """Learn what a kernel prints. A program that never waits still shows it."""
+        if not self._lines:
+            atexit.register(self._flush)
+        self._lines.update(lines)
 
     def view(self) -> View:
         """This thread's record, as the last argument of a kernel with checks."""
@@ -101,10 +129,10 @@ class Faults:
         return any(record and record.is_set(marker, marked_at) for record in records)
 
     def raise_own(self) -> None:
-        """Raise this thread's fault, if work that has finished left one."""
+        """Print this thread's lines and raise its fault, of work that has finished."""
         record = self.own.record
         if record and (words := record.take()):
-            raise self.sites[words[0]].fault(words)
+            self._report(words)
 
     def raise_orphaned(self) -> None:
         """Wait for the work of threads that have ended, and raise a fault of theirs."""
@@ -119,4 +147,29 @@ class Faults:
                 self.orphans.append(record)
                 raise
             if words := record.take():
-                raise self.sites[words[0]].fault(words)
+                self._report(words)
+
+    def _flush(self) -> None:
+        self._driver.wait()
+        self.raise_own()
+        self.raise_orphaned()
+
+    def _report(self, words: Sequence[int]) -> None:
+        at, texts = LOG_START, []
+        while at < len(words):
+            line = self._lines[words[at]]
+            start, at = at + 1, at + 1 + len(line.dtypes)
+            if at <= len(words):
+                texts.append(line.text(words[start:at]))
+        if texts:
+            print(end="".join(texts))
+        if LOG_START + words[CURSOR] > RECORD_LENGTH:
+            print(
+                f"runtime-core: kernels printed more than the {len(texts)} lines that "
+                "fit between two waits; print less, or synchronize more often",
+                file=sys.stderr,
+            )
+        if words[FAULT] == DESCRIBED:
+            raise described_fault(words)
+        if words[FAULT]:
+            raise self.sites[words[FAULT]].fault(words)

@@ -297,7 +297,7 @@ class _Site:
             operands.append("extent[-1]")
             outer = [f"extent[{axis}]" for axis in range(rank - 2, -1, -1)]
             grid = tuple_of([f"-(-extent[-1] // {kernel.block[0]})", *outer, 1, 1][:3])
-        if kernel.can_fault:
+        if kernel.has_record:
             faults = kernel.device._faults
             operands.append(f"{name(faults.own)}.view or {name(faults.view)}()")
         source.line(f"{name(kernel.program.launch)}({grid}, {tuple_of(operands)})")

@@ -86,7 +86,8 @@ class Allocator:
     def __init__(self, driver: Driver, device_name: str) -> None:
         self._driver, self._device_name = driver, device_name
         self._capacity = driver.capabilities.memory_nbytes or 2**56
-        self.limit_nbytes = min(_MAX_CACHED_NBYTES, self._capacity // 8)
+        limit = min(_MAX_CACHED_NBYTES, self._capacity // 8)
+        self.limit_nbytes = limit if driver.capabilities.reuse_memory else 0
         self.cached_nbytes = 0
         self._cache: dict[int, list[Block]] = {}
         # Blocks that queued work may still use, to be freed after the next wait.

@@ -6,10 +6,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from runtime_core import ir
+from runtime_core._dtypes import as_dtype
 from runtime_core._errors import CompileError
+from runtime_core.ir._mma import find_mma
 
 if TYPE_CHECKING:
     from runtime_core.backend._graph import GraphRunner
@@ -40,6 +42,8 @@ class View(NamedTuple):
 
 
 Argument: TypeAlias = View | bool | int | float
+# `docs/plugins.md` says what each asks of a driver.
+Feature: TypeAlias = Literal["checks", "faults", "print", "tables", "vectors", "views"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +55,16 @@ class Capabilities:
         memory_nbytes: No larger allocation is attempted. None if unknown.
         preferred_block_size: The block that `kernel.over` uses.
         max_local_nbytes: For the local arrays of one thread.
+        max_constant_nbytes: For the tables of one kernel.
         subnormals: Whether float arithmetic keeps subnormals.
         source_language: What `compile_source` takes, if anything.
         dlpack_device: DLPack's (type, id), if `address` and `adopt` work.
-        fault_op: Whether `compile` takes the `fault` op. If not, the core expands it.
+        external_calls: Whether kernels can call C functions of the device's process.
+        native: What `compile` takes as it is. The core expands all else.
+        native_mmas: The matrix instructions that `compile` takes, best first. With
+            none, the core offers portable ones, and expands them.
+        reuse_memory: Whether freed memory may serve another buffer. If not, each
+            buffer, a step's temporaries too, gets bytes that `allocate` has just given.
     """
 
     description: str = ""
@@ -64,11 +74,42 @@ class Capabilities:
     max_block_size: int = 1024
     max_shared_nbytes: int = 32 << 10
     max_local_nbytes: int = 16 << 10
+    max_constant_nbytes: int = 64 << 10
     dtypes: frozenset[ir.DType] = ir.DTYPES
     subnormals: bool = True
     source_language: str | None = None
     dlpack_device: tuple[int, int] | None = None
-    fault_op: bool = False
+    external_calls: bool = False
+    native: frozenset[Feature] = frozenset()
+    native_mmas: tuple[ir.Mma, ...] = ()
+    reuse_memory: bool = True
+
+    @property
+    def mmas(self) -> tuple[ir.Mma, ...]:
+        """The matrix instructions that kernels can use, best first."""
+        return self.native_mmas or tuple(
+            mma
+            for mma in ir.portable_mmas(self.subgroup_size)
+            if mma.dtype in self.dtypes
+        )
+
+    def find_mma(
+        self,
+        dtype: Any,
+        accumulator: Any = "float32",
+        *,
+        shape: Sequence[int] | None = None,
+        tf32: bool = False,
+    ) -> ir.Mma:
+        """The best instruction for these types and, if given, this (m, n, k).
+
+        Args:
+            tf32: Whether float32 operands may lose their low 13 bits.
+
+        Raises:
+            CompileError: There is none. The hint lists those that there are.
+        """
+        return find_mma(self.mmas, as_dtype(dtype), as_dtype(accumulator), shape, tf32)
 
 
 class Program(ABC):
@@ -177,7 +218,7 @@ class Driver(ABC):
     def compile(self, kernel: ir.Kernel) -> Program:
         """Compile a verified kernel that is within the device's limits.
 
-        Its checks are already in place, and it has no `assert`.
+        Unless "checks" is native, they are already in place, and it has no `assert`.
 
         Raises:
             CompileError: The device cannot run this kernel.

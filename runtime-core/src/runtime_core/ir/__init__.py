@@ -15,21 +15,26 @@ from runtime_core._errors import Location
 from runtime_core.ir._access import Access, find_access
 from runtime_core.ir._builder import Builder, Draft
 from runtime_core.ir._json import FORMAT_VERSION, from_json, to_json
+from runtime_core.ir._mma import Layout, Mma, portable_mmas
 from runtime_core.ir._nodes import Array, Dim3, Kernel, Loop, Op, Param, Region, Value
 from runtime_core.ir._ops import (
     ACCESSES,
     ATOMICS,
     COMPARISONS,
+    CONVERGENT,
     GROUP_COLLECTIVES,
     GROUP_WIDE,
     LOOPS,
     MATH_FUNCTIONS,
+    POINTERS,
     POSITIONS,
     PURE,
     SUBGROUP_COLLECTIVES,
+    WRITES,
 )
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._rewrite import Rewriter
+from runtime_core.ir._template import fill_template
 from runtime_core.ir._text import digest, to_text
 from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir._verify import verify
@@ -38,6 +43,7 @@ __all__ = [
     "ACCESSES",
     "ATOMICS",
     "COMPARISONS",
+    "CONVERGENT",
     "DTYPES",
     "FLOATS",
     "FORMAT_VERSION",
@@ -46,11 +52,13 @@ __all__ = [
     "INTEGERS",
     "LOOPS",
     "MATH_FUNCTIONS",
+    "POINTERS",
     "POSITIONS",
     "PURE",
     "SIGNED",
     "SMALL_FLOATS",
     "SUBGROUP_COLLECTIVES",
+    "WRITES",
     "Access",
     "Array",
     "Builder",
@@ -58,8 +66,10 @@ __all__ = [
     "Dim3",
     "Draft",
     "Kernel",
+    "Layout",
     "Location",
     "Loop",
+    "Mma",
     "Op",
     "Param",
     "Ranges",
@@ -69,8 +79,10 @@ __all__ = [
     "Uniformity",
     "Value",
     "digest",
+    "fill_template",
     "find_access",
     "from_json",
+    "portable_mmas",
     "to_json",
     "to_text",
     "verify",

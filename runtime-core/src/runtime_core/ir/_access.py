@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from runtime_core.ir._nodes import Kernel
-from runtime_core.ir._ops import ACCESSES
+from runtime_core.ir._ops import ACCESSES, WRITES
 
 
 class Access(NamedTuple):
@@ -16,7 +16,7 @@ class Access(NamedTuple):
 
 
 def find_access(kernel: Kernel) -> Access:
-    """Infer reads and writes. An atomic counts as both; a fault record as neither."""
+    """Infer reads and writes. Atomics and pointers count as both."""
     positions = {param: i for i, param in enumerate(kernel.params)}
     used = [
         (op.code, positions[op.array])
@@ -25,5 +25,5 @@ def find_access(kernel: Kernel) -> Access:
     ]
     return Access(
         reads=frozenset(i for code, i in used if code != "store"),
-        writes=frozenset(i for code, i in used if code != "load"),
+        writes=frozenset(i for code, i in used if code in WRITES),
     )

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
-from runtime_core._dtypes import BOOL, FLOATS, I64, DType, Number, as_dtype, convert
+import numpy as np
+
+from runtime_core._dtypes import (
+    BOOL,
+    FLOATS,
+    I64,
+    NAMES,
+    U64,
+    DType,
+    Number,
+    as_dtype,
+    convert,
+)
 from runtime_core._errors import Location
 from runtime_core.ir._fold import fold
+from runtime_core.ir._mma import Mma
 from runtime_core.ir._nodes import (
     Array,
     Attribute,
@@ -24,6 +38,11 @@ from runtime_core.ir._ops import PURE
 from runtime_core.ir._verify import checked_result_types, verify
 
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
+
+
+def _view_name(array: Array, view: Any) -> str | None:
+    dtype = array.dtype if view is None else as_dtype(view)
+    return None if dtype == array.dtype else NAMES[dtype]
 
 
 class Draft:
@@ -86,6 +105,15 @@ class Builder:
         self.arrays.append(array)
         return array
 
+    def table(self, name: str, values: Any) -> Array:
+        """Add a constant table with the dtype, shape and contents of a NumPy array."""
+        values = np.asarray(values)
+        dtype = as_dtype(values.dtype)
+        data = values.astype(dtype).tobytes()
+        array = Array(name, dtype, values.ndim, "constant", values.shape, data)
+        self.arrays.append(array)
+        return array
+
     def const(self, value: Number, dtype: Any) -> Value:
         """A constant, converted as by a cast."""
         dtype = as_dtype(dtype)
@@ -95,11 +123,18 @@ class Builder:
         """A position such as `global_id` or `lane_id`."""
         return self.emit(code, attribute=axis)[0]
 
-    def shape(self, array: Array, axis: int) -> Value:
-        """The length of an axis, as int64."""
-        if array.space != "global":
-            return self.const(array.shape[axis], I64)
-        return self.emit("shape", array=array, attribute=axis)[0]
+    def shape(self, array: Array, axis: int, view: Any = None) -> Value:
+        """The length of an axis, as int64. The last counts whole elements of `view`."""
+        if array.space == "global":
+            (length,) = self.emit("shape", array=array, attribute=axis)
+        else:
+            length = self.const(array.shape[axis], I64)
+        own = array.dtype.itemsize
+        size = own if view is None else as_dtype(view).itemsize
+        if axis < array.rank - 1 or size == own:
+            return length
+        nbytes = self.op("mul", length, self.const(own, I64))
+        return self.op("floordiv", nbytes, self.const(size, I64))
 
     def op(self, code: str, *operands: Value) -> Value:
         """An arithmetic op, comparison, `select` or collective."""
@@ -113,19 +148,132 @@ class Builder:
         """Reinterpret a value's bits."""
         return self.emit("bitcast", [value], dtype=as_dtype(dtype))[0]
 
-    def load(self, array: Array, indices: Sequence[Value]) -> Value:
-        """Read an element."""
-        return self.emit("load", indices, array=array)[0]
+    def load(
+        self,
+        array: Array,
+        indices: Sequence[Value],
+        *,
+        view: Any = None,
+        gate: Value | None = None,
+        default: Value | None = None,
+    ) -> Value:
+        """Read an element of the dtype `view`, by default the array's own.
 
-    def store(self, array: Array, indices: Sequence[Value], value: Value) -> None:
-        """Write an element."""
-        self.emit("store", [*indices, value], array=array)
+        Where `gate` is false, nothing is read, and the result is `default` or 0.
+        """
+        return self.load_vector(
+            array, indices, 1, view=view, gate=gate, default=default
+        )[0]
+
+    def load_vector(
+        self,
+        array: Array,
+        indices: Sequence[Value],
+        width: int,
+        *,
+        view: Any = None,
+        gate: Value | None = None,
+        default: Value | None = None,
+    ) -> tuple[Value, ...]:
+        """Like `load`, for `width` consecutive elements along the last axis."""
+        name = _view_name(array, view)
+        return self._gated(
+            gate,
+            lambda: self.emit(
+                "load", indices, array=array, attribute=name, count=width
+            ),
+            lambda: [default or self.const(0, name or array.dtype)] * width,
+        )
+
+    def store(
+        self,
+        array: Array,
+        indices: Sequence[Value],
+        *values: Value,
+        view: Any = None,
+        gate: Value | None = None,
+    ) -> None:
+        """Write an element, or several consecutive ones, where `gate` is true."""
+        name = _view_name(array, view)
+        self._gated(
+            gate,
+            lambda: self.emit(
+                "store", [*indices, *values], array=array, attribute=name
+            ),
+        )
+
+    def load_image(self, image: Array, row: Value, column: Value) -> tuple[Value, ...]:
+        """The four channels of a pixel, or zeros outside the image."""
+        tests = [
+            self.op(
+                "lt", self.cast(index, U64), self.cast(self.shape(image, axis), U64)
+            )
+            for axis, index in enumerate((row, column))
+        ]
+        indices = self._pixel(image, row, column)
+        return self.load_vector(image, indices, 4, gate=self.op("and", *tests))
+
+    def store_image(
+        self, image: Array, row: Value, column: Value, channels: Sequence[Value]
+    ) -> None:
+        """Write the four channels of a pixel, which must lie in the image."""
+        red, green, blue, alpha = channels
+        self.store(image, self._pixel(image, row, column), red, green, blue, alpha)
 
     def atomic(
-        self, code: str, array: Array, indices: Sequence[Value], *values: Value
+        self,
+        code: str,
+        array: Array,
+        indices: Sequence[Value],
+        *values: Value,
+        view: Any = None,
     ) -> Value:
         """An atomic such as `atomic_add`. Returns the old value."""
-        return self.emit(code, [*indices, *values], array=array)[0]
+        name = _view_name(array, view)
+        return self.emit(code, [*indices, *values], array=array, attribute=name)[0]
+
+    def pointer(
+        self,
+        array: Array,
+        indices: Sequence[Value],
+        *,
+        writes: bool = True,
+        view: Any = None,
+    ) -> Value:
+        """An element's address as uint64, for `call`."""
+        code, name = "pointer" if writes else "const_pointer", _view_name(array, view)
+        return self.emit(code, indices, array=array, attribute=name)[0]
+
+    def call(
+        self,
+        symbol: str,
+        args: Sequence[Value],
+        dtype: Any = None,
+        *,
+        pointers: Sequence[Value] = (),
+    ) -> tuple[Value, ...]:
+        """Call a C function that returns `dtype`, or nothing.
+
+        A pointer that is out of range is 0. If one of `pointers` is, there is no call,
+        and the result is 0.
+        """
+        dtype = None if dtype is None else as_dtype(dtype)
+        tests = [self.cast(pointer, BOOL) for pointer in pointers]
+        return self._gated(
+            reduce(lambda a, b: self.op("and", a, b), tests) if tests else None,
+            lambda: self.emit("call", args, attribute=symbol, dtype=dtype),
+            lambda: [] if dtype is None else [self.const(0, dtype)],
+        )
+
+    def mma(
+        self, mma: Mma, a: Sequence[Value], b: Sequence[Value], c: Sequence[Value]
+    ) -> tuple[Value, ...]:
+        """This lane's fragment of `a @ b + c`, given its fragments of the three."""
+        return self.emit("mma", [*a, *b, *c], attribute=mma)
+
+    def print(self, template: str, *values: Value) -> None:
+        """Write `template.format(*values)`, which supplies its own line end."""
+        self.emit("print", values, attribute=template)
 
     def barrier(self) -> None:
         """Wait for the group."""
@@ -192,8 +340,12 @@ class Builder:
         attribute: Attribute = None,
         regions: Sequence[Region] = (),
         dtype: DType | None = None,
+        count: int = 1,
     ) -> tuple[Value, ...]:
-        """Append any op and return its results. The other methods build on this."""
+        """Append any op and return its results. The other methods build on this.
+
+        `dtype` is that of a constant, cast or call, and `count` the width of a load.
+        """
         operands = tuple(operands)
         pure = code in PURE
         if pure:
@@ -203,7 +355,7 @@ class Builder:
                 if key in draft._known:
                     return (draft._known[key],)
         types = checked_result_types(
-            code, operands, array, attribute, regions, dtype, self.location
+            code, operands, array, attribute, regions, dtype, count, self.location
         )
         if pure and operands and (simpler := self._simplify(code, operands, types[0])):
             return (simpler,)
@@ -243,6 +395,19 @@ class Builder:
         if verified:
             verify(kernel)
         return kernel
+
+    def _gated(
+        self,
+        gate: Value | None,
+        then: Callable[[], tuple[Value, ...]],
+        otherwise: Callable[[], Sequence[Value]] = tuple,
+    ) -> tuple[Value, ...]:
+        return then() if gate is None else self.if_(gate, then, otherwise)
+
+    def _pixel(self, image: Array, row: Value, column: Value) -> list[Value]:
+        has_four = self.op("eq", self.shape(image, 2), self.const(4, I64))
+        self.assert_(has_four, f"the image {image.name!r} has four channels")
+        return [row, column, self.const(0, I64)]
 
     def _region(
         self, body: Callable[..., Sequence[Value] | None], *like: Value

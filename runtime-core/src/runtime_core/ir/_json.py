@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
 from runtime_core._errors import CompileError, FormatError, Location
+from runtime_core.ir._mma import mma_from_dict, mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 from runtime_core.ir._verify import verify
 
@@ -21,7 +22,8 @@ _T = TypeVar("_T")
 
 def to_json(kernel: Kernel) -> str:
     """The kernel in the current format version."""
-    return json.dumps(_Writer().kernel(kernel), separators=(",", ":"))
+    data = _Writer().kernel(kernel)
+    return json.dumps(data, separators=(",", ":"), default=mma_to_dict)
 
 
 def from_json(text: str | bytes) -> Kernel:
@@ -84,6 +86,8 @@ class _Writer:
                 entry["name"] = item.name
             if isinstance(item, Array):
                 entry |= {"rank": item.rank, "space": item.space, "shape": item.shape}
+                if item.data:
+                    entry["data"] = item.data.hex()
             entries.append(entry)
         return entries
 
@@ -141,7 +145,8 @@ class _Reader:
             dtype = BY_NAME[entry["dtype"]]
             if "rank" in entry:
                 rank, shape = _expect(entry["rank"], int), tuple(entry["shape"])
-                items.append(Array(name, dtype, rank, entry["space"], shape))
+                data = bytes.fromhex(entry.get("data", ""))
+                items.append(Array(name, dtype, rank, entry["space"], shape, data))
             else:
                 items.append(Value(dtype, name))
             if self._items.setdefault(entry["id"], items[-1]) is not items[-1]:
@@ -168,6 +173,8 @@ class _Reader:
         results = self._define(data["results"])
         if code == "const" and results and results[0].dtype in FLOATS:
             attribute = float.fromhex(_expect(attribute, str))
+        if code == "mma":
+            attribute = mma_from_dict(_expect(attribute, dict))
         if isinstance(attribute, list | dict):
             raise TypeError("an attribute is a number or a string")
         file, line, column = (_expect(n, int) for n in data["at"])

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from runtime_core._dtypes import DType
+from runtime_core._dtypes import BY_NAME, DType
 from runtime_core._errors import Location
+from runtime_core.ir._mma import Mma
 
 Dim3: TypeAlias = tuple[int, int, int]
-Space: TypeAlias = Literal["global", "shared", "local"]
-Attribute: TypeAlias = bool | int | float | str | None
+Space: TypeAlias = Literal["global", "shared", "local", "constant"]
+Attribute: TypeAlias = bool | int | float | str | Mma | None
 
 MAX_RANK = 32
+MAX_WIDTH = 16
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -27,9 +29,11 @@ class Value:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Array:
-    """C-contiguous memory: a buffer parameter, or a shared or local array.
+    """C-contiguous memory: a buffer parameter, a shared or local array, or a table.
 
-    `shape` is empty for a buffer, whose lengths arrive with the launch.
+    Attributes:
+        shape: Empty for a buffer, whose lengths arrive with the launch.
+        data: The contents of a table, whose space is "constant".
     """
 
     name: str
@@ -37,10 +41,11 @@ class Array:
     rank: int
     space: Space = "global"
     shape: tuple[int, ...] = ()
+    data: bytes = b""
 
     @property
     def nbytes(self) -> int:
-        """The size of a shared array, or of one thread's local array."""
+        """The size of a shared array or a table, or of one thread's local array."""
         return math.prod(self.shape) * self.dtype.itemsize
 
 
@@ -79,8 +84,21 @@ class Op:
 
     @property
     def indices(self) -> tuple[Value, ...]:
-        """The indices of a load, store or atomic, which lead its operands."""
+        """The indices of an access, which lead its operands."""
         return self.operands[: self.target.rank]
+
+    @property
+    def element(self) -> DType:
+        """The dtype as which an access views its array. The last index counts these."""
+        view = self.attribute
+        return BY_NAME[view] if isinstance(view, str) else self.target.dtype
+
+    @property
+    def width(self) -> int:
+        """How many consecutive elements an access touches."""
+        if self.code == "store":
+            return len(self.operands) - self.target.rank
+        return len(self.results)
 
     def walk(self) -> Iterator[Op]:
         """This op and all within it, in program order."""
@@ -112,7 +130,7 @@ class Kernel:
 
     Attributes:
         params: Buffers and scalars, in the order of a launch's arguments.
-        arrays: Its shared and local arrays.
+        arrays: Its shared and local arrays, and its tables.
         checked: Whether indices and assertions are still to be checked.
     """
 

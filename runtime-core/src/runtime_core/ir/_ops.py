@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from runtime_core._dtypes import (
     BOOL,
+    BY_NAME,
     DTYPES,
     FLOATS,
     I32,
     I64,
     INTEGERS,
     NUMBERS,
+    SMALL_FLOATS,
+    U64,
     DType,
 )
-from runtime_core.ir._nodes import Array, Attribute, Region
+from runtime_core.ir._mma import Mma
+from runtime_core.ir._nodes import MAX_WIDTH, Array, Attribute, Region
+from runtime_core.ir._template import template_problem
 
 
 def _codes(text: str) -> frozenset[str]:
@@ -26,12 +32,14 @@ POSITIONS = AXIS_POSITIONS | _codes("lane_id subgroup_id subgroup_size")
 COMPARISONS = _codes("eq ne lt le")
 CONVERSIONS = _codes("cast bitcast")
 ATOMICS = _codes("atomic_add atomic_min atomic_max atomic_exchange atomic_cas")
-ACCESSES = ATOMICS | {"load", "store"}
+POINTERS = _codes("pointer const_pointer")
+ACCESSES = ATOMICS | POINTERS | {"load", "store"}
+WRITES = ACCESSES - {"load", "const_pointer"}
 SUBGROUP_COLLECTIVES = _codes("subgroup_sum subgroup_min subgroup_max shuffle")
 GROUP_COLLECTIVES = _codes("group_sum group_min group_max group_broadcast")
 # The ops that a whole group, or a whole subgroup, must reach together.
 GROUP_WIDE = GROUP_COLLECTIVES | {"barrier"}
-CONVERGENT = GROUP_WIDE | SUBGROUP_COLLECTIVES
+CONVERGENT = GROUP_WIDE | SUBGROUP_COLLECTIVES | {"mma"}
 LOOPS = _codes("for while")
 
 _UNARY_FUNCTIONS = _codes(
@@ -62,7 +70,9 @@ ARITHMETIC = frozenset(_SAME_TYPE) - CONVERGENT
 # Ops that depend on their operands alone and never fail: free to move or drop.
 PURE = ARITHMETIC | COMPARISONS | CONVERSIONS | POSITIONS | {"const", "shape", "select"}
 # Ops that matter even when nothing uses a result.
-EFFECTS = ATOMICS | _codes("store barrier assert fault")
+EFFECTS = ATOMICS | _codes("store barrier assert fault print call")
+
+SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class TypingError(Exception):
@@ -81,14 +91,21 @@ def result_types(
     attribute: Attribute,
     regions: Sequence[Region],
     dtype: DType | None,
+    count: int,
 ) -> list[DType]:
-    """The types of an op's results. `dtype` is the goal of a constant or cast."""
+    """The types of an op's results.
+
+    `dtype` is that of a constant, cast or call, and `count` the width of a load.
+    """
     types = list(operands)
     _need(len(regions) == (2 if code == "if" else code in LOOPS), "other regions")
     has_array = code in ACCESSES or code in ("shape", "fault")
     _need((array is not None) == has_array, "an array" if has_array else "no array")
+    _need(isinstance(attribute, Mma) == (code == "mma"), "another attribute")
     if array is not None:
-        return _array_op(code, types, array, attribute)
+        return _array_op(code, types, array, attribute, count)
+    if isinstance(attribute, Mma):
+        return _mma(types, attribute)
     if regions:
         return _control_op(code, types, regions)
     if code in _SAME_TYPE:
@@ -122,31 +139,59 @@ def result_types(
             return []
         case "barrier", []:
             return []
+        case "print", _ if isinstance(attribute, str):
+            problem = template_problem(attribute, types)
+            _need(not problem, f"another format: {problem}")
+            return []
+        case "call", _ if isinstance(attribute, str):
+            results = [] if dtype is None else [dtype]
+            _need(SYMBOL.fullmatch(attribute), "a C identifier")
+            _need(SMALL_FLOATS.isdisjoint(types + results), "types that C has")
+            return results
     raise TypingError("is not a known op for these operands")
 
 
+def _mma(types: list[DType], mma: Mma) -> list[DType]:
+    _need(mma.is_valid(), "layouts that cover their matrices, and types of one kind")
+    results = [mma.accumulator] * mma.c.length
+    fragments = [mma.dtype] * (mma.a.length + mma.b.length) + results
+    _need(types == fragments, f"the three fragments of {mma}")
+    return results
+
+
 def _array_op(
-    code: str, types: list[DType], array: Array, attribute: Attribute
+    code: str, types: list[DType], array: Array, attribute: Attribute, count: int
 ) -> list[DType]:
     if code == "shape":
         valid = type(attribute) is int and 0 <= attribute < array.rank
         _need(valid and not types, f"an axis below {array.rank}")
+        _need(array.space == "global", "a buffer")
         return [I64]
     if code == "fault":
         _need(array.dtype == I64 and array.rank == 1, "a record of int64")
         _need(type(attribute) is int and set(types) <= {I64}, "a site and int64s")
         return []
     indices, values = types[: array.rank], types[array.rank :]
-    count = {"load": 0, "atomic_cas": 2}.get(code, 1)
     _need(
         len(indices) == array.rank and set(indices) <= INTEGERS,
         f"{array.rank} integer indices",
     )
-    _need(values == [array.dtype] * count, f"{count} {array.dtype} after the indices")
-    if code in ATOMICS:
+    element = array.dtype
+    if attribute is not None:
+        _need(attribute in BY_NAME, "the name of a dtype to view the array as")
+        element = BY_NAME[str(attribute)]
+        _need(array.rank and BOOL not in (element, array.dtype), "an axis of numbers")
+    width = {"load": count, "store": len(values)}.get(code, 1)
+    _need(1 <= width <= (MAX_WIDTH if array.rank else 1), f"1 to {MAX_WIDTH} elements")
+    wanted = {"store": width, "atomic_cas": 2}.get(code, int(code in ATOMICS))
+    _need(values == [element] * wanted, f"{wanted} {element} after the indices")
+    _need(code == "load" or array.space != "constant", "an array that is no table")
+    if code in ATOMICS or code in POINTERS:
         _need(array.space != "local", "a shared or global array")
-        _need(array.dtype != BOOL, "an array of numbers")
-    return [] if code == "store" else [array.dtype]
+    if code in ATOMICS:
+        _need(element != BOOL, "an array of numbers")
+        _need(element.itemsize <= array.dtype.itemsize, "a view that is not wider")
+    return [] if code == "store" else [U64] if code in POINTERS else [element] * width
 
 
 def _control_op(

@@ -6,7 +6,7 @@ import math
 from typing import TypeAlias
 
 from runtime_core._dtypes import I32, INTEGERS, LIMITS, fits
-from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value
+from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import ACCESSES, POSITIONS, PURE
 
 Interval: TypeAlias = tuple[int, int]
@@ -56,7 +56,7 @@ class Ranges:
                 self._control(op)
             elif op.code in ACCESSES:
                 for axis, index in enumerate(op.indices):
-                    if self._within(index, op.target, axis):
+                    if self._within(index, op, axis):
                         self._proved.add((op, axis))
             elif op.code in PURE:
                 self._definitions[op.result] = op
@@ -120,12 +120,17 @@ class Ranges:
             value = op.operands[0]
         return value
 
-    def _within(self, index: Value, array: Array, axis: int) -> bool:
-        low, high = self.of(index)
+    def _within(self, index: Value, access: Op, axis: int) -> bool:
+        (low, high), array = self.of(index), access.target
+        size, own, width = access.element.itemsize, array.dtype.itemsize, access.width
+        if axis < array.rank - 1:
+            size, width = own, 1
         if low < 0:
             return False
         if array.space != "global":
-            return high < array.shape[axis]
+            return (high + width) * size <= array.shape[axis] * own
+        if width > 1 or size > own:
+            return False
         index = self._origin(index)
         limits = (self._definitions.get(b) for a, b in self._below if a is index)
         return any(

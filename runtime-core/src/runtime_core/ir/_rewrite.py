@@ -48,6 +48,7 @@ class Rewriter:
             attribute=op.attribute,
             regions=[self._region(region) for region in op.regions],
             dtype=op.results[0].dtype if op.results else None,
+            count=len(op.results),
         )
 
     def inline(self, region: Region, *args: Value) -> list[Value]:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 
 from runtime_core._dtypes import NAMES
+from runtime_core.ir._mma import mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 
 
@@ -38,7 +39,8 @@ class _Printer:
             f"block{kernel.block}{flags} {{"
         )
         for array in kernel.arrays:
-            self._lines.append(f"  {array.space} {self._declare([array])}")
+            data = f" = 0x{array.data.hex()}" if array.data else ""
+            self._lines.append(f"  {array.space} {self._declare([array])}{data}")
         self._region(kernel.body, "  ")
         return "\n".join([*self._lines, "}", ""])
 
@@ -70,7 +72,7 @@ class _Printer:
         if op.array:
             words.append(self._names.get(op.array, "@undefined"))
         if op.attribute is not None:
-            words.append(f"<{json.dumps(op.attribute)}>")
+            words.append(f"<{json.dumps(op.attribute, default=mma_to_dict)}>")
         words.append(self._use(op.operands))
         if op.regions:
             args = op.regions[0].args

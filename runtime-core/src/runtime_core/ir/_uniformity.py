@@ -89,7 +89,7 @@ class Uniformity:
         code = op.code
         if code in ("global_id", "local_id"):
             return Scope.GROUP if self._block[op.axis] == 1 else Scope.THREAD
-        if code == "lane_id" or code in ATOMICS:
+        if code in ("lane_id", "call", "mma") or code in ATOMICS:
             return Scope.THREAD
         if code == "load" and op.target.space == "local":
             return Scope.THREAD

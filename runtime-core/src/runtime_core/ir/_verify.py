@@ -30,12 +30,13 @@ def checked_result_types(
     attribute: Attribute,
     regions: Sequence[Region],
     dtype: DType | None,
+    count: int,
     location: Location,
 ) -> list[DType]:
     """`result_types`, with a malformed op reported as a `CompileError`."""
     types = [value.dtype for value in operands]
     try:
-        return result_types(code, types, array, attribute, regions, dtype)
+        return result_types(code, types, array, attribute, regions, dtype, count)
     except TypingError as error:
         given = ", ".join(map(str, types))
         raise CompileError(f"{code}({given}) {error}", at=location) from None
@@ -61,14 +62,20 @@ def _verify_declarations(kernel: Kernel) -> None:
             )
     for param in kernel.params:
         if isinstance(param, Array):
-            is_buffer = param.space == "global" and not param.shape
+            is_buffer = param.space == "global" and not (param.shape or param.data)
             need(is_buffer, f"the parameter {param.name!r} to be a buffer")
     for array in kernel.arrays:
-        need(array.space in ("shared", "local"), f"{array.name!r} shared or local")
+        spaces = ("shared", "local", "constant")
+        need(array.space in spaces, f"{array.name!r} in one of {spaces}")
         need(
             len(array.shape) == array.rank and positive(array.shape),
             f"a positive length for each axis of {array.name!r}",
         )
+        nbytes = array.nbytes if array.space == "constant" else 0
+        need(len(array.data) == nbytes, f"{nbytes} bytes of data in {array.name!r}")
+    if kernel.checked:
+        # It would write to a buffer with no check.
+        need(all(op.code != "fault" for op in kernel.body.walk()), "no `fault` op")
 
 
 class _Scopes:
@@ -91,7 +98,14 @@ class _Scopes:
         actual = [value.dtype for value in op.results]
         goal = actual[0] if actual else None
         expected = checked_result_types(
-            op.code, op.operands, op.array, op.attribute, op.regions, goal, at
+            op.code,
+            op.operands,
+            op.array,
+            op.attribute,
+            op.regions,
+            goal,
+            len(actual),
+            at,
         )
         if actual != expected:
             raise CompileError(f"{op.code} must give {expected}, not {actual}", at=at)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -63,7 +64,8 @@ class CpuDriver(QueueDriver):
             max_local_nbytes=32 << 10,
             source_language="LLVM IR",
             dlpack_device=HOST,
-            fault_op=True,
+            external_calls=True,
+            native=frozenset({"faults", "tables", "views"}),
         )
         _drivers.append(self)
 
@@ -103,6 +105,13 @@ class CpuDriver(QueueDriver):
         self._queue.drain()
 
     def compile(self, kernel: ir.Kernel) -> Program:
+        for op in kernel.body.walk():
+            if op.code == "call" and not hasattr(ctypes.CDLL(None), str(op.attribute)):
+                raise CompileError(
+                    f"this process has no function {op.attribute}",
+                    at=op.location,
+                    hint="load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
+                )
         make = partial(generate, kernel, self._target)
         return self._load(ir.digest(kernel), make, kernel.params)
 

@@ -1,14 +1,21 @@
 """Passes from kernel to kernel.
 
-The core runs `simplify`, `insert_checks` and `expand_faults` itself. A backend calls
-the others for what it lacks, in this order: `expand_float_atomics`,
-`widen_small_floats`, `expand_math`.
+The core runs `simplify` and `insert_checks` itself, and expands whatever is not in a
+driver's `Capabilities.native`. A backend calls the others for what it lacks, in this
+order: `expand_float_atomics`, `widen_small_floats`, `expand_math`.
 """
 
+from runtime_core.ir.passes._accesses import expand_tables, expand_vectors, expand_views
 from runtime_core.ir.passes._atomics import expand_float_atomics
-from runtime_core.ir.passes._checks import insert_checks
-from runtime_core.ir.passes._faults import RECORD_LENGTH, Site, expand_faults
+from runtime_core.ir.passes._checks import insert_checks, open_loops
 from runtime_core.ir.passes._math import expand_math
+from runtime_core.ir.passes._mma import expand_mma
+from runtime_core.ir.passes._record import (
+    RECORD_LENGTH,
+    Site,
+    expand_faults,
+    write_fault,
+)
 from runtime_core.ir.passes._simplify import simplify
 from runtime_core.ir.passes._small_floats import widen_small_floats
 
@@ -18,7 +25,13 @@ __all__ = [
     "expand_faults",
     "expand_float_atomics",
     "expand_math",
+    "expand_mma",
+    "expand_tables",
+    "expand_vectors",
+    "expand_views",
     "insert_checks",
+    "open_loops",
     "simplify",
     "widen_small_floats",
+    "write_fault",
 ]

@@ -22,18 +22,19 @@ def expand_float_atomics(kernel: Kernel) -> Kernel:
 
 class _ExpandAtomics(Rewriter):
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-        if op.code not in _EXPANDED or op.target.dtype not in _EXPANDED[op.code]:
+        if op.code not in _EXPANDED or op.element not in _EXPANDED[op.code]:
             return self.copy(op, operands)
-        b, array = self.b, op.target
+        b, array, view = self.b, op.target, op.element
         *indices, operand = operands
-        bits = unsigned_like(array.dtype)
+        bits = unsigned_like(view)
 
         # Each lane leaves when its own swap succeeds, so lanes that share an element
         # finish one by one. Bits are compared because a NaN never equals itself.
         def attempt(expected: Value) -> list[Value]:
             new = b.op(op.code.removeprefix("atomic_"), expected, operand)
-            seen = b.atomic("atomic_cas", array, indices, expected, new)
+            seen = b.atomic("atomic_cas", array, indices, expected, new, view=view)
             return [b.op("ne", b.bitcast(seen, bits), b.bitcast(expected, bits)), seen]
 
         # The load is only a first guess: a stale one costs another attempt.
-        return b.while_(b.const(True, BOOL), attempt, [b.load(array, indices)])
+        guess = b.load(array, indices, view=view)
+        return b.while_(b.const(True, BOOL), attempt, [guess])

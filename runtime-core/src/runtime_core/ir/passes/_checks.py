@@ -7,19 +7,19 @@ from functools import partial, reduce
 
 from runtime_core._dtypes import BOOL, I32, I64, LIMITS, U32, U64, UNSIGNED
 from runtime_core.ir._builder import Draft
-from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value
+from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import ACCESSES, CONVERGENT, GROUP_WIDE, LOOPS
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir._uniformity import Scope, Uniformity
-from runtime_core.ir.passes._faults import Site
-from runtime_core.ir.passes._hoist import Check, Hoister
+from runtime_core.ir.passes._hoist import Check, Hoister, index_limit
+from runtime_core.ir.passes._record import Site, new_record
 
 
 def insert_checks(kernel: Kernel) -> tuple[Kernel, dict[int, Site]]:
     """A kernel with no `assert` and no need of further checks, and its fault sites.
 
-    If there are sites, the new kernel takes a fault record as its last parameter.
+    If there are sites, the new kernel takes the record as its last parameter.
     Accesses that the kernel's own conditions prove in range are left alone. A loop
     whose checks one test can replace gets a second version without them.
     """
@@ -42,11 +42,12 @@ class _DataDependence(Uniformity):
         return Scope.THREAD if is_argument else super().of(*values)
 
     def _scope(self, op: Op) -> Scope:
-        return Scope.THREAD if op.code in ACCESSES else self.of(*op.operands)
+        is_data = op.code in ACCESSES or op.code == "call"
+        return Scope.THREAD if is_data else self.of(*op.operands)
 
 
-def _open_loops(kernel: Kernel) -> set[Op]:
-    """The loops that a wrong value could make endless."""
+def open_loops(kernel: Kernel) -> set[Op]:
+    """The loops that a wrong value could make endless, and a faulted thread leaves."""
     loops = [op for op in kernel.body.walk() if op.code in LOOPS]
     if not loops:
         return set()
@@ -65,11 +66,11 @@ class _Checker(Rewriter):
         super().__init__(kernel)
         self.b.checked = False
         self.sites: dict[int, Site] = {}
-        self._record = Array("faults", I64, 1)
+        self._record = new_record()
         self._ranges = Ranges(kernel)
         self._uniformity = Uniformity(kernel)
         self._codes = {op.code for op in kernel.body.walk()}
-        self._open_loops = _open_loops(kernel)
+        self._open_loops = open_loops(kernel)
         self._control = Scope.GROUP
         self._flags = [self.b.const(False, BOOL) for _ in Scope if self._open_loops]
         self._hoister = Hoister(
@@ -125,7 +126,7 @@ class _Checker(Rewriter):
         b, array = self.b, op.target
         indices = operands[: array.rank]
         tests = [
-            self._within(index, b.shape(array, axis))
+            self._within(index, index_limit(b, op, axis))
             for axis, index in enumerate(indices)
             if self._is_needed((op, axis))
         ]
@@ -133,11 +134,12 @@ class _Checker(Rewriter):
             return self.copy(op, operands)
 
         def details() -> list[Value]:
-            shape = [b.shape(array, axis) for axis in range(array.rank)]
+            shape = [b.shape(array, axis, op.element) for axis in range(array.rank)]
             return [b.cast(index, I64) for index in indices] + shape
 
         unsigned = tuple(index.dtype in UNSIGNED for index in indices)
-        site = Site(self.kernel.name, op.location, op.code, array.name, unsigned)
+        what = op.code if op.width == 1 else f"{op.width}-wide {op.code}"
+        site = Site(self.kernel.name, op.location, what, array.name, unsigned)
         valid = reduce(partial(b.op, "and"), tests)
         access = partial(self.copy, op, operands)
         return self._gate(op, op.indices, valid, access, site, details)

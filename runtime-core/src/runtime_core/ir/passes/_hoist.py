@@ -14,11 +14,19 @@ from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir.passes._expr import Expr
 
-# One axis of one load, store or atomic.
+# One axis of one access.
 Check = tuple[Op, int]
 
 # The test costs about as much as checking this many rounds.
 _MIN_TRIPS = 8
+
+
+def index_limit(b: Builder, access: Op, axis: int) -> Value:
+    """What an access's index along `axis` must stay below."""
+    length = Expr(b, b.shape(access.target, axis, access.element))
+    if access.width > 1 and axis == access.target.rank - 1:
+        length = (length - (access.width - 1)).op("max", 0)
+    return length.value
 
 
 class _Bounds(NamedTuple):
@@ -75,7 +83,7 @@ class Hoister:
         for op in _unconditional_accesses(loop):
             for axis, index in enumerate(op.indices):
                 if is_needed((op, axis)) and (x := self._of(index)):
-                    length = Expr(self._b, self._b.shape(op.target, axis))
+                    length = Expr(self._b, index_limit(self._b, op, axis))
                     tests.append(x.valid & (x.low >= 0) & (x.high < length))
                     checks.add((op, axis))
         return (reduce(Expr.__and__, tests).value, checks) if tests else None

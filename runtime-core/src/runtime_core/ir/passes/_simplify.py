@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
-from runtime_core.ir._ops import EFFECTS, LOOPS, MATH_FUNCTIONS, PURE
+from runtime_core.ir._ops import ACCESSES, EFFECTS, LOOPS, MATH_FUNCTIONS, PURE
 from runtime_core.ir._rewrite import Rewriter
 
 _CHEAP = PURE - MATH_FUNCTIONS - {"div", "floordiv", "mod", "sqrt"}
@@ -48,7 +48,7 @@ class _Liveness:
         self._needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
         self._roots: list[Op | Value] = []
         # An unused load of a checked kernel can still fault.
-        self._effects = EFFECTS | {"load"} if kernel.checked else EFFECTS
+        self._effects = EFFECTS | ACCESSES if kernel.checked else EFFECTS
         self._region(kernel.body, None)
         self.live: set[Op | Value] = set()
         while self._roots:

@@ -14,7 +14,7 @@ _LONGEST_NS = 1e9
 
 
 def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: int) -> int:
-    """The time of a group; 0 if it has a loop whose length is not known."""
+    """The time of a group; 0 if it has a call, or a loop of unknown length."""
 
     def of_region(region: ir.Region) -> float:
         return sum(map(of_op, region.ops))
@@ -25,6 +25,8 @@ def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: int) -> int:
             return math.inf if trips is None else of_region(op.regions[0]) * (trips + 1)
         if op.regions:
             return max(map(of_region, op.regions))
+        if op.code == "call":
+            return math.inf
         if op.code in ir.ATOMICS:
             return _ATOMIC_NS
         if op.code in ir.ACCESSES:

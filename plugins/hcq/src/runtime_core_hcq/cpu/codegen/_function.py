@@ -128,6 +128,19 @@ class Function:
         self.do(instruction)
         return Ref("void", "")
 
+    def embed(self, data: bytes) -> Ref:
+        """The address of constant bytes."""
+        name, text = self._name("@t"), "".join(f"\\{byte:02X}" for byte in data)
+        self._declarations[name] = (
+            f'{name} = private constant [{len(data)} x i8] c"{text}", align 64'
+        )
+        return Ref("ptr", name)
+
+    def symbol(self, name: str) -> Ref:
+        """The address of a C function, of which LLVM is told nothing."""
+        self._declarations[name] = f"@{name} = external global i8"
+        return Ref("ptr", f"@{name}")
+
     def load(self, llvm_type: str, pointer: Ref, align: int | None = None) -> Ref:
         suffix = f", align {align}" if align else ""
         return self.let(llvm_type, f"load {llvm_type}, {pointer}{suffix}")

@@ -26,6 +26,8 @@ from runtime_core_hcq.cpu.codegen._values import Values
 def generate(kernel: ir.Kernel, target: Target) -> Generated:
     """LLVM IR for a kernel."""
     kernel = _Specialize(kernel, target.width).run()
+    # The lanes of a local array are interleaved, element by element.
+    kernel = passes.expand_views(kernel, ["local"])
     kernel = passes.expand_float_atomics(kernel)
     kernel = passes.widen_small_floats(
         kernel, native_float16_casts=target.float16_casts
@@ -41,7 +43,11 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     for array in kernel.arrays:
         copies = target.width * local_copies if array.space == "local" else 1
         # LLVM may drop a bounds check on a value that it knows was never written.
-        start = f.reserve(array.nbytes * copies, cleared=True)
+        start = (
+            f.embed(array.data)
+            if array.data
+            else f.reserve(array.nbytes * copies, cleared=True)
+        )
         memories[array] = Memory(array, start, [i64(n) for n in array.shape])
     values = Values(f, strides, fuse=kernel.fast_math)
     with entry.each_group() as ids:

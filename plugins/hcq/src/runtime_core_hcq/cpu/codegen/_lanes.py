@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -157,6 +158,27 @@ class VectorFunction(Function):
         """The index of the lowest bit that is set."""
         return self.intrinsic("cttz", bits, Ref("i1", "1"))
 
+    def each_lane(
+        self, mask: Mask, dtype: ir.DType, action: Callable[[Ref], Ref]
+    ) -> Lanes:
+        """Repeat `action(lane)` for each active lane, and gather what it gives."""
+        results = Cell(self, dtype, None)
+        results.clear()
+        active = self.bits(mask)
+        pending, top, done = self.variable(active.type), self.label(), self.label()
+        self.store(active, pending)
+        self.fall_into(top)
+        left = self.load(active.type, pending)
+        lane = self.first_lane(left)
+        result, vector = action(lane), self.vector(results.get())
+        vector = self.let(vector.type, f"insertelement {vector}, {result}, {lane}")
+        results.set(Lanes(dtype, vector))
+        left = self.binary("and", left, self.binary("sub", left, 1))
+        self.store(left, pending)
+        self.branch(self.compare("icmp ne", left, 0), top, done, rolled=True)
+        self.place(done)
+        return results.get()
+
 
 class Cell:
     """A variable that holds a value: a scalar if its stride is known, else a vector.
@@ -185,7 +207,8 @@ class Cell:
         if self._stride is None:
             ref = self._f.vector(value)
         else:
-            assert value.line and value.line.stride == self._stride
+            assert value.line
+            assert value.line.stride == self._stride
             ref = value.scalar
         self._f.store(ref, self._at(index), self._align)
 

@@ -10,7 +10,6 @@ from runtime_core_hcq.cpu.codegen import _arithmetic
 from runtime_core_hcq.cpu.codegen._function import Ref, i32, i64
 from runtime_core_hcq.cpu.codegen._lanes import (
     BOOL,
-    Cell,
     Lanes,
     Mask,
     VectorFunction,
@@ -26,27 +25,31 @@ class Memory:
     start: Ref
     shape: Sequence[Ref]
 
-    @property
-    def element(self) -> str:
-        dtype = self.array.dtype
-        return "i8" if dtype == BOOL else register_type(dtype)
-
 
 class Access:
     """One access to an array by the active lanes, all of which are in range."""
 
     def __init__(
-        self, f: VectorFunction, memory: Memory, indices: Sequence[Lanes], mask: Mask
+        self,
+        f: VectorFunction,
+        memory: Memory,
+        dtype: ir.DType,
+        indices: Sequence[Lanes],
+        mask: Mask,
     ) -> None:
         self._f, self._memory, self._indices, self._mask = f, memory, indices, mask
-        self._dtype, self._element = memory.array.dtype, memory.element
+        self._dtype = dtype
+        self._element = "i8" if dtype == BOOL else register_type(dtype)
+        # Offsets count the smaller of the array's element and the view's.
+        self._align = min(dtype.itemsize, memory.array.dtype.itemsize)
+        self._unit = f"i{8 * self._align}"
         self._is_local = memory.array.space == "local"
         self._is_uniform = all(index.is_uniform for index in indices)
 
     def load(self) -> Lanes:
         f = self._f
         if self._is_uniform and not self._is_local:
-            loaded = f.load(self._element, self._first_address(), self._dtype.itemsize)
+            loaded = f.load(self._element, self._first_address(), self._align)
         else:
             vector_type = f.vector_type(self._element)
             result = f.variable(vector_type)
@@ -63,7 +66,7 @@ class Access:
         data = f.convert("zext", data, self._element)
         if to_one_place:
             data = f.lane(data, f.first_lane(f.bits(self._mask)))
-            f.store(data, self._first_address(), self._dtype.itemsize)
+            f.store(data, self._first_address(), self._align)
         else:
             self._each_way(lambda at: self._store(data, at))
 
@@ -72,26 +75,19 @@ class Access:
         f = self._f
         addresses = self._first_address() if self._is_uniform else self._addresses()
         operands = [f.compact(value) for value in values]
-        olds = Cell(f, self._dtype, None)
-        olds.clear()
-        active = f.bits(self._mask)
-        pending, top, done = f.variable(active.type), f.label(), f.label()
-        f.store(active, pending)
-        f.fall_into(top)
-        left = f.load(active.type, pending)
-        lane = f.first_lane(left)
-        update = (
-            self._in_place if self._memory.array.space == "shared" else self._locked
-        )
-        old = update(code, f.lane(addresses, lane), [f.lane(v, lane) for v in operands])
-        vector = f.vector(olds.get())
-        vector = f.let(vector.type, f"insertelement {vector}, {old}, {lane}")
-        olds.set(Lanes(self._dtype, vector))
-        left = f.binary("and", left, f.binary("sub", left, 1))
-        f.store(left, pending)
-        f.branch(f.compare("icmp ne", left, 0), top, done, rolled=True)
-        f.place(done)
-        return olds.get()
+        is_shared = self._memory.array.space == "shared"
+        update = self._in_place if is_shared else self._locked
+
+        def apply(lane: Ref) -> Ref:
+            own = [f.lane(operand, lane) for operand in operands]
+            return update(code, f.lane(addresses, lane), own)
+
+        return f.each_lane(self._mask, self._dtype, apply)
+
+    def pointer(self) -> Ref:
+        """The address as an integer: a scalar if it is uniform."""
+        at = self._first_address() if self._is_uniform else self._addresses()
+        return self._f.convert("ptrtoint", at, "i64")
 
     def _in_place(self, code: str, address: Ref, values: Sequence[Ref]) -> Ref:
         """One thread runs a whole group, so shared memory needs no lock."""
@@ -155,7 +151,7 @@ class Access:
             f.fall_into(done)
 
     def _load(self, at: Ref, vector_type: str) -> Ref:
-        f, align = self._f, self._dtype.itemsize
+        f, align = self._f, self._align
         if not at.is_vector and (self._mask is None or self._is_local):
             return f.load(vector_type, at, align)
         return f.call(
@@ -168,7 +164,7 @@ class Access:
         )
 
     def _store(self, data: Ref, at: Ref) -> None:
-        f, align, mask = self._f, self._dtype.itemsize, self._mask
+        f, align, mask = self._f, self._align, self._mask
         if at.is_vector or (mask and not self._is_local):
             name = "masked.scatter" if at.is_vector else "masked.store"
             pointer = Ref(f"{at.type} align {align}", at.text)
@@ -185,7 +181,7 @@ class Access:
         offset = self._offset([index.scalar for index in self._indices], "i64")
         if self._is_local:
             offset = f.binary("mul", offset, f.width)
-        return f.offset(self._element, self._memory.start, offset)
+        return f.offset(self._unit, self._memory.start, offset)
 
     def _addresses(self) -> Ref:
         """Each lane's address. A gather with 32-bit offsets has twice the lanes."""
@@ -199,18 +195,20 @@ class Access:
                 )
         elif all(index.is_uniform for index in outer):
             row = self._offset([*(index.scalar for index in outer), i64(0)], "i64")
-            start = f.offset(self._element, start, row)
             offsets = f.resize(f.vector(last), "i64", signed=last.dtype in ir.SIGNED)
+            return f.offset(self._element, f.offset(self._unit, start, row), offsets)
         else:
             offsets = self._offset([f.vector(index) for index in indices], "i64")
-        return f.offset(self._element, start, offsets)
+        return f.offset(self._unit, start, offsets)
 
     def _offset(self, indices: Sequence[Ref], element: str) -> Ref:
-        f, total = self._f, None
-        for ref, index, length in zip(
-            indices, self._indices, self._memory.shape, strict=True
-        ):
-            ref = f.resize(ref, element, signed=index.dtype in ir.SIGNED)
+        f, array, total = self._f, self._memory.array, None
+        for axis, ref in enumerate(indices):
+            ref = f.resize(ref, element, signed=self._indices[axis].dtype in ir.SIGNED)
+            length = self._memory.shape[axis]
+            if axis == array.rank - 1 and self._dtype != array.dtype:
+                ref = f.binary("mul", ref, self._dtype.itemsize // self._align)
+                length = f.binary("mul", length, array.dtype.itemsize // self._align)
             if total:
                 length = f.resize(length, element, signed=True)
                 length = f.splat(length) if ref.is_vector else length
@@ -232,6 +230,6 @@ def record_fault(
     before = _compare_and_swap(f, record.start, i64(0), i64(site))
     with f.when(f.compare("icmp eq", before, 0)):
         lane = f.first_lane(f.bits(mask))
-        for word, detail in enumerate(details, 1):
+        for word, detail in enumerate(details, 2):
             value = f.lane(f.compact(detail), lane)
             f.store(value, f.offset("i64", record.start, i32(word)))

@@ -129,7 +129,9 @@ class Strides:
             return 0 if strides[1] == 0 else None
         if code in ir.SUBGROUP_COLLECTIVES or code in ir.GROUP_COLLECTIVES:
             return 0
-        if code in ir.ATOMICS or (code == "load" and op.target.space == "local"):
+        if code in ir.ATOMICS or code == "call":
+            return None
+        if code == "load" and op.target.space == "local":
             return None
         if all(stride == 0 for stride in strides):
             return 0

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen import _collectives
 from runtime_core_hcq.cpu.codegen._counter import Counter, unrolled_trips
+from runtime_core_hcq.cpu.codegen._external import call_external
 from runtime_core_hcq.cpu.codegen._function import Ref, i32
 from runtime_core_hcq.cpu.codegen._lanes import (
     BOOL,
@@ -90,6 +91,8 @@ class Subgroup:
             assert isinstance(op.attribute, int)
             record_fault(f, self._group.memories[op.target], op.attribute, args, mask)
             return []
+        if code == "call":
+            return call_external(f, op, args, mask)
         if code == "shuffle":
             return [_collectives.shuffle(f, args[0], args[1], self.present)]
         combiner = _collectives.combiner(code)
@@ -123,7 +126,10 @@ class Subgroup:
         if array.space == "local" and self._group.local_copies > 1:
             offset = f.binary("mul", self._index, array.nbytes * f.width)
             memory = replace(memory, start=f.offset("i8", memory.start, offset))
-        access, values = Access(f, memory, args[: array.rank], mask), args[array.rank :]
+        access = Access(f, memory, op.element, args[: array.rank], mask)
+        values = args[array.rank :]
+        if op.code in ir.POINTERS:
+            return [Lanes.of(access.pointer(), op.result.dtype)]
         if op.code == "store":
             access.store(values[0])
             return []

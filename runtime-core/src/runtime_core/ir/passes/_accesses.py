@@ -1,0 +1,154 @@
+"""Vectors, views and tables, in terms of plain accesses. Run these after the checks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from runtime_core._dtypes import BOOL, FLOATS, I64, U64, DType, unsigned_like
+from runtime_core.ir._nodes import Array, Kernel, Op, Value
+from runtime_core.ir._ops import ACCESSES, POINTERS
+from runtime_core.ir._rewrite import Rewriter
+from runtime_core.ir.passes._expr import Expr, select
+
+
+def expand_vectors(kernel: Kernel) -> Kernel:
+    """Replace each load or store of several elements by one for each element."""
+    if not any(op.code in ACCESSES and op.width > 1 for op in kernel.body.walk()):
+        return kernel
+    return _ExpandVectors(kernel).run()
+
+
+class _ExpandVectors(Rewriter):
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        if op.code not in ACCESSES or op.width == 1:
+            return self.copy(op, operands)
+        b, array = self.b, op.target
+        *outer, last = operands[: array.rank]
+        first = Expr(b, last).cast(I64)
+        places = [[*outer, (first + i).value] for i in range(op.width)]
+        if op.code == "load":
+            return [b.load(array, place, view=op.element) for place in places]
+        for place, value in zip(places, operands[array.rank :], strict=True):
+            b.store(array, place, value, view=op.element)
+        return ()
+
+
+def expand_views(
+    kernel: Kernel, spaces: Collection[str] = ("global", "shared", "local", "constant")
+) -> Kernel:
+    """Replace accesses as another dtype, to arrays in `spaces`, by plain ones.
+
+    Changing part of an element that other threads can see takes a compare-and-swap.
+    """
+    if not any(_is_view(op, spaces) for op in kernel.body.walk()):
+        return kernel
+    return _ExpandViews(expand_vectors(kernel), spaces).run()
+
+
+def _is_view(op: Op, spaces: Collection[str]) -> bool:
+    is_access = op.code in ACCESSES
+    return is_access and op.element != op.target.dtype and op.target.space in spaces
+
+
+class _ExpandViews(Rewriter):
+    def __init__(self, kernel: Kernel, spaces: Collection[str]) -> None:
+        super().__init__(kernel)
+        self._spaces = spaces
+
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        if not _is_view(op, self._spaces):
+            return self.copy(op, operands)
+        b, array = self.b, op.target
+        *outer, last = operands[: array.rank]
+        values = [Expr(b, value) for value in operands[array.rank :]]
+        size, own = op.element.itemsize, array.dtype.itemsize
+        offset = Expr(b, last).cast(I64) * size
+        places = [[*outer, (offset // own + i).value] for i in range(-(-size // own))]
+        within = offset.op("mod", own)
+        if op.code in POINTERS:
+            (start,) = b.emit(op.code, places[0], array=array)
+            return [(Expr(b, start) + within.cast(U64)).value]
+        if op.code == "load" and size > own:
+            return [self._join(array, places, op.element).value]
+        if op.code == "store" and size >= own:
+            for i, place in enumerate(places):
+                b.store(array, place, _part(values[0], 8 * own * i, array.dtype).value)
+            return ()
+        shift = (within * 8).cast(unsigned_like(array.dtype))
+        whole = Expr(b, b.load(array, places[0]))
+        if op.code != "load":
+            whole = self._update(op, places[0], whole, shift, values)
+        return [_part(whole, shift, op.element).value for _ in op.results]
+
+    def _join(self, array: Array, places: list[list[Value]], dtype: DType) -> Expr:
+        parts = (
+            Expr(self.b, self.b.load(array, place)).bits().cast(unsigned_like(dtype))
+            << 8 * array.dtype.itemsize * i
+            for i, place in enumerate(places)
+        )
+        return reduce(lambda a, b: a | b, parts).bitcast(dtype)
+
+    def _update(
+        self, op: Op, place: list[Value], guess: Expr, shift: Expr, values: list[Expr]
+    ) -> Expr:
+        """Apply a store or an atomic to part of an element; return the old element."""
+        b, array = self.b, op.target
+
+        def changed(whole: Expr) -> Value:
+            old, new = _part(whole, shift, op.element), values[-1]
+            if op.code == "atomic_cas":
+                new = select(old.bits().eq(values[0].bits()), new, old)
+            elif op.code not in ("store", "atomic_exchange"):
+                new = old.op(op.code.removeprefix("atomic_"), new)
+            flips = (old.bits() ^ new.bits()).cast(shift.dtype) << shift
+            return (whole.bits() ^ flips).bitcast(array.dtype).value
+
+        def attempt(expected: Value) -> list[Value]:
+            new = changed(Expr(b, expected))
+            seen = b.atomic("atomic_cas", array, place, expected, new)
+            return [Expr(b, seen).bits().ne(Expr(b, expected).bits()).value, seen]
+
+        if array.space == "local":
+            b.store(array, place, changed(guess))
+            return guess
+        return Expr(b, *b.while_(b.const(True, BOOL), attempt, [guess.value]))
+
+
+def _part(whole: Expr, shift: Expr | int, dtype: DType) -> Expr:
+    return (whole.bits() >> shift).cast(unsigned_like(dtype)).bitcast(dtype)
+
+
+def expand_tables(kernel: Kernel) -> Kernel:
+    """Replace each load from a table by a search among constants."""
+    if all(array.space != "constant" for array in kernel.arrays):
+        return kernel
+    return _ExpandTables(expand_vectors(expand_views(kernel, ["constant"]))).run()
+
+
+class _ExpandTables(Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.b.arrays = [array for array in kernel.arrays if array.space != "constant"]
+
+    def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        if op.code != "load" or op.target.space != "constant":
+            return self.copy(op, operands)
+        b, table = self.b, op.target
+        # As bits, since a constant does not keep a NaN's payload.
+        bits = np.frombuffer(table.data, unsigned_like(table.dtype))
+        flat = Expr(b, b.const(0, I64))
+        for index, length in zip(operands, table.shape, strict=True):
+            flat = flat * length + Expr(b, index).cast(I64)
+
+        def search(low: int, high: int) -> Sequence[Value]:
+            if high - low == 1:
+                return [b.const(int(bits[low]), bits.dtype)]
+            middle = (low + high) // 2
+            halves = partial(search, low, middle), partial(search, middle, high)
+            return b.if_((flat < middle).value, *halves)
+
+        convert = b.bitcast if table.dtype in FLOATS else b.cast
+        return [convert(search(0, len(bits))[0], table.dtype)]
