@@ -329,8 +329,10 @@ def test_the_last_byte_can_be_allocated_and_no_more(toy):
 
 
 def test_memory_returns_to_the_driver_only_after_its_work(toy):
-    out = toy.empty(2, np.int32)
+    out = toy.zeros(2, np.int32)
+    add.over(2)(out, out, 0)
+    before = drivers[toy.name].used_nbytes()
     add.over(2)(out, toy.array(np.arange(100_000, dtype=np.int32))[5:], 1)
-    toy.empty(1 << 19, np.uint8)
+    toy.empty(1 << 18, np.uint8)
     assert out.numpy().tolist() == [6, 7]
-    assert drivers[toy.name].used_nbytes() < 100_000
+    assert drivers[toy.name].used_nbytes() == before
