@@ -29,7 +29,9 @@ def dev(_own_environment):
     return rc.device("cpu")
 
 
-@pytest.fixture(scope="session", params=["cpu", "cpu?target=avx2", "cpu?target=sse2"])
+@pytest.fixture(
+    scope="session", params=["cpu", "cpu?target=avx2", "cpu?target=sse2", "emu"]
+)
 def each_dev(request, _own_environment):
     """Every way that we have of running a kernel."""
     try:

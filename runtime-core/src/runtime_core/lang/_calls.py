@@ -12,13 +12,20 @@ import numpy as np
 
 from runtime_core import _symbolic, ir
 from runtime_core._dtypes import BOOL, FLOATS, I32, INTEGERS, DType, as_dtype
-from runtime_core._errors import ArgumentError, CompileError
+from runtime_core._errors import CompileError
 from runtime_core.ir._nodes import MAX_RANK
 from runtime_core.ir.passes._cover import needs_groups
-from runtime_core.lang import _intrinsics
+from runtime_core.lang import _arrays, _intrinsics, _mma
 from runtime_core.lang._context import Context
 from runtime_core.lang._intrinsics import Intrinsic
-from runtime_core.lang._values import ArrayView, describe, is_literal, is_static
+from runtime_core.lang._outside import External, table
+from runtime_core.lang._values import (
+    ArrayView,
+    as_kernel_dtype,
+    describe,
+    is_literal,
+    is_static,
+)
 
 _INTRINSICS = {
     i.name: i for i in vars(_intrinsics).values() if isinstance(i, Intrinsic)
@@ -62,19 +69,6 @@ _KNOWN: dict[object, Intrinsic] = {
 _STATIC = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
 
 
-def as_kernel_dtype(value: Any) -> DType:
-    """A dtype that a kernel names."""
-    try:
-        if is_static(value) and value is not None:
-            return as_dtype(value)
-    except ArgumentError:
-        pass
-    raise CompileError(
-        f"a supported dtype is needed here, not {describe(value)}",
-        hint="write kl.f32, kl.i64, a.dtype or the like",
-    )
-
-
 def is_dtype(value: object) -> bool:
     """Whether calling, or annotating with, `value` means a cast."""
     is_type = isinstance(value, type) and issubclass(value, np.generic)
@@ -98,15 +92,44 @@ def call_builtin(
         items = context.items(args[0], label) if len(args) == 1 else args
         if isinstance(items, list | tuple) and items:
             return reduce(partial(context.numbers.arithmetic, function.__name__), items)
+    elif isinstance(function, External):
+        return _arrays.call_external(context, function, args, kwargs)
+    elif function is table:
+        return _table(context, args, kwargs, target)
     if not isinstance(function, Intrinsic):
         function = _find(function, label)
-    rest = function.parameters[len(args) :]
-    if len(args) > len(function.parameters) or set(kwargs) != set(rest):
+    signature = function.__signature__
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
         raise CompileError(
-            f"{label}() is given the wrong arguments",
-            hint=f"it takes ({', '.join(function.parameters)})",
+            f"{label}(): {error}", hint=f"it takes {signature}"
+        ) from None
+    bound.apply_defaults()
+    return _call(context, function.name, list(bound.args), target)
+
+
+def _table(
+    context: Context, args: Sequence[Any], kwargs: Mapping[str, Any], target: str
+) -> Any:
+    def constant(value: Any) -> Any:
+        value = context.numbers.known(context.items(value, "the list"))
+        if not is_static(value) or isinstance(value, np.ndarray):
+            raise CompileError(
+                f"a table cannot be made here from {describe(value)}",
+                hint="give a tuple of constants, or call kl.table outside the kernel",
+            )
+        return tuple(map(constant, value)) if isinstance(value, tuple) else value
+
+    try:
+        made = table(
+            *map(constant, args), **{k: constant(v) for k, v in kwargs.items()}
         )
-    return _call(context, function.name, [*args, *(kwargs[p] for p in rest)], target)
+    except TypeError as error:
+        raise CompileError(
+            f"kl.table(): {error}", hint="it takes (values, dtype)"
+        ) from None
+    return context.adopt(made, target or "table")
 
 
 def _find(function: Any, label: str) -> Intrinsic:
@@ -116,8 +139,8 @@ def _find(function: Any, label: str) -> Intrinsic:
     hint = "kernels can call kl.*, math.*, abs, min, max, and @rc.function helpers"
     if function is range:
         hint = "range() can only follow `for … in`"
-    elif function is print:
-        hint = "store the value in a buffer, and print that on the host"
+    elif getattr(function, "__module__", None) == table.__module__:
+        hint = "declare external functions outside the kernel"
     elif hasattr(function, "__code__"):
         hint = f"decorate {label} with @rc.function"
     raise CompileError(f"{label}() cannot be called in a kernel", hint=hint)
@@ -127,6 +150,8 @@ def _call(context: Context, name: str, args: list[Any], target: str) -> Any:
     b, numbers = context.b, context.numbers
     if name in ir.POSITIONS or name == "local_size":
         return _position(context, name, args)
+    if translate := _arrays.INTRINSICS.get(name) or _mma.INTRINSICS.get(name):
+        return translate(context, *args)
     if name in ir.ATOMICS:
         return _atomic(context, name, *args)
     if name in ir.SUBGROUP_COLLECTIVES or name in ir.GROUP_COLLECTIVES:
@@ -204,16 +229,19 @@ def _declare(
 def _atomic(
     context: Context, name: str, array: Any, index: Any, *values: Any
 ) -> ir.Value:
-    element = context.address(array, index)
-    dtype = element.array.dtype
-    if element.array.space == "local" or dtype == BOOL:
+    element = _arrays.writable(context.address(array, index))
+    dtype, is_wider = (
+        element.dtype,
+        element.dtype.itemsize > element.array.dtype.itemsize,
+    )
+    if element.array.space == "local" or dtype == BOOL or is_wider:
         raise CompileError(
             f"{name}() cannot work on the {element.array.space} {dtype} array "
             f"{element.array.name!r}",
-            hint="use a buffer or a shared array of numbers",
+            hint="use a buffer or a shared array of numbers, and no wider view of one",
         )
     operands = [context.numbers.cast(value, dtype) for value in values]
-    return context.b.atomic(name, element.array, element.prefix, *operands)
+    return context.b.atomic(name, element.array, element.prefix, *operands, view=dtype)
 
 
 def _collective(context: Context, name: str, value: Any, *lane: Any) -> ir.Value:
@@ -244,7 +272,7 @@ def _bitcast(context: Context, value: Any, goal: DType) -> ir.Value:
 
 def _length(context: Context, value: Any) -> Any:
     if isinstance(value, ArrayView) and value.rank:
-        return context.b.shape(value.array, len(value.prefix))
+        return context.b.shape(value.array, len(value.prefix), value.dtype)
     items = context.items(value, "the list")
     if not isinstance(items, tuple | str):
         raise CompileError(

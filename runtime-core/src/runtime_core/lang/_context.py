@@ -14,7 +14,9 @@ from runtime_core._errors import CompileError, Location
 from runtime_core._guards import MISSING, Guard, is_trusted
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._symbolic import Var
+from runtime_core.backend import Capabilities
 from runtime_core.lang._numbers import Numbers
+from runtime_core.lang._outside import Table
 from runtime_core.lang._source import Definition
 from runtime_core.lang._values import ArrayView, describe, is_literal, is_number
 
@@ -27,13 +29,21 @@ class Context:
         returns: The places of `return` statements.
     """
 
-    def __init__(self, b: ir.Builder, default_float: DType, *, is_over: bool) -> None:
-        self.b = b
+    def __init__(
+        self,
+        b: ir.Builder,
+        capabilities: Capabilities,
+        default_float: DType,
+        *,
+        is_over: bool,
+    ) -> None:
+        self.b, self.capabilities = b, capabilities
         self.numbers = Numbers(b, default_float)
         self.is_over = is_over
         self.calls: list[Definition] = []
         self.returns: set[Location] = set()
         self.guards: dict[object, Guard] = {}
+        self._tables: dict[Table, ir.Array] = {}
 
     def outer_name(self, definition: Definition, name: str) -> Any:
         """A closure variable, a global or a built-in."""
@@ -57,7 +67,7 @@ class Context:
     def attribute(self, owner: Any, name: str, label: str) -> Any:
         """An attribute of an object that is known at compile time."""
         is_fixed = isinstance(owner, ModuleType) and is_trusted(owner.__name__)
-        if is_fixed or isinstance(owner, np.dtype):
+        if is_fixed or isinstance(owner, np.dtype | ir.Mma | ir.Layout):
             value = getattr(owner, name, MISSING)
         else:
             value = self.read(label, _guards.ATTRIBUTE, owner, name)
@@ -81,6 +91,8 @@ class Context:
                 f"{label} is a buffer from outside the kernel",
                 hint="pass it as an argument",
             )
+        if isinstance(value, Table):
+            return ArrayView(self._embed(value, label))
         if isinstance(value, np.generic) and not isinstance(value, str):
             dtype = as_dtype(value.dtype)
             return self.b.const(
@@ -91,6 +103,14 @@ class Context:
         if isinstance(value, int | float) and not is_literal(value):
             return int(value) if isinstance(value, int) else float(value)
         return value
+
+    def _embed(self, table: Table, name: str) -> ir.Array:
+        if table not in self._tables:
+            self._tables[table] = self.b.table(name, table[...])
+        elif self._tables[table] not in self.b.arrays:
+            # A loop that is translated again drops the arrays of its first attempt.
+            self.b.arrays.append(self._tables[table])
+        return self._tables[table]
 
     def items(self, value: Any, label: str) -> Any:
         """A constant sequence as a tuple; anything else as it is."""
@@ -124,7 +144,8 @@ class Context:
                     f"an index must be an integer, not {describe(index)}",
                     hint="divide with //, or convert with kl.i32(x)",
                 )
-        return ArrayView(target.array, (*target.prefix, *map(self.numbers.typed, keys)))
+        prefix = (*target.prefix, *map(self.numbers.typed, keys))
+        return ArrayView(target.array, prefix, target.view)
 
     def address(self, target: Any, key: Any) -> ArrayView:
         """One element of an array."""

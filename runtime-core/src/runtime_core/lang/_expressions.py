@@ -7,6 +7,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial, reduce, update_wrapper
 from typing import Any
 
@@ -14,12 +15,15 @@ from runtime_core import _guards, ir
 from runtime_core._dtypes import I64
 from runtime_core._errors import ArgumentError, CompileError
 from runtime_core._guards import MISSING
+from runtime_core.lang import _arrays
 from runtime_core.lang._calls import call_builtin
 from runtime_core.lang._context import Context
 from runtime_core.lang._flow import Flow, Unusable, Variables
+from runtime_core.lang._print import Printer
 from runtime_core.lang._source import Definition
 from runtime_core.lang._values import (
     ArrayView,
+    as_kernel_dtype,
     describe,
     is_number,
     is_static,
@@ -62,7 +66,7 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Yield: ("generators are", "store results in a buffer"),
     ast.YieldFrom: ("generators are", "store results in a buffer"),
     ast.Lambda: ("lambdas are", "define a helper with @rc.function"),
-    ast.JoinedStr: ("f-strings are", "a kernel has no text; use a plain message"),
+    ast.JoinedStr: ("f-strings are", "only print() takes one; use a plain message"),
     ast.NamedExpr: ("`:=` is", "assign in a statement of its own"),
     ast.Starred: ("`*` unpacking is", "write out the items"),
     ast.Slice: (
@@ -82,6 +86,11 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run it as plain Python."""
         return self._definition.function(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class _ViewMethod:
+    array: ArrayView
 
 
 class Expressions(ABC):
@@ -165,6 +174,8 @@ class Expressions(ABC):
             raise unsupported("`@` is", "multiply and add elements in a loop")
         if isinstance(op, ast.Add) and isinstance(x, tuple) and isinstance(y, tuple):
             return x + y
+        if isinstance(op, ast.Mult) and isinstance(x, tuple):
+            return x * self.context.integer(y, "the count of a tuple's repeats")
         return self.numbers.arithmetic(_OPERATORS[type(op)], x, y)
 
     def usable(self, value: Any, subject: str) -> Any:
@@ -188,12 +199,18 @@ class Expressions(ABC):
         if isinstance(owner, ArrayView):
             array, first = owner.array, len(owner.prefix)
             shape = tuple(
-                self.b.shape(array, axis) for axis in range(first, array.rank)
+                self.b.shape(array, axis, owner.dtype)
+                for axis in range(first, array.rank)
             )
             if name == "size":
                 return reduce(partial(self.b.op, "mul"), shape, self.b.const(1, I64))
-            known = {"shape": shape, "ndim": owner.rank, "dtype": array.dtype}
-            hint = "an array has shape, size, ndim and dtype"
+            known = {
+                "shape": shape,
+                "ndim": owner.rank,
+                "dtype": owner.dtype,
+                "view": _ViewMethod(owner),
+            }
+            hint = "an array has shape, size, ndim, dtype and view()"
         elif is_number(owner):
             known = {"dtype": self.numbers.own_type(owner)}
             hint = "a number has only dtype; convert it with kl.cast(x, dtype)"
@@ -215,20 +232,20 @@ class Expressions(ABC):
             return context.items(owner, "the tuple")[slice(*known)]
         key, label = self.value(node.slice), ast.unparse(node)
         if isinstance(owner, ArrayView):
-            element = context.element(owner, key)
-            return (
-                element if element.rank else self.b.load(element.array, element.prefix)
-            )
+            return _arrays.item(context, owner, key)
         if is_number(owner):
             raise CompileError(
                 f"{describe(owner)} cannot be indexed",
                 hint="pass a buffer for this parameter, or use fewer indices",
             )
+        if not is_static(self.numbers.known(key)) and isinstance(owner, tuple | list):
+            name = ast.unparse(node.value)
+            return _arrays.pick(context, context.items(owner, name), key, name)
         key = self.numbers.known(key)
         if not is_static(key):
             raise CompileError(
                 f"{describe(owner)} can only be indexed by a compile-time constant",
-                hint="put the values in a buffer, or in an array from kl.local",
+                hint="make a table of it outside the kernel, with kl.table(values)",
             )
         if isinstance(owner, tuple):
             exists = type(key) is int and -len(owner) <= key < len(owner)
@@ -303,11 +320,17 @@ class Expressions(ABC):
         function = self.value(node.func)
         if any(keyword.arg is None for keyword in node.keywords):
             raise unsupported("`**` unpacking is", "write out the arguments")
+        if function is print:
+            return Printer(self.context, self.value).call(node)
         args = [self.value(arg) for arg in node.args]
         kwargs = {
             str(keyword.arg): self.value(keyword.value) for keyword in node.keywords
         }
         if isinstance(function, Function):
             return self.inline(function._definition, args, kwargs)
+        if isinstance(function, _ViewMethod):
+            given = [*args, *kwargs.values()]
+            dtype = as_kernel_dtype(given[0] if len(given) == 1 else tuple(given))
+            return _arrays.view(function.array, dtype)
         label = ast.unparse(node.func)
         return call_builtin(self.context, function, label, args, kwargs, target)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
+from ast import literal_eval
+from functools import cached_property
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runtime_core._errors import CompileError
@@ -16,16 +18,29 @@ else:
 
 
 class Intrinsic:
-    """A function that the compiler knows by name."""
+    """A function that the compiler knows by name.
+
+    `parameters` are separated by spaces, and may have literal defaults, as in "a b=0".
+    """
 
     def __init__(self, name: str, parameters: str, doc: str) -> None:
-        self.name, self.parameters = name, parameters.split()
+        self.name, self._parameters = name, parameters
         self.__doc__ = doc
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return inspect.Signature([inspect.Parameter(p, kind) for p in self.parameters])
+    @cached_property
+    def __signature__(self) -> Signature:
+        return Signature(
+            [
+                Parameter(
+                    name,
+                    Parameter.POSITIONAL_OR_KEYWORD,
+                    default=literal_eval(default) if default else Parameter.empty,
+                )
+                for name, _, default in (
+                    p.partition("=") for p in self._parameters.split()
+                )
+            ]
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise CompileError(
@@ -51,6 +66,23 @@ shared = Intrinsic("shared", "shape dtype", "An array that the group shares.")
 local = Intrinsic("local", "shape dtype", "An array of the thread's own.")
 barrier = Intrinsic("barrier", "", "Wait for the group, and order its accesses.")
 
+load = Intrinsic(
+    "load",
+    "array index width=None gate=True default=0",
+    "An element, or a tuple of `width` consecutive ones; `default` if not `gate`.",
+)
+store = Intrinsic(
+    "store",
+    "array index value gate=True",
+    "Write an element, or a tuple of consecutive ones, if `gate` holds.",
+)
+image_load = Intrinsic(
+    "image_load", "image index", "The 4 channels at (row, column); zeros outside."
+)
+image_store = Intrinsic(
+    "image_store", "image index channels", "Write the 4 channels at (row, column)."
+)
+
 _UPDATE = "array index v"
 atomic_add = Intrinsic("atomic_add", _UPDATE, "Add `v`; return the old value.")
 atomic_min = Intrinsic("atomic_min", _UPDATE, "Lower to `v`; return the old value.")
@@ -70,6 +102,27 @@ group_sum = Intrinsic("group_sum", "v", "The sum over the group.")
 group_min = Intrinsic("group_min", "v", "The minimum over the group.")
 group_max = Intrinsic("group_max", "v", "The maximum over the group.")
 group_broadcast = Intrinsic("group_broadcast", "v", "`v` of the group's first thread.")
+
+find_mma = Intrinsic(
+    "find_mma",
+    "dtype accumulator='float32' shape=None tf32=False",
+    "The device's best matrix instruction for these types, which has `m`, `n` and `k`.",
+)
+mma = Intrinsic("mma", "op a b c", "This lane's fragment of `a @ b + c`.")
+mma_fill = Intrinsic("mma_fill", "op value", "An accumulator full of one value.")
+mma_load = Intrinsic(
+    "mma_load",
+    "op operand array index transpose=False",
+    'The fragment "a", "b" or "c" of the tile at `index`; zeros outside the array.',
+)
+mma_store = Intrinsic(
+    "mma_store",
+    "op array index fragment transpose=False",
+    "Write an accumulator to the tile at `index`, as far as the array reaches.",
+)
+mma_position = Intrinsic(
+    "mma_position", "op operand i", "The (row, column) of a fragment's element `i`."
+)
 
 cast = Intrinsic("cast", "x dtype", "Convert a number.")
 bitcast = Intrinsic("bitcast", "x dtype", "The same bits as another type.")

@@ -101,7 +101,10 @@ class PythonKernel(Kernel):
         )
         b.location = self._definition.locate(self._definition.tree)
         context = Context(
-            b, default_float(request.traits), is_over=bool(request.over_rank)
+            b,
+            request.device.capabilities,
+            default_float(request.traits),
+            is_over=bool(request.over_rank),
         )
         arguments: dict[str, Any] = {}
         for (name, _), trait in zip(self._parameters, request.traits, strict=True):

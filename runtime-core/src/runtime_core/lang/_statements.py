@@ -10,12 +10,13 @@ from typing import Any
 from runtime_core import ir
 from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, SIGNED, U64
 from runtime_core._errors import CompileError, Location
-from runtime_core.lang._calls import as_kernel_dtype, is_dtype
+from runtime_core.lang import _arrays
+from runtime_core.lang._calls import is_dtype
 from runtime_core.lang._expressions import Expressions
 from runtime_core.lang._flow import ALIVE, LOOPING, RESULT, RUNNING
 from runtime_core.lang._numbers import promote
 from runtime_core.lang._source import Definition
-from runtime_core.lang._values import describe, is_number, unsupported
+from runtime_core.lang._values import as_kernel_dtype, describe, is_number, unsupported
 
 _OUTSIDE_HINT = "do that outside the kernel"
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
@@ -180,13 +181,13 @@ class Statements(Expressions):
         return self.context.address(self.value(target.value), self.value(target.slice))
 
     def _store(self, element: Any, value: Any) -> None:
-        converted = self.numbers.cast(value, element.array.dtype)
-        self.b.store(element.array, element.prefix, converted)
+        self.numbers.require(value)
+        _arrays.store(self.context, element, (), value)
 
     def _update(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Subscript):
             element = self._element(node.target)
-            old = self.b.load(element.array, element.prefix)
+            old = _arrays.item(self.context, element, ())
             self._store(element, self.operate(node.op, old, self.value(node.value)))
         else:
             old = self.value(node.target)

@@ -10,16 +10,21 @@ from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 from runtime_core import ir
-from runtime_core._dtypes import Number
-from runtime_core._errors import CompileError
+from runtime_core._dtypes import DType, Number, as_dtype
+from runtime_core._errors import ArgumentError, CompileError
 
 
 @dataclass(frozen=True)
 class ArrayView:
-    """An array, with its leading indices already given."""
+    """An array, with its leading indices already given, perhaps as another dtype."""
 
     array: ir.Array
     prefix: tuple[ir.Value, ...] = ()
+    view: DType | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.array.dtype if self.view is None else self.view
 
     @property
     def rank(self) -> int:
@@ -57,3 +62,16 @@ def describe(value: Any) -> str:
 def unsupported(what: str, hint: str) -> CompileError:
     """An error, which the translator gives the location of the current node."""
     return CompileError(f"{what} not supported in a kernel", hint=hint)
+
+
+def as_kernel_dtype(value: Any) -> DType:
+    """A dtype that a kernel names."""
+    try:
+        if is_static(value) and value is not None:
+            return as_dtype(value)
+    except ArgumentError:
+        pass
+    raise CompileError(
+        f"a supported dtype is needed here, not {describe(value)}",
+        hint="write kl.f32, kl.i64, a.dtype or the like",
+    )

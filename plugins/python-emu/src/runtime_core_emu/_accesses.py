@@ -1,0 +1,102 @@
+"""What loads, stores, atomics and pointers mean, and the sanitizer's checks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_emu import _atomics, _findings
+from runtime_core_emu._chunk import Active, Chunk, Values
+from runtime_core_emu._memory import Bytes, Memory
+from runtime_core_emu._observers import observers
+from runtime_core_emu._races import Stamps
+from runtime_core_emu._report import Report
+
+
+def _index(active: Active, indices: Sequence[Values], i: int = 0) -> tuple[int, ...]:
+    return tuple(int(active.pick(index)[i]) for index in indices)
+
+
+class Accesses:
+    """One chunk's way to its arrays."""
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        memories: Mapping[ir.Array, Memory],
+        stamps: Stamps,
+        report: Report,
+    ) -> None:
+        self.memories, self.stamps = memories, stamps
+        self._chunk, self._report = chunk, report
+
+    def run(
+        self, op: ir.Op, operands: list[Values], mask: Values
+    ) -> tuple[list[Values], Values]:
+        """The results of an access, and the threads that were out of range.
+
+        Those read zeros and write nothing.
+        """
+        memory, rank = self.memories[op.target], op.target.rank
+        indices, values = operands[:rank], operands[rank:]
+        offsets, inside = memory.locate(op, indices)
+        outside = ~inside if inside.all() else mask & ~inside
+        if outside.any() and self._report.checks_ranges and not self._report.fault:
+            strays, shape = Active(self._chunk, outside), memory.shape_as(op.element)
+            details = strays.name(), _index(strays, indices), shape
+            self._report.add(_findings.out_of_range, op, *details)
+        active = Active(self._chunk, mask & inside if outside.any() else mask)
+        offsets, values = active.pick(offsets), [active.pick(x) for x in values]
+        if op.code in ir.POINTERS:
+            return [active.spread(self._point(op, active, offsets))], outside
+        for observer in observers.get():
+            observer._touched(op, active, offsets)
+        places = [offsets + i * op.element.itemsize for i in range(op.width)]
+        if self._report.is_sanitizing:
+            self._sanitize(op, active, indices, places)
+        if op.code == "load":
+            results = [memory.bytes.load(place, op.element) for place in places]
+        elif op.code == "store":
+            for place, value in zip(places, values, strict=True):
+                memory.bytes.store(place, value)
+            results = []
+        else:
+            cells = memory.bytes.cells(op.element)
+            results = [_atomics.update(op.code, cells, offsets, values)]
+            memory.bytes.store(offsets, cells[offsets])
+        return [active.spread(result) for result in results], outside
+
+    def _point(self, op: ir.Op, active: Active, offsets: Values) -> Values:
+        memory = self.memories[op.target]
+        if op.code == "pointer":
+            # Nobody sees what C writes, so all that it could counts as written.
+            nbytes = math.prod(memory.shape) * op.target.dtype.itemsize
+            ends = active.pick(memory.start) + nbytes
+            for end in np.unique(ends):
+                memory.bytes.written[offsets[ends == end].min() : end] = Bytes.WRITTEN
+        return np.asarray(offsets + memory.bytes.data.ctypes.data, np.uint64)
+
+    def _sanitize(
+        self, op: ir.Op, active: Active, indices: list[Values], places: list[Values]
+    ) -> None:
+        memory, report = self.memories[op.target], self._report
+        if memory.history:
+            stamps = active.pick(self.stamps.of(op))
+            if race := memory.history.add(op, places[0], stamps):
+                group, local, other = self.stamps.decode(race.other)
+                threads = active.name(race.position), self._chunk.name(group, local)
+                index = _index(active, indices, race.position)
+                is_one_group = group == active.pick(self._chunk.group)[race.position]
+                report.add(_findings.race, (op, other), threads, index, is_one_group)
+        # An exchange is the atomic way to write a first value.
+        if op.code in ("store", "atomic_exchange"):
+            return
+        for extra, place in enumerate(places):
+            if (unwritten := memory.bytes.is_unwritten(place, op.element)).any():
+                i = int(unwritten.argmax())
+                index = _index(active, indices, i)
+                index = (*index[:-1], *(last + extra for last in index[-1:]))
+                report.add(_findings.unwritten, op, active.name(i), index)

@@ -1,0 +1,146 @@
+"""What each source line would cost a GPU."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_emu._chunk import Active, Chunk, Values
+from runtime_core_emu._observers import Observer, observing
+
+_ARITHMETIC = ir.PURE - ir.POSITIONS - {"const", "shape", "bitcast"}
+_BANKS, _BANK_NBYTES, _SECTOR_NBYTES = 32, 4, 32
+_HEADINGS = (
+    "arithmetic",
+    "global B",
+    "shared B",
+    "divergent",
+    "conflicts",
+    "uncoalesced",
+)
+
+
+@dataclass
+class LineCounts:
+    """The sums for one source line.
+
+    Attributes:
+        arithmetic: Ops on numbers, for each thread. An `mma` is 2mnk for a subgroup.
+        global_nbytes: Read from and written to buffers. An atomic does both.
+        divergent: How often a subgroup split at a branch, or at a loop's exit.
+        bank_conflicts: The passes over shared memory beyond the fewest that would move
+            as many words, for each 32 lanes and 32 banks of 4 bytes.
+        uncoalesced: How often a subgroup touched more 32-byte sectors of a buffer than
+            as many consecutive bytes could.
+    """
+
+    arithmetic: int = 0
+    global_nbytes: int = 0
+    shared_nbytes: int = 0
+    divergent: int = 0
+    bank_conflicts: int = 0
+    uncoalesced: int = 0
+
+
+def _distinct(owners: Values, offsets: Values, nbytes: int, unit: int) -> Values:
+    """The distinct (owner, unit of memory) pairs of accesses of `nbytes` each."""
+    reach = np.array([*range(0, nbytes, unit), nbytes - 1])
+    units = ((offsets[:, None] + reach) // unit).ravel()
+    span = units.max() + 1
+    return np.stack(
+        np.divmod(np.unique(owners.repeat(len(reach)) * span + units), span)
+    )
+
+
+def _bank_conflicts(owners: Values, offsets: Values, nbytes: int) -> int:
+    owners, words = _distinct(owners, offsets, nbytes, _BANK_NBYTES)
+    loads = np.zeros((owners.max() + 1, _BANKS), int)
+    np.add.at(loads, (owners, words % _BANKS), 1)
+    return int((loads.max(axis=1) - -(-loads.sum(axis=1) // _BANKS)).sum())
+
+
+def _uncoalesced(owners: Values, offsets: Values, nbytes: int) -> int:
+    sectors = np.bincount(_distinct(owners, offsets, nbytes, _SECTOR_NBYTES)[0])
+    moved = np.bincount(_distinct(owners, offsets, 1, 1)[0]) * nbytes
+    # A run that starts in the middle of a sector needs one more.
+    return int((sectors > -(-moved // _SECTOR_NBYTES) + 1).sum())
+
+
+class Counts(Observer):
+    """What `count` has summed. As a string, a table with the source lines.
+
+    Attributes:
+        lines: By file and line.
+    """
+
+    def __init__(self) -> None:
+        self.lines: dict[tuple[str, int], LineCounts] = {}
+
+    @property
+    def total(self) -> LineCounts:
+        """The sums over all lines."""
+        return LineCounts(
+            *map(sum, zip(*map(astuple, self.lines.values()), strict=True))
+        )
+
+    def __str__(self) -> str:
+        rows = [" ".join(f"{heading:>11}" for heading in _HEADINGS)]
+        for (file, line), counts in sorted(self.lines.items()):
+            figures = " ".join(f"{n or '':>11}" for n in astuple(counts))
+            source = linecache.getline(file, line).strip()
+            rows.append(f"{figures}  {Path(file).name}:{line}: {source}")
+        return "\n".join(rows)
+
+    def _add(self, op: ir.Op, field: str, amount: int) -> None:
+        if amount:
+            counts = self.lines.setdefault(op.location[:2], LineCounts())
+            setattr(counts, field, getattr(counts, field) + int(amount))
+
+    def _ran(
+        self,
+        op: ir.Op,
+        chunk: Chunk,
+        mask: Values,
+        operands: Sequence[Values],
+        results: Sequence[Values],
+    ) -> None:
+        threads = int(np.broadcast_to(mask, chunk.shape).sum())
+        if isinstance(mma := op.attribute, ir.Mma):
+            self._add(
+                op, "arithmetic", threads // chunk.width * 2 * mma.m * mma.n * mma.k
+            )
+        elif op.code in _ARITHMETIC:
+            self._add(op, "arithmetic", threads)
+
+    def _decided(self, op: ir.Op, chunk: Chunk, mask: Values, taken: Values) -> None:
+        yes, no = (chunk.by_subgroup(mask & s, False).any(-1) for s in (taken, ~taken))
+        self._add(op, "divergent", int(np.sum(yes & no)))
+
+    def _touched(self, op: ir.Op, active: Active, offsets: Values) -> None:
+        space, chunk = op.target.space, active.chunk
+        if space not in ("global", "shared") or not len(offsets):
+            return
+        nbytes = op.width * op.element.itemsize
+        self._add(
+            op, f"{space}_nbytes", len(offsets) * nbytes * (1 + (op.code in ir.ATOMICS))
+        )
+        lanes = _BANKS if space == "shared" else chunk.width
+        per_group = -(-chunk.shape[1] // lanes)
+        owners = active.pick(
+            (chunk.group - chunk.groups.start) * per_group + chunk.local // lanes
+        )
+        if space == "shared":
+            self._add(op, "bank_conflicts", _bank_conflicts(owners, offsets, nbytes))
+        else:
+            self._add(op, "uncoalesced", _uncoalesced(owners, offsets, nbytes))
+
+
+def count() -> AbstractContextManager[Counts]:
+    """Count what the launches do that this thread makes on `emu` in a `with` block."""
+    return observing(Counts())

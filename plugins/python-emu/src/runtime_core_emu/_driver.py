@@ -1,0 +1,87 @@
+"""The driver of the `emu` device. All work is done before its call returns."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import get_args
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core.backend import Argument, Capabilities, Driver, Feature, Program, View
+from runtime_core_emu._launch import Plan, Settings
+from runtime_core_emu._memory import Bytes
+from runtime_core_emu._targets import TARGETS
+
+# One for all devices, as the interpreter holds the GIL nearly all the time anyway.
+# It is held across a fork, so a child never sees half a launch.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def _span(view: View) -> slice:
+    return slice(view.offset, view.offset + view.nbytes)
+
+
+class EmuProgram(Program):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
+        with _lock:
+            self._plan.run(grid, args)
+
+
+class EmuDriver(Driver):
+    """A memory handle is a `Bytes`."""
+
+    def __init__(self, target_name: str, settings: Settings) -> None:
+        self._settings, target = settings, TARGETS[target_name]
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        lacking = set() if target.has_float64 else {np.dtype(np.float64)}
+        self.capabilities = Capabilities(
+            description=f"emulator, {target_name}, "
+            f"sanitizer {'on' if settings.sanitize else 'off'}",
+            # Each byte has another that tells whether it was written.
+            memory_nbytes=physical // 2,
+            subgroup_size=target.subgroup_size,
+            max_shared_nbytes=target.shared_kib << 10,
+            max_local_nbytes=32 << 10,
+            dtypes=ir.DTYPES - lacking,
+            external_calls=True,
+            native=frozenset(get_args(Feature)),
+            native_mmas=tuple(target.mmas()),
+            # A recycled block would pass for written.
+            reuse_memory=not settings.sanitize,
+        )
+
+    def allocate(self, nbytes: int) -> Bytes:
+        return Bytes.unwritten(nbytes)
+
+    def free(self, handle: Bytes, nbytes: int) -> None:
+        """Python frees it with the last view."""
+
+    def copy_in(self, dst: View, data: memoryview) -> None:
+        with _lock:
+            dst.handle.data[_span(dst)] = np.frombuffer(data, np.uint8)
+            dst.handle.written[_span(dst)] = Bytes.WRITTEN
+
+    def copy_out(self, data: memoryview, src: View) -> None:
+        with _lock:
+            data[:] = src.handle.data[_span(src)].data
+
+    def copy(self, dst: View, src: View) -> None:
+        """What nothing wrote stays so in the copy, to be found at a kernel's read."""
+        with _lock:
+            dst.handle.data[_span(dst)] = src.handle.data[_span(src)]
+            dst.handle.written[_span(dst)] = src.handle.written[_span(src)]
+
+    def compile(self, kernel: ir.Kernel) -> Program:
+        return EmuProgram(Plan(kernel, self.capabilities.subgroup_size, self._settings))
+
+    def wait(self) -> None:
+        with _lock:
+            pass  # another thread's launch has ended

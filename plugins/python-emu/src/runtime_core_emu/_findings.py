@@ -1,0 +1,113 @@
+"""The faults that the emulator reports, in words."""
+
+from __future__ import annotations
+
+from runtime_core import KernelFault, ir
+
+_VERBS = {"load": "reads", "store": "writes"}
+
+
+def _fault(kernel: ir.Kernel, op: ir.Op, message: str, hint: str | None) -> KernelFault:
+    return KernelFault(f"kernel {kernel.name!r}: {message}", at=op.location, hint=hint)
+
+
+def _verb(op: ir.Op) -> str:
+    return _VERBS.get(op.code, "atomically updates")
+
+
+def _element(op: ir.Op, index: tuple[int, ...]) -> str:
+    array = op.target
+    return f"{array.name}[{', '.join(map(str, index))}] in {array.space} memory"
+
+
+def out_of_range(
+    kernel: ir.Kernel,
+    op: ir.Op,
+    thread: str,
+    index: tuple[int, ...],
+    shape: tuple[int, ...],
+) -> KernelFault:
+    what = op.code if op.width == 1 else f"{op.width}-wide {op.code}"
+    fault = _fault(
+        kernel,
+        op,
+        f"index {index[0] if len(index) == 1 else index} is out of range in a {what} "
+        f"of {op.target.name!r}, which has shape {shape}, in {thread}",
+        "negative indices do not count from the end in a kernel"
+        if min(index) < 0
+        else "guard the access with a comparison against the array's shape",
+    )
+    fault.index, fault.shape = index, shape
+    return fault
+
+
+def failed_assertion(kernel: ir.Kernel, op: ir.Op, thread: str) -> KernelFault:
+    return _fault(kernel, op, f"{thread} failed an assertion: {op.attribute}", None)
+
+
+def unwritten(
+    kernel: ir.Kernel, op: ir.Op, thread: str, index: tuple[int, ...]
+) -> KernelFault:
+    return _fault(
+        kernel,
+        op,
+        f"uninitialised read: {thread} {_verb(op)} {_element(op, index)}, which "
+        "nothing has written",
+        "fill the buffer first, or make it with zeros() and not empty()"
+        if op.target.space == "global"
+        else "shared and local arrays start with unspecified contents; write first",
+    )
+
+
+def race(
+    kernel: ir.Kernel,
+    ops: tuple[ir.Op, ir.Op],
+    threads: tuple[str, str],
+    index: tuple[int, ...],
+    is_one_group: bool,
+) -> KernelFault:
+    """`ops` and `threads` start with those that come second in the emulator."""
+    op, other = ops
+    excerpt = other.location.excerpt()
+    alias = "" if other.target is op.target else f" as {other.target.name!r}"
+    return _fault(
+        kernel,
+        op,
+        f"data race on {_element(op, index)}\n"
+        f"{threads[1]} {_verb(other)} it{alias} at {other.location}"
+        + (f"\n{excerpt}" if excerpt else "")
+        + f"\nand {threads[0]} {_verb(op)} it at {op.location}",
+        "put kl.barrier() between the two, let one thread own the element, or use "
+        "atomics for both"
+        if is_one_group
+        else "nothing orders two groups of a launch: use atomics for both, write to "
+        "another buffer, or split the kernel into two launches",
+    )
+
+
+def absent_lane(kernel: ir.Kernel, op: ir.Op, thread: str, lane: int) -> KernelFault:
+    return _fault(
+        kernel,
+        op,
+        f"{thread} shuffles from lane {lane}, which is absent from its subgroup",
+        "make the block a multiple of kl.subgroup_size(), or keep the lane in range",
+    )
+
+
+def unequal_copies(kernel: ir.Kernel, op: ir.Op, thread: str) -> KernelFault:
+    return _fault(
+        kernel,
+        op,
+        f"in mma(), {thread} and another lane hold different values for one cell",
+        "this instruction repeats operands across lanes; fill fragments with "
+        "kl.mma_load, or from kl.mma_position",
+    )
+
+
+def endless(kernel: ir.Kernel, loop: ir.Op, thread: str, limit: int) -> KernelFault:
+    return _fault(
+        kernel,
+        loop,
+        f"{thread} is still in this loop at the step limit of {limit:,} rounds",
+        f"if the loop does end, open the device with ?step_limit={100 * limit}",
+    )

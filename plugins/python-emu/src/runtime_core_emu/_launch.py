@@ -1,0 +1,137 @@
+"""A launch, as one chunk of groups after another."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core.backend import View
+from runtime_core.ir import passes
+from runtime_core_emu._accesses import Accesses
+from runtime_core_emu._chunk import Chunk
+from runtime_core_emu._external import find_function
+from runtime_core_emu._interpreter import Interpreter, Prepared, Stop
+from runtime_core_emu._memory import Bytes, Memory
+from runtime_core_emu._races import History, Stamps
+from runtime_core_emu._report import Report
+
+# Enough threads to hide NumPy's cost for each call, and few enough for the caches.
+_MAX_CHUNK_THREADS = 1 << 15
+_MAX_CHUNK_NBYTES = 128 << 20
+# With this, each group's copy of a shared array starts in the first bank.
+_ALIGNMENT = 128
+
+
+class Settings(NamedTuple):
+    sanitize: bool
+    step_limit: int
+
+
+class Plan:
+    """What all launches of a kernel have in common."""
+
+    def __init__(self, kernel: ir.Kernel, width: int, settings: Settings) -> None:
+        self._kernel, self._width, self._sanitize = kernel, width, settings.sanitize
+        ops = list(kernel.body.walk())
+        self._accesses = [op for op in ops if op.code in ir.ACCESSES]
+        self._written = {op.target for op in self._accesses if op.code in ir.WRITES}
+        self._grains: dict[ir.Array, int] = defaultdict(lambda: 8)
+        for op in self._accesses:
+            sizes = (
+                self._grains[op.target],
+                op.element.itemsize,
+                op.target.dtype.itemsize,
+            )
+            self._grains[op.target] = min(sizes)
+        self._prepared = Prepared(
+            kernel,
+            settings.step_limit,
+            {loop: self._leaving_together(loop) for loop in passes.open_loops(kernel)},
+            {op: find_function(op) for op in ops if op.code == "call"},
+        )
+        self._chunk_groups = self._groups_at_once(ops)
+
+    def run(self, grid: ir.Dim3, args: Sequence[Any]) -> None:
+        """Run a launch. Its first fault goes to the record, the last argument."""
+        kernel, total = self._kernel, math.prod(grid)
+        report, stamps = (
+            Report(kernel, self._sanitize),
+            Stamps(self._accesses, grid, kernel.block),
+        )
+        with np.errstate(all="ignore"), suppress(Stop):
+            given = dict(zip(kernel.params, args, strict=True))
+            buffers = self._buffers(given, stamps)
+            scalars = {
+                param: np.full((1, 1), arg, param.dtype)
+                for param, arg in given.items()
+                if isinstance(param, ir.Value)
+            }
+            for first in range(0, total, self._chunk_groups):
+                groups = range(first, min(first + self._chunk_groups, total))
+                chunk = Chunk(grid, kernel.block, self._width, groups)
+                stamps.start(chunk)
+                arrays = {a: self._own_array(a, chunk, stamps) for a in kernel.arrays}
+                accesses = Accesses(chunk, buffers | arrays, stamps, report)
+                Interpreter(self._prepared, chunk, accesses, report, scalars).run()
+        if report.fault:
+            record = args[-1]
+            passes.write_fault(record.handle.data[record.offset :].data, report.fault)
+
+    def _leaving_together(self, loop: ir.Op) -> int:
+        """How many threads leave a loop with one that has faulted."""
+        codes = {op.code for op in loop.walk()}
+        if codes & ir.GROUP_WIDE:
+            return math.prod(self._kernel.block)
+        return self._width if codes & ir.CONVERGENT else 1
+
+    def _groups_at_once(self, ops: Sequence[ir.Op]) -> int:
+        loops = (op for op in ops if op.code in ir.LOOPS)
+        if any(op.code == "atomic_cas" for loop in loops for op in loop.walk()):
+            return 1  # each round of a retry loop may let just one thread through
+        threads = math.prod(self._kernel.block)
+        nbytes = 8 * threads * (1 + sum(len(op.results) for op in ops))
+        for array in self._kernel.arrays:
+            if array.space == "local":
+                nbytes += 2 * threads * (array.nbytes + 8)
+            elif array.space == "shared":
+                # The data and its marks, and up to five stamps for each cell.
+                nbytes += (array.nbytes + _ALIGNMENT) * (2 + 40 // self._grains[array])
+        return max(1, min(_MAX_CHUNK_THREADS // threads, _MAX_CHUNK_NBYTES // nbytes))
+
+    def _buffers(self, given: dict[Any, Any], stamps: Stamps) -> dict[ir.Array, Memory]:
+        """Buffers of one allocation share a history, as they may overlap."""
+        sharing: dict[Bytes, dict[ir.Array, View]] = defaultdict(dict)
+        for param, view in given.items():
+            if isinstance(param, ir.Array):
+                sharing[view.handle][param] = view
+        memories = {}
+        for handle, views in sharing.items():
+            history = None
+            if self._sanitize and self._written & views.keys():
+                grain = min(self._grains[array] for array in views)
+                history = History(stamps, len(handle.data), grain)
+            for array, view in views.items():
+                start = np.array([[view.offset]])
+                memories[array] = Memory(array, view.shape, handle, start, history)
+        return memories
+
+    def _own_array(self, array: ir.Array, chunk: Chunk, stamps: Stamps) -> Memory:
+        if array.space == "constant":
+            return Memory(
+                array, array.shape, Bytes.constant(array.data), np.array([[0]])
+            )
+        copy, step = chunk.group - chunk.groups.start, array.nbytes
+        if array.space == "local":
+            copy = copy * chunk.shape[1] + chunk.local
+        else:
+            step += -step % _ALIGNMENT
+        nbytes, history = copy.size * step, None
+        if self._sanitize and array.space == "shared":
+            history = History(stamps, nbytes, self._grains[array])
+        return Memory(array, array.shape, Bytes.unwritten(nbytes), copy * step, history)

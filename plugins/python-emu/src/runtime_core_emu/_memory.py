@@ -1,0 +1,98 @@
+"""Memory as bytes, and where the elements of an array lie in them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_emu._chunk import Values
+from runtime_core_emu._races import History
+
+# Fresh memory holds this, so that nothing gets by on zeros.
+_GARBAGE = 0xA5
+
+
+def _at_each_byte(data: Values, dtype: ir.DType | str) -> Values:
+    """Element `i` starts at byte `i`, as a view need not be aligned."""
+    count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
+    return np.ndarray(count, dtype, data.data, strides=(1,))
+
+
+@dataclass(frozen=True, eq=False)
+class Bytes:
+    """An allocation, and for each of its bytes whether something has written it."""
+
+    data: Values
+    written: Values
+
+    WRITTEN: ClassVar[int] = 0xFF
+
+    @staticmethod
+    def unwritten(nbytes: int) -> Bytes:
+        return Bytes(np.full(nbytes, _GARBAGE, np.uint8), np.zeros(nbytes, np.uint8))
+
+    @staticmethod
+    def constant(data: bytes) -> Bytes:
+        written = np.full(len(data), Bytes.WRITTEN, np.uint8)
+        return Bytes(np.frombuffer(data, np.uint8), written)
+
+    def cells(self, dtype: ir.DType) -> Values:
+        """The data, to be indexed by byte offsets."""
+        return _at_each_byte(self.data, dtype)
+
+    def load(self, offsets: Values, dtype: ir.DType) -> Values:
+        raw: Values = _at_each_byte(self.data, f"u{dtype.itemsize}")[offsets]
+        return raw != 0 if dtype == np.bool_ else raw.view(dtype)
+
+    def store(self, offsets: Values, values: Values) -> None:
+        kind = f"i{values.itemsize}"
+        _at_each_byte(self.data, kind)[offsets] = values.view(kind)
+        _at_each_byte(self.written, kind)[offsets] = -1
+
+    def is_unwritten(self, offsets: Values, dtype: ir.DType) -> Values:
+        """Whether any byte of each element is."""
+        marks: Values = _at_each_byte(self.written, f"i{dtype.itemsize}")[offsets]
+        return np.asarray(marks != -1)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An array of a kernel, during one chunk.
+
+    Attributes:
+        start: The byte at which it starts, for each thread.
+        history: Its accesses so far, if they can race.
+    """
+
+    array: ir.Array
+    shape: tuple[int, ...]
+    bytes: Bytes
+    start: Values
+    history: History | None = None
+
+    def shape_as(self, element: ir.DType) -> tuple[int, ...]:
+        """The shape of a view, whose rows hold as many whole elements as fit."""
+        last = (
+            n * self.array.dtype.itemsize // element.itemsize for n in self.shape[-1:]
+        )
+        return (*self.shape[:-1], *last)
+
+    def locate(self, op: ir.Op, indices: Sequence[Values]) -> tuple[Values, Values]:
+        """Each thread's first byte, and whether all that it touches is in range."""
+        offsets, inside = self.start, np.ones((1, 1), bool)
+        row_nbytes = self.array.dtype.itemsize
+        stride, reach = op.element.itemsize, op.width - 1
+        for index, own, length in reversed(
+            [*zip(indices, self.shape, self.shape_as(op.element), strict=True)]
+        ):
+            wide = index.astype(np.int64)
+            # As unsigned, a negative index is too large.
+            inside = inside & (wide.view(np.uint64) < max(length - reach, 0))
+            offsets = offsets + wide * stride
+            row_nbytes *= own
+            stride, reach = row_nbytes, 0
+        return offsets, inside

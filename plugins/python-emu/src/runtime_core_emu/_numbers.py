@@ -1,0 +1,176 @@
+"""What the ops on numbers mean. This file follows `docs/semantics.md`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from runtime_core import ir
+from runtime_core_emu._chunk import Values
+
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def bits(x: Values) -> Values:
+    """The same bits, as unsigned integers."""
+    return x.view(f"u{x.itemsize}")
+
+
+def cast(x: Values, dtype: ir.DType) -> Values:
+    if x.dtype in ir.SMALL_FLOATS:
+        x = x.astype(F64)
+    if dtype in ir.SMALL_FLOATS:
+        return _round(_to_float64(x), dtype)
+    if dtype in ir.INTEGERS and x.dtype in ir.FLOATS:
+        return _saturate(x.astype(F64), dtype)
+    return x.astype(dtype)
+
+
+def _saturate(x: Values, dtype: ir.DType) -> Values:
+    limits = np.iinfo(dtype)
+    truncated = np.where(np.isnan(x), 0, np.maximum(x, limits.min)).astype(dtype)
+    return np.where(x >= float(limits.max + 1), dtype.type(limits.max), truncated)
+
+
+def _to_float64(x: Values) -> Values:
+    """`x`, or if float64 cannot hold it, a number that a small float rounds alike."""
+    if x.dtype not in ir.INTEGERS or x.itemsize < 8:
+        return x.astype(F64)
+    odd = np.where(x & 0x7FF, (x >> 11 | 1) << 11, x)
+    return np.where(abs(x.astype(F64)) < 2.0**53, x, odd).astype(F64)
+
+
+def _round(x: Values, dtype: ir.DType) -> Values:
+    """To nearest, ties to even. `astype` alone rounds twice, through float32."""
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    last_place = np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant
+    on_grid: Values = np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place)
+    return on_grid.astype(dtype)
+
+
+def _minimum(a: Values, b: Values) -> Values:
+    return np.where((a < b) | np.isnan(b) | (a == b) & np.signbit(a), a, b)
+
+
+def _maximum(a: Values, b: Values) -> Values:
+    return np.where((a > b) | np.isnan(b) | (a == b) & np.signbit(b), a, b)
+
+
+def _integer_power(x: Values, n: Values) -> Values:
+    inverse = np.where(abs(x) == 1, np.where(n & 1, x, 1), 0)
+    return np.where(n < 0, inverse, np.power(x, np.maximum(n, 0)))
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact) if exact else a * b + c
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def _narrow_fma(a: Values, b: Values, c: Values) -> Values:
+    """For operands that came from a narrower type, so that their product is exact.
+
+    An inexact sum gets an odd last bit, and then rounds to that type as the true one.
+    """
+    product = a * b
+    total: Values = product + c
+    rest = (product - (total - (total - product))) + (c - (total - product))
+    is_wrong = (abs(rest) > 0) & (bits(total) & 1 == 0)
+    return np.where(is_wrong, np.nextafter(total, rest * np.inf), total)
+
+
+# NumPy's integers wrap and floor, and give 0 for a divisor of 0.
+_INTEGER: dict[str, Callable[..., Any]] = {
+    "neg": np.negative,
+    "abs": np.abs,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": _integer_power,
+    "min": np.minimum,
+    "max": np.maximum,
+    "not": np.invert,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shl": lambda x, n: x << n % (8 * x.itemsize),
+    "shr": lambda x, n: x >> n % (8 * x.itemsize),
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+}
+# Done in float32 or float64. Rounding float32 again to a small float does no harm.
+_FLOAT: dict[str, Callable[..., Any]] = _INTEGER | {
+    "div": np.divide,
+    "sqrt": np.sqrt,
+    "min": _minimum,
+    "max": _maximum,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "round": np.rint,
+}
+# Done in float64, whatever the type.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    code: getattr(np, code) for code in ir.MATH_FUNCTIONS - {"rsqrt", "erf"}
+} | {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[F64]),
+    # NumPy would take a constant exponent of 0.5 for `sqrt`, which differs at -0.
+    "pow": np.float_power,
+    "fma": _narrow_fma,
+}
+_fma = np.vectorize(_exact_fma, otypes=[F64])
+
+
+def apply(code: str, *operands: Values) -> Values:
+    """An arithmetic op or a comparison."""
+    dtype = operands[0].dtype
+    result: Values
+    if dtype not in ir.FLOATS:
+        result = _INTEGER[code](*operands)
+    elif code == "fma" and dtype == F64:
+        result = _fma(*operands)
+    elif code in _FUNCTIONS:
+        result = cast(_FUNCTIONS[code](*(x.astype(F64) for x in operands)), dtype)
+    elif dtype in ir.SMALL_FLOATS:
+        result = _FLOAT[code](*(x.astype(F32) for x in operands))
+        result = result if code in ir.COMPARISONS else result.astype(dtype)
+    else:
+        result = _FLOAT[code](*operands)
+    return result
+
+
+def compute(op: ir.Op, operands: list[Values]) -> Values:
+    """Any pure op on numbers."""
+    match op.code:
+        case "const":
+            return np.full((1, 1), op.attribute, op.result.dtype)
+        case "cast":
+            return cast(operands[0], op.result.dtype)
+        case "bitcast":
+            return operands[0].view(op.result.dtype)
+        case "select":
+            return np.where(*operands)
+    return apply(op.code, *operands)
+
+
+def trip_count(start: Values, stop: Values, step: Values) -> Values:
+    """`len(range(start, stop, step))` as uint64, and 0 for a step of 0."""
+    low, high = np.where(step > 0, start, stop), np.where(step > 0, stop, start)
+    trips = (bits(high - low) - 1) // bits(abs(step)) + 1
+    return np.where((step != 0) & (low < high), trips, 0).astype(np.uint64)

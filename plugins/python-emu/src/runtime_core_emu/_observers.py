@@ -1,0 +1,46 @@
+"""The hooks through which traces and counts watch the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from runtime_core import ir
+from runtime_core_emu._chunk import Active, Chunk, Values
+
+
+class Observer:
+    """Is told of each op after the threads of `mask` have run it."""
+
+    def _ran(
+        self,
+        op: ir.Op,
+        chunk: Chunk,
+        mask: Values,
+        operands: Sequence[Values],
+        results: Sequence[Values],
+    ) -> None:
+        """Any op but a branch or a loop."""
+
+    def _decided(self, op: ir.Op, chunk: Chunk, mask: Values, taken: Values) -> None:
+        """A branch's condition, or whether a loop has another round."""
+
+    def _touched(self, op: ir.Op, active: Active, offsets: Values) -> None:
+        """The first bytes of a load, store or atomic, for the threads in range."""
+
+
+_O = TypeVar("_O", bound=Observer)
+
+observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+@contextmanager
+def observing(observer: _O) -> Iterator[_O]:
+    """Show `observer` the launches that this thread makes inside the block."""
+    token = observers.set((*observers.get(), observer))
+    try:
+        yield observer
+    finally:
+        observers.reset(token)

@@ -1,0 +1,38 @@
+"""The entry point of the `emu` device."""
+
+from __future__ import annotations
+
+from runtime_core import ArgumentError
+from runtime_core.backend import DeviceSpec, Driver, hookimpl
+from runtime_core_emu._driver import EmuDriver
+from runtime_core_emu._launch import Settings
+from runtime_core_emu._targets import TARGETS
+
+INTERFACE_VERSION = 1
+# It is the default device only when there is no other.
+PRIORITY = -10
+
+
+@hookimpl
+def open_device(spec: DeviceSpec) -> Driver:
+    """Any `emu:N`, with the options `target`, `sanitize` and `step_limit`."""
+
+    def need(condition: bool, hint: str) -> None:
+        if not condition:
+            raise ArgumentError(f"emu does not understand {str(spec)!r}", hint=hint)
+
+    options = dict(spec.options)
+    target = options.pop("target", "generic")
+    sanitize = options.pop("sanitize", "on")
+    step_limit = options.pop("step_limit", "100000")
+    need(
+        not options and not spec.address,
+        "write emu:N?target=NAME&sanitize=off&step_limit=N, or leave any part out",
+    )
+    need(target in TARGETS, f"the targets are {', '.join(TARGETS)}")
+    need(sanitize in ("on", "off"), "sanitize is on or off")
+    need(
+        step_limit.isdecimal() and len(step_limit) < 19 and int(step_limit) > 0,
+        "step_limit is a positive integer, such as 5000000",
+    )
+    return EmuDriver(target, Settings(sanitize == "on", int(step_limit)))

@@ -1,0 +1,107 @@
+"""What is declared in Python for kernels to use: tables and C functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from runtime_core._dtypes import SMALL_FLOATS, DType, as_dtype
+from runtime_core._errors import ArgumentError, CompileError
+from runtime_core._runtime._buffer import host_array
+from runtime_core._symbolic import caller
+from runtime_core.ir._nodes import MAX_RANK
+from runtime_core.ir._ops import SYMBOL
+
+
+@dataclass(frozen=True)
+class Table:
+    """What `table` returns."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    data: bytes
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """For helpers that run as plain Python."""
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)[key]
+
+    def __repr__(self) -> str:
+        return f"kl.table({self.dtype}{list(self.shape)})"
+
+
+def table(values: Any, dtype: Any = None) -> Table:
+    """A constant array that is embedded in each kernel that reads it.
+
+    It is a copy of anything that NumPy takes, so later changes do not reach it.
+    """
+    array = host_array(values, None if dtype is None else as_dtype(dtype))
+    if not array.size or not 1 <= array.ndim <= MAX_RANK:
+        raise ArgumentError(
+            f"a table cannot have the shape {array.shape}",
+            hint=f"give it 1 to {MAX_RANK} axes, each of length 1 or more",
+        )
+    return Table(as_dtype(array.dtype), array.shape, array.tobytes())
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """What `pointer` returns."""
+
+    dtype: DType
+    writes: bool
+
+
+def pointer(dtype: Any, *, writes: bool = True) -> Pointer:
+    """The type of a C function's pointer parameter. Without `writes` it is `const`."""
+    return Pointer(as_dtype(dtype), bool(writes))
+
+
+@dataclass(frozen=True)
+class External:
+    """What `external` returns."""
+
+    symbol: str
+    params: tuple[DType | Pointer, ...]
+    returns: DType | None
+
+    def __call__(self, *args: Any) -> Any:
+        raise CompileError(
+            f"the external function {self.symbol} can be called only inside a kernel",
+            at=caller(),
+            hint="use ctypes to call it from Python",
+        )
+
+
+def external(symbol: str, params: Sequence[Any] = (), returns: Any = None) -> External:
+    """A C function that kernels can call, on a device with `external_calls`.
+
+    Args:
+        params: For each parameter, a dtype or a `pointer`.
+        returns: A dtype, or None for `void`.
+    """
+    if not isinstance(symbol, str) or not SYMBOL.fullmatch(symbol):
+        _refuse(f"{symbol!r} is not a C identifier")
+    if not isinstance(params, list | tuple):
+        _refuse(f"the parameters of {symbol} are not a list")
+    types = tuple(p if isinstance(p, Pointer) else _c_type(p) for p in params)
+    return External(symbol, types, None if returns is None else _c_type(returns))
+
+
+def _c_type(like: Any) -> DType:
+    if like is None or as_dtype(like) in SMALL_FLOATS:
+        _refuse(f"C functions cannot pass {like and as_dtype(like)} by value")
+    return as_dtype(like)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ArgumentError(
+        message,
+        hint='write kl.external("frexpf", [kl.f32, kl.pointer(kl.i32)], kl.f32) '
+        "or the like",
+    )
