@@ -28,6 +28,9 @@ MANDELBROT_STEPS = 256
 # Peers may fuse multiplies and adds, which changes the count on the set's border.
 MANDELBROT_TOLERATED_SHARE = 0.005
 
+EMULATED_SIDE = 64
+EMULATED_LENGTH = 65536
+
 GPT2_MODEL = "openai-community/gpt2"
 GPT2_PROMPT = "Alan Turing theorized that computers would one day become"
 # The prompt as GPT-2's tokenizer splits it, for peers that have none.
@@ -51,15 +54,31 @@ def measure_chain(run: Run, read: Callable[[], Sequence[Array]]) -> Measurement:
     return Measurement(seconds)
 
 
-def matmul_inputs() -> tuple[Array, Array]:
+def saxpy_inputs(length: int) -> tuple[Array, Array]:
+    x, y = np.random.default_rng(2).random((2, length), np.float32)
+    return x, y
+
+
+def measure_saxpy(run: Run, read: Callable[[], Array], length: int) -> Measurement:
+    """`run` computes `2 * x + y`, which is exact up to one rounding."""
+    seconds, _ = time_calls(run)
+    x, y = saxpy_inputs(length)
+    if not np.array_equal(read(), 2 * x + y):
+        raise WrongResult("the result differs from NumPy's")
+    return Measurement(seconds)
+
+
+def matmul_inputs(side: int = SIDE) -> tuple[Array, Array]:
     random = np.random.default_rng(1)
-    a, b = (random.standard_normal((SIDE, SIDE), np.float32) for _ in range(2))
+    a, b = (random.standard_normal((side, side), np.float32) for _ in range(2))
     return a, b
 
 
-def measure_matmul(run: Run, read: Callable[[], Array]) -> Measurement:
+def measure_matmul(
+    run: Run, read: Callable[[], Array], side: int = SIDE
+) -> Measurement:
     seconds, _ = time_calls(run)
-    a, b = matmul_inputs()
+    a, b = matmul_inputs(side)
     error = np.abs(read() - a.astype(np.float64) @ b).max()
     if not error <= MATMUL_TOLERANCE:  # written so that NaN fails
         raise WrongResult(f"the product is off by up to {error:.3g}")

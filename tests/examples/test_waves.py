@@ -2,10 +2,13 @@ import struct
 import zlib
 
 import numpy as np
+import pytest
 
 
-def test_the_demo_agrees_with_numpy_and_draws_waves(run_example, tmp_path):
-    output = run_example("waves.py", "--steps", 4, "--output", "new/a.png").stdout
+@pytest.mark.parametrize("device", ["cpu", "emu"])
+def test_the_demo_agrees_with_numpy_and_draws_waves(run_example, tmp_path, device):
+    args = "--steps", 2, "--device", device, "--output", "new/a.png"
+    output = run_example("waves.py", *args).stdout
     assert output.count("of NumPy") == output.count("replayed") == 2
 
     png = (tmp_path / "new" / "a.png").read_bytes()

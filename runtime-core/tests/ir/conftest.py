@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from runtime_core import ir
@@ -34,4 +35,25 @@ def sample():
         b.op("eq", t, b.const(0, "i4")),
         lambda: b.store(out, [b.position("group_id", 0)], total),
     )
+    return b.finish()
+
+
+@pytest.fixture
+def extras():
+    """Every op and field that `sample` lacks. `out` gets 8 x 2 x 3 and strlen(text)."""
+    b = ir.Builder("extras", block=32)
+    out, text = b.buffer("out", "f4"), b.buffer("text", "u1")
+    table, zero = b.table("table", np.array([2, 3], "f4").view("u8")), b.const(0, "i4")
+    two, three = b.load_vector(table, [zero], 2, view="f4")
+    op = ir.portable_mmas(32)[0]
+    fragments = [two] * op.a.length, [three] * op.b.length
+    total, _ = b.mma(op, *fragments, [b.const(0, "f4")] * op.c.length)
+
+    def finish():
+        start = b.pointer(text, [zero], writes=False)
+        (length,) = b.call("strlen", [start], "u8", pointers=[start])
+        b.store(out, [zero], total, b.cast(length, "f4"))
+        b.print("{:.1f}\n", total)
+
+    b.if_(b.op("eq", b.position("local_id", 0), zero), finish)
     return b.finish()

@@ -91,7 +91,8 @@ def test_a_loop_with_affine_indices_gets_a_version_without_checks(lowered):
     assert [faults(loop) for loop in loops] == [0, 2]
 
 
-def test_faults_expand_to_ops_that_every_backend_has(dev):
+@pytest.mark.parametrize("expands", [False, True])
+def test_a_fault_op_and_its_expansion_write_the_record(each_dev, expands):
     b = ir.Builder("k", block=3)
     a = b.buffer("a", "i4")
     b.store(a, [b.position("global_id", 0)], b.const(1, "i4"))
@@ -99,8 +100,10 @@ def test_faults_expand_to_ops_that_every_backend_has(dev):
     expanded = passes.expand_faults(checked)
     assert (faults(checked.body), faults(expanded.body)) == (1, 0)
 
-    record = dev.zeros(passes.RECORD_LENGTH, np.int64)
-    rc.kernel(expanded)[1, 3](dev.zeros(2, np.int32), record)
+    record = each_dev.zeros(passes.RECORD_LENGTH, np.int64)
+    rc.kernel(expanded if expands else checked)[1, 3](
+        each_dev.zeros(2, np.int32), record
+    )
     words = record.numpy().tolist()
     fault = sites[words[0]].fault(words)
     assert (fault.index, fault.shape) == ((2,), (2,))

@@ -38,7 +38,9 @@ def test_the_digest_follows_meaning_and_not_location():
     assert len(set(map(ir.digest, variants))) == 4
 
 
-def test_json_keeps_everything(sample):
+@pytest.mark.parametrize("name", ["sample", "extras"])
+def test_json_keeps_everything(request, name):
+    sample = request.getfixturevalue(name)
     copy = ir.from_json(ir.to_json(sample))
     assert ir.to_text(copy, locations=True) == ir.to_text(sample, locations=True)
 
@@ -58,11 +60,17 @@ def test_json_may_be_saved_again_by_other_tools(sample, encoding):
 
 
 @pytest.mark.parametrize("version", range(1, ir.FORMAT_VERSION + 1))
-def test_every_format_version_still_opens_and_runs(dev, version):
+def test_every_format_version_still_opens_and_runs(dev, version, capsys):
     kernel = ir.from_json((FIXTURES / f"sums-{version}.json").read_bytes())
     out, x = dev.empty(1, np.float32), dev.array(np.arange(30), np.float32)
     rc.kernel(kernel)[1, 4](out, x, 21, 3.0)
     assert out.numpy()[0] == 3 * sum(range(21)) / 8
+
+    kernel = ir.from_json((FIXTURES / f"extras-{version}.json").read_bytes())
+    out = rc.device("emu").empty(2, np.float32)
+    rc.kernel(kernel)[1, 32](out, out.device.array(list(b"three\0"), np.uint8))
+    assert out.numpy().tolist() == [8 * 2 * 3, len("three")]
+    assert capsys.readouterr().out == "48.0\n"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +89,10 @@ def test_a_bad_file_is_a_format_error_that_says_why(sample, change, message):
         ir.from_json(change(ir.to_json(sample)))
 
 
-def test_any_damage_gives_a_format_error_or_a_valid_kernel(sample):
+@pytest.mark.parametrize("name", ["sample", "extras"])
+def test_any_damage_gives_a_format_error_or_a_valid_kernel(request, name):
+    sample = request.getfixturevalue(name)
+
     def places(node):
         for key in node if isinstance(node, dict) else range(len(node)):
             yield node, key

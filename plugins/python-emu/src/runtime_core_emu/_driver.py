@@ -12,7 +12,7 @@ from runtime_core import ir
 from runtime_core.backend import Argument, Capabilities, Driver, Feature, Program, View
 from runtime_core_emu._launch import Plan, Settings
 from runtime_core_emu._memory import Bytes
-from runtime_core_emu._targets import TARGETS
+from runtime_core_emu._targets import Target
 
 # One for all devices, as the interpreter holds the GIL nearly all the time anyway.
 # It is held across a fork, so a child never sees half a launch.
@@ -38,8 +38,8 @@ class EmuProgram(Program):
 class EmuDriver(Driver):
     """A memory handle is a `Bytes`."""
 
-    def __init__(self, target_name: str, settings: Settings) -> None:
-        self._settings, target = settings, TARGETS[target_name]
+    def __init__(self, target_name: str, target: Target, settings: Settings) -> None:
+        self._settings = settings
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         lacking = set() if target.has_float64 else {np.dtype(np.float64)}
         self.capabilities = Capabilities(

@@ -66,6 +66,10 @@ def _integer_power(x: Values, n: Values) -> Values:
     return np.where(n < 0, inverse, np.power(x, np.maximum(n, 0)))
 
 
+def _in_long_double(function: np.ufunc) -> Callable[[Values], Values]:
+    return lambda x: function(x.astype(np.longdouble)).astype(F64)
+
+
 def _exact_fma(a: float, b: float, c: float) -> float:
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
@@ -133,6 +137,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     # NumPy would take a constant exponent of 0.5 for `sqrt`, which differs at -0.
     "pow": np.float_power,
     "fma": _narrow_fma,
+    # The C library's float64 versions lose digits next to huge multiples of pi / 2.
+    "sin": _in_long_double(np.sin),
+    "cos": _in_long_double(np.cos),
+    "tan": _in_long_double(np.tan),
 }
 _fma = np.vectorize(_exact_fma, otypes=[F64])
 

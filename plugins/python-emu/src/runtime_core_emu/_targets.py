@@ -128,8 +128,13 @@ class Target:
     has_float64: bool = True
 
 
+def generic(subgroup_size: int) -> Target:
+    """No GPU in particular."""
+    return Target(subgroup_size, 256, lambda: list(ir.portable_mmas(subgroup_size)))
+
+
 TARGETS = {
-    "generic": Target(32, 256, lambda: list(ir.portable_mmas(32))),
+    "generic": generic(32),
     "sm_75": Target(32, 64, _sm_75),
     "sm_80": Target(32, 163, _sm_80),
     "sm_89": Target(32, 99, lambda: _sm_80() + _mma_sync(32, 4, _FP8)),

@@ -6,7 +6,7 @@ from runtime_core import ArgumentError
 from runtime_core.backend import DeviceSpec, Driver, hookimpl
 from runtime_core_emu._driver import EmuDriver
 from runtime_core_emu._launch import Settings
-from runtime_core_emu._targets import TARGETS
+from runtime_core_emu._targets import TARGETS, generic
 
 INTERFACE_VERSION = 1
 # It is the default device only when there is no other.
@@ -15,7 +15,7 @@ PRIORITY = -10
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """Any `emu:N`, with the options `target`, `sanitize` and `step_limit`."""
+    """Any `emu:N`, with the options that `docs/emu.md` lists."""
 
     def need(condition: bool, hint: str) -> None:
         if not condition:
@@ -24,15 +24,20 @@ def open_device(spec: DeviceSpec) -> Driver:
     options = dict(spec.options)
     target = options.pop("target", "generic")
     sanitize = options.pop("sanitize", "on")
+    width = options.pop("subgroup_size", "32") if target == "generic" else "32"
     step_limit = options.pop("step_limit", "100000")
     need(
         not options and not spec.address,
-        "write emu:N?target=NAME&sanitize=off&step_limit=N, or leave any part out",
+        "write emu:N?target=NAME&sanitize=off&step_limit=N, or leave any part out; "
+        "without a target there is also subgroup_size=N",
     )
     need(target in TARGETS, f"the targets are {', '.join(TARGETS)}")
+    widths = [str(1 << i) for i in range(8)]
+    need(width in widths, f"subgroup_size is one of {', '.join(widths)}")
     need(sanitize in ("on", "off"), "sanitize is on or off")
     need(
         step_limit.isdecimal() and len(step_limit) < 19 and int(step_limit) > 0,
         "step_limit is a positive integer, such as 5000000",
     )
-    return EmuDriver(target, Settings(sanitize == "on", int(step_limit)))
+    chosen = generic(int(width)) if target == "generic" else TARGETS[target]
+    return EmuDriver(target, chosen, Settings(sanitize == "on", int(step_limit)))

@@ -17,7 +17,7 @@ from runtime_core._runtime._recording import outside_recording, refuse_while_rec
 from runtime_core.backend import DeviceSpec, Driver
 
 # The extras that install our own plugins, for hints alone.
-_EXTRAS = ("cpu",)
+_EXTRAS = ("cpu", "emu", "opencl")
 
 _devices: dict[str, Device] = {}
 _lock = threading.RLock()

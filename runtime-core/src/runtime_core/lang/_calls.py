@@ -12,7 +12,7 @@ import numpy as np
 
 from runtime_core import _symbolic, ir
 from runtime_core._dtypes import BOOL, FLOATS, I32, INTEGERS, DType, as_dtype
-from runtime_core._errors import CompileError
+from runtime_core._errors import ArgumentError, CompileError
 from runtime_core.ir._nodes import MAX_RANK
 from runtime_core.ir.passes._cover import needs_groups
 from runtime_core.lang import _arrays, _intrinsics, _mma
@@ -125,6 +125,8 @@ def _table(
         made = table(
             *map(constant, args), **{k: constant(v) for k, v in kwargs.items()}
         )
+    except ArgumentError:
+        raise
     except TypeError as error:
         raise CompileError(
             f"kl.table(): {error}", hint="it takes (values, dtype)"

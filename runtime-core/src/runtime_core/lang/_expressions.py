@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce, update_wrapper
+from itertools import chain, repeat
 from typing import Any
 
 from runtime_core import _guards, ir
@@ -124,8 +125,8 @@ class Expressions(ABC):
         finally:
             self.b.location = outer
 
-    def value(self, node: ast.expr, target: str = "") -> Any:
-        """What an expression stands for. `target` names the variable that gets it."""
+    def value(self, node: ast.expr, target: ast.expr | None = None) -> Any:
+        """What an expression stands for. Its `target`, if any, names a new array."""
         with self.at(node):
             match node:
                 case ast.Constant(value=constant):
@@ -133,7 +134,8 @@ class Expressions(ABC):
                 case ast.Name(id=name):
                     return self._name(name)
                 case ast.Tuple(elts=items):
-                    return tuple(map(self.value, items))
+                    targets = chain(getattr(target, "elts", ()), repeat(None))
+                    return tuple(map(self.value, items, targets))
                 case ast.Attribute():
                     return self._attribute(node)
                 case ast.Subscript():
@@ -154,7 +156,7 @@ class Expressions(ABC):
                         self.flow.branch(self.test(test), *sides), "this"
                     )
                 case ast.Call():
-                    return self._call(node, target)
+                    return self._call(node, getattr(target, "id", ""))
             general = ("this expression is", "see docs/kernels.md for what is")
             raise unsupported(*_UNSUPPORTED.get(type(node), general))
 

@@ -24,7 +24,8 @@ class Printer:
     def call(self, node: ast.Call) -> None:
         options = {"sep": " ", "end": "\n", "flush": False}
         given = {str(k.arg): self._evaluate(k.value) for k in node.keywords}
-        if any(type(value) is not type(options.get(k)) for k, value in given.items()):
+        kinds = {key: type(value) for key, value in options.items()}
+        if any(type(value) is not kinds.get(key) for key, value in given.items()):
             raise CompileError(
                 "print() in a kernel takes only constant `sep`, `end` and `flush`",
                 hint="the text goes to sys.stdout",

@@ -114,12 +114,12 @@ class Statements(Expressions):
             case ast.Expr(value=value):
                 self.value(value)
             case ast.Assign(targets=targets, value=value):
-                result = self.value(value, getattr(targets[0], "id", ""))
+                result = self.value(value, targets[0])
                 for target in targets:
                     self._assign(target, result)
             case ast.AnnAssign(target=target, annotation=annotation, value=value):
                 if value:
-                    result = self.value(value, getattr(target, "id", ""))
+                    result = self.value(value, target)
                     self._assign(
                         target, self._annotated(result, self._type(annotation))
                     )
