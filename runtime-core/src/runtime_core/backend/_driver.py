@@ -42,7 +42,7 @@ class View(NamedTuple):
 
 
 Argument: TypeAlias = View | bool | int | float
-# `docs/plugins.md` says what each asks of a driver.
+# `docs/interface.md` says what each asks of a driver.
 Feature: TypeAlias = Literal["checks", "faults", "print", "tables", "vectors", "views"]
 
 
@@ -57,6 +57,8 @@ class Capabilities:
         max_local_nbytes: For the local arrays of one thread.
         max_constant_nbytes: For the tables of one kernel.
         subnormals: Whether float arithmetic keeps subnormals.
+        exact_division: Whether float32 division and `sqrt` are correctly rounded.
+        atomics64: Whether kernels can use atomics on 64-bit elements.
         source_language: What `compile_source` takes, if anything.
         dlpack_device: DLPack's (type, id), if `address` and `adopt` work.
         external_calls: Whether kernels can call C functions of the device's process.
@@ -77,6 +79,8 @@ class Capabilities:
     max_constant_nbytes: int = 64 << 10
     dtypes: frozenset[ir.DType] = ir.DTYPES
     subnormals: bool = True
+    exact_division: bool = True
+    atomics64: bool = True
     source_language: str | None = None
     dlpack_device: tuple[int, int] | None = None
     external_calls: bool = False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +74,7 @@ class Hooks:
     It may set `PRIORITY` (default 0): the available plugin with the highest supplies
     the default device. If its import or a hook finds a dependency, a driver or the
     hardware missing, it raises `DeviceUnavailable` with the remedy as the hint.
+    A plugin with `add_commands` and no `open_device` only adds commands.
     """
 
     @_hookspec
@@ -95,5 +97,22 @@ class Hooks:
         """Add subcommands to `runtime-core`. Optional.
 
         Each sets the default `run` to a function from parsed arguments to exit status.
+        """
+        raise NotImplementedError
+
+    @_hookspec
+    def conformance_devices(self, cleanup: ExitStack) -> Sequence[str]:
+        """The specs that the conformance suite tests. Optional.
+
+        The default is the first device. A plugin may start a server for them, and
+        leave its end to `cleanup`.
+        """
+        raise NotImplementedError
+
+    @_hookspec
+    def conformance_known_failures(self) -> Mapping[str, str]:
+        """Patterns of case ids that are known to fail, each with its reason. Optional.
+
+        The patterns are those of `fnmatch`.
         """
         raise NotImplementedError

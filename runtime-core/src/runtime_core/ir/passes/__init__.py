@@ -2,12 +2,14 @@
 
 The core runs `simplify` and `insert_checks` itself, and expands whatever is not in a
 driver's `Capabilities.native`. A backend calls the others for what it lacks, in this
-order: `expand_float_atomics`, `widen_small_floats`, `expand_math`.
+order: `expand_float_atomics`, `widen_small_floats`, `expand_math`,
+`expand_collectives`, `serialize_groups`.
 """
 
 from runtime_core.ir.passes._accesses import expand_tables, expand_vectors, expand_views
 from runtime_core.ir.passes._atomics import expand_float_atomics
 from runtime_core.ir.passes._checks import insert_checks, open_loops
+from runtime_core.ir.passes._collectives import expand_collectives
 from runtime_core.ir.passes._math import expand_math
 from runtime_core.ir.passes._mma import expand_mma
 from runtime_core.ir.passes._record import (
@@ -16,12 +18,14 @@ from runtime_core.ir.passes._record import (
     expand_faults,
     write_fault,
 )
+from runtime_core.ir.passes._serialize import serialize_groups
 from runtime_core.ir.passes._simplify import simplify
 from runtime_core.ir.passes._small_floats import widen_small_floats
 
 __all__ = [
     "RECORD_LENGTH",
     "Site",
+    "expand_collectives",
     "expand_faults",
     "expand_float_atomics",
     "expand_math",
@@ -31,6 +35,7 @@ __all__ = [
     "expand_views",
     "insert_checks",
     "open_loops",
+    "serialize_groups",
     "simplify",
     "widen_small_floats",
     "write_fault",

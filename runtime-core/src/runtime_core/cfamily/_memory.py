@@ -1,0 +1,107 @@
+"""Arrays: their declarations, and the addresses of their elements."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core._dtypes import I32, I64, unsigned_like
+from runtime_core.cfamily._dialect import Dialect
+from runtime_core.cfamily._text import (
+    INDENT,
+    Definitions,
+    cast,
+    grouped,
+    identifier,
+    stored_type_of,
+)
+
+
+class Memory:
+    """The arrays of one kernel.
+
+    Attributes:
+        names: Of the parameters and arrays.
+    """
+
+    def __init__(
+        self, kernel: ir.Kernel, dialect: Dialect, definitions: Definitions
+    ) -> None:
+        self._dialect, self._definitions = dialect, definitions
+        self.names = {
+            item: identifier(f"a{i}", item.name)
+            for i, item in enumerate((*kernel.params, *kernel.arrays))
+        }
+        self._numbers = {item: i for i, item in enumerate(self.names)}
+        # The declarations of the buffers' lengths, which are printed only if used.
+        self.lengths_used: set[str] = set()
+
+    def length(self, array: ir.Array, axis: int) -> str:
+        if array.space != "global":
+            return str(array.shape[axis])
+        self.lengths_used.add(name := self.length_name(array, axis))
+        return name
+
+    def length_name(self, array: ir.Array, axis: int) -> str:
+        return f"shape{self._numbers[array]}_{axis}"
+
+    def pointer_type(self, space: str, dtype: ir.DType) -> str:
+        """Buffers of different dtypes can overlap, so the pointer may alias any."""
+        stored = stored_type_of(dtype)
+        name = f"any_{stored}"
+        definition = f"typedef {stored} __attribute__((may_alias)) {name};"
+        return self._pointer_to(space, self._definitions.add(name, definition))
+
+    def declaration(self, array: ir.Array) -> str:
+        """The statement that declares a shared or local array, or defines a table."""
+        name, size = self.names[array], array.dtype.itemsize
+        if array.space != "constant":
+            # Whole words, for narrow atomics.
+            length = math.ceil(array.nbytes / 4) * 4 // size
+            element = stored_type_of(array.dtype)
+            return self._dialect.declare(array, element, name, length) + ";"
+        # As bits, which keeps the payloads of NaNs.
+        bits = np.frombuffer(array.data, unsigned_like(array.dtype))
+        head = self._dialect.declare(array, stored_type_of(bits.dtype), name, len(bits))
+        values = textwrap.fill(", ".join(f"{x:#x}u" for x in bits.tolist()), 84)
+        return f"{head} = {{\n{textwrap.indent(values, INDENT)}\n}};"
+
+    def element(self, op: ir.Op, indices: Sequence[str], extra: int = 0) -> str:
+        """The element that an access touches, or a later one, as an lvalue."""
+        array, view = op.target, op.element
+        if view == array.dtype and (array.space != "constant" or view.kind in "bu"):
+            return f"{self.names[array]}[{self._flat(array, indices, extra)}]"
+        *outer, last = indices or ["0"]
+        row = self.names[array]
+        if outer:
+            row = f"&{row}[{self._flat(array, [*outer, '0'], 0)}]"
+        index = f"{cast(I64, last)} + {extra}" if extra else last
+        if view.itemsize <= array.dtype.itemsize:
+            return f"(({self.pointer_type(array.space, view)}){row})[{index}]"
+        return f"(({self._unaligned(array, view)}){row})[{index}].value"
+
+    def _flat(self, array: ir.Array, indices: Sequence[str], extra: int) -> str:
+        if len(indices) <= 1 and not extra:
+            return indices[0] if indices else "0"
+        # An index that is in range cannot overflow this.
+        dtype = I64 if array.space == "global" else I32
+        flat = cast(dtype, indices[0])
+        for axis, index in enumerate(indices[1:], 1):
+            flat = f"{grouped(flat)} * {self.length(array, axis)}"
+            flat += "" if index == "0" else f" + {cast(dtype, index)}"
+        return f"{flat} + {extra}" if extra else flat
+
+    def _unaligned(self, array: ir.Array, view: ir.DType) -> str:
+        """A pointer to a wide element that is aligned only as the array's own are."""
+        stored, alignment = stored_type_of(view), array.dtype.itemsize
+        name = f"any_{stored}_at_{alignment}"
+        attributes = f"__attribute__((packed, aligned({alignment}), may_alias))"
+        definition = f"typedef struct {attributes} {{ {stored} value; }} {name};"
+        return self._pointer_to(array.space, self._definitions.add(name, definition))
+
+    def _pointer_to(self, space: str, element: str) -> str:
+        return f"{self._dialect.qualifier(space)} {element} *".lstrip()

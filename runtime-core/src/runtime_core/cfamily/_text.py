@@ -1,0 +1,75 @@
+"""The spelling of names and types, and the definitions that precede a kernel."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable
+
+from runtime_core import ir
+from runtime_core._dtypes import BOOL, unsigned_like
+
+INDENT = "    "
+
+# Some drivers use a kernel's name in a path.
+_MAX_NAME_LENGTH = 40
+
+
+def identifier(prefix: str, name: str) -> str:
+    """The ASCII words of `name`, after a prefix that no keyword or macro has."""
+    words = re.findall(r"[A-Za-z0-9]+", name[:_MAX_NAME_LENGTH])
+    return "_".join([prefix, *(words or ["unnamed"])])
+
+
+def type_of(dtype: ir.DType) -> str:
+    """The type of a value."""
+    if dtype == BOOL:
+        return "bool"
+    kind = "u" if dtype in ir.SMALL_FLOATS else dtype.kind
+    return f"{kind}{8 * dtype.itemsize}"
+
+
+def stored_type_of(dtype: ir.DType) -> str:
+    """The type of an element in memory, where a bool may be any byte."""
+    return type_of(unsigned_like(dtype) if dtype == BOOL else dtype)
+
+
+def grouped(expression: str) -> str:
+    """An expression, in parentheses unless it can stand beside any operator.
+
+    Binary operators are always printed between spaces.
+    """
+    depth = 0
+    for character in expression:
+        depth += (character in "([") - (character in ")]")
+        if depth == 0 and character in " -":
+            return f"({expression})"
+    return expression
+
+
+def cast(dtype: ir.DType, expression: str) -> str:
+    """C's own conversion."""
+    return f"({type_of(dtype)}){grouped(expression)}"
+
+
+class Definitions:
+    """The helper functions and types that a kernel has asked for, each once."""
+
+    def __init__(self, helper: str) -> None:
+        self._helper = helper
+        self.texts: dict[str, str] = {}
+
+    def add(self, name: str, text: str) -> str:
+        """Define `name`, and return it."""
+        self.texts.setdefault(name, text)
+        return name
+
+    def function(
+        self, result: str, name: str, params: str, body: Callable[[], str]
+    ) -> str:
+        """Define a function after those that `body()` asks for; return its name."""
+        name = f"rc_{name}"
+        if name not in self.texts:
+            lines = textwrap.indent(body(), INDENT)
+            self.add(name, f"{self._helper} {result} {name}({params}) {{\n{lines}\n}}")
+        return name
