@@ -6,10 +6,8 @@ import pytest
 import runtime_core as rc
 from runtime_core import ir
 from runtime_core.ir import passes
+from runtime_core_conformance.cases.differential.kernels import GROUPS, Program
 from tests.random_kernels import model
-from tests.random_kernels.generator import COLUMNS, DATA_SHAPE, Program
-
-GROUPS = 3
 
 
 @pytest.fixture(autouse=True)
@@ -25,17 +23,12 @@ def _verify_checked_kernels(monkeypatch):
 
 
 def check(dev, seed):
-    program, random = Program(seed), np.random.default_rng(seed)
-    n = int(random.integers(0, 12))
-    arrays = [
-        np.zeros((GROUPS * program.threads, COLUMNS), np.int64),
-        np.zeros(4, np.int32),
-        random.integers(-9, 100, DATA_SHAPE, np.int32),
-    ]
+    width = dev.capabilities.subgroup_size
+    program = Program(seed, width)
+    *arrays, n = program.arguments()
     buffers = [dev.array(array) for array in arrays]
     rc.kernel_from_source(program.text)[GROUPS, program.block](*buffers, n)
     try:
-        width = dev.capabilities.subgroup_size
         model.run(program.text, GROUPS, program.block, width, *arrays, n)
     except model.OutOfRange:
         with pytest.raises(rc.KernelFault):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import runtime_core as rc
+from runtime_core_conformance.cases.differential.kernels import Program
 from runtime_core_hcq.cpu import _driver, _llvm
 from runtime_core_hcq.cpu._target import TARGETS, runnable_targets
 from runtime_core_hcq.cpu.codegen import generate
-from tests.random_kernels.generator import Program
 
 
 @pytest.fixture
@@ -60,11 +60,9 @@ def test_math_functions_call_no_library(assembly, target, dtype):
 
 @pytest.mark.parametrize("seed", range(1, 16))
 def test_random_kernels_compile_for_neon(assembly, seed):
-    program = Program(seed)
-    arrays = np.zeros((1, 1), np.int64), np.zeros(1, "i4"), np.zeros((1, 1), "i4")
-    assert re.search(
-        r"\sret\s", assembly("neon", program.text, program.block, *arrays, 1)
-    )
+    program = Program(seed, 4, ["f16", "bf16", "f32", "f64"])
+    code = assembly("neon", program.text, program.block, *program.arguments())
+    assert re.search(r"\sret\s", code)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,9 @@ class Plan:
             history = None
             if self._sanitize and self._written & views.keys():
                 grain = min(self._grains[array] for array in views)
-                history = History(stamps, len(handle.data), grain)
+                low = min(view.offset for view in views.values())
+                high = max(view.offset + view.nbytes for view in views.values())
+                history = History(stamps, range(low, high), grain)
             for array, view in views.items():
                 start = np.array([[view.offset]])
                 memories[array] = Memory(array, view.shape, handle, start, history)
@@ -133,5 +135,5 @@ class Plan:
             step += -step % _ALIGNMENT
         nbytes, history = copy.size * step, None
         if self._sanitize and array.space == "shared":
-            history = History(stamps, nbytes, self._grains[array])
+            history = History(stamps, range(nbytes), self._grains[array])
         return Memory(array, array.shape, Bytes.unwritten(nbytes), copy * step, history)

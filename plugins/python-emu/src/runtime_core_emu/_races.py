@@ -72,15 +72,16 @@ class History:
     barrier. Any later access then races with one of those if it does with any.
     """
 
-    def __init__(self, stamps: Stamps, nbytes: int, grain: int) -> None:
-        self._stamps, self._grain, self._length = stamps, grain, -(-nbytes // grain)
+    def __init__(self, stamps: Stamps, span: range, grain: int) -> None:
+        self._stamps, self._grain, self._first = stamps, grain, span.start // grain
+        self._length = -(-span.stop // grain) - self._first
         self._kept: dict[str, list[Values]] = {}
 
     def add(self, op: ir.Op, offsets: Values, new: Values) -> Race | None:
         """Note that threads with the stamps `new` make an access at `offsets`."""
         kind = "atomic" if op.code in ir.ATOMICS else op.code
         cells, each = (
-            offsets // self._grain,
+            offsets // self._grain - self._first,
             op.width * op.element.itemsize // self._grain,
         )
         if each > 1:

@@ -69,13 +69,14 @@ def _default_device() -> Device:
 
 def _open(spec: DeviceSpec) -> Driver:
     plugin = plugins(spec.scheme).get(spec.scheme)
-    if plugin is None:
+    if plugin is None or not plugin.load().has_devices:
         install = f'pip install "runtime-core[{spec.scheme}]"; ' * (
             spec.scheme in _EXTRAS
         )
         raise DeviceUnavailable(
             f"no installed plugin provides the device {spec.scheme!r}",
-            hint=f"{install}installed: {', '.join(plugins()) or 'none'}",
+            hint=f"{install}installed: "
+            + (", ".join(sorted(p.scheme for p in ranked_plugins())) or "none"),
         )
     driver = plugin.call("open_device", spec=spec)
     if not isinstance(driver, Driver):
@@ -91,7 +92,7 @@ class Offer(NamedTuple):
     problem: PluginProblem | None = None
 
 
-def _offer(plugin: Plugin) -> Offer:
+def offer(plugin: Plugin) -> Offer:
     devices, errors = [], []
     try:
         specs = plugin.call("list_devices")
@@ -114,28 +115,30 @@ def _usable(offer: Offer) -> list[Device]:
     return offer.devices
 
 
-def _by_priority() -> list[Plugin]:
+def ranked_plugins() -> list[Plugin]:
+    """The plugins that are meant to have devices, best first."""
     with _lock, outside_recording():
-        return sorted(plugins().values(), key=lambda plugin: -plugin.load().priority)
+        loaded = [plugin for plugin in plugins().values() if plugin.load().has_devices]
+    return sorted(loaded, key=lambda plugin: -plugin.priority)
 
 
 def offers() -> list[Offer]:
     """What every installed plugin has, best first."""
-    return [_offer(plugin) for plugin in _by_priority()]
+    return [offer(plugin) for plugin in ranked_plugins()]
 
 
 def list_devices() -> list[Device]:
     """The available devices, best first. `runtime-core devices` explains the rest."""
-    return [device for offer in offers() for device in _usable(offer)]
+    return [device for each in offers() for device in _usable(each)]
 
 
 @cache
 def _best_device() -> Device:
     problems = []
-    for offer in map(_offer, _by_priority()):
-        if _usable(offer):
-            return offer.devices[0]
-        problems.append(f"\n  {offer.problem.message}" if offer.problem else "")
+    for each in map(offer, ranked_plugins()):
+        if _usable(each):
+            return each.devices[0]
+        problems.append(f"\n  {each.problem.message}" if each.problem else "")
     raise DeviceUnavailable(
         "no device is available" + "".join(problems),
         hint=f'pip install "runtime-core[{_EXTRAS[0]}]"',

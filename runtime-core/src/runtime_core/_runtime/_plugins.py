@@ -36,6 +36,7 @@ class Plugin:
     def __init__(self, scheme: str, entries: Sequence[EntryPoint]) -> None:
         self.scheme = scheme
         self.priority = 0
+        self.has_devices = True  # a plugin may only add commands
         self._entries = entries
         self._hooks: Any = None
         self._failure: BaseException | None = None
@@ -97,10 +98,11 @@ class Plugin:
         manager.add_hookspecs(Hooks)
         manager.register(module, self.scheme)
         manager.check_pending()
-        if not manager.hook.open_device.get_hookimpls():
+        opens = manager.hook.open_device.get_hookimpls()
+        if not opens and not manager.hook.add_commands.get_hookimpls():
             raise Error("it has no open_device hook", hint="mark one with @hookimpl")
         self.priority = int(getattr(module, "PRIORITY", 0))
-        self._hooks = manager.hook
+        self.has_devices, self._hooks = bool(opens), manager.hook
 
 
 def _package(entry: EntryPoint) -> str:

@@ -1,14 +1,16 @@
-"""Random race-free integer kernels, as source text.
+"""Random race-free kernels, as source text. They use only ops whose bits are defined.
 
-Each variable keeps one type, so plain Python can run the same text (see `model`).
+Each variable keeps one type, so Python with wrapping integers can run the same text.
 """
 
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 TYPES = ["i32", "i32", "i32", "i64", "u32", "u8", "i8", "u64", "i16"]
 BLOCKS = [(1, 1), (5, 1), (16, 1), (32, 1), (37, 1), (16, 2), (3, 7), (8, 4)]
-COLUMNS, LOCAL_LENGTH, DATA_SHAPE = 6, 5, (12, 150)
+GROUPS, OUT_ROWS, LOCAL_LENGTH, DATA_SHAPE = 3, 6, 5, (12, 150)
 EDGES = [2**31 - 1, -(2**31), 2**31 - 9, -(2**31) + 7, 255, -128, 65536]
 
 
@@ -25,24 +27,36 @@ class Place:
     in_helper: bool = False
 
 
-@dataclass
 class Program:
-    seed: int
-    variables: dict[str, str] = field(default_factory=dict)
+    """`width` is the subgroup size, and `floats` names the float types to use."""
 
-    def __post_init__(self):
-        self.random = random.Random(self.seed)
+    buffers = ("out", "reals", "totals", "data")
+
+    def __init__(self, seed, width, floats=()):
+        self.seed, self.floats, self.random = seed, floats, random.Random(seed)
         self.block = self.random.choice(BLOCKS)
         self.threads = self.block[0] * self.block[1]
         self.is_careless = self.chance(0.25)
+        self.lanes = self.threads % width or width  # every subgroup has these
         self.serial = 0
         self.text = "\n".join([*self.helper(), *self.kernel()]) + "\n"
+
+    def arguments(self):
+        """The arrays of `buffers`, and `n`."""
+        source, threads = np.random.default_rng(self.seed), GROUPS * self.threads
+        return (
+            np.zeros((OUT_ROWS, threads), np.int64),
+            np.zeros((4, threads), np.float32),
+            np.zeros(4, np.int32),
+            source.integers(-9, 100, DATA_SHAPE, np.int32),
+            int(source.integers(0, 12)),
+        )
 
     def chance(self, probability):
         return self.random.random() < probability
 
     def helper(self):
-        self.variables = {"p": "i32", "q": "i32"}
+        self.variables, self.reals, self.budget = {"p": "i32", "q": "i32"}, {}, 3
         jumps = ("return kl.i32({})",)
         place = Place(("p", "q"), depth=1, jumps=jumps, in_helper=True)
         body = [*self.statements(place), f"return kl.i32({self.number(place)})"]
@@ -50,7 +64,9 @@ class Program:
 
     def kernel(self):
         self.variables = {name: self.random.choice(TYPES) for name in "abcd"}
-        together = self.chance(0.5)
+        self.budget, together = self.random.randint(3, 12), self.chance(0.5)
+        has_floats = self.floats and self.chance(0.5)
+        reals = {name: self.random.choice(self.floats) for name in "uv" if has_floats}
         place = Place(
             ("x", "y", "t", "me", "n", "g"),
             ("n", "g"),
@@ -65,11 +81,22 @@ class Program:
             f"own = kl.local({LOCAL_LENGTH}, kl.i32)",
             *(f"own[{i}] = me * {i}" for i in range(LOCAL_LENGTH)),
             *(self.assign(name, self.number(place, 1)) for name in "abcd"),
+            *(
+                f"{name} = kl.{kind}(data[0, me] * 0.37)"
+                for name, kind in reals.items()
+            ),
         ]
+        self.reals = reals
         place = replace(place, names=(*place.names, *"abcd"))
         body += self.statements(place, 5)
-        body += [f"out[me, {i}] += {name}" for i, name in enumerate("abcd")]
-        return ["def kernel(out, totals, data, n):", *indent(body)]
+        body += [f"out[{i}, me] += {name}" for i, name in enumerate("abcd")]
+        for i, name in enumerate(reals):
+            # The second store has what float32 loses of a float64.
+            body += [
+                f"reals[{i}, me] = {name}",
+                f"reals[{i + 2}, me] = {name} - kl.f32({name})",
+            ]
+        return ["def kernel(out, reals, totals, data, n):", *indent(body)]
 
     def assign(self, name, value):
         return f"{name} = kl.{self.variables[name]}({value})"
@@ -80,9 +107,13 @@ class Program:
 
     def statement(self, place):
         pick, name = self.random.random(), self.random.choice(list(self.variables))
-        if pick < 0.2 and place.depth < 4:
+        self.budget -= 1
+        if self.reals and self.chance(0.3):
+            name = self.random.choice(list(self.reals))
+            return [f"{name} = kl.{self.reals[name]}({self.real(place)})"]
+        if pick < 0.2 and place.depth < 4 and self.budget > 0:
             return self.branch(place)
-        if pick < 0.42 and place.depth < 3:
+        if pick < 0.42 and place.depth < 3 and self.budget > 0:
             return self.loop(place)
         if pick < 0.55 and place.jumps:
             jump = self.random.choice(place.jumps).format(self.number(place))
@@ -99,8 +130,8 @@ class Program:
         value, index = self.number(place), self.number(place, 1)
         return self.random.choice(
             [
-                f"out[me, {self.random.randrange(COLUMNS)}] = {value}",
-                f"out[me, {index} % {COLUMNS}] += {value}",
+                f"out[{self.random.randrange(OUT_ROWS)}, me] = {value}",
+                f"out[{index} % {OUT_ROWS}, me] += {value}",
                 f"own[{index} % {LOCAL_LENGTH}] = {value}",
                 f"kl.atomic_add(totals, {index} % 3, {value})",
                 f"kl.atomic_max(totals, 3, {value})",
@@ -116,7 +147,10 @@ class Program:
                 self.assign(name, f"tile[{index} % {self.threads}]"),
                 "kl.barrier()",
             ]
-        calls = [f"shuffle({value}, kl.i32({index}))", f"group_broadcast({value})"]
+        calls = [
+            f"shuffle({value}, kl.i32({index}) % {self.lanes})",
+            f"group_broadcast({value})",
+        ]
         calls += [
             f"{scope}_{kind}({value})"
             for scope in ("group", "subgroup")
@@ -205,6 +239,10 @@ class Program:
             )
             return f"({a} {operator} {self.random.choice([b, literal])})"
         if pick < 0.85 and not uniform:
+            if self.reals and self.chance(0.4):
+                x, y = (self.real(place, depth - 1) for _ in "xy")
+                value = self.random.choice([x, x, f"{x} < {y}", f"{x} != {y}"])
+                return f"kl.{self.random.choice(TYPES)}({value})"
             return self.read(place, a, b)
         cast = self.random.choice(TYPES)
         test = self.condition(place, uniform, 0) if depth > 1 else f"{a} < {b}"
@@ -217,6 +255,24 @@ class Program:
                 f"min({a}, {b})",
                 f"max({a}, {literal})",
                 f"(kl.{cast}({a}) if {test} else kl.{cast}({b}))",
+            ]
+        )
+
+    def real(self, place, depth=2):
+        kind = self.random.choice(self.floats)
+        if depth == 0 or self.chance(0.2):
+            number = f"kl.{kind}({self.number(place, 0)})"
+            return self.random.choice([*self.reals, *self.reals, number])
+        x, y, z = (self.real(place, depth - 1) for _ in "xyz")
+        literal = self.random.choice([0.1, -0.0, 3.5, 1e-38, 3e38, 1e-5])
+        return self.random.choice(
+            [
+                *(f"({x} {operator} {y})" for operator in "+-*/"),
+                f"({x} * {literal} + {y})",
+                f"kl.fma({x}, {y}, {z})",
+                f"{self.random.choice(['min', 'max'])}({x}, {y})",
+                f"kl.{self.random.choice(['sqrt', 'floor', 'round', kind])}({x})",
+                f"(-abs({x}))",
             ]
         )
 

@@ -1,0 +1,54 @@
+"""What a test suite needs to know about the installed plugins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from runtime_core._runtime._discovery import offer, ranked_plugins
+from runtime_core._runtime._plugins import PluginProblem, plugins
+from runtime_core.backend import DeviceSpec
+
+__all__ = ["Candidate", "candidates", "known_failures"]
+
+
+class Candidate(NamedTuple):
+    """A plugin's devices to test.
+
+    Attributes:
+        problem: Why there are none, if there are none.
+        is_broken: Whether that is a failure, and not a missing driver or the like.
+    """
+
+    plugin: str
+    specs: tuple[str, ...]
+    problem: str = ""
+    is_broken: bool = False
+
+
+def candidates(cleanup: ExitStack) -> list[Candidate]:
+    """Every installed device plugin, best first. Specs last until `cleanup` ends."""
+    found = []
+    for plugin in ranked_plugins():
+        problem: PluginProblem | None = None
+        try:
+            specs = plugin.call("conformance_devices", cleanup=cleanup)
+        except PluginProblem as error:
+            specs, problem = (), error
+        if specs is None:
+            _, devices, problem = offer(plugin)
+            specs = [device.name for device in devices[:1]]
+        if specs:
+            found.append(Candidate(plugin.scheme, tuple(specs)))
+        else:
+            is_broken = problem is not None and problem.status == "broken"
+            cause = str(problem or f"{plugin.scheme} lists no devices")
+            found.append(Candidate(plugin.scheme, (), cause, is_broken))
+    return found
+
+
+def known_failures(spec: str) -> Mapping[str, str]:
+    """The patterns of cases that a device's plugin expects to fail, with reasons."""
+    plugin = plugins().get(DeviceSpec.parse(spec).scheme)
+    return dict((plugin and plugin.call("conformance_known_failures")) or {})

@@ -1,0 +1,1 @@
+"""The conformance suite. It has a command, and no Python interface."""

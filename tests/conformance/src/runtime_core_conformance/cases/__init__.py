@@ -1,0 +1,1 @@
+"""The cases. Each folder is an area of the report."""

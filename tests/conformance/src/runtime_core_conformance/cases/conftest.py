@@ -1,0 +1,81 @@
+"""The devices of a run, and what every case can ask for."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import pytest
+
+import runtime_core as rc
+from runtime_core.backend import DeviceSpec
+from runtime_core.testing import candidates
+from runtime_core_conformance.cases.support import Guarded
+
+_SPECS = pytest.StashKey()
+
+
+def _specs(config):
+    """Those in $RUNTIME_CORE_CONFORMANCE, else one device of each plugin."""
+    if _SPECS not in config.stash:
+        specs = os.environ.get("RUNTIME_CORE_CONFORMANCE", "").split()
+        config.add_cleanup((cleanup := ExitStack()).close)
+        for each in () if specs else candidates(cleanup):
+            absent = pytest.mark.skip(reason=f"not run: {each.problem}")
+            specs += each.specs or [pytest.param(each.plugin, marks=absent)]
+        config.stash[_SPECS] = specs
+    return config.stash[_SPECS]
+
+
+def pytest_generate_tests(metafunc):
+    # With one device, a case's id does not name it, so that ids are the same for all.
+    if len(specs := _specs(metafunc.config)) > 1:
+        metafunc.parametrize("dev", specs, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def dev(request):
+    """The device under test. A case must leave no fault behind."""
+    device = rc.device(getattr(request, "param", None) or _specs(request.config)[0])
+    yield device
+    device.synchronize()
+
+
+@pytest.fixture
+def other(dev):
+    """The plugin's next device if it has one, else an emulator."""
+    spec = DeviceSpec.parse(dev.name)
+    if not spec.address:
+        with suppress(rc.DeviceUnavailable, rc.ArgumentError):
+            return rc.device(str(replace(spec, index=spec.index + 1)))
+    return rc.device("emu:1")
+
+
+@pytest.fixture
+def mem(dev):
+    """Makes buffers on `dev` between guard regions, which are checked at the end."""
+    guarded = Guarded(dev)
+    yield guarded
+    guarded.check()
+
+
+@pytest.fixture
+def run_python(dev, tmp_path):
+    """Run a script in a new process, in which `rc.device()` is the device under test."""
+
+    def run(script, status=0, **variables):
+        path = tmp_path / "script.py"
+        path.write_text(textwrap.dedent(script), encoding="utf-8")
+        done = subprocess.run(
+            [sys.executable, path],
+            env=os.environ | {"RUNTIME_CORE_DEVICE": dev.name} | variables,
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run

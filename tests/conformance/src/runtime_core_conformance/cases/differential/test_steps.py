@@ -1,0 +1,32 @@
+import pytest
+
+from runtime_core_conformance.cases.differential import seeds
+from runtime_core_conformance.cases.differential.shrink import shrink
+from runtime_core_conformance.cases.differential.steps import (
+    InNumpy,
+    OnDevice,
+    observe,
+    random_step,
+)
+
+
+def wrong_ways(dev, text, seed):
+    try:
+        expected = observe(text, seed, InNumpy())
+    except (NameError, SyntaxError, KeyError):  # shrinking has broken it
+        return []
+    return [
+        way
+        for way in ("eager", "replayed")
+        if observe(text, seed, OnDevice(dev), jitted=way == "replayed") != expected
+    ]
+
+
+@pytest.mark.parametrize("seed", seeds(60))
+def test_a_random_step_replays_as_it_runs_eagerly(dev, seed):
+    text = random_step(seed)
+    if ways := wrong_ways(dev, text, seed):
+        small = shrink(
+            text, lambda t: bool(wrong_ways(dev, t, seed)), expressions=False
+        )
+        pytest.fail(f"{' and '.join(ways)}, this differs from NumPy:\n\n{small}", False)

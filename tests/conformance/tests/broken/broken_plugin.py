@@ -1,0 +1,31 @@
+"""A plugin for testing the suite: `broken?fault=NAME` has that one fault."""
+
+import os
+
+from broken_drivers import DRIVERS, Deferred
+from broken_kernels import KERNELS, Miscompiling
+from broken_runners import RUNNERS, with_runner
+
+from runtime_core.backend import hookimpl
+
+INTERFACE_VERSION = 1
+
+# For each fault: the area that must catch it, and what makes its driver.
+FAULTS = {
+    **{name: (area, Miscompiling.of(rule)) for name, (area, rule) in KERNELS.items()},
+    **{name: ("graphs", with_runner(runner)) for name, runner in RUNNERS.items()},
+    **DRIVERS,
+}
+
+
+@hookimpl
+def open_device(spec):
+    name = dict(spec.options).get("fault")
+    return FAULTS[name][1]() if name else Deferred()
+
+
+@hookimpl
+def conformance_known_failures():
+    return dict.fromkeys(
+        os.environ.get("BROKEN_KNOWN", "").split(), "it is on the list"
+    )

@@ -1,0 +1,25 @@
+"""The suite catches each backend that has one deliberate fault."""
+
+import pytest
+from broken_plugin import FAULTS
+
+
+def test_there_are_enough_faults():
+    assert len(FAULTS) >= 40
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_cases_of_its_area_catch_a_fault(install, conformance, fault):
+    install("broken")
+    spec, (area, _) = f"broken:0?fault={fault}", FAULTS[fault]
+    _, report = conformance(spec, "--area", area, "--exitfirst", status=1)
+
+    last = report[spec]["cases"][-1]
+    assert last["outcome"] == "failed"
+    # A wrong result must have caught it, and not an error in the broken code itself.
+    assert "broken_" not in last["detail"], last["detail"]
+
+
+def test_the_same_backend_without_a_fault_is_conformant(install, conformance):
+    install("broken")
+    assert conformance("broken")[1]["broken:0"]["verdict"] == "conformant"
