@@ -74,3 +74,10 @@ def test_a_forced_target_sets_the_subgroup_size_or_is_unavailable(name, width):
     else:
         with pytest.raises(rc.DeviceUnavailable, match="it can run"):
             rc.device(f"cpu?target={name}")
+
+
+def test_a_large_integer_with_one_set_bit_overflows_float16(dev):
+    text = "def k(out, n):\n    out[0] = kl.f16(n << 31)"
+    out = dev.empty(1, np.float32)
+    rc.kernel_from_source(text)[1, 1](out, 1)
+    assert out.numpy()[0] == -np.inf

@@ -118,6 +118,8 @@ def cast(f: Function, value: Ref, source: ir.DType, goal: ir.DType) -> Ref:
     if source in ir.SMALL_FLOATS:
         return f.convert("fpext", f.convert("bitcast", value, "half"), element)
     if goal in ir.SMALL_FLOATS:
+        # LLVM takes an integer with few set bits to be exact in half, however large.
+        value = f.intrinsic("arithmetic.fence", value)
         return f.convert("bitcast", f.convert("fptrunc", value, "half"), element)
     if source not in ir.FLOATS:
         if goal == BOOL:
