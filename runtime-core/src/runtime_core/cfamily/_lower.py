@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runtime_core import ir
+from runtime_core._dtypes import I32, I64, LIMITS
 from runtime_core.ir import passes
 from runtime_core.ir.passes._math import _ExpandMath
 
@@ -18,6 +19,8 @@ def lower(kernel: ir.Kernel, subgroup_size: int, kept: frozenset[str]) -> ir.Ker
         kernel = passes.widen_small_floats(kernel)
     if any(op.code in ir.MATH_FUNCTIONS | {"floordiv", "mod"} for op in ops):
         kernel = _ExpandOtherMath(kernel, kept).run()
+    if any(op.code == "shape" for op in ops):
+        kernel = _NarrowGuards(kernel).run()
     return passes.expand_collectives(kernel, subgroup_size)
 
 
@@ -30,3 +33,34 @@ class _ExpandOtherMath(_ExpandMath):
         if op.code in self._kept and op.result.dtype in ir.FLOATS:
             return self.copy(op, operands)
         return super().rewrite(op, operands)
+
+
+class _NarrowGuards(ir.Rewriter):
+    """Compares an int32 with a buffer's length in 32 bits.
+
+    Nearly every kernel starts so, and in 64 bits PoCL 7.1 ran saxpy 1.5 times as long.
+    """
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        super().__init__(kernel)
+        self._ranges = ir.Ranges(kernel)
+        self._narrow: dict[ir.Value, ir.Value] = {}
+        self._lengths: set[ir.Value] = set()
+
+    def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        b, most = self.b, LIMITS[I32][1]
+        if op.code == "shape":
+            self._lengths.add(op.result)
+        elif op.code == "cast" and (operands[0].dtype, op.result.dtype) == (I32, I64):
+            if self._ranges.of(op.operands[0])[1] < most:
+                self._narrow[op.result] = operands[0]
+        elif op.code in ir.COMPARISONS:
+            if any(v in self._narrow for v in op.operands) and any(
+                v in self._lengths for v in op.operands
+            ):
+                operands = [
+                    self._narrow.get(old)
+                    or b.cast(b.op("min", new, b.const(most, I64)), I32)
+                    for old, new in zip(op.operands, operands, strict=True)
+                ]
+        return self.copy(op, operands)

@@ -73,26 +73,29 @@ class Memory:
     def element(self, op: ir.Op, indices: Sequence[str], extra: int = 0) -> str:
         """The element that an access touches, or a later one, as an lvalue."""
         array, view = op.target, op.element
+        # An index that is in range cannot overflow this type.
+        dtype = I64 if array.space == "global" else I32
+        if len(indices) > 1 or extra:
+            indices = [
+                text if index.dtype == dtype else cast(dtype, text)
+                for index, text in zip(op.indices, indices, strict=True)
+            ]
         if view == array.dtype and (array.space != "constant" or view.kind in "bu"):
             return f"{self.names[array]}[{self._flat(array, indices, extra)}]"
         *outer, last = indices or ["0"]
         row = self.names[array]
         if outer:
             row = f"&{row}[{self._flat(array, [*outer, '0'], 0)}]"
-        index = f"{cast(I64, last)} + {extra}" if extra else last
+        index = f"{last} + {extra}" if extra else last
         if view.itemsize <= array.dtype.itemsize:
             return f"(({self.pointer_type(array.space, view)}){row})[{index}]"
         return f"(({self._unaligned(array, view)}){row})[{index}].value"
 
     def _flat(self, array: ir.Array, indices: Sequence[str], extra: int) -> str:
-        if len(indices) <= 1 and not extra:
-            return indices[0] if indices else "0"
-        # An index that is in range cannot overflow this.
-        dtype = I64 if array.space == "global" else I32
-        flat = cast(dtype, indices[0])
+        flat = indices[0] if indices else "0"
         for axis, index in enumerate(indices[1:], 1):
             flat = f"{grouped(flat)} * {self.length(array, axis)}"
-            flat += "" if index == "0" else f" + {cast(dtype, index)}"
+            flat += "" if index == "0" else f" + {index}"
         return f"{flat} + {extra}" if extra else flat
 
     def _unaligned(self, array: ir.Array, view: ir.DType) -> str:

@@ -233,7 +233,8 @@ class _Printer:
         if loop.counter:
             self._start_counting(loop, loop.counter)
         else:
-            self._line(f"if ({texts[loop.controls[0]]}) for (;;) {{")
+            enter = texts[loop.controls[0]]
+            self._line(f"if ({enter}) " * (enter != "true") + "for (;;) {")
         with self._indented():
             self._region(loop.body)
             # All are computed before any is assigned, as they may use each other.
