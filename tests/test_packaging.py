@@ -146,6 +146,13 @@ def test_bundle_gathers_every_package():
     }
 
 
+@each_member
+def test_bundle_ships_the_members_data_files(member):
+    shipped = BUNDLE.setuptools["package-data"]
+    for package, patterns in member.setuptools["package-data"].items():
+        assert set(patterns) <= set(shipped[package])
+
+
 def test_bundle_builds_every_extension_as_its_member_does():
     expected = {}
     for member in MEMBERS.values():

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import runtime_core as rc
+
 WIDTH, HEADS, LAYERS, CONTEXT, VOCABULARY = 60, 3, 2, 48, 256
 PROMPT = "Grüße, 世界 🙂"
 
@@ -103,6 +105,15 @@ def test_one_capture_gives_numpys_tokens(generate, each_dev):
     assert report.pop("tokens_per_s") > 0
     text = bytes(expected).decode(errors="replace")
     assert report == {"token_ids": expected, "text": text, "captures": 1}
+
+
+def test_opencl_gives_the_same_tokens(generate):
+    try:
+        rc.device("opencl")
+    except rc.DeviceUnavailable:
+        pytest.skip("needs system package: pocl-opencl-icd")
+    done = generate(PROMPT, "--tokens", 20, "--json", "--device", "opencl")
+    assert json.loads(done.stdout)["token_ids"] == greedy(PROMPT, 20)
 
 
 def test_text_streams_after_the_prompt(generate):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from runtime_core._errors import Error
+from runtime_core._kit import new_plugin
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._discovery import Offer, offers
 from runtime_core._runtime._plugins import plugins
@@ -26,6 +29,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     devices.add_argument("--json", action="store_true", help="print one JSON object")
     devices.set_defaults(run=_devices)
+    new = commands.add_parser("new-plugin", help="write a working plugin to start from")
+    new.add_argument("name", metavar="NAME", help="the name of its device")
+    new.add_argument(
+        "folder",
+        metavar="DIR",
+        nargs="?",
+        type=Path,
+        help="a new or empty folder for the package (default: runtime-core-NAME)",
+    )
+    new.set_defaults(run=_new_plugin)
     for plugin in plugins().values():
         with suppress(Error):  # `devices` reports a plugin that does not load
             plugin.call("add_commands", commands=commands)
@@ -35,6 +48,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Error as error:
         print(f"runtime-core: {error}", file=sys.stderr)
         return 1
+
+
+def _new_plugin(options: argparse.Namespace) -> int:
+    folder = new_plugin(options.name, options.folder).absolute()
+    print(
+        f"Wrote {folder}. Next:\n"
+        f"  pip install --editable {shlex.quote(f'{folder}[test]')}\n"
+        f"  runtime-core conformance {options.name}"
+    )
+    return 0
 
 
 def _devices(options: argparse.Namespace) -> int:

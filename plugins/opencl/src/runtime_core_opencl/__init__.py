@@ -1,0 +1,1 @@
+"""The `opencl` device of runtime-core. `docs/opencl.md` is the manual."""

@@ -1,0 +1,133 @@
+"""OpenCL C 1.2, for the core's printer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runtime_core import CompileError, cfamily, ir
+from runtime_core_opencl._platforms import Traits
+
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+
+_TYPES = """\
+typedef char i8; typedef short i16; typedef int i32; typedef long i64;
+typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
+typedef float f32;"""
+
+_SPACES = {
+    "global": "global",
+    "shared": "local",
+    "local": "private",
+    "constant": "constant",
+}
+_ATOMICS = {
+    "atomic_add": "add",
+    "atomic_min": "min",
+    "atomic_max": "max",
+    "atomic_exchange": "xchg",
+    "atomic_cas": "cmpxchg",
+}
+
+
+def buffer_positions(params: Sequence[ir.Param]) -> list[int]:
+    return [i for i, param in enumerate(params) if isinstance(param, ir.Array)]
+
+
+def passes_by_value(params: Sequence[ir.Param], traits: Traits) -> bool:
+    """Whether the words fit among the arguments. If not, they come in a buffer."""
+    words = len(buffer_positions(params)) + cfamily.count_words(params)
+    return 8 * words <= traits.max_argument_nbytes
+
+
+def _has_float64(op: ir.Op) -> bool:
+    return any(value.dtype == F64 for value in op.results)
+
+
+class OpenClC(cfamily.Dialect):
+    """A kernel takes each buffer's allocation, and then all the words as one argument.
+
+    A buffer's first word is its offset, as a sub-buffer cannot start at any element.
+    """
+
+    # The core's versions of these need float64, which a GPU lacks or does slowly. The
+    # rest are the core's, as drivers miss special values: PoCL's tanh(inf) is below 1.
+    math_functions = frozenset({"sin", "cos", "tan", "pow"})
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+    unroll = "#pragma unroll"
+
+    def __init__(self, traits: Traits) -> None:
+        self._traits = traits
+
+    def lower(self, kernel: ir.Kernel) -> ir.Kernel:
+        kernel = super().lower(kernel)
+        if not self._traits.float64:
+            for op in filter(_has_float64, kernel.body.walk()):
+                raise CompileError(
+                    "rounding this to bfloat16 takes float64, which the device lacks",
+                    at=op.location,
+                    hint="compute in float32, and convert the result",
+                )
+        return kernel
+
+    def preamble(self, kernel: ir.Kernel) -> str:
+        lines = [f"#pragma OPENCL FP_CONTRACT {'ON' if kernel.fast_math else 'OFF'}"]
+        if self._traits.atomics64:
+            lines.append("#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable")
+        if self._traits.float64:
+            lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+            lines.append("typedef double f64;")
+        return "\n".join([*lines, _TYPES])
+
+    def entry(self, kernel: ir.Kernel, name: str, body: str) -> str:
+        params = [f"global u8 *base{i}" for i in buffer_positions(kernel.params)]
+        count, words = cfamily.count_words(kernel.params), ""
+        if not passes_by_value(kernel.params, self._traits):
+            params.append("global const u64 *words")
+        elif count:
+            params.append("Arguments arguments")
+            words = f"typedef struct {{ u64 words[{count}]; }} Arguments;\n\n"
+            body = f"    const u64 *words = arguments.words;\n{body}"
+        return (
+            f"{words}__attribute__((reqd_work_group_size{kernel.block}))\n"
+            f"kernel void {name}({', '.join(params) or 'void'}) {{\n{body}\n}}"
+        )
+
+    def buffer(self, position: int, word: str) -> str:
+        return f"base{position} + {word}"
+
+    def position(self, code: str, axis: int) -> str:
+        return f"get_{code}({axis})"
+
+    def qualifier(self, space: str) -> str:
+        return _SPACES[space]
+
+    def declare(self, array: ir.Array, element: str, name: str, length: int) -> str:
+        space = _SPACES[array.space]
+        return f"{space} {element} {name}[{length}] __attribute__((aligned(8)))"
+
+    def function(self, name: str, dtype: ir.DType) -> str:
+        return name
+
+    def atomic(
+        self, code: str, dtype: ir.DType, pointer: str, values: Sequence[str]
+    ) -> str | None:
+        call = f"{_ATOMICS[code]}({', '.join([pointer, *values])})"
+        if dtype not in ir.INTEGERS or dtype.itemsize < 4:
+            return None
+        if dtype.itemsize == 4:
+            return f"atomic_{call}"
+        is_basic = code not in ("atomic_min", "atomic_max")
+        return f"atom_{call}" if self._traits.atomics64 and is_basic else None
+
+    def statement(
+        self, op: ir.Op, operands: Sequence[str], results: Sequence[str]
+    ) -> str | None:
+        if self._traits.rounds_division or not self._traits.float64:
+            return None
+        if op.code not in ("div", "sqrt") or op.result.dtype != F32:
+            return None
+        # float64 is always exact, and has enough digits that rounding twice is too.
+        wide = " / ".join(f"(f64){x}" for x in operands)
+        return f"{results[0]} = (f32){'sqrt' * (op.code == 'sqrt')}({wide});"

@@ -1,0 +1,163 @@
+"""The driver of the `opencl` device. A memory handle is a `cl.Buffer`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from runtime_core import ir
+from runtime_core.backend import (
+    Capabilities,
+    Driver,
+    Marker,
+    Program,
+    SourceModule,
+    View,
+)
+from runtime_core_opencl._compiler import Compiler
+from runtime_core_opencl._dialect import F64
+from runtime_core_opencl._platforms import Traits
+from runtime_core_opencl._queue import Queue, QueueMarker
+from runtime_core_opencl._source import OpenClSource
+
+# An upload is staged up to this size. A larger one waits instead, so that a full queue
+# cannot hold gigabytes.
+_MAX_STAGED_NBYTES = 256 << 10
+# Overlapping views are copied in parts of this size.
+_PART_NBYTES = 16 << 20
+_PAGE_NBYTES = 4096
+
+
+def _capabilities(device: Any, traits: Traits) -> Capabilities:
+    threads = min(device.max_work_group_size, 1024)
+    return Capabilities(
+        description=f"{device.name.strip()}, {device.platform.name} "
+        f"{device.driver_version}",
+        memory_nbytes=device.max_mem_alloc_size,
+        preferred_block_size=min(threads, 256),
+        max_block_size=threads,
+        # Collectives take 8 bytes for each thread, and arrays are padded.
+        max_shared_nbytes=min(device.local_mem_size - 8 * threads - 256, 256 << 10),
+        # A processor keeps the local arrays of a whole group on one thread's stack.
+        max_local_nbytes=(4 if traits.is_processor else 16) << 10,
+        dtypes=ir.DTYPES if traits.float64 else ir.DTYPES - {F64},
+        subnormals=traits.subnormals,
+        exact_division=traits.rounds_division or traits.float64,
+        atomics64=traits.atomics64,
+        source_language="OpenCL C",
+        native=frozenset({"faults", "tables", "vectors", "views"}),
+    )
+
+
+class OpenClDriver(Driver):
+    def __init__(self, device: Any, traits: Traits) -> None:
+        self.capabilities = _capabilities(device, traits)
+        self._is_processor = traits.is_processor
+        self._context = cl.Context([device])
+        self._queue = Queue(self._context)
+        self._side_queue = cl.CommandQueue(self._context)
+        self._compiler = Compiler(self._context, self._queue, traits)
+        self._capacity = device.global_mem_size
+        self._sizes: dict[Any, int] = {}
+        self._queue.kept.add(self)
+
+    def allocate(self, nbytes: int) -> Any:
+        self._queue.check()
+        # A narrow atomic swaps the whole word around its element.
+        nbytes += -nbytes % 4
+        # Drivers promise more than they have, and then fail when it is too late.
+        if sum(self._sizes.copy().values()) + nbytes > self._capacity:
+            raise MemoryError
+        try:
+            buffer = self._new_buffer(nbytes)
+        except cl.Error as error:
+            raise MemoryError(str(error)) from error
+        self._sizes[buffer] = nbytes
+        return buffer
+
+    def _new_buffer(self, nbytes: int) -> Any:
+        flags: int = cl.mem_flags.READ_WRITE
+        if self._is_processor:
+            # Memory of our own, which `_peek` can read while kernels take every core.
+            pages = np.empty(nbytes + _PAGE_NBYTES, np.uint8)
+            aligned = pages[-pages.ctypes.data % _PAGE_NBYTES :][:nbytes]
+            flags |= cl.mem_flags.USE_HOST_PTR
+            return cl.Buffer(self._context, flags, hostbuf=aligned)
+        buffer = cl.Buffer(self._context, flags, nbytes)
+        # The memory is found only at its first use.
+        self.fill(View(buffer, 0, 4, (4,)), b"\0")
+        return buffer
+
+    def free(self, handle: Any, nbytes: int) -> None:
+        self._queue.check()
+        del self._sizes[handle]
+        handle.release()
+
+    def copy_in(self, dst: View, data: memoryview) -> None:
+        options = {"dst_offset": dst.offset, "is_blocking": False}
+        if dst.nbytes <= _MAX_STAGED_NBYTES:
+            self._queue.submit(cl.enqueue_copy, dst.handle, bytes(data), **options)
+        else:
+            # Ctrl-C should not leave a copy queued whose source may change.
+            self._queue.wait()
+            event = self._queue.submit(cl.enqueue_copy, dst.handle, data, **options)
+            self._queue.wait_for(event)
+
+    def copy_out(self, data: memoryview, src: View) -> None:
+        options = {"src_offset": src.offset, "is_blocking": False}
+        event = self._queue.submit(cl.enqueue_copy, data, src.handle, **options)
+        self._queue.wait_for(event)
+
+    def copy(self, dst: View, src: View) -> None:
+        overlaps = (
+            dst.handle is src.handle and abs(dst.offset - src.offset) < dst.nbytes
+        )
+        self._queue.submit(_move if overlaps else _copy, dst, src)
+
+    def fill(self, dst: View, pattern: bytes) -> None:
+        self._queue.submit(
+            cl.enqueue_fill_buffer, dst.handle, pattern, dst.offset, dst.nbytes
+        )
+
+    def compile(self, kernel: ir.Kernel) -> Program:
+        return self._compiler.compile(kernel)
+
+    def compile_source(self, text: str, name: str) -> SourceModule:
+        return OpenClSource(self._compiler, self._queue, text, name)
+
+    def wait(self) -> None:
+        self._queue.wait()
+
+    def mark(self) -> Marker:
+        return QueueMarker(self._queue, self._peek)
+
+    def _peek(self, data: memoryview, src: View) -> None:
+        if self._is_processor:
+            data[:] = src.handle.hostbuf[src.offset : src.offset + src.nbytes].data
+        else:
+            cl.enqueue_copy(self._side_queue, data, src.handle, src_offset=src.offset)
+
+
+def _copy(queue: Any, dst: View, src: View) -> Any:
+    return cl.enqueue_copy(
+        queue,
+        dst.handle,
+        src.handle,
+        byte_count=src.nbytes,
+        dst_offset=dst.offset,
+        src_offset=src.offset,
+    )
+
+
+def _move(queue: Any, dst: View, src: View) -> Any:
+    """OpenCL refuses to copy between overlapping ranges, so this takes a detour."""
+    size = min(src.nbytes, _PART_NBYTES)
+    detour = View(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), 0, size, ())
+    # In the order that reads each part before another overwrites it.
+    for start in sorted(range(0, src.nbytes, size), reverse=dst.offset > src.offset):
+        part = src.part(start, size)
+        _copy(queue, detour, part)
+        event = _copy(queue, dst.part(start, size), detour.part(0, part.nbytes))
+    return event

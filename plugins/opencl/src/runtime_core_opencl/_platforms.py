@@ -1,0 +1,83 @@
+"""Finding OpenCL devices, and what each can do."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pyopencl as cl
+
+from runtime_core import DeviceUnavailable
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def _is_usable(device: Any) -> bool:
+    version = re.match(r"OpenCL C (\d+)\.(\d+)", device.opencl_c_version)
+    return bool(
+        version
+        and (int(version[1]), int(version[2])) >= (1, 2)
+        and device.profile == "FULL_PROFILE"
+        and device.available
+        and device.compiler_available
+        and device.endian_little
+    )
+
+
+def find_devices() -> list[Any]:
+    """The usable devices of all platforms, processors last. There is at least one."""
+    if _first_process() != os.getpid():
+        raise DeviceUnavailable(
+            "OpenCL was started before this process was forked",
+            hint='start processes with multiprocessing.get_context("spawn")',
+        )
+    devices: list[Any] = []
+    # A loader with no driver, and a driver with no device, both report an error.
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += filter(_is_usable, platform.get_devices())
+    if not devices:
+        raise DeviceUnavailable(
+            "no OpenCL driver offers a device with the full profile of version 1.2",
+            hint="install your GPU's OpenCL driver, or PoCL for the processor "
+            "(apt-get install pocl-opencl-icd)",
+        )
+    return sorted(devices, key=lambda device: bool(device.type & cl.device_type.CPU))
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The ways in which devices differ that change our code.
+
+    Attributes:
+        rounds_division: Whether the compiler can round float32 `/` and `sqrt` exactly.
+        max_argument_nbytes: Of all arguments of a kernel together.
+    """
+
+    is_processor: bool
+    float64: bool
+    atomics64: bool
+    subnormals: bool
+    rounds_division: bool
+    max_argument_nbytes: int
+
+    @staticmethod
+    def of(device: Any) -> Traits:
+        extensions, single = device.extensions.split(), device.single_fp_config
+        flags = cl.device_fp_config
+        return Traits(
+            is_processor=bool(device.type & cl.device_type.CPU),
+            float64="cl_khr_fp64" in extensions,
+            atomics64="cl_khr_int64_base_atomics" in extensions,
+            subnormals=bool(single & flags.DENORM),
+            rounds_division=bool(single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+            max_argument_nbytes=device.max_parameter_size,
+        )

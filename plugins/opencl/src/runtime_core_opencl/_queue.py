@@ -1,0 +1,159 @@
+"""The command queue: bounded, interruptible, and lost for good when work fails."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pyopencl as cl
+
+from runtime_core import DeviceLost, Error, OutOfMemory
+from runtime_core.backend import Marker, View
+
+MAX_DEPTH = 256
+
+# OpenCL's own waits take no time-out and ignore Ctrl-C, so we poll. A sleep takes 50 us
+# at least. Each later one is a share of the time so far, which bounds the delay.
+_SPIN_S = 100e-6
+_SLEEP_SHARE = 1 / 32
+_MAX_SLEEP_S = 2e-3
+
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+_NO_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
+
+
+class Queue:
+    """One in-order queue, which any thread may use.
+
+    Attributes:
+        kept: OpenCL's objects. They are never released while work may use them, or in
+            a forked child, where the driver's threads are gone.
+    """
+
+    def __init__(self, context: Any) -> None:
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._queue = cl.CommandQueue(context, properties=profiling)
+        self.kept: set[object] = {context}
+        self._lock = threading.RLock()
+        # The event of a transfer holds its host memory, and waits when it is dropped.
+        self._pending: deque[Any] = deque()
+        self._lost: tuple[str, str] | None = None
+        atexit.register(self._at_exit)
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def check(self) -> None:
+        """Raise `DeviceLost` if the device can no longer be used."""
+        if self._lost:
+            raise DeviceLost(self._lost[0], hint=self._lost[1])
+
+    def submit(self, enqueue: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call `enqueue(queue, …)` with no other thread between; return its event."""
+        while True:
+            self.check()
+            with self._lock:
+                if len(self._pending) >= MAX_DEPTH:
+                    self._retire()
+                if len(self._pending) < MAX_DEPTH:
+                    try:
+                        self._pending.append(enqueue(self._queue, *args, **kwargs))
+                        self._queue.flush()
+                    except cl.Error as error:
+                        raise self._explain(error) from error
+                    return self._pending[-1]
+                # Waiting for half, and not for one, spares most calls a sleep.
+                middle = self._pending[MAX_DEPTH // 2]
+            self.wait_for(middle)
+
+    def wait(self) -> None:
+        """Block until all that was submitted is done."""
+        self.check()
+        with self._lock:
+            last = self._pending[-1] if self._pending else None
+        if last is not None:
+            self.wait_for(last)
+
+    def wait_for(self, event: Any, timeout_s: float | None = None) -> bool:
+        """Block until an event of this queue is complete; False if time ran out."""
+        self.check()
+        start = time.perf_counter()
+        while not self._is_done(event):
+            waited_s = time.perf_counter() - start
+            if timeout_s is not None and waited_s >= timeout_s:
+                return False
+            if waited_s < _SPIN_S:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited_s * _SLEEP_SHARE, _MAX_SLEEP_S))
+        with self._lock:
+            self._retire()
+        return True
+
+    def _is_done(self, event: Any) -> bool:
+        try:
+            status = event.get_info(_STATUS)
+        except cl.Error as error:
+            raise self._lose(error) from error
+        if status < 0:
+            raise self._lose(f"a command ended with the status {status}")
+        return bool(status == cl.command_execution_status.COMPLETE)
+
+    def _retire(self) -> None:
+        while self._pending and self._is_done(self._pending[0]):
+            self._pending.popleft()
+
+    def _explain(self, error: Any) -> Error:
+        if error.code in _NO_MEMORY:
+            return OutOfMemory(
+                f"the OpenCL driver ran out of memory: {error}",
+                hint="use smaller buffers, or drop those you no longer need",
+            )
+        return self._lose(error)
+
+    def _lose(self, cause: object) -> DeviceLost:
+        self._lost = self._lost or (
+            f"the OpenCL device has failed: {cause}",
+            "start a new process; if kernels have checked=False, turn checks on",
+        )
+        return DeviceLost(self._lost[0], hint=self._lost[1])
+
+    def _keep_forever(self) -> None:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def _after_fork(self) -> None:
+        self._keep_forever()
+        self._lost = self._lost or (
+            "an OpenCL device cannot be used in a forked child",
+            'start processes with multiprocessing.get_context("spawn")',
+        )
+
+    def _at_exit(self) -> None:
+        # A driver's threads can crash if its libraries shut down under them.
+        self._keep_forever()
+        with suppress(DeviceLost, KeyboardInterrupt):
+            self.wait()
+
+
+class QueueMarker(Marker):
+    def __init__(self, queue: Queue, peek: Callable[[memoryview, View], None]) -> None:
+        self._queue, self._peek = queue, peek
+        self._event = queue.submit(cl.enqueue_marker)
+
+    def wait(self, timeout_s: float | None) -> bool:
+        return self._queue.wait_for(self._event, timeout_s)
+
+    def time_s(self) -> float:
+        return float(self._event.profile.end * 1e-9)
+
+    def peek(self, data: memoryview, src: View) -> None:
+        self._queue.check()
+        self._peek(data, src)

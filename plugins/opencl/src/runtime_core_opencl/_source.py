@@ -1,0 +1,135 @@
+"""Kernels written in OpenCL C. `docs/opencl.md` gives their calling convention."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from runtime_core import ArgumentError, CompileError, ir
+from runtime_core.backend import Argument, Program, SourceModule, View
+from runtime_core_opencl._compiler import Compiler
+from runtime_core_opencl._queue import Queue
+
+_C_NAMES = {
+    "bool": "uchar",
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "uint8": "uchar",
+    "uint16": "ushort",
+    "uint32": "uint",
+    "uint64": "ulong",
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+def _c_name(param: ir.Param) -> str:
+    """The floats that OpenCL lacks go as their bits."""
+    name = _C_NAMES.get(param.dtype.name) or _C_NAMES[f"uint{8 * param.dtype.itemsize}"]
+    return name + "*" * isinstance(param, ir.Array)
+
+
+def _fits(param: ir.Param, wanted: str) -> bool:
+    if wanted.removesuffix("*") in _C_NAMES.values():
+        return _c_name(param) == wanted
+    # A pointer to vectors, structs or a typedef takes any buffer.
+    return isinstance(param, ir.Array) and wanted.endswith("*")
+
+
+class OpenClSource(SourceModule):
+    def __init__(self, compiler: Compiler, queue: Queue, text: str, name: str) -> None:
+        if "\0" in text:  # the compiler would silently stop reading there
+            raise CompileError("the OpenCL C contains a NUL character")
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise CompileError("the OpenCL C is not valid Unicode")
+        # A binary does not keep the types of parameters, so this is never cached.
+        self._program = compiler.build(text, "-cl-kernel-arg-info")
+        names = self._program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+        if not name or name not in names:
+            raise CompileError(
+                f"the OpenCL C does not define the kernel {name!r}",
+                hint=f"it defines: {', '.join(names) or 'no kernel'}",
+            )
+        self._compiler, self._queue, self._name = compiler, queue, name
+        function, info = (
+            compiler.load(self._program, name, (1, 1, 1)),
+            cl.kernel_arg_info,
+        )
+        self._types = []
+        for i in range(function.num_args):
+            space = function.get_arg_info(i, info.ADDRESS_QUALIFIER)
+            if space == cl.kernel_arg_address_qualifier.LOCAL:
+                raise CompileError(
+                    f"parameter {i} of {name} points to local memory",
+                    hint="declare the array inside the kernel",
+                )
+            written = str(function.get_arg_info(i, info.TYPE_NAME))
+            self._types.append(written.replace("unsigned ", "u").replace(" ", ""))
+
+    def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
+        if len(params) != len(self._types) or not all(map(_fits, params, self._types)):
+            raise ArgumentError(
+                f"{self._name} takes ({', '.join(self._types)}), "
+                f"but was given ({', '.join(map(_c_name, params))})",
+                hint="pass a buffer for each pointer, and NumPy scalars for numbers",
+            )
+        self._queue.check()
+        device = self._compiler.device
+        function = self._compiler.load(self._program, self._name, block)
+        info = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        required = tuple(function.get_work_group_info(info, device))
+        if any(required) and required != block:
+            raise ArgumentError(f"{self._name} needs the block {required}, not {block}")
+        return SourceProgram(self._queue, function, params, block)
+
+
+class SourceProgram(Program):
+    """OpenCL has no pointer into an allocation, so a view with an offset is copied.
+
+    Sub-buffers would not do: they need wide alignment, and must not overlap.
+    """
+
+    def __init__(
+        self, queue: Queue, function: Any, params: Sequence[ir.Param], block: ir.Dim3
+    ) -> None:
+        self._queue, self._function = queue, function
+        self._params, self._block = params, block
+
+    def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
+        views = {arg[:3] for arg in args if isinstance(arg, View) and arg.nbytes}
+        for a, b in itertools.permutations(views, 2):
+            if a[0] is b[0] and b[1] and a[1] <= b[1] < a[1] + a[2]:
+                raise ArgumentError(
+                    "the buffers of a kernel in OpenCL C overlap in part",
+                    hint="pass the whole buffer once, with offsets as scalars",
+                )
+        self._queue.submit(self._enqueue, grid, args, [v for v in views if v[1]])
+
+    def _enqueue(
+        self, queue: Any, grid: ir.Dim3, args: tuple[Argument, ...], moved: list[Any]
+    ) -> Any:
+        flags = cl.mem_flags.READ_WRITE
+        copies = {view: cl.Buffer(queue.context, flags, view[2]) for view in moved}
+        for (handle, offset, nbytes), copy in copies.items():
+            cl.enqueue_copy(queue, copy, handle, byte_count=nbytes, src_offset=offset)
+        for i, (param, arg) in enumerate(zip(self._params, args, strict=True)):
+            if isinstance(arg, View):
+                self._function.set_arg(i, copies.get(arg[:3], arg.handle))
+            else:
+                with np.errstate(over="ignore"):
+                    self._function.set_arg(i, np.array(arg, param.dtype).tobytes())
+        event = cl.enqueue_nd_range_kernel(
+            queue, self._function, grid, self._block, g_times_l=True
+        )
+        for (handle, offset, nbytes), copy in copies.items():
+            event = cl.enqueue_copy(
+                queue, handle, copy, byte_count=nbytes, dst_offset=offset
+            )
+        return event

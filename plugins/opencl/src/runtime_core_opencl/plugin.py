@@ -1,0 +1,48 @@
+"""The entry point of the `opencl` device. Only its hooks import pyopencl."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runtime_core import ArgumentError, DeviceUnavailable
+from runtime_core.backend import DeviceSpec, Driver, hookimpl
+
+INTERFACE_VERSION = 1
+# Below `cpu`, which is faster on a processor and has run on more hardware.
+PRIORITY = 5
+
+
+def _devices() -> list[Any]:
+    try:
+        from runtime_core_opencl._platforms import find_devices
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "pyopencl":
+            raise
+        raise DeviceUnavailable(
+            "pyopencl is not installed", hint='pip install "runtime-core[opencl]"'
+        ) from error
+    return find_devices()
+
+
+@hookimpl
+def list_devices() -> list[str]:
+    return [f"opencl:{index}" for index in range(len(_devices()))]
+
+
+@hookimpl
+def open_device(spec: DeviceSpec) -> Driver:
+    """`opencl:N`, which counts the devices of all platforms, processors last."""
+    if spec.options or spec.address:
+        raise ArgumentError(
+            f"opencl does not understand {str(spec)!r}", hint="write opencl or opencl:N"
+        )
+    devices = _devices()
+    if spec.index >= len(devices):
+        names = (f"opencl:{i} ({device.name})" for i, device in enumerate(devices))
+        raise DeviceUnavailable(
+            f"there is no OpenCL device {spec.index}", hint=f"use {' or '.join(names)}"
+        )
+    from runtime_core_opencl._driver import OpenClDriver
+    from runtime_core_opencl._platforms import Traits
+
+    return OpenClDriver(devices[spec.index], Traits.of(devices[spec.index]))
