@@ -93,7 +93,7 @@ def test_overlapping_copies_move_in_parts(opencl, monkeypatch, shift):
 
 
 def test_memory_runs_out_and_comes_back(fresh):
-    fresh._driver._capacity = 3 << 20
+    fresh._driver._free_nbytes = 3 << 20
     kept = fresh.empty(2 << 20, "u1")
     with pytest.raises(rc.OutOfMemory):
         fresh.empty(3 << 20, "u1")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,8 @@ class OpenClDriver(Driver):
         self._queue = Queue(self._context)
         self._side_queue = cl.CommandQueue(self._context)
         self._compiler = Compiler(self._context, self._queue, traits)
-        self._capacity = device.global_mem_size
-        self._sizes: dict[Any, int] = {}
+        self._free_nbytes = device.global_mem_size
+        self._lock = threading.Lock()
         self._queue.kept.add(self)
 
     def allocate(self, nbytes: int) -> Any:
@@ -68,13 +69,15 @@ class OpenClDriver(Driver):
         # A narrow atomic swaps the whole word around its element.
         nbytes += -nbytes % 4
         # Drivers promise more than they have, and then fail when it is too late.
-        if sum(self._sizes.copy().values()) + nbytes > self._capacity:
+        if nbytes > self._free_nbytes:
             raise MemoryError
         try:
             buffer = self._new_buffer(nbytes)
         except cl.Error as error:
             raise MemoryError(str(error)) from error
-        self._sizes[buffer] = nbytes
+        self._queue.kept.add(buffer)
+        with self._lock:
+            self._free_nbytes -= nbytes
         return buffer
 
     def _new_buffer(self, nbytes: int) -> Any:
@@ -92,7 +95,9 @@ class OpenClDriver(Driver):
 
     def free(self, handle: Any, nbytes: int) -> None:
         self._queue.check()
-        del self._sizes[handle]
+        self._queue.kept.remove(handle)
+        with self._lock:
+            self._free_nbytes += handle.size
         handle.release()
 
     def copy_in(self, dst: View, data: memoryview) -> None:

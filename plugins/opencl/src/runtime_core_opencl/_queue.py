@@ -117,6 +117,8 @@ class Queue:
                 f"the OpenCL driver ran out of memory: {error}",
                 hint="use smaller buffers, or drop those you no longer need",
             )
+        if isinstance(error, cl.LogicError):
+            return Error(f"the OpenCL driver refused a command: {error}")
         return self._lose(error)
 
     def _lose(self, cause: object) -> DeviceLost:
