@@ -42,7 +42,7 @@ def _judge_speed(result: Result) -> Line:
         ours=_speed(row, ours),
         peers=[f"{_name(peer)}: {_speed(row, peer)}" for peer in peers],
         speedup=speedup,
-        target=f">= {row.speedup:g}x",
+        target=f">= {row.speedup:.2g}x",
         verdict=_verdict(ours, met),
     )
 

@@ -28,6 +28,8 @@ MANDELBROT_STEPS = 256
 # Peers may fuse multiplies and adds, which changes the count on the set's border.
 MANDELBROT_TOLERATED_SHARE = 0.005
 
+SAXPY_LENGTH = 1 << 24
+
 EMULATED_SIDE = 64
 EMULATED_LENGTH = 65536
 

@@ -1,0 +1,87 @@
+"""runtime-core on `opencl`, without checks, as OpenCL C has none."""
+
+import importlib.metadata
+from typing import Any
+
+import numpy as np
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from benchmarks import workloads
+from benchmarks.measurement import Measurement
+from benchmarks.workloads import MANDELBROT_STEPS, SAXPY_LENGTH, SIDE, TILE, Array, Run
+
+BLOCK = 256
+
+
+def version() -> str:
+    return importlib.metadata.version("runtime-core")
+
+
+@rc.kernel(checked=False)
+def scaled_sum(out: Any, x: Any, y: Any, a: float) -> None:
+    i = kl.global_id(0)
+    if i < out.shape[0]:
+        out[i] = a * x[i] + y[i]
+
+
+@rc.kernel(checked=False)
+def tiled_product(c: Any, a: Any, b: Any) -> None:
+    a_tile = kl.shared((TILE, TILE), np.float32)
+    b_tile = kl.shared((TILE, TILE), np.float32)
+    tx, ty = kl.local_id(0), kl.local_id(1)
+    column, row = kl.global_id(0), kl.global_id(1)
+    total = 0.0
+    for start in range(0, a.shape[1], TILE):
+        a_tile[ty, tx] = a[row, start + tx]
+        b_tile[ty, tx] = b[start + ty, column]
+        kl.barrier()
+        for k in range(TILE):
+            total += a_tile[ty, k] * b_tile[k, tx]
+        kl.barrier()
+    c[row, column] = total
+
+
+@rc.kernel(checked=False)
+def escape_steps(steps: Any, real: Any, imaginary: Any) -> None:
+    pixel = kl.global_id(0)
+    cx, cy = real[pixel], imaginary[pixel]
+    x = 0.0
+    y = 0.0
+    step = 0
+    while step < MANDELBROT_STEPS and x * x + y * y <= 4.0:
+        x, y = x * x - y * y + cx, 2.0 * x * y + cy
+        step += 1
+    steps[pixel] = step
+
+
+def prepare(launch: Any, arrays: list[Array], *scalars: float) -> tuple[Run, Any]:
+    """Return functions that run a launch and read its first argument."""
+    device = rc.device("opencl")
+    buffers = [device.array(array) for array in arrays]
+
+    def run() -> None:
+        launch(*buffers, *scalars)
+        device.synchronize()
+
+    return run, buffers[0].numpy
+
+
+def saxpy() -> Measurement:
+    x, y = workloads.saxpy_inputs(SAXPY_LENGTH)
+    launch = scaled_sum[rc.cdiv(len(x), BLOCK), BLOCK]
+    run, read = prepare(launch, [np.zeros_like(x), x, y], 2.0)
+    return workloads.measure_saxpy(run, read, SAXPY_LENGTH)
+
+
+def matmul() -> Measurement:
+    arrays = [np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()]
+    launch = tiled_product[(SIDE // TILE, SIDE // TILE), (TILE, TILE)]
+    return workloads.measure_matmul(*prepare(launch, arrays))
+
+
+def mandelbrot() -> Measurement:
+    arrays = [np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()]
+    launch = escape_steps[SIDE * SIDE // BLOCK, BLOCK]
+    run, read = prepare(launch, [array.ravel() for array in arrays])
+    return workloads.measure_mandelbrot(run, lambda: read().reshape(SIDE, SIDE))
