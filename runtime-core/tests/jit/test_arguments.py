@@ -7,7 +7,6 @@ import functools
 import gc
 import weakref
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -47,26 +46,6 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
-
-
-def test_the_first_call_records_and_replays(x):
-    step = rc.jit(scaled)
-    assert items(step(x, 2.0)) == [2, 4, 6]
-    assert (step.stats.captures, step.stats.replays) == (1, 1)
-
-
-def test_buffers_and_numbers_are_swapped_in(dev, x):
-    step = rc.jit(scaled)
-    step(x, 2.0)
-    assert items(step(dev.array([4, 5, 6], np.float32), -1.0)) == [-4, -5, -6]
-    assert (step.stats.captures, step.stats.replays) == (1, 2)
-
-
-def test_a_view_is_swapped_in_at_its_offset(dev):
-    rows = dev.array(np.arange(12, dtype=np.float32).reshape(4, 3))
-    step = rc.jit(lambda row: scaled(row[1:], 1.0))
-    assert [items(step(row)) for row in rows] == [[1, 2], [4, 5], [7, 8], [10, 11]]
-    assert step.stats.captures == 1
 
 
 @pytest.mark.parametrize(
@@ -257,32 +236,6 @@ def test_a_static_buffer_is_held(dev, x):
     assert step.stats.captures == 2
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        np.int8,
-        np.uint16,
-        np.int64,
-        np.uint64,
-        np.float16,
-        np.float64,
-        ml_dtypes.bfloat16,
-    ],
-)
-def test_a_numpy_scalar_is_a_parameter_that_keeps_its_type(dev, kind):
-    out = dev.zeros(1, kind)
-
-    @rc.jit
-    def step(value):
-        store[1, 1](out, value)
-        return value + value
-
-    for number in (3, 50):
-        result = step(kind(number))
-        assert (type(result), result, out.numpy()[0]) == (kind, 2 * number, number)
-    assert step.stats.captures == 1
-
-
 def test_the_type_of_a_number_selects_the_capture():
     step = rc.jit(lambda n: n // 2)
     results = [step(n) for n in (5, 5.0, np.int8(5))]
@@ -425,22 +378,6 @@ def test_a_capture_does_not_keep_its_arguments_alive(dev, no_collector, as_graph
     references = weakref.ref(x), weakref.ref(step([x]))
     del x
     assert [reference() for reference in references] == [None, None]
-
-
-@pytest.mark.parametrize("count", [2, 6])
-def test_overlap_between_arguments_selects_the_capture(dev, count):
-    memory = dev.zeros(40)
-    spare = [dev.zeros(4) for _ in range(count - 2)]
-    step = rc.jit(lambda dst, src, *_: dst.copy_from(src))
-    captures = []
-    for to, start in [(0, 4), (20, 8), (1, 0), (11, 10), (2, 0), (0, 2), (0, 0)]:
-        expected = np.arange(40, dtype=np.float32)
-        memory.copy_from(expected)
-        step(memory[to : to + 4], memory[start : start + 4], *spare)
-        expected[to : to + 4] = expected[start : start + 4].copy()
-        assert items(memory) == expected.tolist()
-        captures.append(step.stats.captures)
-    assert captures == [1, 1, 2, 2, 3, 4, 5]
 
 
 def test_overlap_with_a_held_buffer_selects_the_capture(dev):

@@ -197,28 +197,6 @@ def pair():
     return rc.device("cpu:0"), rc.device("cpu:1")
 
 
-def test_the_device_selects_the_capture(pair):
-    step = rc.jit(chain)
-    for device in pair * 2:
-        assert_chain_replays(device, step)
-    assert step.stats.captures == 2
-
-
-def test_a_step_can_span_two_devices(pair):
-    @rc.jit(bounds={"n": (0, 1 << 16)})
-    def step(x, n):
-        for device in (*pair, *pair):
-            x = x[:n].to(device)
-            add.over(n)(x, x, n)
-        return x
-
-    x = pair[0].array(np.arange(1 << 16, dtype=np.int32))
-    results = {n: step(x, n) for n in (1 << 16, 0, 5)}
-    for n, result in results.items():
-        assert result.device is pair[1]
-        np.testing.assert_array_equal(result.numpy(), np.arange(n) + 4 * n)
-
-
 @pytest.mark.parametrize(("spans", "lengths"), [(False, [5, 5]), (True, [10])])
 def test_a_runner_chooses_whether_a_batch_spans_devices(
     pair, use_runner, spans, lengths

@@ -125,16 +125,6 @@ def test_misses_between_hits_do_not_warn(dev, monkeypatch, mode):
     assert caught == []
 
 
-def test_a_graph_runs_only_when_it_is_called(x):
-    step = rc.jit(lambda x, a=1: add.over(2)(x, x, a))
-    graph = step.capture(x)
-    assert isinstance(graph, rc.Graph)
-    assert (items(x), step.stats.captures, step.stats.replays) == ([1, 2], 1, 0)
-    graph(x)
-    graph(a=10, x=x)
-    assert (items(x), step.stats.captures, step.stats.replays) == ([12, 13], 1, 2)
-
-
 def test_a_graph_keeps_what_it_captured(dev):
     class Model:
         @rc.jit

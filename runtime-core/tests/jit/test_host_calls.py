@@ -8,17 +8,6 @@ import numpy as np
 import pytest
 
 import runtime_core as rc
-import runtime_core.lang as kl
-
-
-@rc.kernel
-def increment(x):
-    x[kl.global_id(0)] += 1
-
-
-@rc.kernel
-def poke(x, i):
-    x[i] = 1
 
 
 def items(buffer):
@@ -84,39 +73,12 @@ def test_a_read_only_outside_array_can_be_uploaded(dev):
     assert items(rc.jit(lambda: dev.array(table[::-1]))()) == [2, 1]
 
 
-def test_a_host_call_runs_in_order_in_every_replay(x):
-    seen = []
-
-    @rc.jit
-    def step(x, n):
-        increment.over(2)(x)
-        rc.host_call(lambda *args: seen.append(repr(args)), x[:n], n + 1, "text")
-        increment.over(2)(x)
-
-    step(x, 2)
-    step(x, 1)
-    expected = [(np.array([2, 3], "i4"), 3, "text"), (np.array([4], "i4"), 2, "text")]
-    assert (seen, items(x)) == ([repr(args) for args in expected], [5, 6])
-    assert step.stats.captures == 1
-
-
 def test_capturing_does_not_run_a_host_call():
     seen = []
     graph = rc.jit(lambda: rc.host_call(seen.append, 1)).capture()
     assert seen == []
     graph()
     assert seen == [1]
-
-
-def test_later_commands_see_what_a_host_call_writes(dev, x):
-    @rc.jit
-    def step(x):
-        tmp = dev.empty(2, np.int32)
-        rc.host_call(lambda out, x: np.multiply(x, 10, out=out), tmp, x, writes=[tmp])
-        increment.over(2)(tmp)
-        return tmp.to(dev)
-
-    assert items(step(step(x))) == [111, 211]
 
 
 def test_arrays_are_read_only_unless_in_writes(x):
@@ -126,19 +88,6 @@ def test_arrays_are_read_only_unless_in_writes(x):
     assert items(x) == [1, 2]
 
 
-def test_an_array_that_a_host_call_keeps_does_not_change(x):
-    kept = []
-
-    @rc.jit
-    def step(x):
-        increment.over(2)(x)
-        rc.host_call(kept.append, x.to(x.device))
-
-    step(x)
-    step(x)
-    assert np.array(kept).tolist() == [[2, 3], [3, 4]]
-
-
 def test_a_host_call_runs_on_the_calling_thread():
     seen = []
     step = rc.jit(lambda: rc.host_call(lambda: seen.append(threading.get_ident())))
@@ -146,41 +95,6 @@ def test_a_host_call_runs_on_the_calling_thread():
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(lambda: (step(), threading.get_ident())).result()[1]
     assert seen == [threading.get_ident(), other]
-
-
-@pytest.mark.parametrize("on_another_thread", [False, True])
-def test_a_host_call_can_replay_the_step_that_it_is_in(dev, on_another_thread):
-    inner = []
-
-    def again(n):
-        if n and on_another_thread:
-            with ThreadPoolExecutor(1) as pool:
-                inner.append(pool.submit(step, n - 1).result(timeout=60))
-        elif n:
-            inner.append(step(n - 1))
-
-    @rc.jit
-    def step(n):
-        tmp = dev.zeros(3, np.int32)
-        poke[1, 1](tmp, n)
-        rc.host_call(again, n)
-        return tmp.to(dev)
-
-    outer = step(2)
-    assert [items(b) for b in (*inner, outer)] == np.eye(3).tolist()
-
-
-def test_an_exception_in_a_host_call_stops_the_replay(x):
-    @rc.jit
-    def step(x, n):
-        increment.over(2)(x)
-        rc.host_call(divmod, 1, n)
-        increment.over(2)(x)
-
-    step(x, 1)
-    with pytest.raises(ZeroDivisionError):
-        step(x, 0)
-    assert items(x) == [4, 5]
 
 
 @pytest.mark.parametrize(
@@ -273,47 +187,3 @@ def test_changing_what_a_host_call_uses_afterwards_is_refused():
         with pytest.raises(rc.CaptureError, match="is changed later") as raised:
             rc.jit(function)()
         assert raised.value.location.line == function.__code__.co_firstlineno + 2
-
-
-def test_a_fault_in_a_replay_is_raised_once_at_the_next_wait(dev, x):
-    step = rc.jit(lambda x, i: poke[1, 1](x, i))
-    step(x, 0)
-    step(x, 7)
-    with pytest.raises(rc.KernelFault, match=r"x\[i\] = 1") as raised:
-        dev.synchronize()
-    assert (raised.value.index, raised.value.shape) == ((7,), (2,))
-    step(x, 1)
-    assert items(x) == [1, 1]
-
-
-def test_a_symbolic_view_is_checked_at_its_present_length(dev, x):
-    step = rc.jit(lambda x, n: poke[1, 1](x[:n], 1))
-    step(x, 2)
-    step(x, 1)
-    with pytest.raises(rc.KernelFault) as raised:
-        dev.synchronize()
-    assert raised.value.shape == (1,)
-
-
-def test_a_fault_goes_to_the_thread_that_replayed(dev, x):
-    step = rc.jit(lambda x, i: poke[1, 1](x, i))
-    step(x, 0)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(step, x, 7).result()
-        dev.synchronize()
-        assert isinstance(pool.submit(dev.synchronize).exception(), rc.KernelFault)
-
-
-@pytest.mark.parametrize("with_buffer", [False, True])
-def test_a_pending_fault_stops_a_host_call(x, with_buffer):
-    calls = []
-
-    @rc.jit
-    def step(x, i):
-        poke[1, 1](x, i)
-        rc.host_call(calls.append, x if with_buffer else None)
-
-    step(x, 0)
-    with pytest.raises(rc.KernelFault):
-        step(x, 7)
-    assert len(calls) == 1

@@ -20,11 +20,6 @@ def mark(out, value):
 
 
 @rc.kernel
-def mark_2d(out, value):
-    out[kl.global_id(0), kl.global_id(1)] = value
-
-
-@rc.kernel
 def store_constant(out, n: kl.const):
     out[0] = n
 
@@ -260,67 +255,6 @@ def test_an_escaped_var_raises_when_used(dev):
 
 
 @pytest.mark.parametrize(
-    "launcher",
-    [lambda n: mark[n, 1], lambda n: mark[(n, 1), 1], mark.over],
-    ids=["grid", "tuple", "over"],
-)
-def test_a_grid_can_be_symbolic(dev, launcher):
-    out = dev.zeros(70, np.int32)
-    step = rc.jit(lambda n: launcher(n)(out, n))
-    for n in (0, 5, 70, 0, 33):
-        out.fill(-1)
-        step(n)
-        assert items(out) == [n] * n + [-1] * (70 - n)
-    assert step.stats.captures == 1
-
-
-def test_over_takes_a_symbolic_shape(dev):
-    @rc.jit
-    def step(rows, columns):
-        out = dev.zeros((4, 40), np.int32)
-        mark_2d.over((rows, columns))(out, 1)
-        return out
-
-    for rows, columns in [(2, 33), (4, 1), (0, 5), (3, 0)]:
-        expected = np.zeros((4, 40), np.int32)
-        expected[:rows, :columns] = 1
-        assert items(step(rows, columns)) == expected.tolist()
-
-
-@pytest.mark.parametrize(
-    "view",
-    [
-        lambda x, n: x[n],
-        lambda x, n: x[n, 3 - n],
-        lambda x, n: x[:n],
-        lambda x, n: x[n:],
-        lambda x, n: x[n:-1],
-        lambda x, n: x[n : n + 2][-1],
-        lambda x, n: x[1, n : 2 * n - n + 1],
-        lambda x, n: x[: n + 1][-2:],
-        lambda x, n: x[: n + 1].reshape(-1, 2),
-        lambda x, n: x[: n + 1].reshape(2, n + 1, -1),
-        lambda x, n: x[n:].view(np.uint8),
-        lambda x, n: x.reshape(-1)[2 * n : 2 * n + 4].view(np.int64),
-    ],
-)
-@pytest.mark.parametrize("is_held", [False, True])
-def test_a_symbolic_view_is_numpys(dev, view, is_held):
-    data = np.arange(24, dtype=np.int32).reshape(6, 4)
-    held = dev.array(data)
-
-    @rc.jit(bounds={"n": (0, 3)})
-    def step(x, n):
-        part = view(held if is_held else x, n)
-        return part, part.to(dev)
-
-    for n in (1, 0, 3):
-        for result in step(dev.array(data), n):
-            np.testing.assert_array_equal(result.numpy(), view(data, n), strict=True)
-    assert step.stats.captures == 1
-
-
-@pytest.mark.parametrize(
     ("use", "bad", "message"),
     [
         (lambda x, n: x[n], 4, "index 4 is out of range"),
@@ -368,20 +302,6 @@ def test_a_float_is_not_a_size(dev):
 def test_a_symbolic_size_needs_bounds(dev):
     with pytest.raises(rc.CaptureError, match=r'bounds=\{"n"'):
         rc.jit(lambda n: dev.empty(n))(4)
-
-
-@pytest.mark.parametrize(
-    "size",
-    [lambda n: n, lambda n: n * n, lambda n: rc.cdiv(n, 3), lambda n: (n + 7) & ~7],
-)
-@pytest.mark.parametrize("bounds", [(1, 20), (0.5, 20.5)])
-def test_one_capture_serves_every_size_within_bounds(dev, size, bounds):
-    step = rc.jit(lambda n: dev.zeros((size(n), 2)), bounds={"n": bounds})
-    for n in (1, 20, 7):
-        np.testing.assert_array_equal(
-            step(n), np.zeros((size(n), 2), "f4"), strict=True
-        )
-    assert step.stats.captures == 1
 
 
 @pytest.mark.parametrize("bad", [0, 9, math.nan])

@@ -63,7 +63,7 @@ def mem(dev):
 
 @pytest.fixture
 def run_python(dev, tmp_path):
-    """Run a script in a new process, in which `rc.device()` is the device under test."""
+    """Run a script in a new process, where `rc.device()` is the device under test."""
 
     def run(script, status=0, **variables):
         path = tmp_path / "script.py"

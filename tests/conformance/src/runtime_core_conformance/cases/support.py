@@ -63,7 +63,9 @@ class Guarded:
     def empty(self, shape, dtype=np.float32):
         """Its bytes are not zero, so that a missing store shows."""
         nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        whole = self.device.array(np.full(nbytes + 2 * _GUARD_NBYTES, _GUARD_BYTE, "u1"))
+        whole = self.device.array(
+            np.full(nbytes + 2 * _GUARD_NBYTES, _GUARD_BYTE, "u1")
+        )
         self._wholes.append(whole)
         return whole[_GUARD_NBYTES : _GUARD_NBYTES + nbytes].view(dtype).reshape(shape)
 

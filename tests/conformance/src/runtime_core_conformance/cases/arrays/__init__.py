@@ -1,0 +1,1 @@
+"""The ways to an array, and to the world outside a kernel."""

@@ -1,0 +1,1 @@
+"""Statements, loops, helpers, positions and grids."""

@@ -1,0 +1,1 @@
+"""Work that involves two devices."""

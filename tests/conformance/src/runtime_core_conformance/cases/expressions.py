@@ -1,0 +1,59 @@
+"""Many expressions in one kernel, as a compilation costs far more than a launch."""
+
+import functools
+
+import numpy as np
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core import ir
+from runtime_core_conformance.cases.support import (
+    needs_type,
+)
+
+_TYPES = sorted(ir.DTYPES, key=str)
+_CODES = {dtype: code for code, dtype in enumerate(_TYPES)}
+_UNSIGNED = {1: kl.u8, 2: kl.u16, 4: kl.u32, 8: kl.u64}
+# The name of each type in a kernel.
+KL = {
+    np.dtype(getattr(kl, name)): f"kl.{name}"
+    for name in kl.__all__
+    if isinstance(getattr(kl, name), type) and issubclass(getattr(kl, name), np.generic)
+}
+
+
+@rc.function
+def _put(out, i, value):
+    """Stores the bits of a value of any type, and after the last of them its type."""
+    if value.dtype == kl.bool_:
+        out[i] = value
+    else:
+        out[i] = kl.bitcast(value, _UNSIGNED[value.dtype.itemsize])
+    if i == 0:
+        out[len(out) - 1] = _CODES[value.dtype]
+
+
+@functools.cache
+def _kernel(texts, arity):
+    names = "xyz"[:arity]
+    lines = [f"def apply(out, which, {', '.join(f'{name}s' for name in names)}):"]
+    lines += ["i = kl.global_id(0)", *(f"{name} = {name}s[i]" for name in names)]
+    lines += [f"if which == {k}: put(out, i, {text})" for k, text in enumerate(texts)]
+    return rc.kernel_from_source("\n    ".join(lines), constants={"put": _put})
+
+
+def evaluate(mem, family, text, *inputs):
+    """`text`, an expression in `x`, `y` and `z`, for each element and in its own type.
+
+    One kernel serves all texts in `family`, for these types of input.
+    """
+    dev, count = mem.device, len(inputs[0])
+    needs_type(dev, *(x.dtype for x in inputs), "f8" if "f64" in text else "f4")
+    has_float64 = np.dtype("f8") in dev.capabilities.dtypes
+    texts = tuple(text for text in family if has_float64 or "f64" not in text)
+    out = mem.empty(count + 1, np.uint64)
+    launch = _kernel(texts, len(inputs)).over(count)
+    launch(out, texts.index(text), *map(dev.array, inputs))
+    words = out.numpy()
+    dtype = _TYPES[words[-1]]
+    return words[:-1].astype(f"u{dtype.itemsize}").view(dtype)

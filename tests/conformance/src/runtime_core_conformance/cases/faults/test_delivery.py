@@ -1,0 +1,140 @@
+"""A fault is raised once, by the next wait."""
+
+import inspect
+import operator
+import threading
+
+import numpy as np
+import pytest
+
+import runtime_core as rc
+from runtime_core_conformance.cases.kernels import (
+    add,
+    occupy,
+    poke,
+)
+from runtime_core_conformance.cases.support import (
+    fault_of,
+    items,
+    rule,
+)
+
+
+def in_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+@pytest.fixture
+def x(mem):
+    """Four zeros, for which `poke` has been compiled."""
+    poke[1, 1](mem.zeros(1, np.int32), 0)
+    return mem.zeros(4, np.int32)
+
+
+WAITS = {
+    "synchronize": lambda x, other: x.device.synchronize(),
+    "numpy": lambda x, other: x.numpy(),
+    "empty numpy": lambda x, other: x[:0].numpy(),
+    "event": lambda x, other: x.device.event().wait(),
+    "timed event": lambda x, other: x.device.event().wait(60),
+    "transfer": lambda x, other: x.to(other).numpy(),
+    "host call": lambda x, other: rc.host_call(pytest.fail, x),
+    "bare host call": lambda x, other: rc.host_call(pytest.fail, "it was called"),
+}
+
+
+@rule(
+    "raises KernelFault, once",
+    "If that thread has ended",
+    "it is how an event looks for a fault",
+)
+@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize("issuer", [operator.call, in_thread])
+def test_the_next_wait_raises_a_fault_once(dev, other, x, wait, issuer):
+    def launch():
+        occupy(dev)
+        poke[1, 1](x, 4)
+
+    issuer(launch)
+    with pytest.raises(rc.KernelFault, match="index 4"):
+        WAITS[wait](x, other)
+    dev.event().wait()
+    assert items(x) == [0] * 4
+
+
+def test_a_fault_gives_its_line_index_and_shape(dev, x):
+    poke[1, 1](x, -2)
+    fault, line = fault_of(dev), inspect.getsourcelines(poke)[1] + 2
+    assert f"{inspect.getsourcefile(inspect.unwrap(poke))}:{line}" in str(fault)
+    assert "out[i] = 1" in str(fault)
+    assert (fault.index, fault.shape) == ((-2,), (4,))
+
+
+@rule("The device stays usable")
+def test_a_fault_spares_the_neighbours_and_later_work(dev, x):
+    poke[1, 1](x[:2], 2)
+    poke[1, 1](x, 3)
+    with pytest.raises(rc.KernelFault):
+        dev.synchronize()
+    assert items(x) == [0, 0, 0, 1]
+
+
+@rule("for the first fault recorded")
+def test_each_wait_raises_the_first_fault_since_the_last(dev, x):
+    for first in (5, 7):
+        poke[1, 1](x, first)
+        poke[1, 1](x, first + 1)
+        with pytest.raises(rc.KernelFault, match=f"index {first}"):
+            dev.synchronize()
+
+
+def test_later_work_does_not_erase_a_fault(dev, x):
+    poke[1, 1](x, 4)
+    for _ in range(100):
+        poke[1, 1](x, 0)
+        x.fill(2)
+    assert fault_of(dev).index == (4,)
+
+
+def test_a_fault_names_the_kernel_that_made_it(dev, x):
+    add.over(4)(x, x, 1)
+    add.over(1)(x, x[:0], 1)
+    poke[1, 1](x, 0)
+    assert "x[i] + a" in str(fault_of(dev))
+
+
+def test_a_fault_in_a_replay_is_raised_once_at_the_next_wait(dev, x):
+    step = rc.jit(lambda x, i: poke[1, 1](x, i))
+    step(x, 0)
+    step(x, 7)
+    with pytest.raises(rc.KernelFault, match=r"out\[i\] = 1") as raised:
+        dev.synchronize()
+    assert (raised.value.index, raised.value.shape) == ((7,), (4,))
+    step(x, 1)
+    assert items(x) == [1, 1, 0, 0]
+
+
+def test_a_symbolic_view_is_checked_at_its_present_length(dev, x):
+    step = rc.jit(lambda x, n: poke[1, 1](x[:n], 1))
+    step(x, 2)
+    step(x, 1)
+    with pytest.raises(rc.KernelFault) as raised:
+        dev.synchronize()
+    assert raised.value.shape == (1,)
+
+
+@pytest.mark.parametrize("with_buffer", [False, True])
+def test_a_pending_fault_stops_a_host_call(x, with_buffer):
+    calls = []
+
+    @rc.jit
+    def step(x, i):
+        poke[1, 1](x, i)
+        rc.host_call(calls.append, x if with_buffer else None)
+
+    step(x, 0)
+    with pytest.raises(rc.KernelFault):
+        step(x, 7)
+    assert len(calls) == 1

@@ -1,0 +1,1 @@
+"""Recorded steps: a replay equals eager execution."""

@@ -1,0 +1,1 @@
+"""Shared and local memory, barriers, atomics, collectives and mma."""

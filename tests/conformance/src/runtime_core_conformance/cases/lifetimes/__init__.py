@@ -1,0 +1,1 @@
+"""What stays alive, and for how long: buffers, host data, kernels and the process."""

@@ -1,0 +1,1 @@
+"""The functions that are not exact: their limits in ULP, and their special values."""

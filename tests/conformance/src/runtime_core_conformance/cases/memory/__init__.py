@@ -1,0 +1,1 @@
+"""Buffers, copies, fills, views, DLPack and events."""

@@ -1,0 +1,1 @@
+"""Every op and dtype at its edge values: arithmetic, conversions and promotion."""

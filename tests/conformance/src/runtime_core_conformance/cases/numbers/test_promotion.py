@@ -1,0 +1,182 @@
+"""The types of literals, of mixed operands and of variables."""
+
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core_conformance.cases.expressions import evaluate
+from runtime_core_conformance.cases.support import (
+    items,
+    rule,
+)
+from runtime_core_conformance.cases.values import (
+    assert_identical,
+)
+
+
+def table(rows):
+    """Each row has an expression in `x`, an int32 of 100, its type and its value."""
+    FAMILY.extend(text for text, _, _ in rows)
+    return pytest.mark.parametrize(
+        ("text", "result", "value"), rows, ids=[row[0] for row in rows]
+    )
+
+
+def check(mem, text, result, value):
+    actual = evaluate(mem, FAMILY, text, np.array([100], np.int32))
+    assert_identical(mem.device, actual, np.array([value]).astype(result))
+
+
+FAMILY = []
+
+
+@rule("The operands of an operator are first converted", "| bool | i8 | i16 |")
+@table(
+    [
+        ("bool(x) + kl.i8(x + 27)", "i1", -128),
+        ("kl.i8(-x) + kl.i16(x * 3)", "i2", 200),
+        ("kl.i8(-x) * kl.u8(x * 2)", "i2", -20_000),
+        ("kl.i16(-x) + kl.u16(-x)", "i4", 65_336),
+        ("-x + kl.u32(-x)", "i8", 2**32 - 200),
+        ("kl.u8(x) - kl.u32(x * 2)", "u4", 2**32 - 100),
+        ("kl.i8(-x) // kl.u64(x)", "u8", (2**64 - 100) // 100),
+        ("kl.i64(x + 1949) - kl.f16(x)", "f2", 1948),
+        ("kl.u64(x) + kl.f8e5m2(x)", kl.f8e5m2, 192),
+        ("kl.f8e5m2(x) + kl.f16(x)", "f2", 196),
+        ("kl.f8e4m3fn(x) + kl.bf16(x)", kl.bf16, 196),
+        ("kl.f16(x + 1) * kl.bf16(x + 1)", "f4", 10_201),
+        ("kl.f32(x) * np.float32(0.5)", "f4", 50),
+        ("kl.f32(x) * kl.f64(0.1)", "f8", 100 * 0.1),
+    ]
+)
+def test_operands_are_converted_to_one_type(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("Two different fp8 types give float32")
+@table([("kl.f8e5m2(x) + kl.f8e4m3fn(x + 4)", "f4", 200)])
+def test_two_kinds_of_fp8_give_float32(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("the float functions convert integers to float32")
+@table(
+    [
+        ("x / 8", "f4", 12.5),
+        ("kl.i64(x) / kl.i64(x - 92)", "f4", 12.5),
+        ("kl.sqrt(x)", "f4", 10),
+    ]
+)
+def test_float_operations_on_integers_are_in_float32(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("A literal adopts the other operand's type", "A float literal with an integer")
+@table(
+    [
+        ("kl.u8(x) + 200", "u1", 44),
+        ("kl.f16(x) * 0.5", "f2", 50),
+        ("kl.i64(x) * 0.5", "f4", 50),
+        ("bool(x) * 0.5", "f4", 0.5),
+        ("bool(x) + 2", "i4", 3),
+        ("kl.i8(x) < 1000", "?", True),
+        ("rc.cdiv(x, 7)", "i4", 15),
+    ]
+)
+def test_a_literal_adopts_the_other_type(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("it is enough that its bits fit")
+@table([("x * 0x9E3779B1", "i4", 100 * 0x9E3779B1), ("kl.i8(x) ^ 0xFF", "i1", ~100)])
+def test_a_literals_bits_need_only_fit(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("Arithmetic among literals is Python's")
+@table([("kl.i8(x) + (2**70 >> 68)", "i1", 104), ("x + -7 // 2", "i4", 96)])
+def test_arithmetic_among_literals_is_pythons(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("NumPy scalars are not literals")
+@table([("kl.u8(x) + np.int32(200)", "i4", 300)])
+def test_a_numpy_scalar_is_no_literal(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("With nothing to adopt, a literal is int32")
+@table(
+    [
+        ("7 if x else 8", "i4", 7),
+        ("-(2**63) if x else 8", "i8", -(2**63)),
+        ("2**64 - 1 if x else 8", "u8", 2**64 - 1),
+        ("0.1 if x else 8", "f4", 0.1),
+        ("-0.0 if x else 8", "f4", -0.0),
+        ("-math.inf if x else 8", "f4", -math.inf),
+        ("math.nan if x else 8", "f4", math.nan),
+    ]
+)
+def test_a_literal_alone_has_a_default_type(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("a variable gets the promotion of the types that reach it")
+@table(
+    [("kl.i8(-x) if x else kl.u8(x)", "i2", -100), ("x if x else kl.f16(x)", "f2", 100)]
+)
+def test_where_paths_meet_their_types_are_promoted(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("takes the type of what is later assigned to it")
+def test_a_variable_set_from_a_literal_takes_the_type_assigned_later(mem):
+    @rc.kernel
+    def total(out, x):
+        acc = 0.0
+        for k in range(len(x)):
+            acc += x[k]
+        out[0] = acc
+
+    x = np.array([2048, 1, 1], np.float16)
+    out = mem.empty(1, np.float32)
+    total[1, 1](out, mem.array(x))
+    assert out.numpy()[0] == list(itertools.accumulate(x, operator.add))[-1] == 2048
+
+
+@rule("A literal is a Python number known at compile time")
+def test_globals_and_constant_parameters_are_literals(mem):
+    outside = 200
+
+    @rc.kernel
+    def wrap(out, x, constant: kl.const):
+        out[0], out[1] = x + outside, x + constant
+
+    out = mem.empty(2, np.int32)
+    wrap[1, 1](out, np.uint8(100), 201)
+    assert items(out) == [44, 45]
+
+
+@rule("An integer literal that the adopted type cannot hold is a compile error")
+def test_a_literal_that_does_not_fit_is_refused(mem):
+    kernel = rc.kernel_from_source("def k(a):\n    a[0] //= 256")
+    with pytest.raises(rc.CompileError, match="256"):
+        kernel[1, 1](mem.zeros(1, np.uint8))
+
+
+@rule("A store converts to the array's dtype")
+def test_a_store_converts_to_the_arrays_dtype(mem):
+    @rc.kernel
+    def spread(truth, byte, half, x):
+        i = kl.global_id(0)
+        truth[i] = byte[i] = half[i] = x[i]
+
+    outs = [mem.empty(4, dtype) for dtype in ("?", "u1", "f2")]
+    spread.over(4)(*outs, mem.array([0, 0.5, 2049, -3], np.float32))
+    assert outs[0].numpy().view("u1").tolist() == [0, 1, 1, 1]
+    assert (items(outs[1]), items(outs[2])) == ([0, 0, 255, 0], [0, 0.5, 2048, -3])

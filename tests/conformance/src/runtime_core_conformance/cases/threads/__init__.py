@@ -1,0 +1,1 @@
+"""Several host threads on one device."""
