@@ -80,3 +80,21 @@ def test_float64_makes_division_exact(opencl):
     divide.over(1000)(out := device.array(x), device.array(y))
     assert device.capabilities.exact_division
     np.testing.assert_array_equal(out.numpy(), np.sqrt(x) / y)
+
+
+@pytest.mark.parametrize("nests_barriers", [False, True])
+def test_barriers_work_in_a_loop(opencl, nests_barriers):
+    @rc.kernel
+    def scan(x, length):
+        t, tile = kl.local_id(0), kl.shared(48, x.dtype)
+        tile[t] = x[t]
+        for step in range(length):
+            kl.barrier()
+            earlier = tile[t - (1 << step)] if t >= 1 << step else 0
+            kl.barrier()
+            tile[t] += earlier
+        x[t] = tile[t] - kl.group_max(tile[t])
+
+    x = np.arange(48, dtype="i4")
+    scan[1, 48](out := pretend(nests_barriers=nests_barriers).array(x), 6)
+    np.testing.assert_array_equal(out.numpy(), x.cumsum() - x.sum())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -38,9 +39,11 @@ class Compiler:
     def compile(self, kernel: ir.Kernel) -> Program:
         self._queue.check()
         source = cfamily.to_source(kernel, OpenClC(self._traits))
-        function = self.load(self._cached(source.text), source.name, kernel.block)
+        function = self.load(self._cached(source.text), source.name, source.block)
         by_value = passes_by_value(kernel.params, self._traits)
-        return PrintedProgram(self._queue, function, kernel, by_value)
+        return PrintedProgram(
+            self._queue, function, kernel.params, source.block, by_value
+        )
 
     def load(self, program: Any, name: str, block: ir.Dim3) -> Any:
         """A `cl.Kernel` that can run with this block."""
@@ -75,12 +78,17 @@ class Compiler:
 
 class PrintedProgram(Program):
     def __init__(
-        self, queue: Queue, function: Any, kernel: ir.Kernel, by_value: bool
+        self,
+        queue: Queue,
+        function: Any,
+        params: Sequence[ir.Param],
+        block: ir.Dim3,
+        by_value: bool,
     ) -> None:
         self._queue, self._function, self._by_value = queue, function, by_value
-        self._block = kernel.block
-        self._buffers = list(enumerate(buffer_positions(kernel.params)))
-        self._pack = cfamily.argument_packer(kernel.params, attrgetter("offset"))
+        self._block = block
+        self._buffers = list(enumerate(buffer_positions(params)))
+        self._pack = cfamily.argument_packer(params, attrgetter("offset"))
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         self._queue.submit(self._enqueue, grid, args)

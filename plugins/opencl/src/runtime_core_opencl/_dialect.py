@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from runtime_core import CompileError, cfamily, ir
+from runtime_core.ir import passes
 from runtime_core_opencl._platforms import Traits
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -45,6 +46,11 @@ def _has_float64(op: ir.Op) -> bool:
     return any(value.dtype == F64 for value in op.results)
 
 
+def _has_nested_barrier(kernel: ir.Kernel) -> bool:
+    nested = (op for outer in kernel.body.ops if outer.regions for op in outer.walk())
+    return any(op.code == "barrier" for op in nested)
+
+
 class OpenClC(cfamily.Dialect):
     """A kernel takes each buffer's allocation, and then all the words as one argument.
 
@@ -69,6 +75,8 @@ class OpenClC(cfamily.Dialect):
                     at=op.location,
                     hint="compute in float32, and convert the result",
                 )
+        if not self._traits.nests_barriers and _has_nested_barrier(kernel):
+            return passes.serialize_groups(kernel)
         return kernel
 
     def preamble(self, kernel: ir.Kernel) -> str:

@@ -59,6 +59,7 @@ class Traits:
 
     Attributes:
         rounds_division: Whether the compiler can round float32 `/` and `sqrt` exactly.
+        nests_barriers: Whether it can be trusted with a barrier in a branch or loop.
         max_argument_nbytes: Of all arguments of a kernel together.
     """
 
@@ -67,17 +68,22 @@ class Traits:
     atomics64: bool
     subnormals: bool
     rounds_division: bool
+    nests_barriers: bool
     max_argument_nbytes: int
 
     @staticmethod
     def of(device: Any) -> Traits:
         extensions, single = device.extensions.split(), device.single_fp_config
         flags = cl.device_fp_config
+        is_processor = bool(device.type & cl.device_type.CPU)
+        # PoCL 3.1 crashes on some correct kernels that have a barrier in a branch.
+        is_pocl = device.platform.name == "Portable Computing Language"
         return Traits(
-            is_processor=bool(device.type & cl.device_type.CPU),
+            is_processor=is_processor,
             float64="cl_khr_fp64" in extensions,
             atomics64="cl_khr_int64_base_atomics" in extensions,
             subnormals=bool(single & flags.DENORM),
             rounds_division=bool(single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+            nests_barriers=not (is_pocl and is_processor),
             max_argument_nbytes=device.max_parameter_size,
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from runtime_core import ir
 from runtime_core._dtypes import BOOL, I32, fits, unsigned_like
@@ -32,11 +32,19 @@ _MAX_UNROLLED_TRIPS = 32
 _MAX_UNROLLED_OPS = 256
 
 
-class Source(NamedTuple):
-    """A whole translation unit, in ASCII, and the name of its entry."""
+@dataclass(frozen=True)
+class Source:
+    """A printed kernel.
+
+    Attributes:
+        name: Of its entry.
+        text: A whole translation unit, in ASCII.
+        block: What to launch it with, which `Dialect.lower` may have changed.
+    """
 
     name: str
     text: str
+    block: ir.Dim3
 
 
 def to_source(kernel: ir.Kernel, dialect: Dialect) -> Source:
@@ -89,7 +97,8 @@ class _Printer:
             *tables,
             self._dialect.entry(kernel, name, body),
         ]
-        return Source(name, "\n\n".join(part.strip("\n") for part in parts) + "\n")
+        text = "\n\n".join(part.strip("\n") for part in parts) + "\n"
+        return Source(name, text, kernel.block)
 
     def _params(self, used: set[ir.Array | None]) -> Iterator[str]:
         dialect, memory, first = self._dialect, self._memory, 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from runtime_core._dtypes import BOOL, I32
+from runtime_core._dtypes import BOOL, I32, LIMITS
 from runtime_core.ir._builder import Draft
 from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import PURE
@@ -173,7 +173,10 @@ class _Serialize(Rewriter):
         if op.code == "local_id":
             return local.value
         group = Expr(self.b, self.b.position("group_id", op.axis))
-        return (group * self.kernel.block[op.axis] + local).value
+        length = self.kernel.block[op.axis]
+        # This changes nothing, but shows `Ranges` that the position cannot wrap.
+        group = group.op("min", LIMITS[I32][1] // length - 1)
+        return (group * length + local).value
 
     def _save(self, target: Value, value: Value) -> None:
         if target not in self._saved:
