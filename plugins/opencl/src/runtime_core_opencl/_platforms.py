@@ -76,7 +76,7 @@ class Traits:
         extensions, single = device.extensions.split(), device.single_fp_config
         flags = cl.device_fp_config
         is_processor = bool(device.type & cl.device_type.CPU)
-        # PoCL 3.1 crashes on some correct kernels that have a barrier in a branch.
+        # With barriers in a branch, PoCL 3.1 can crash and 7.1 can give wrong results.
         is_pocl = device.platform.name == "Portable Computing Language"
         return Traits(
             is_processor=is_processor,
