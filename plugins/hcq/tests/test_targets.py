@@ -81,3 +81,9 @@ def test_a_large_integer_with_one_set_bit_overflows_float16(dev):
     out = dev.empty(1, np.float32)
     rc.kernel_from_source(text)[1, 1](out, 1)
     assert out.numpy()[0] == -np.inf
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_narrow_shuffle_that_is_then_widened_compiles(assembly, target):
+    text = "def k(out):\n    out[3, 1] += kl.shuffle(kl.i16(1), kl.local_id(1))"
+    assert "ret" in assembly(target, text, (3, 7), np.zeros((1, 1), np.int64))

@@ -17,6 +17,7 @@ class Target:
     Attributes:
         width: The 32-bit lanes of a vector, which is the subgroup size.
         needs: The features by which a host is known to run it.
+        permute_intrinsic: LLVM's name for rearranging those lanes by a vector.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Target:
     width: int
     needs: tuple[str, ...]
     float16_casts: bool
+    permute_intrinsic: str | None = None
     features: str = ""
 
     @property
@@ -40,8 +42,16 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", "x86_64", "x86-64-v4", 16, _AVX512, float16_casts=True),
-        Target("avx2", "x86_64", "x86-64-v3", 8, _AVX2, float16_casts=True),
+        Target(
+            "avx512",
+            "x86_64",
+            "x86-64-v4",
+            16,
+            _AVX512,
+            True,
+            "x86.avx512.permvar.si.512",
+        ),
+        Target("avx2", "x86_64", "x86-64-v3", 8, _AVX2, True, "x86.avx2.permd"),
         Target("sse2", "x86_64", "x86-64", 4, (), float16_casts=False),
         Target("neon", "aarch64", "generic", 4, (), float16_casts=True),
     )

@@ -56,9 +56,22 @@ def shuffle(f: VectorFunction, value: Lanes, source: Lanes, present: Mask) -> La
     lanes = f.binary("and", f.compact(source), f.width - 1)
     if not lanes.is_vector:
         return Lanes.of(f.lane(vector, lanes), value.dtype)
-    # LLVM recognises this as one permutation.
-    result = zeros
-    for lane in map(i32, range(f.width)):
-        item = f.lane(vector, f.lane(lanes, lane))
-        result = f.let(result.type, f"insertelement {result}, {item}, {lane}")
-    return Lanes(value.dtype, result)
+    nbits = 8 * value.dtype.itemsize
+    bits = f.convert("bitcast", vector, f"i{nbits}")
+    result = bits.like(0)
+    for shift in range(0, nbits, 32):
+        part = f.resize(f.binary("lshr", bits, shift), "i32", signed=False)
+        moved = f.resize(_permute(f, part, lanes), bits.element, signed=False)
+        result = f.binary("or", result, f.binary("shl", moved, shift))
+    return Lanes(value.dtype, f.convert("bitcast", result, vector.element))
+
+
+def _permute(f: VectorFunction, vector: Ref, lanes: Ref) -> Ref:
+    """Rearrange 32-bit lanes. LLVM can abort on finding this in single insertions."""
+    if f.permute_intrinsic:
+        return f.call(vector.type, f.permute_intrinsic, [], vector, lanes)
+    result = vector
+    for lane in range(f.width):
+        item = f.splat(f.lane(vector, i32(lane)))
+        result = f.select(f.compare("icmp eq", lanes, lane), item, result)
+    return result

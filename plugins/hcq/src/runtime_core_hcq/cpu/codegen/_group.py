@@ -34,7 +34,8 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     )
     kernel = passes.simplify(passes.expand_math(kernel))
 
-    f, strides = VectorFunction(target.width), Strides(kernel, target.width)
+    f = VectorFunction(target.width, target.permute_intrinsic)
+    strides = Strides(kernel, target.width)
     phases, entry = Phases(kernel, strides), Entry(f, kernel.params)
     subgroups = -(-math.prod(kernel.block) // target.width)
     waits = any(op.code in ir.GROUP_WIDE for op in kernel.body.walk())

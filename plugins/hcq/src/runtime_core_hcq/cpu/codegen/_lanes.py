@@ -84,9 +84,9 @@ class Lanes:
 class VectorFunction(Function):
     """A function whose vectors all have `width` lanes."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, permute_intrinsic: str | None) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.permute_intrinsic = width, permute_intrinsic
 
     def vector_type(self, element: str) -> str:
         return f"<{self.width} x {element}>"
