@@ -154,10 +154,10 @@ def test_a_full_queue_blocks_the_thread_that_launches(dev, x, gate):
 
 
 def test_one_encoding_is_patched_for_each_submission():
-    driver, memory = CpuDriver(find_target(None)), np.zeros((2, 6), np.uint8)
-    queue = driver.compute_queue([None, np.dtype(np.int64), np.dtype(np.int64)])
+    driver, memory = CpuDriver("cpu", find_target(None)), np.zeros((2, 6), np.uint8)
+    queue = driver.encoder(0, [None, np.dtype(np.int64), np.dtype(np.int64)])
     queue.fill(Operand(Slot(0), 1, Slot(1), Slot(2), ()), b"\x07")
-    submit, before = queue.finish(), driver.timeline.promised()
+    submit, before = queue.finish(), driver.promised()
     handle = driver.adopt(memory.ctypes.data, memory.nbytes)
     for row, shift, nbytes in [(0, 0, 2), (1, 2, 3), (1, 0, 0)]:
         submit((View(handle, 6 * row, 6, (6,)), shift, nbytes))

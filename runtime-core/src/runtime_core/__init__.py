@@ -13,6 +13,7 @@ from runtime_core._errors import (
     WaitTimeout,
 )
 from runtime_core._jit._function import Graph, Jitted, jit
+from runtime_core._jit._profile import Profile, Span, profile
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._device import Device, Event
 from runtime_core._runtime._discovery import find_device as device
@@ -20,6 +21,7 @@ from runtime_core._runtime._discovery import from_dlpack
 from runtime_core._runtime._discovery import list_devices as devices
 from runtime_core._runtime._host_call import host_call
 from runtime_core._runtime._launch import Kernel
+from runtime_core._runtime._sharded import PerDevice, Sharded, replicate, split
 from runtime_core._symbolic import Var, cdiv, maximum, minimum
 from runtime_core.lang._kernel import function, kernel, kernel_from_source
 
@@ -41,6 +43,10 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "OutOfMemory",
+    "PerDevice",
+    "Profile",
+    "Sharded",
+    "Span",
     "Var",
     "WaitTimeout",
     "cdiv",
@@ -54,4 +60,7 @@ __all__ = [
     "kernel_from_source",
     "maximum",
     "minimum",
+    "profile",
+    "replicate",
+    "split",
 ]

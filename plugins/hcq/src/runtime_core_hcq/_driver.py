@@ -1,99 +1,93 @@
-"""A driver and a graph runner for any device that has a timeline and a queue."""
+"""A whole driver from a vendor's few commands."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Sequence
-
-import numpy as np
+from functools import cached_property
 
 from runtime_core import ir
 from runtime_core.backend import (
     Argument,
     Batch,
     CopyNode,
-    Driver,
-    GraphRunner,
+    FillNode,
     LaunchNode,
     Marker,
+    Node,
     Operand,
-    Slot,
+    Program,
     View,
 )
-from runtime_core_hcq._queue import ComputeQueue, Timeline
+from runtime_core_hcq._graph import QueueGraph, Stamps
+from runtime_core_hcq._hardware import Hardware
 
-_LENGTH = np.dtype(np.int64)
+
+def fixed(view: View) -> Operand:
+    """An operand that is the same in every submission."""
+    return Operand(view, 0, 0, view.nbytes, view.shape)
 
 
-class QueueGraph(GraphRunner):
-    """Encodes a batch once. A replay is one submission."""
+class QueueDriver(Hardware):
+    """Derives launches, copies, fills, waits, events and graphs from the encoder.
 
-    def __init__(self, batch: Batch) -> None:
-        super().__init__(batch)
-        driver = batch.nodes[0].driver
-        assert isinstance(driver, QueueDriver)
-        queue = driver.compute_queue(batch.slots)
-        # One in-order queue satisfies every dependency.
-        for node in batch.nodes:
-            if isinstance(node, LaunchNode):
-                queue.exec(node.program, node.grid, node.args)
-            elif isinstance(node, CopyNode):
-                queue.copy(node.dst, node.src)
-            else:
-                queue.fill(node.dst, node.pattern)
-        self._submit = queue.finish()
+    Each eager command is a graph of one. A driver may override any with a faster way.
+    """
 
-    def replay(self, table: tuple[Argument, ...], /) -> None:
-        self._submit(table)
+    graph_runner = QueueGraph
+
+    def wait(self) -> None:
+        self.timeline.wait(self.promised())
+        self._reap()
+
+    def mark(self) -> Marker:
+        self._reap()
+        return _Timestamp(self)
+
+    def copy_in(self, dst: View, data: memoryview) -> None:
+        self.wait()
+        self.poke(dst, data)
+
+    def copy_out(self, data: memoryview, src: View) -> None:
+        self.wait()
+        self.peek(data, src)
+
+    def copy(self, dst: View, src: View) -> None:
+        self._run(CopyNode(self, fixed(dst), fixed(src)))
+
+    def fill(self, dst: View, pattern: bytes) -> None:
+        self._run(FillNode(self, fixed(dst), pattern))
+
+    def _run(self, node: Node) -> None:
+        QueueGraph(Batch([node], (), lambda: [()])).replay(())
+
+    @cached_property
+    def _idle(self) -> QueueGraph:
+        """A graph that does nothing, for its timestamps."""
+        self._spare = Stamps(self, 1)
+        nowhere = Operand(self._spare.view, 0, 0, 0, ())
+        return QueueGraph(Batch([FillNode(self, nowhere, b"\0")], (), lambda: [()]))
+
+
+class QueueProgram(Program):
+    """The base of a `QueueDriver`'s programs."""
+
+    def __init__(self, driver: QueueDriver) -> None:
+        self.driver = driver
+
+    def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
+        operands = tuple(fixed(arg) if isinstance(arg, View) else arg for arg in args)
+        self.driver._run(LaunchNode(self.driver, self, grid, operands))
 
 
 class _Timestamp(Marker):
     def __init__(self, driver: QueueDriver) -> None:
-        queue = driver.compute_queue(())
-        self._read = queue.timestamp()
-        queue.finish()(())
         self._driver = driver
-        self._value = driver.timeline.promised()
+        (self._value,), (self._stamps,) = driver._idle.replay_stamped("replay", ())
 
     def wait(self, timeout_s: float | None) -> bool:
         return self._driver.timeline.wait(self._value, timeout_s)
 
     def time_s(self) -> float:
-        return self._read()
+        return self._stamps.read_ns()[0] / 1e9
 
     def peek(self, data: memoryview, src: View) -> None:
         self._driver.peek(data, src)
-
-
-class QueueDriver(Driver):
-    """Derives waits, markers, copies, fills and graphs from a timeline and a queue."""
-
-    graph_runner = QueueGraph
-
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline = timeline
-        queue = self.compute_queue([None, None, _LENGTH])
-        queue.copy(*(Operand(Slot(i), 0, 0, Slot(2), ()) for i in range(2)))
-        self._submit_copy = queue.finish()
-
-    @abstractmethod
-    def compute_queue(self, slots: Sequence[ir.DType | None]) -> ComputeQueue:
-        """A new encoder, whose tables are laid out as `Batch.slots` describes."""
-
-    @abstractmethod
-    def peek(self, data: memoryview, src: View) -> None:
-        """Copy a few bytes to the host as they are now, past the queue."""
-
-    def wait(self) -> None:
-        self.timeline.wait(self.timeline.promised())
-
-    def mark(self) -> Marker:
-        return _Timestamp(self)
-
-    def copy(self, dst: View, src: View) -> None:
-        self._submit_copy((dst, src, dst.nbytes))
-
-    def fill(self, dst: View, pattern: bytes) -> None:
-        queue = self.compute_queue(())
-        queue.fill(Operand(dst, 0, 0, dst.nbytes, ()), pattern)
-        queue.finish()(())

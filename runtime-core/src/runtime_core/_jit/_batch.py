@@ -26,6 +26,7 @@ from runtime_core.backend import (
     Operand,
     SequentialRunner,
     Slot,
+    TransferNode,
 )
 from runtime_core.ir.passes import RECORD_LENGTH
 
@@ -62,9 +63,8 @@ class _Lowering:
         if isinstance(command, Fill):
             dst = command.dst
             return FillNode(dst.device._driver, self._operand(dst), command.pattern)
-        if isinstance(command, Copy) and command.dst.device is command.src.device:
-            operands = map(self._operand, (command.dst, command.src))
-            return CopyNode(command.dst.device._driver, *operands)
+        if isinstance(command, Copy):
+            return self._copy(command.dst, command.src)
         if not isinstance(command, Launch):
             return None
         kernel = command.kernel
@@ -80,6 +80,15 @@ class _Lowering:
             args.append(Operand(record, 0, 0, 8 * RECORD_LENGTH, (RECORD_LENGTH,)))
         grid = tuple(map(self._number, command.grid))
         return LaunchNode(kernel.device._driver, kernel.program, grid, tuple(args))
+
+    def _copy(self, dst: Buffer, src: Buffer) -> Node | None:
+        source, target = src.device._driver, dst.device._driver
+        if source is target:
+            return CopyNode(source, self._operand(dst), self._operand(src))
+        runner = source.graph_runner
+        if runner and runner is target.graph_runner and runner.takes_transfers:
+            return TransferNode(source, target, self._operand(dst), self._operand(src))
+        return None
 
     def _slot(self, key: object, source: object, dtype: DType | None) -> Slot:
         if key not in self._slots:

@@ -15,6 +15,7 @@ from runtime_core._guards import Guard, write_guards
 from runtime_core._jit._batch import Stage, split_into_stages
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._plan import Arena, Plan
+from runtime_core._jit._profile import Probe, register
 from runtime_core._jit._recorder import Recording
 from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Copy, HostCall
@@ -73,6 +74,7 @@ class Capture:
         writer = _Writer(recording, on_death)
         self.match = writer.source.function("args")
         self.entry = writer.finish(stats)
+        register(self.entry, writer.probes)
         self.arguments = recording.signature.describe()
         self.plan, self.stages = writer.plan, writer.stages
         self._references = writer.references
@@ -95,6 +97,7 @@ class _Writer:
         self._labels = {id(g.value): g.label for g in recording.guards} | {
             id(node.value): node.path for node in recording.signature.nodes
         }
+        self.probes: dict[str, Probe] = {}
         self._building: set[int] = set()
         self._built: dict[int, str] = {}
         self._miss = f"return {source.name(Miss())}"
@@ -204,7 +207,10 @@ class _Writer:
         source = self.source
         if stage.runner:
             table = tuple_of(map(self._slot, stage.table))
-            source.line(f"{source.name(stage.runner.replay)}({table})")
+            replay, span = source.name(stage.runner.replay), stage.span
+            commands = self._recording.commands[span.start : span.stop]
+            self.probes[replay] = Probe(stage.runner, span.start, commands)
+            source.line(f"{replay}({table})")
             return
         command = self._recording.commands[stage.span.start]
         if isinstance(command, Copy):

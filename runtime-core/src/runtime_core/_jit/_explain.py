@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,4 +91,11 @@ def explain(
                 f"  {i}: {namer.command(commands[i])}"
                 f"{f', after {after}' if after else ''}  # {recording.locations[i]}"
             )
+        if stage.runner:
+            queues = stage.runner.explain(partial(_label, stage.span))
+            lines += (f"  {line}" for line in queues)
     return "\n".join(lines)
+
+
+def _label(span: range, node: int) -> str:
+    return str(span[node])

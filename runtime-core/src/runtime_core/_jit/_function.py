@@ -17,6 +17,7 @@ from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
 from runtime_core._jit._capture import Capture, Miss, Stats
 from runtime_core._jit._explain import explain
+from runtime_core._jit._profile import timed
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
 from runtime_core._jit._verify import Line, compare, transcribe
@@ -340,13 +341,27 @@ class Graph:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Replay. Arguments that would need a new capture raise `ArgumentError`."""
+        return self._replay(self._capture.entry, args, kwargs)
+
+    def time(self, /, *args: Any, **kwargs: Any) -> float:
+        """Replay and wait, and return the seconds that the devices took.
+
+        That is the sum over the batches, without host calls and earlier work.
+        """
+        entry, seconds = timed(self._capture.entry)
+        self._replay(entry, args, kwargs)
+        return seconds()
+
+    def _replay(
+        self, entry: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         refuse_while_recording("a graph", "call its jitted function, which is inlined")
         jitted = self._jitted
         try:
             values = jitted._bind(*self._leading, *args, **kwargs)
         except TypeError as error:
             raise ArgumentError(str(error)) from None
-        result = self._capture.entry(values)
+        result = entry(values)
         if type(result) is not Miss:
             return result
         with jitted._recorded(values, run=False) as recording:

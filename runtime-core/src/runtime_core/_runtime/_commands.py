@@ -6,13 +6,16 @@ Whoever makes a command has validated it. `submit` then runs it or records it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runtime_core import ir
+from runtime_core._errors import DeviceLost
 from runtime_core._runtime._recording import thread
 from runtime_core._symbolic import Size
 from runtime_core.backend import Program
+from runtime_core.backend._graph import copy_through_host
 
 if TYPE_CHECKING:
     from runtime_core._runtime._buffer import Buffer
@@ -20,8 +23,6 @@ if TYPE_CHECKING:
 
 # A buffer, whether the command may read it, and whether it may write it.
 Use: TypeAlias = "tuple[Buffer, bool, bool]"
-
-_STAGING_NBYTES = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +94,7 @@ class Copy:
             to._driver.copy(dst, src)
             return
         source.synchronize()
-        staging = memoryview(bytearray(min(src.nbytes, _STAGING_NBYTES)))
-        for start in range(0, src.nbytes, len(staging)):
-            part = src.part(start, len(staging))
-            source._driver.copy_out(staging[: part.nbytes], part)
-            to._driver.copy_in(dst.part(start, part.nbytes), staging[: part.nbytes])
+        copy_through_host(to._driver, dst, source._driver, src)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -140,7 +137,8 @@ class HostCall:
 
             for device in open_devices():
                 if device._faults.own.record:
-                    device.synchronize()
+                    with suppress(DeviceLost):  # this step may have no part in that one
+                        device.synchronize()
         args, arrays = list(self.args), {}
         for i in self.buffers:
             buffer = self.args[i]

@@ -212,7 +212,8 @@ class Event:
         limit_s = _as_timeout(timeout_s)
         if not self._marker.wait(limit_s):
             raise WaitTimeout(
-                f"{device.name} did not reach the event within {timeout_s} s",
+                f"{device.name} did not reach the event within {timeout_s} s"
+                + "".join(f"\n  {line}" for line in device._driver.describe_queues()),
                 hint="the work goes on; wait again",
             )
         if not device._faults.is_pending(self._marker, self._marked_at):

@@ -25,6 +25,7 @@ from runtime_core._runtime._buffer import Kind
 from runtime_core._runtime._commands import Compiled, Launch, submit
 from runtime_core._runtime._recording import outside_recording, thread
 from runtime_core._runtime._shapes import Shape, as_lengths, as_shape
+from runtime_core._runtime._sharded import by_device
 from runtime_core._symbolic import Var, require
 
 if TYPE_CHECKING:
@@ -189,6 +190,10 @@ class _Site:
 
     def launch(self, extent: Shape, /, *args: Any, **kwargs: Any) -> None:
         """The general path."""
+        if launches := list(by_device(self._kernel.name, args, kwargs)):
+            for own_args, own_kwargs in launches:
+                self.launch(extent, *own_args, **own_kwargs)
+            return
         name, recorder = self._kernel.name, thread.recorder
         parameters, values = self._kernel._bind(args, kwargs)
         traits = find_traits(name, parameters, values)

@@ -23,8 +23,11 @@ from runtime_core.backend._graph import (
     Operand,
     SequentialRunner,
     Slot,
+    Timing,
+    TransferNode,
 )
 from runtime_core.backend._hooks import INTERFACE_VERSION, DeviceSpec, Hooks, hookimpl
+from runtime_core.backend._transport import QueuePair, Ring, Signal, Transport
 
 __all__ = [
     "HOST",
@@ -46,9 +49,15 @@ __all__ = [
     "Node",
     "Operand",
     "Program",
+    "QueuePair",
+    "Ring",
     "SequentialRunner",
+    "Signal",
     "Slot",
     "SourceModule",
+    "Timing",
+    "TransferNode",
+    "Transport",
     "View",
     "hookimpl",
 ]

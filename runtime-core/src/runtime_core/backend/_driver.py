@@ -253,6 +253,10 @@ class Driver(ABC):
         self.wait()
         return _Reached(self)
 
+    def describe_queues(self) -> Sequence[str]:
+        """What each busy queue is doing or waiting for, to explain a time-out."""
+        return ()
+
     def compile_source(self, text: str, name: str) -> SourceModule:
         """Compile the kernel `name` from `capabilities.source_language`.
 

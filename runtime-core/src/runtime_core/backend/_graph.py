@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from runtime_core import ir
 from runtime_core._errors import Error
-from runtime_core.backend._driver import Argument, Driver, Program, View
+from runtime_core.backend._driver import Argument, Driver, Marker, Program, View
+
+_STAGING_NBYTES = 64 << 20
 
 
 class Slot(NamedTuple):
@@ -93,7 +95,54 @@ class FillNode:
             self.driver.fill(dst, self.pattern)
 
 
-Node: TypeAlias = LaunchNode | CopyNode | FillNode
+@dataclass(frozen=True, slots=True)
+class TransferNode:
+    """A copy from `driver` to `target`, whose views may be empty.
+
+    Only a runner that has `takes_transfers` gets one.
+    """
+
+    driver: Driver
+    target: Driver
+    dst: Operand
+    src: Operand
+
+    def run(self, table: Sequence[Argument]) -> None:
+        """Copy through the host."""
+        dst, src = self.dst.resolve(table), self.src.resolve(table)
+        copy_through_host(self.target, dst, self.driver, src)
+
+
+def copy_through_host(target: Driver, dst: View, source: Driver, src: View) -> None:
+    """Wait for `source`, and queue the copy on `target`."""
+    staging = memoryview(bytearray(min(src.nbytes, _STAGING_NBYTES)))
+    for start in range(0, src.nbytes, _STAGING_NBYTES):
+        part = src.part(start, _STAGING_NBYTES)
+        source.copy_out(staging[: part.nbytes], part)
+        target.copy_in(dst.part(start, part.nbytes), staging[: part.nbytes])
+
+
+Node: TypeAlias = LaunchNode | CopyNode | FillNode | TransferNode
+
+
+class Timing(NamedTuple):
+    """When a node ran, on its device's clock, and on which of that device's queues."""
+
+    node: int
+    driver: Driver
+    queue: str
+    start_s: float
+    end_s: float
+
+
+def _seconds(*markers: Marker) -> list[float]:
+    for marker in markers:
+        marker.wait(None)
+    return [marker.time_s() for marker in markers]
+
+
+def _destination(node: Node) -> Driver:
+    return node.target if isinstance(node, TransferNode) else node.driver
 
 
 class Batch:
@@ -131,7 +180,13 @@ class GraphRunner(ABC):
     The constructor takes the `Batch`, does all work that grows with its length, and
     may raise `BatchRefused`. The core keeps the batch's fixed memory alive. A runner
     may be dropped while replays are queued, and those must still finish.
+
+    Attributes:
+        takes_transfers: Whether it is offered copies between two devices that both
+            have this runner.
     """
+
+    takes_transfers = False
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -152,6 +207,37 @@ class GraphRunner(ABC):
         `table` has a value for each slot. Any thread may call this, also while
         earlier replays still run. Its cost should not grow with the batch.
         """
+
+    def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
+        """Like `replay`. The result waits, and gives the most seconds on any device."""
+        nodes = self.batch.nodes
+        drivers = {driver for n in nodes for driver in (n.driver, _destination(n))}
+        starts = [driver.mark() for driver in drivers]
+        self.replay(table)
+        pairs = list(zip(starts, [driver.mark() for driver in drivers], strict=True))
+        return lambda: max(end - start for start, end in (_seconds(*p) for p in pairs))
+
+    def replay_profiled(
+        self, table: tuple[Argument, ...], /
+    ) -> Callable[[], Iterable[Timing]]:
+        """Like `replay`. The result waits, and gives the time of every node.
+
+        By default the nodes run one by one, between markers.
+        """
+        marked = []
+        for node in self.batch.nodes:
+            driver = _destination(node)
+            start = driver.mark()
+            node.run(table)
+            marked.append((driver, start, driver.mark()))
+        return lambda: [
+            Timing(i, driver, "compute", *_seconds(start, end))
+            for i, (driver, start, end) in enumerate(marked)
+        ]
+
+    def explain(self, label: Callable[[int], str]) -> Iterable[str]:
+        """Lines for `Graph.explain`, in which `label(i)` stands for node `i`."""
+        return ()
 
 
 class SequentialRunner(GraphRunner):

@@ -9,19 +9,32 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from runtime_core import CompileError, DeviceLost, ir
 from runtime_core.backend import (
     HOST,
     Capabilities,
     DiskCache,
+    Operand,
     Program,
+    Signal,
+    Slot,
     SourceModule,
+    Transport,
     View,
 )
-from runtime_core_hcq._driver import QueueDriver
+from runtime_core_hcq._driver import QueueDriver, fixed
+from runtime_core_hcq._layout import engine_name
 from runtime_core_hcq.cpu import _llvm, _processor
 from runtime_core_hcq.cpu._host import usable_cores, usable_memory_nbytes
-from runtime_core_hcq.cpu._packets import CpuProgram, CpuTimeline, PacketQueue
+from runtime_core_hcq.cpu._packets import CpuProgram, PacketEncoder
+from runtime_core_hcq.cpu._signals import (
+    CpuSignal,
+    CpuTimeline,
+    describe_queues,
+    new_queue,
+)
 from runtime_core_hcq.cpu._source import LlvmSource
 from runtime_core_hcq.cpu._target import Target
 from runtime_core_hcq.cpu.codegen import ENTRY, Generated, generate
@@ -43,13 +56,29 @@ def _start_pool() -> int:
 
 
 class CpuDriver(QueueDriver):
-    """One queue of the native command processor, and a compiler for one target."""
+    """Queues of the native command processor, and a compiler for one target."""
 
-    def __init__(self, target: Target) -> None:
+    in_order = counts_submissions = True
+    needs_mapping = False
+    # Such a copy takes about as long as handing it to another queue and back.
+    small_copy_nbytes = 32 << 10
+
+    def __init__(
+        self,
+        name: str,
+        target: Target,
+        copy_queues: int = 1,
+        peer_group: str = "host",
+        transport: Transport | None = None,
+    ) -> None:
         threads = _start_pool()
-        timeline = CpuTimeline()
-        self._queue = timeline.queue
-        super().__init__(timeline)
+        self._queue = new_queue(f"{name} compute")
+        self._queues = {0: self._queue}
+        super().__init__(name, CpuTimeline(self._queue), f"cpu group {peer_group}")
+        self.copy_queues, self.transport = copy_queues, transport
+        copier = self.encoder(0, [None, None, np.dtype(np.int64)])
+        copier.copy(*(Operand(Slot(i), 0, 0, Slot(2), ()) for i in range(2)))
+        self._submit_copy = copier.finish()
         self._target = target
         self._cache = DiskCache(
             f"LLVM {_llvm.VERSION} {target} {target.triple}", [Path(__file__).parent]
@@ -69,8 +98,25 @@ class CpuDriver(QueueDriver):
         )
         _drivers.append(self)
 
-    def compute_queue(self, slots: Sequence[ir.DType | None]) -> PacketQueue:
-        return PacketQueue.for_table(self._queue, slots)
+    def encoder(self, engine: int, slots: Sequence[ir.DType | None]) -> PacketEncoder:
+        if engine not in self._queues:
+            self._queues.setdefault(
+                engine, new_queue(f"{self.name} {engine_name(engine)}")
+            )
+        return PacketEncoder.for_table(self._queues[engine], slots)
+
+    def new_signal(self, name: str) -> Signal:
+        return CpuSignal(name)
+
+    def promised(self) -> int:
+        return self._queue.submitted()
+
+    def fail(self, cause: str) -> None:
+        for queue in list(self._queues.values()):
+            queue.fail(cause)
+
+    def describe_queues(self) -> Sequence[str]:
+        return describe_queues()
 
     def allocate(self, nbytes: int) -> int:
         return _processor.allocate(nbytes)
@@ -85,24 +131,33 @@ class CpuDriver(QueueDriver):
         return address
 
     def copy_in(self, dst: View, data: memoryview) -> None:
-        busy = self.timeline.value() != self.timeline.promised()
+        busy = self.timeline.value() != self.promised()
         if busy and dst.nbytes <= _MAX_STAGED_NBYTES:
-            queue = self.compute_queue(())
-            queue.upload(dst, data)
-            queue.finish()(())
+            encoder = self.encoder(0, ())
+            encoder.upload(dst, data)
+            encoder.finish()(())
         else:
             self._queue.drain()
-            _processor.memory(dst.handle + dst.offset, dst.nbytes)[:] = data
+            self.poke(dst, data)
 
-    def copy_out(self, data: memoryview, src: View) -> None:
-        self._queue.drain()
-        self.peek(data, src)
+    def copy(self, dst: View, src: View) -> None:
+        self._submit_copy((dst, src, dst.nbytes))
+
+    def fill(self, dst: View, pattern: bytes) -> None:
+        encoder = self.encoder(0, ())
+        encoder.fill(fixed(dst), pattern)
+        encoder.finish()(())
+
+    def poke(self, dst: View, data: memoryview) -> None:
+        _processor.memory(dst.handle + dst.offset, dst.nbytes)[:] = data
 
     def peek(self, data: memoryview, src: View) -> None:
         data[:] = _processor.memory(src.handle + src.offset, src.nbytes)
 
     def wait(self) -> None:
         self._queue.drain()
+        if self._retired:
+            self._reap()
 
     def compile(self, kernel: ir.Kernel) -> Program:
         for op in kernel.body.walk():

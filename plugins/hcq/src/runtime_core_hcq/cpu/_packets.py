@@ -1,4 +1,4 @@
-"""The timeline and the compute queue of the native command processor."""
+"""Commands as the packets of the native command processor."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from runtime_core import ir
-from runtime_core.backend import Argument, Operand, Program, Slot, View
-from runtime_core_hcq._queue import ComputeQueue, Submit, Timeline
+from runtime_core.backend import Argument, Operand, Program, Ring, Signal, Slot, View
+from runtime_core_hcq._encoder import Encoder, Patch
 from runtime_core_hcq.cpu import _processor
+from runtime_core_hcq.cpu._signals import CpuSignal
 
 _WORD_MASK = 2**64 - 1
 _WORD_NBYTES = 8
@@ -28,20 +29,19 @@ def _word(value: Any, dtype: ir.DType) -> int:
     return int.from_bytes(array(_format(dtype), [value]).tobytes(), "little")
 
 
-class CpuTimeline(Timeline):
-    """The timeline of one native queue."""
+def _address(signal: Signal) -> int:
+    assert isinstance(signal, CpuSignal)
+    return signal.address
 
-    def __init__(self) -> None:
-        self.queue = _processor.Queue()
 
-    def promised(self) -> int:
-        return self.queue.submitted()
+class PacketRing(Ring):
+    """A ring of (address, bytes) entries. A receive ring knows its `sends`."""
 
-    def value(self) -> int:
-        return self.queue.timeline()
-
-    def wait(self, value: int, timeout_s: float | None = None) -> bool:
-        return self.queue.wait(value, -1 if timeout_s is None else timeout_s)
+    def __init__(self, name: str, sends: PacketRing | None = None) -> None:
+        signals = CpuSignal(f"a turn at {name}"), CpuSignal(f"the end of one of {name}")
+        super().__init__(_processor.RING_DEPTH, *signals)
+        self.name, self.sends = name, sends
+        self.entries = _processor.allocate(2 * _WORD_NBYTES * self.depth)
 
 
 class CpuProgram(Program):
@@ -58,37 +58,59 @@ class CpuProgram(Program):
                 formats, count = formats + chr(param.rank), count + 1 + param.rank
             else:
                 formats, count = formats + _format(param.dtype), count + 1
-        packets = PacketQueue(queue, formats)
+        packets = PacketEncoder(queue, formats)
         packets.packet(_processor.OP_EXEC, [record, *map(Slot, range(count))])
-        self._submit = packets.stream().submit
+        self._submit = packets.finish()
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         self._submit(grid, args)
 
 
-class PacketQueue(ComputeQueue):
-    """Encodes packets. A kernel's arguments lie inside its packet."""
+class PacketEncoder(Encoder):
+    """Encodes packets. Kernel arguments lie inside them, so they are the arena."""
 
     def __init__(self, queue: _processor.Queue, formats: str) -> None:
         self._queue = queue
         self._formats = formats
         self._words = array("Q")
         self._patches = array("Q")
-        self._stream: _processor.Stream | None = None
 
     @staticmethod
     def for_table(
         queue: _processor.Queue, slots: Sequence[ir.DType | None]
-    ) -> PacketQueue:
+    ) -> PacketEncoder:
         """An encoder for tables of views and scalars."""
         formats = ("\0" if dtype is None else _format(dtype) for dtype in slots)
-        return PacketQueue(queue, "".join(formats))
+        return PacketEncoder(queue, "".join(formats))
+
+    def barrier(self) -> None:
+        """Host memory is coherent, and taking over a queue orders all accesses."""
+
+    def wait(self, signal: Signal, value: Patch) -> None:
+        self.packet(_processor.OP_WAIT, [_address(signal), value])
+
+    def signal(self, signal: Signal, value: Patch) -> None:
+        self.packet(_processor.OP_SIGNAL, [_address(signal), value])
+
+    def post(self, ring: Ring, position: Patch, view: Operand) -> None:
+        assert isinstance(ring, PacketRing)
+        following = Patch(position.slot, position.addend + 1)
+        self.packet(_processor.OP_POST, [ring.entries, position, view, view.nbytes])
+        self.signal(ring.doorbell, following)
+        if sends := ring.sends:
+            self.wait(sends.doorbell, following)
+            self.wait(ring.completed, position)
+            self.packet(_processor.OP_DELIVER, [ring.entries, sends.entries, position])
+            self.packet(_processor.OP_COPY, [0, 0, 0])
+            self.signal(sends.completed, following)
+            self.signal(ring.completed, following)
 
     def exec(
         self,
         program: Program,
         grid: Sequence[int | Slot],
         args: Sequence[Operand | Slot | bool | int | float],
+        arena: View | None,
     ) -> None:
         assert isinstance(program, CpuProgram)
         fields: list[int | Slot | Operand] = [program.record, *grid]
@@ -106,27 +128,23 @@ class PacketQueue(ComputeQueue):
         word = int.from_bytes(pattern * (_WORD_NBYTES // len(pattern)), "little")
         self.packet(_processor.OP_FILL, [dst, dst.nbytes, word])
 
-    def timestamp(self) -> Callable[[], float]:
-        self.packet(_processor.OP_TIMESTAMP, [0])
-        offset = (len(self._words) - 1) * _WORD_NBYTES
-
-        def read() -> float:
-            word = _processor.memory(self.stream().address() + offset, _WORD_NBYTES)
-            return int.from_bytes(word, "little") / 1e9
-
-        return read
+    def timestamp(self, dst: Operand) -> None:
+        self.packet(_processor.OP_TIMESTAMP, [dst])
 
     def upload(self, dst: View, data: memoryview) -> None:
         """Copy from bytes that the packet itself carries."""
         self.packet(_processor.OP_UPLOAD, [dst.handle + dst.offset, dst.nbytes], data)
 
-    def finish(self) -> Submit:
-        return self.stream().submit
+    def finish(self) -> Callable[..., None]:
+        words, patches = self._words.tobytes(), self._patches.tobytes()
+        return _processor.Stream(
+            self._queue, words, patches, self._formats.encode()
+        ).submit
 
     def packet(
         self,
         opcode: int,
-        fields: Sequence[int | Slot | Operand],
+        fields: Sequence[int | Slot | Patch | Operand],
         payload: bytes | memoryview = b"",
     ) -> None:
         """Append a packet. An operand stands for its address."""
@@ -137,22 +155,13 @@ class PacketQueue(ComputeQueue):
                 words.append(field)
             elif isinstance(field, Operand):
                 self._address(field)
+            elif isinstance(field, Patch):
+                self._patched(*field)
             else:
                 self._patched(field, 0)
         if payload:
             words.frombytes(bytes(payload) + bytes(-len(payload) % _WORD_NBYTES))
         words[header] = opcode | (len(words) - header) << 8
-
-    def stream(self) -> _processor.Stream:
-        """The packets as the processor takes them. No more may be added."""
-        if self._stream is None:
-            self._stream = _processor.Stream(
-                self._queue,
-                self._words.tobytes(),
-                self._patches.tobytes(),
-                self._formats.encode(),
-            )
-        return self._stream
 
     def _address(self, operand: Operand) -> None:
         base, fixed, shift = operand.base, operand.offset, operand.shift

@@ -7,6 +7,11 @@ OP_COPY: int
 OP_FILL: int
 OP_UPLOAD: int
 OP_TIMESTAMP: int
+OP_WAIT: int
+OP_SIGNAL: int
+OP_POST: int
+OP_DELIVER: int
+RING_DEPTH: int
 SCRATCH_NBYTES: int
 
 class Queue:
@@ -22,6 +27,12 @@ class Queue:
     def drain(self) -> None:
         """Wait for all submissions so far, and help with them."""
 
+    def waiting_for(self) -> int:
+        """The address of the signal that holds the queue, or 0."""
+
+    def fail(self, cause: str, /) -> None:
+        """Skip all further work. The queues that wait for this one fail with it."""
+
 class Stream:
     """Packets and their patches, ready to be submitted any number of times.
 
@@ -35,9 +46,6 @@ class Stream:
     def submit(self, *tuples: tuple[Any, ...]) -> None:
         """Queue the packets with the items of `tuples`. Blocks if the queue is full."""
 
-    def address(self) -> int:
-        """Where the words lie."""
-
 def start(seats: int, device_lost: type[Exception], /) -> None:
     """Set how many threads may run kernels at once. Threads start when needed."""
 
@@ -47,6 +55,15 @@ def stop(keep: object, /) -> None:
 def load_program(function: int, cost_ns: int, needs_scratch: bool, /) -> int:
     """The address of a program record, for the life of the process."""
 
+def new_signal() -> int:
+    """The address of a signal at 0."""
+
+def free_signal(address: int, /) -> None: ...
+def signal_value(address: int, /) -> int: ...
+def set_signal(address: int, value: int, /) -> None:
+    """Raise a signal, and run the short work that this lets go on."""
+
+def wait_signal(address: int, value: int, timeout_s: float, /) -> bool: ...
 def allocate(nbytes: int, /) -> int: ...
 def release(address: int, nbytes: int, /) -> None: ...
 def memory(address: int, nbytes: int, /) -> memoryview: ...

@@ -8,6 +8,7 @@ from runtime_core.backend import DeviceSpec, Driver, hookimpl
 try:
     from runtime_core_hcq.cpu._driver import CpuDriver
     from runtime_core_hcq.cpu._target import find_target
+    from runtime_core_hcq.cpu._transport import InProcessTransport
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] != "llvmlite":
         raise
@@ -18,15 +19,27 @@ except ModuleNotFoundError as error:
 INTERFACE_VERSION = 1
 PRIORITY = 10
 
+_TRANSPORT = InProcessTransport()
+
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """Any `cpu:N`. Each has its own queue, and all share one pool of threads."""
+    """Any `cpu:N`. Each has its own queues, and all share one pool of threads."""
     options = dict(spec.options)
     target = options.pop("target", None)
-    if options or spec.address:
+    group, transport = options.pop("group", "host"), options.pop("transport", "on")
+    copy_queues = options.pop("copy_queues", "2")
+    is_valid = transport in ("on", "off") and copy_queues in map(str, range(17))
+    if options or spec.address or not is_valid:
         raise ArgumentError(
             f"cpu does not understand {str(spec)!r}",
-            hint="write cpu, cpu:N or cpu:N?target=NAME",
+            hint="write cpu, cpu:N or cpu:N?target=NAME; other options, joined by &, "
+            "are copy_queues=0…16, group=NAME and transport=off",
         )
-    return CpuDriver(find_target(target))
+    return CpuDriver(
+        str(spec),
+        find_target(target),
+        int(copy_queues),
+        group,
+        _TRANSPORT if transport == "on" else None,
+    )

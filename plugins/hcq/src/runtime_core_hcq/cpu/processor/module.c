@@ -64,13 +64,18 @@ static bool failed(Queue *queue) {
     return failure != NULL;
 }
 
+/* A negative time-out is none. */
+static uint64_t deadline_after(double timeout_s) {
+    bool is_endless = timeout_s < 0 || timeout_s >= 1e9;
+    return is_endless ? UINT64_MAX : now_ns() + (uint64_t)(timeout_s * 1e9);
+}
+
 /* Returns 1 if the value was reached, 0 on a time-out, and -1 on an exception. */
 static int wait_for(QueueObject *self, uint64_t value, double timeout_s) {
     Queue *queue = self->queue;
     bool reached = queue->timeline >= value, patient = timeout_s < 0;
-    uint64_t deadline = UINT64_MAX;
-    if (!patient && timeout_s < 1e9) deadline = now_ns() + (uint64_t)(timeout_s * 1e9);
-    for (uint64_t now; !reached && (now = now_ns()) < deadline;) {
+    uint64_t deadline = deadline_after(timeout_s);
+    for (uint64_t now; !reached && !queue->failure && (now = now_ns()) < deadline;) {
         if (pool_stopping) { /* a later exit handler still uses the device */
             pool_stopping = false;
             pool_wake();
@@ -110,11 +115,89 @@ static PyObject *queue_timeline(QueueObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(self->queue->timeline);
 }
 
+static PyObject *queue_waiting_for(QueueObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromVoidPtr(self->queue->awaited);
+}
+
+static PyObject *queue_give_up(QueueObject *self, PyObject *args) {
+    const char *text;
+    if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
+    if (!self->queue->failure) {
+        const char *cause = strdup(text);
+        queue_fail(self->queue, cause ? cause : "the device has failed");
+    }
+    pool_wake();
+    Py_RETURN_NONE;
+}
+
+/* Signals. The GIL guards the list of free ones. */
+
+static Signal *free_signals;
+
+static PyObject *new_signal(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    Signal *signal = free_signals;
+    if (signal)
+        free_signals = signal->next_free;
+    else if (!(signal = aligned_alloc(CACHE_LINE, sizeof(Signal))))
+        return PyErr_NoMemory();
+    signal->value = 0;
+    signal->failure = NULL;
+    return PyLong_FromVoidPtr(signal);
+}
+
+static PyObject *free_signal(PyObject *module, PyObject *address) {
+    (void)module;
+    Signal *signal = PyLong_AsVoidPtr(address);
+    if (!signal) return NULL;
+    signal->next_free = free_signals;
+    free_signals = signal;
+    Py_RETURN_NONE;
+}
+
+static PyObject *signal_value(PyObject *module, PyObject *address) {
+    (void)module;
+    Signal *signal = PyLong_AsVoidPtr(address);
+    return signal ? PyLong_FromLongLong(signal->value) : NULL;
+}
+
+static PyObject *set_signal(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long address;
+    long long value;
+    if (!PyArg_ParseTuple(args, "KL", &address, &value)) return NULL;
+    ((Signal *)address)->value = value;
+    pool_notify();
+    queues_start();
+    Py_RETURN_NONE;
+}
+
+static PyObject *wait_signal(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long address;
+    long long value;
+    double timeout_s;
+    if (!PyArg_ParseTuple(args, "KLd", &address, &value, &timeout_s)) return NULL;
+    Signal *signal = (Signal *)address;
+    uint64_t deadline = deadline_after(timeout_s), now;
+    while (signal->value < value && !signal->failure && (now = now_ns()) < deadline) {
+        uint64_t slice = now + SIGNAL_CHECK_NS;
+        Py_BEGIN_ALLOW_THREADS
+        pool_await(signal, value, slice < deadline ? slice : deadline);
+        Py_END_ALLOW_THREADS
+        if (PyErr_CheckSignals() < 0) return NULL;
+    }
+    bool reached = signal->value >= value;
+    if (signal->failure) return PyErr_Format(device_lost, "%s", signal->failure);
+    return PyBool_FromLong(reached);
+}
+
 /* Stream */
 
 static void *duplicate(PyObject *bytes) {
     size_t nbytes = (size_t)PyBytes_Size(bytes);
-    void *copy = malloc(nbytes + 1);
+    void *copy = aligned_alloc(CACHE_LINE, (nbytes / CACHE_LINE + 1) * CACHE_LINE);
     return copy ? memcpy(copy, PyBytes_AsString(bytes), nbytes) : NULL;
 }
 
@@ -136,7 +219,7 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     self->queue = (QueueObject *)Py_NewRef(queue);
     self->stream = (Stream){duplicate(words), (size_t)PyBytes_Size(words) / 8,
                             duplicate(patches),
-                            (size_t)PyBytes_Size(patches) / sizeof(Patch)};
+                            (size_t)PyBytes_Size(patches) / sizeof(Patch), false};
     self->formats = duplicate(formats);
     self->format_count = (size_t)PyBytes_Size(formats);
     if (!self->stream.words || !self->stream.patches || !self->formats) {
@@ -145,6 +228,9 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     }
     for (size_t i = 0; i < self->format_count; i++)
         self->value_count += 1 + (self->formats[i] < 'a' ? (size_t)self->formats[i] : 0);
+    const uint64_t *packets = self->stream.words;
+    for (size_t at = 0; at < self->stream.word_count; at += packets[at] >> 8)
+        self->stream.steers |= (packets[at] & 0xFF) >= OP_WAIT;
     return (PyObject *)self;
 }
 
@@ -209,11 +295,6 @@ static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
     queue_submit(queue);
     retire(owner);
     Py_RETURN_NONE;
-}
-
-static PyObject *stream_address(StreamObject *self, PyObject *unused) {
-    (void)unused;
-    return PyLong_FromVoidPtr(self->stream.words);
 }
 
 /* Functions */
@@ -304,17 +385,23 @@ static PyMethodDef queue_methods[] = {
     METHOD("drain", queue_drain, METH_NOARGS),
     METHOD("submitted", queue_submitted, METH_NOARGS),
     METHOD("timeline", queue_timeline, METH_NOARGS),
+    METHOD("waiting_for", queue_waiting_for, METH_NOARGS),
+    METHOD("fail", queue_give_up, METH_VARARGS),
     {0},
 };
 static PyMethodDef stream_methods[] = {
     METHOD("submit", stream_submit, METH_FASTCALL),
-    METHOD("address", stream_address, METH_NOARGS),
     {0},
 };
 static PyMethodDef functions[] = {
     METHOD("start", start, METH_VARARGS),
     METHOD("stop", stop, METH_O),
     METHOD("load_program", load_program, METH_VARARGS),
+    METHOD("new_signal", new_signal, METH_NOARGS),
+    METHOD("free_signal", free_signal, METH_O),
+    METHOD("signal_value", signal_value, METH_O),
+    METHOD("set_signal", set_signal, METH_VARARGS),
+    METHOD("wait_signal", wait_signal, METH_VARARGS),
     METHOD("allocate", allocate, METH_O),
     METHOD("release", release, METH_VARARGS),
     METHOD("memory", memory, METH_VARARGS),
@@ -353,6 +440,11 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__processor(void) {
         PyModule_AddIntMacro(module, OP_FILL) < 0 ||
         PyModule_AddIntMacro(module, OP_UPLOAD) < 0 ||
         PyModule_AddIntMacro(module, OP_TIMESTAMP) < 0 ||
+        PyModule_AddIntMacro(module, OP_WAIT) < 0 ||
+        PyModule_AddIntMacro(module, OP_SIGNAL) < 0 ||
+        PyModule_AddIntMacro(module, OP_POST) < 0 ||
+        PyModule_AddIntMacro(module, OP_DELIVER) < 0 ||
+        PyModule_AddIntMacro(module, RING_DEPTH) < 0 ||
         PyModule_AddIntMacro(module, SCRATCH_NBYTES) < 0)
         Py_CLEAR(module);
     Py_XDECREF(stream_type);

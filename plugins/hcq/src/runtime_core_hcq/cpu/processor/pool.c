@@ -17,8 +17,8 @@
 
 int pool_seats = 1;
 atomic_bool pool_stopping;
+_Atomic(Queue *) pool_queues;
 
-static _Atomic(Queue *) queues;
 static atomic_int seated;    /* threads that hold a seat */
 static atomic_int searching; /* workers that spin, or have been woken to look */
 static atomic_int sleepers;  /* host threads asleep in pool_wait */
@@ -38,9 +38,9 @@ static void relax(void) {
     }
 }
 
-static Queue *find_work(void) {
+Queue *pool_find_work(void) {
     if (pool_stopping) return NULL;
-    for (Queue *queue = queues; queue; queue = queue->next_queue)
+    for (Queue *queue = pool_queues; queue; queue = queue->next_queue)
         if (queue_has_work(queue)) return queue;
     return NULL;
 }
@@ -54,17 +54,17 @@ static bool take_seat(void) {
 
 static void leave_seat(void) {
     seated--;
-    if (find_work()) pool_wake();
+    if (pool_find_work()) pool_wake();
 }
 
 /* Serve the queues in turn until none has had work for a while. */
 static void work_while_seated(void) {
     uint64_t idle_since = now_ns();
     do {
-        for (Queue *queue = queues; queue; queue = queue->next_queue) {
+        for (Queue *queue = pool_queues; queue; queue = queue->next_queue) {
             if (!queue_has_work(queue)) continue;
             searching--;
-            for (Queue *other = queues; other; other = other->next_queue)
+            for (Queue *other = pool_queues; other; other = other->next_queue)
                 if (other != queue && queue_has_work(other)) pool_wake();
             /* The deadline gives the other queues their turn. */
             queue_advance(queue, (Shift){.deadline_ns = now_ns() + 20 * SPIN_NS});
@@ -85,7 +85,7 @@ static void *worker(void *unused) {
         }
         pthread_mutex_lock(&lock);
         searching--;
-        if (seated < pool_seats && find_work()) {
+        if (seated < pool_seats && pool_find_work()) {
             searching++;
         } else {
             parked++;
@@ -143,8 +143,14 @@ static void help_while_seated(Queue *queue, uint64_t value, uint64_t deadline_ns
     Shift shift = {value, deadline_ns, .cautious = !out_of_threads};
     uint64_t idle_since = now_ns();
     while (!shift_over(queue, shift) && now_ns() - idle_since < SPIN_NS) {
+        Queue *other;
         if (queue_has_work(queue)) {
             queue_advance(queue, shift);
+            idle_since = now_ns();
+        } else if (queue->awaited && (other = pool_find_work())) {
+            Shift turn = {0, now_ns() + 20 * SPIN_NS, shift.cautious};
+            if (shift_over(other, turn)) return;
+            queue_advance(other, turn);
             idle_since = now_ns();
         } else {
             relax();
@@ -152,18 +158,31 @@ static void help_while_seated(Queue *queue, uint64_t value, uint64_t deadline_ns
     }
 }
 
+static struct timespec at_time(uint64_t ns) {
+    return (struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
+}
+
+void pool_await(Signal *signal, int64_t value, uint64_t deadline_ns) {
+    struct timespec until = at_time(deadline_ns);
+    pthread_mutex_lock(&lock);
+    sleepers++;
+    while (signal->value < value && !signal->failure && now_ns() < deadline_ns)
+        pthread_cond_timedwait(&timeline_moved, &lock, &until);
+    sleepers--;
+    pthread_mutex_unlock(&lock);
+}
+
 bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help) {
-    while (queue->timeline < value && now_ns() < deadline_ns) {
+    while (queue->timeline < value && !queue->failure && now_ns() < deadline_ns) {
         if (help && take_seat()) {
             help_while_seated(queue, value, deadline_ns);
             leave_seat();
         }
-        struct timespec until = {(time_t)(deadline_ns / 1000000000),
-                                 (long)(deadline_ns % 1000000000)};
+        struct timespec until = at_time(deadline_ns);
         if (queue->timeline >= value) break;
         pthread_mutex_lock(&lock);
         sleepers++;
-        if (queue->timeline < value)
+        if (queue->timeline < value && !queue->failure)
             pthread_cond_timedwait(&timeline_moved, &lock, &until);
         sleepers--;
         pthread_mutex_unlock(&lock);
@@ -172,8 +191,8 @@ bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help) {
 }
 
 void pool_add_queue(Queue *queue) {
-    queue->next_queue = queues;
-    queues = queue;
+    queue->next_queue = pool_queues;
+    pool_queues = queue;
 }
 
 void pool_stop(void) {
@@ -197,12 +216,13 @@ static void after_fork_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     make_conditions();
     seated = searching = sleepers = workers = parked = wakeups = 0;
-    for (Queue *queue = queues; queue; queue = queue->next_queue) {
+    for (Queue *queue = pool_queues; queue; queue = queue->next_queue) {
         if (queue->timeline != queue->submitted) {
             queue->failure = "the process was forked while the device had work queued; "
                              "synchronize before forking";
             queue->timeline = queue->submitted;
             queue->claimed = queue->finished = queue->limit;
+            queue->awaited = NULL;
         }
         queue->owned = false;
     }

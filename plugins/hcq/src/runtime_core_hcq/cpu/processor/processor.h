@@ -14,10 +14,24 @@ enum Opcode {
     OP_COPY,      /* destination, source, bytes */
     OP_FILL,      /* destination, bytes, the element repeated over 8 bytes */
     OP_UPLOAD,    /* destination, bytes, then the data */
-    OP_TIMESTAMP, /* receives the time in nanoseconds */
+    OP_TIMESTAMP, /* where to put the time in nanoseconds */
+    /* From here on, packets steer the queue and are no work. */
+    OP_WAIT,    /* signal, value */
+    OP_SIGNAL,  /* signal, value */
+    OP_POST,    /* a ring's entries, position, address, bytes */
+    OP_DELIVER, /* receive entries, send entries, position; fills in the next OP_COPY */
 };
 
-enum { QUEUE_DEPTH = 1024, INLINE_VALUES = 24, CACHE_LINE = 64 };
+enum { QUEUE_DEPTH = 1024, RING_DEPTH = 8, INLINE_VALUES = 24, CACHE_LINE = 64 };
+
+/* Signals are recycled but never unmapped, as a thread that looks for work may still
+ * read one that a queue has just passed. */
+typedef struct Signal {
+    _Alignas(CACHE_LINE) _Atomic int64_t value;
+    /* That of the queue that set it. Its waiters fail too. */
+    _Atomic(const char *) failure;
+    struct Signal *next_free;
+} Signal;
 
 /* Address space, not memory: pages are touched only by kernels that need them. */
 #define SCRATCH_NBYTES ((size_t)64 << 20)
@@ -43,10 +57,12 @@ typedef struct {
     size_t word_count;
     Patch *patches;
     size_t patch_count;
+    bool steers; /* whether it has packets that wait or signal */
 } Stream;
 
-/* Patches are applied when a submission starts, not when it is made, so one stream
- * can be in the queue many times with different values. */
+/* Patches are in the order of their words. Each is applied when the queue reaches its
+ * packet, so one stream can be in the queue many times with different values, and
+ * submitting a long one costs no more than a short one. */
 typedef struct {
     Stream *stream;
     uint64_t *values;
@@ -65,7 +81,10 @@ typedef struct Queue {
     /* Held while a thread runs packets. While a packet is shared among threads it
      * passes to the one that finishes the last group. */
     atomic_bool owned;
-    size_t cursor; /* the next word of the current submission */
+    size_t cursor, patch; /* the next word and patch of the current submission */
+    /* What the next packet waits for, if it has been found to wait. */
+    _Atomic(Signal *) awaited;
+    _Atomic int64_t awaited_value;
     _Atomic(const char *) failure;
 
     /* The shared packet. Its groups are the tickets [first, limit). Tickets only
@@ -94,6 +113,10 @@ uint64_t now_ns(void);
 
 /* Publish the submission at ring[submitted], and run it here if it is short. */
 void queue_submit(Queue *queue);
+/* Run the short work of every queue here, and leave the rest to the pool. */
+void queues_start(void);
+/* Only the first cause is kept. It must never be freed. */
+void queue_fail(Queue *queue, const char *cause);
 bool queue_has_work(Queue *queue);
 bool shift_over(Queue *queue, Shift shift);
 /* Run packets or groups until none is free, or the shift is over. */
@@ -103,16 +126,20 @@ void queue_advance(Queue *queue, Shift shift);
 
 extern int pool_seats; /* at most this many threads run long work at once */
 extern atomic_bool pool_stopping;
+extern _Atomic(Queue *) pool_queues;
 
 void pool_init(int seats);
 /* Queues are never removed. Callers take turns. */
 void pool_add_queue(Queue *queue);
+Queue *pool_find_work(void);
 /* Make sure that some thread is looking for work, if a seat is free. */
 void pool_wake(void);
-/* Tell sleeping waiters that a timeline has moved. */
+/* Tell sleeping waiters that a timeline or a signal has moved, or a queue failed. */
 void pool_notify(void);
 /* Wait for a timeline value, until a deadline. Returns whether it was reached. */
 bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help);
+/* Sleep until a signal has a value or has failed, or until a deadline. */
+void pool_await(Signal *signal, int64_t value, uint64_t deadline_ns);
 /* Start no more groups, and give those that run a moment to end. */
 void pool_stop(void);
 

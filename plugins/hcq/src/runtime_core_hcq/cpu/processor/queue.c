@@ -119,7 +119,7 @@ static void upload_whole(const uint64_t *args, uint64_t first, uint64_t last, vo
 
 static void stamp_time(const uint64_t *args, uint64_t first, uint64_t last, void *_) {
     (void)first, (void)last, (void)_;
-    *(uint64_t *)args = now_ns();
+    *(uint64_t *)args[0] = now_ns();
 }
 
 static Program copy_program = {copy_blocks, BLOCK_NBYTES / BYTES_PER_NS, false, 0};
@@ -171,21 +171,65 @@ static inline Task decode(const uint64_t *packet) {
 static inline void run_groups(Queue *queue, Program *program, const uint64_t *args,
                               uint64_t first, uint64_t last) {
     void *scratch = NULL;
+    if (RELAXED(queue->failure)) return;
     if (program->needs_scratch && !(scratch = thread_scratch())) {
-        queue->failure = "there was no memory for a kernel's shared and local arrays";
+        queue_fail(queue, "there was no memory for a kernel's shared and local arrays");
         return;
     }
     program->function(args, first, last, scratch);
 }
 
-static void apply_patches(const Submission *submission) {
+/* Apply the patches before the word `end`, from `next`; return the next after them. */
+static inline size_t apply_patches(const Submission *submission, size_t next, size_t end) {
     const Stream *stream = submission->stream;
-    for (size_t i = 0; i < stream->patch_count; i++) {
-        const Patch *patch = &stream->patches[i];
+    for (; next < stream->patch_count && stream->patches[next].word < end; next++) {
+        const Patch *patch = &stream->patches[next];
         uint64_t *word = &stream->words[patch->word];
         *word = submission->values[patch->value] +
                 (patch->accumulate ? *word : patch->addend);
     }
+    return next;
+}
+
+void queue_fail(Queue *queue, const char *cause) {
+    const char *none = NULL;
+    atomic_compare_exchange_strong(&queue->failure, &none, cause);
+    pool_notify();
+}
+
+/* A failed queue passes every wait, so that the failure reaches all who depend on it. */
+static bool may_pass(Queue *queue, Signal *signal, int64_t value) {
+    return signal->value >= value || signal->failure || queue->failure;
+}
+
+/* Run a packet that steers. Returns false if the queue has to wait. */
+static bool steer(Queue *queue, uint64_t *packet) {
+    uint64_t *fields = packet + 1;
+    Signal *signal = (Signal *)fields[0];
+    switch (packet[0] & 0xFF) {
+    case OP_WAIT: {
+        bool passes = may_pass(queue, signal, (int64_t)fields[1]);
+        queue->awaited_value = (int64_t)fields[1];
+        queue->awaited = passes ? NULL : signal;
+        if (passes && signal->failure) queue_fail(queue, signal->failure);
+        return passes;
+    }
+    case OP_SIGNAL:
+        if (queue->failure && !signal->failure) signal->failure = queue->failure;
+        signal->value = (int64_t)fields[1];
+        pool_notify();
+        return true;
+    }
+    if (queue->failure) return true; /* it has not waited for its turn at the ring */
+    if ((packet[0] & 0xFF) == OP_POST) {
+        memcpy((uint64_t *)fields[0] + fields[1] % RING_DEPTH * 2, fields + 2, 16);
+    } else {
+        const uint64_t *to = (uint64_t *)fields[0] + fields[2] % RING_DEPTH * 2;
+        const uint64_t *from = (uint64_t *)fields[1] + fields[2] % RING_DEPTH * 2;
+        uint64_t *copy = fields + 4;
+        copy[0] = to[0], copy[1] = from[0], copy[2] = smaller(to[1], from[1]);
+    }
+    return true;
 }
 
 static bool try_own(Queue *queue) {
@@ -193,7 +237,9 @@ static bool try_own(Queue *queue) {
 }
 
 static bool has_packets(Queue *queue) {
-    return !queue->owned && queue->timeline != queue->submitted;
+    if (queue->owned || queue->timeline == queue->submitted) return false;
+    Signal *awaited = queue->awaited;
+    return !awaited || may_pass(queue, awaited, queue->awaited_value);
 }
 
 static bool has_tickets(Queue *queue) { return queue->claimed < queue->limit; }
@@ -224,37 +270,49 @@ static void share(Queue *queue, Task task) {
         pool_wake();
 }
 
-/* As the owner, run packets for up to `budget_ns`, and give up ownership. With
- * `may_share`, ownership instead goes with the first long packet to those who run it. */
-static void run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Shift shift) {
+/* As the owner, run packets for up to `budget_ns`, give up ownership, and return the
+ * rest of the budget. With `may_share`, ownership instead goes with the first long
+ * packet to those who run it. The caller then looks for work that a signal let go on. */
+static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Shift shift) {
+    bool signalled = false;
     for (uint64_t done = queue->timeline; done != queue->submitted;) {
         const Submission *submission = &queue->ring[done % QUEUE_DEPTH];
-        const uint64_t *words = submission->stream->words;
-        size_t count = submission->stream->word_count, cursor = queue->cursor;
-        if (cursor == 0) apply_patches(submission);
-        while (cursor < count) {
+        uint64_t *words = submission->stream->words;
+        size_t count = submission->stream->word_count;
+        size_t cursor = queue->cursor, patch = queue->patch, next;
+        for (; cursor < count; cursor = next) {
+            next = cursor + (words[cursor] >> 8);
+            patch = apply_patches(submission, patch, next);
+            if ((words[cursor] & 0xFF) >= OP_WAIT) {
+                if (!steer(queue, words + cursor)) break;
+                signalled |= (words[cursor] & 0xFF) == OP_SIGNAL;
+                budget_ns -= smaller(budget_ns - 1, PACKET_NS);
+                continue;
+            }
+            /* Only now is it clear that this thread is not free for that work. */
+            if (signalled && may_share && pool_find_work()) pool_wake();
+            signalled = false;
             Task task = decode(words + cursor);
-            size_t next = cursor + (words[cursor] >> 8);
             if (may_share && task.cost_ns > SHARE_WORTH_NS) {
-                queue->cursor = next;
+                queue->cursor = next, queue->patch = patch;
                 share(queue, task);
-                return;
+                return budget_ns;
             }
-            if (task.cost_ns >= budget_ns) {
-                queue->cursor = cursor;
-                queue->owned = false;
-                return;
-            }
+            if (task.cost_ns >= budget_ns) break;
             budget_ns -= smaller(budget_ns - 1, task.cost_ns + PACKET_NS);
             if (task.groups) run_groups(queue, task.program, task.args, 0, task.groups);
-            cursor = next;
         }
-        queue->cursor = 0;
+        if (cursor < count) {
+            queue->cursor = cursor, queue->patch = patch;
+            break;
+        }
+        queue->cursor = queue->patch = 0;
         queue->timeline = ++done;
         pool_notify();
         if (done == shift.until_timeline) break;
     }
     queue->owned = false;
+    return budget_ns;
 }
 
 /* Run groups of the shared packet. Returns true with ownership after its last. */
@@ -297,6 +355,7 @@ void queue_advance(Queue *queue, Shift shift) {
 }
 
 void queue_submit(Queue *queue) {
+    bool steers = queue->ring[queue->submitted % QUEUE_DEPTH].stream->steers;
     /* Owning the queue first keeps a spinning worker from taking short work. */
     bool idle = queue->timeline == queue->submitted && try_own(queue);
     queue->submitted = queue->submitted + 1;
@@ -305,5 +364,17 @@ void queue_submit(Queue *queue) {
         run_packets(queue, INLINE_BUDGET_NS, false, (Shift){0});
         leave_float_mode(mode);
     }
-    if (has_packets(queue)) pool_wake();
+    if (steers ? pool_find_work() != NULL : has_packets(queue)) pool_wake();
+}
+
+void queues_start(void) {
+    uint64_t mode = enter_float_mode(), budget_ns = INLINE_BUDGET_NS, before;
+    do {
+        before = budget_ns;
+        for (Queue *queue = pool_queues; queue; queue = queue->next_queue)
+            if (has_packets(queue) && try_own(queue))
+                budget_ns = run_packets(queue, budget_ns, false, (Shift){0});
+    } while (budget_ns < before);
+    leave_float_mode(mode);
+    if (pool_find_work()) pool_wake();
 }

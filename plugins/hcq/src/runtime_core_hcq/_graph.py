@@ -1,0 +1,120 @@
+"""The graph runner of every device that has queues."""
+
+from __future__ import annotations
+
+import weakref
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+
+from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, View
+from runtime_core_hcq._encoding import STAMP_NBYTES, Encoding, Timed
+from runtime_core_hcq._hardware import Hardware
+from runtime_core_hcq._layout import Layout, engine_name
+from runtime_core_hcq._submission import Submitter
+
+
+def on_drop(owner: object, users: Sequence[Hardware], free: Callable[[], None]) -> None:
+    """Call `free` once `owner` has gone and the work of `users` has ended."""
+    weakref.finalize(owner, users[0]._retire, users, free).atexit = False
+
+
+class Stamps:
+    """Memory on one device for one submission's timestamps."""
+
+    def __init__(self, device: Hardware, count: int) -> None:
+        self._device, nbytes = device, STAMP_NBYTES * max(count, 1)
+        self.view = View(device.allocate(nbytes), 0, nbytes, (nbytes,))
+        on_drop(self, [device], partial(device.free, self.view.handle, nbytes))
+
+    def read_ns(self) -> Sequence[int]:
+        """Only after the submission has ended."""
+        words = array("q", bytes(self.view.nbytes))
+        self._device.peek(memoryview(words).cast("B"), self.view)
+        return words
+
+
+def _tear_down(layout: Layout, arenas: list[tuple[int, View]]) -> None:
+    for number, arena in arenas:
+        layout.devices[number].free(arena.handle, arena.nbytes)
+    for signal in (*layout.signals.values(), *layout.kicks.values()):
+        signal.free()
+
+
+class QueueGraph(GraphRunner):
+    """Schedules and encodes a batch once. A replay is one submission to each queue."""
+
+    takes_transfers = True
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch)
+        self._layout = layout = Layout(batch)
+        self._arenas: list[tuple[int, View]] = []
+        for device in layout.devices:
+            device._reap()
+        # Before anything is allocated, as the construction may fail halfway.
+        on_drop(self, layout.devices, partial(_tear_down, layout, self._arenas))
+        layout.make_signals()
+        self._encoded = cache(partial(Encoding, layout, arenas=self._arenas))
+        submits = self._encoded("nothing").submits
+        self._submitter = Submitter(layout)
+        self._submit = partial(self._submitter.submit, submits)
+        if layout.is_plain:
+            vars(self)["replay"] = submits[
+                0
+            ]  # no Python between the core and the queue
+
+    @classmethod
+    def accepts(cls, first: Node, node: Node) -> bool:
+        return True
+
+    def replay(self, table: tuple[Argument, ...], /) -> None:
+        self._submit(table)
+
+    def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
+        read = self._stamped("replay", table)
+        return lambda: max(end - start for start, end in read()) / 1e9
+
+    def replay_profiled(
+        self, table: tuple[Argument, ...], /
+    ) -> Callable[[], Iterable[Timing]]:
+        read, devices = self._stamped("commands", table), self._layout.devices
+        spans = self._encoded("commands").spans
+
+        def timings() -> Iterable[Timing]:
+            stamps = read()
+            for run, (device, engine), start, end in spans:
+                times_s = (stamps[device][i] / 1e9 for i in (start, end))
+                yield Timing(
+                    run.command, devices[device], engine_name(engine), *times_s
+                )
+
+        return timings
+
+    def explain(self, label: Callable[[int], str]) -> Iterable[str]:
+        return self._layout.explain(label)
+
+    def replay_stamped(
+        self, timed: Timed, table: tuple[Argument, ...]
+    ) -> tuple[list[int], list[Stamps]]:
+        """For each device, its timeline value at the end, and its timestamps."""
+        encoding = self._encoded(timed)
+        stamps = list(map(Stamps, self._layout.devices, encoding.stamp_counts))
+        views = tuple(each.view for each in stamps)
+        return self._submitter.submit(encoding.submits, table, views), stamps
+
+    def _stamped(
+        self, timed: Timed, table: tuple[Argument, ...]
+    ) -> Callable[[], list[Sequence[int]]]:
+        """Replay with timestamps. The result waits, and reads each device's."""
+        (values, stamps), devices = (
+            self.replay_stamped(timed, table),
+            self._layout.devices,
+        )
+
+        def read() -> list[Sequence[int]]:
+            for device, value in zip(devices, values, strict=True):
+                device.timeline.wait(value)
+            return [each.read_ns() for each in stamps]
+
+        return read

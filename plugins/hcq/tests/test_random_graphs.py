@@ -1,0 +1,144 @@
+"""Random steps over several devices and peer groups equal sequential execution."""
+
+import random
+
+import numpy as np
+import pytest
+from driver import SimulatedDriver, copy_bytes
+from machine import Machine, Violation
+from network import Network
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core_hcq import _schedule
+
+LENGTH, MAX_N = 16, 8
+GRAPHS_FOR_A_MACHINE = 10
+
+
+@rc.kernel
+def mix(out, x, a):
+    out[kl.global_id(0)] = 3 * out[kl.global_id(0)] + x[kl.global_id(0)] + a
+
+
+def step(seed, buffers, n, a, scale):
+    """The same commands on buffers and on arrays. Each device has two of them."""
+    chance, pool = random.Random(seed), [list(pair) for pair in buffers]
+    is_numpy = isinstance(pool[0][0], np.ndarray)
+    for _ in range(chance.randint(1, 30)):
+        own, other = chance.choice(pool), chance.choice(pool)
+        length = scale * chance.choice([n, MAX_N - n, chance.randint(1, MAX_N)])
+        dst, src, far = (
+            buffer[(start := scale * chance.choice([0, n, MAX_N])) : start + length]
+            for buffer in (*chance.sample(own, 2), chance.choice(other))
+        )
+        match chance.randrange(8), is_numpy:
+            case 0 | 1 | 2, True:
+                dst[:] = 3 * dst + src + a
+            case 0 | 1 | 2, False:
+                mix.over(length)(dst, src, a)
+            case 3, _:
+                dst.fill(7)
+            case 4, _:
+                whole = other[0]
+                own.append(whole.copy() if is_numpy else whole.to(own[0].device))
+            case _, True:
+                dst[:] = far.copy()
+            case _, False:
+                dst.copy_from(far)
+    return [chance.choice(pool)[-1]]
+
+
+def check(devices, seeds, scale=1):
+    """Two graphs at a time take turns, with buffers swapped and nothing waited for."""
+    for seed in seeds[::2]:
+        chance = random.Random(seed)
+        values = np.random.default_rng(seed).integers(
+            99, size=(len(devices), 3, LENGTH * scale), dtype="i4"
+        )
+        arrays = [list(rows) for rows in values]
+        buffers = [
+            list(map(d.array, rows)) for d, rows in zip(devices, values, strict=True)
+        ]
+        jitted = rc.jit(step, static=("seed", "scale"), bounds={"n": (0, MAX_N)})
+        used = [
+            chance.sample(range(len(devices)), chance.randint(1, len(devices)))
+            for _ in "ab"
+        ]
+        for call in range(6):
+            n, a, order = (
+                chance.randint(0, MAX_N),
+                chance.randrange(9),
+                chance.sample(range(3), 2),
+            )
+            for run, memory in ((step, arrays), (jitted, buffers)):
+                given = [[memory[d][i] for i in order] for d in used[call % 2]]
+                (result,) = run(seed + call % 2, given, n, a, scale)
+                memory[0].append(
+                    result.copy() if run is step else result.to(result.device)
+                )
+        assert jitted.stats.captures == 2
+        for own, expected in zip(buffers, arrays, strict=True):
+            for buffer, array in zip(own, expected, strict=True):
+                np.testing.assert_array_equal(buffer.numpy(), array, f"seed {seed}")
+
+
+def simulated(seed):
+    chance, machine = random.Random(seed), Machine(seed)
+    network = Network(machine, copy_bytes) if chance.random() < 0.9 else None
+    groups = chance.randint(1, 3)
+    drivers = [
+        SimulatedDriver(
+            machine,
+            f"sim:{i}",
+            chance.randrange(groups),
+            network,
+            copy_queues=chance.randrange(4),
+            in_order=chance.random() < 0.5,
+        )
+        for i in range(chance.randint(1, 8))
+    ]
+    return [rc.Device(driver.name, driver) for driver in drivers]
+
+
+def check_simulated(count):
+    for first in range(0, count, GRAPHS_FOR_A_MACHINE):
+        check(simulated(first), range(first, first + GRAPHS_FOR_A_MACHINE))
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.long)])
+def test_on_adversarial_hardware(count):
+    check_simulated(count)
+
+
+@pytest.mark.parametrize("scale", [1, 20_000])
+@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.long)])
+def test_on_cpu(count, scale):
+    options = [
+        "",
+        "",
+        "?copy_queues=0",
+        "?group=b",
+        "?group=b&copy_queues=1",
+        "?group=c",
+    ]
+    devices = [rc.device(f"cpu:{i}{text}") for i, text in enumerate(options)]
+    check(devices, range(count), scale)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("waits", "nothing orders"), ("signals", "deadlock"), ("maps", "memory that sim")],
+)
+def test_the_simulated_hardware_notices_a_broken_framework(monkeypatch, fault, message):
+    if fault == "waits":
+        wait = _schedule._Order.wait
+        monkeypatch.setattr(
+            _schedule._Order, "wait", lambda s, q, w: wait(s, q, [*w][1:])
+        )
+    elif fault == "signals":
+        monkeypatch.setattr("machine.Counter.set", lambda self, value: None)
+    else:
+        monkeypatch.setattr(SimulatedDriver, "map", lambda *args: None)
+    with pytest.raises(Violation, match=message):
+        check_simulated(100)
