@@ -23,9 +23,11 @@ class Row:
     to_unit: Callable[[float], float]
     """Turns a measurement's seconds into `unit`."""
     ours: Contender
-    peers: tuple[Contender, ...]
-    speedup: float
+    peers: tuple[Contender, ...] = ()
+    speedup: float = 1
     """The target: how many times as fast as the fastest peer we must be."""
+    limit: float | None = None
+    """The target of a row without peers: the most that we may reach, in `unit`."""
     oracle: Contender | None = None
     """Gives the tokens that everyone must produce. It is not timed."""
     rss_limit_bytes: int | None = None
@@ -147,5 +149,41 @@ ROWS = (
         ours=ours("ours_opencl:mandelbrot"),
         peers=(Contender("OpenCL C", "with_opencl_c:mandelbrot"),),
         speedup=1 / 1.2,
+    ),
+    Row(
+        name="queues-replay",
+        title="Host time, 10,000 commands on 4 devices",
+        unit="us",
+        to_unit=lambda seconds: seconds * 1e6,
+        ours=ours("ours_queues:replay_long"),
+        peers=(Contender("10 commands on", "ours_queues:replay_short", is_peer=False),),
+        speedup=1 / 1.5,
+    ),
+    Row(
+        name="queues-build",
+        title="Capturing them",
+        unit="ms",
+        to_unit=lambda seconds: seconds * 1e3,
+        ours=ours("ours_queues:build_long"),
+        peers=(
+            Contender("1,000 commands on", "ours_queues:build_short", is_peer=False),
+        ),
+        speedup=1 / 12,
+    ),
+    Row(
+        name="queues-overlap",
+        title="A copy and a kernel at once",
+        unit="% of their sum",
+        to_unit=lambda share: share * 100,
+        ours=ours("ours_queues:overlap"),
+        limit=70,
+    ),
+    Row(
+        name="queues-idle",
+        title="An idle process",
+        unit="% of a core",
+        to_unit=lambda share: share * 100,
+        ours=ours("ours_queues:idle"),
+        limit=0.1,
     ),
 )

@@ -33,8 +33,10 @@ def judge(result: Result) -> list[Line]:
 def _judge_speed(result: Result) -> Line:
     row, ours, peers = result.row, result.ours, result.peers
     speedup = met = None
+    if row.limit is not None:
+        met = ours.status == "ok" and row.to_unit(ours.seconds) <= row.limit
     # The peer that is absent might have been the fastest.
-    if all(outcome.status == "ok" for outcome in (ours, *peers)):
+    elif all(outcome.status == "ok" for outcome in (ours, *peers)):
         speedup = min(peer.seconds for peer in peers) / ours.seconds
         met = speedup >= row.speedup
     return Line(
@@ -42,7 +44,7 @@ def _judge_speed(result: Result) -> Line:
         ours=_speed(row, ours),
         peers=[f"{_name(peer)}: {_speed(row, peer)}" for peer in peers],
         speedup=speedup,
-        target=f">= {row.speedup:.2g}x",
+        target=f">= {row.speedup:.3g}x" if row.limit is None else f"<= {row.limit:g}",
         verdict=_verdict(ours, met),
     )
 

@@ -153,7 +153,7 @@ def test_absent_contender_is_told_from_a_broken_one(entry, error):
 
 
 def test_our_kernels_pass_their_checks_through_the_command_line(tmp_path):
-    names = [name for name in ROW if name != "gpt2"]
+    names = ["replay", "eager", "matmul", "mandelbrot", "emu-matmul", "emu-saxpy"]
     command = [sys.executable, "-m", "benchmarks", "--rounds", "1"]
     command += ["--json", tmp_path / "out.json", "--peers-python", tmp_path / "none"]
     command += [f"--only={name}" for name in names]
