@@ -21,6 +21,7 @@ from runtime_core._jit._profile import timed
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
 from runtime_core._jit._verify import Line, compare, transcribe
+from runtime_core._jit._watch import no_collection
 from runtime_core._runtime._recording import refuse_while_recording, thread
 from runtime_core._symbolic import Var, caller
 
@@ -129,7 +130,7 @@ class Jitted:
     def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it."""
         refuse_while_recording("capture()", "call the function, which is then inlined")
-        with self._recorded(self._values(args, kwargs)) as recording:
+        with no_collection(), self._recorded(self._values(args, kwargs)) as recording:
             capture = Capture(recording, self.stats, None)
             text = explain(self._name, recording, capture.plan, capture.stages)
         self.stats.captures += 1
@@ -218,7 +219,8 @@ class Jitted:
             else:
                 single_use = recording.single_use
                 on_death = None if single_use else partial(_forget, weakref.ref(self))
-                capture = Capture(recording, self.stats, on_death)
+                with no_collection():
+                    capture = Capture(recording, self.stats, on_death)
             # The capture may hold these only weakly, and must match this once.
             keep = recording.guards  # noqa: F841
         if capture is known:

@@ -105,6 +105,18 @@ def root_array(array: Any) -> Any:
     return array.obj if isinstance(array, memoryview) else array
 
 
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Pause the collector, whose passes also make a long capture superlinear."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 class Watcher:
     """Collects guards for the Python that runs on this thread.
 
@@ -161,8 +173,11 @@ class Watcher:
     @contextmanager
     def watching(self) -> Iterator[None]:
         # A collection runs others' callbacks and finalisers, which would be guarded.
-        collects = gc.isenabled()
-        gc.disable()
+        with no_collection(), self._tracing():
+            yield
+
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
         self._outer_trace = sys.gettrace()
         sys.settrace(self._trace)
         try:
@@ -171,8 +186,6 @@ class Watcher:
             is_replaced = sys.gettrace() is not self._trace
             if self._has_failed or not is_replaced:
                 sys.settrace(self._outer_trace)
-            if collects:
-                gc.enable()
             # At a debugger's prompt, Python calls no trace function at all.
             if is_replaced or not self._started:
                 self.gap = "a debugger took over the tracing that finds guards"
