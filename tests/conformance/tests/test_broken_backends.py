@@ -8,7 +8,14 @@ def test_there_are_enough_faults():
     assert len(FAULTS) >= 40
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+# One of each area is quick enough for every run.
+FIRSTS = {area: fault for fault, (area, _) in reversed(FAULTS.items())}.values()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [pytest.param(f, marks=() if f in FIRSTS else pytest.mark.long) for f in FAULTS],
+)
 def test_the_cases_of_its_area_catch_a_fault(install, conformance, fault):
     install("broken")
     spec, (area, _) = f"broken:0?fault={fault}", FAULTS[fault]
@@ -20,6 +27,23 @@ def test_the_cases_of_its_area_catch_a_fault(install, conformance, fault):
     assert "broken_" not in last["detail"], last["detail"]
 
 
+@pytest.mark.parametrize(
+    ("options", "keyword"),
+    [
+        (
+            "fault=division_multiplies_by_a_reciprocal&lacks=exact_division",
+            "test_floats",
+        ),
+        ("lacks=atomics64", "test_print"),
+    ],
+)
+def test_a_declared_lack_is_skipped_by_name(install, conformance, options, keyword):
+    install("broken")
+    done, _ = conformance(f"broken?{options}", "-k", keyword)
+    assert f"does not declare {options.rpartition('=')[2]}" in done.stdout
+
+
+@pytest.mark.long
 def test_the_same_backend_without_a_fault_is_conformant(install, conformance):
     install("broken")
     assert conformance("broken")[1]["broken:0"]["verdict"] == "conformant"

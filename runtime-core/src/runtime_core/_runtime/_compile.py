@@ -103,6 +103,14 @@ def _check_op(
             hint="write the function with @rc.function, or use a device that has "
             "capabilities.external_calls",
         )
+    is_wide_atomic = op.code in ir.ATOMICS and op.element.itemsize == 8
+    prints = op.code == "print" and "print" not in capabilities.native
+    if (is_wide_atomic or prints) and not capabilities.atomics64:
+        raise CompileError(
+            f"{device} has no 64-bit atomics" + ", which print() needs" * prints,
+            at=op.location,
+            hint="use a narrower type, or a device that has capabilities.atomics64",
+        )
     if isinstance(mma := op.attribute, ir.Mma):
         if mma not in capabilities.mmas:
             error = lacking(f"{mma} with this layout", capabilities.mmas)

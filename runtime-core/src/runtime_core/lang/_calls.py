@@ -40,7 +40,7 @@ _BUILTINS: list[tuple[str, str, list[object]]] = [
     ("abs", "x", [abs, math.fabs, np.abs]),
     ("min", "x y", [min, _symbolic.minimum]),
     ("max", "x y", [max, _symbolic.maximum]),
-    ("round", "x", [round, np.rint]),
+    ("round", "x", [round, np.rint, np.round]),
     ("power", "x y", [pow]),
     ("divmod", "x y", [divmod]),
     ("cdiv", "a b", [_symbolic.cdiv]),

@@ -1,6 +1,10 @@
-"""A plugin for testing the suite: `broken?fault=NAME` has that one fault."""
+"""A plugin for testing the suite: `broken?fault=NAME` has that one fault.
+
+`lacks=CAPABILITY` declares that it does not have that one.
+"""
 
 import os
+from dataclasses import replace
 
 from broken_drivers import DRIVERS, Deferred
 from broken_kernels import KERNELS, Miscompiling
@@ -21,7 +25,10 @@ FAULTS = {
 @hookimpl
 def open_device(spec):
     name = dict(spec.options).get("fault")
-    return FAULTS[name][1]() if name else Deferred()
+    driver = FAULTS[name][1]() if name else Deferred()
+    if lacking := dict(spec.options).get("lacks"):
+        driver.capabilities = replace(driver.capabilities, **{lacking: False})
+    return driver
 
 
 @hookimpl

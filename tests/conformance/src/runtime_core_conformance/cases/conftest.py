@@ -12,7 +12,7 @@ import pytest
 import runtime_core as rc
 from runtime_core.backend import DeviceSpec
 from runtime_core.testing import candidates
-from runtime_core_conformance.cases.support import Guarded
+from runtime_core_conformance.cases.support import Guarded, needs
 
 _SPECS = pytest.StashKey()
 
@@ -33,6 +33,17 @@ def pytest_generate_tests(metafunc):
     # With one device, a case's id does not name it, so that ids are the same for all.
     if len(specs := _specs(metafunc.config)) > 1:
         metafunc.parametrize("dev", specs, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    # So many cases use these in passing that the core's refusal stands for `needs`.
+    try:
+        return (yield)
+    except rc.CompileError as error:
+        if "capabilities.atomics64" in (error.hint or ""):
+            needs(item.funcargs["dev"].capabilities.atomics64, "atomics64")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Many expressions in one kernel, as a compilation costs far more than a launch."""
 
 import functools
+import re
 
 import numpy as np
 
@@ -8,6 +9,7 @@ import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core import ir
 from runtime_core_conformance.cases.support import (
+    needs,
     needs_type,
 )
 
@@ -49,6 +51,9 @@ def evaluate(mem, family, text, *inputs):
     """
     dev, count = mem.device, len(inputs[0])
     needs_type(dev, *(x.dtype for x in inputs), "f8" if "f64" in text else "f4")
+    has_floats = any(x.dtype in ir.FLOATS for x in inputs)
+    if re.search(r"sqrt|[/%]" if has_floats else r"sqrt| / ", text):
+        needs(dev.capabilities.exact_division, "exact_division")
     has_float64 = np.dtype("f8") in dev.capabilities.dtypes
     texts = tuple(text for text in family if has_float64 or "f64" not in text)
     out = mem.empty(count + 1, np.uint64)

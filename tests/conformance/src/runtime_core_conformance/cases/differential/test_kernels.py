@@ -55,10 +55,9 @@ def difference(dev, program, text, expected):
 @pytest.mark.parametrize("seed", seeds(40))
 def test_a_random_kernel_computes_what_the_emulator_does(dev, seed):
     capabilities = dev.capabilities
-    floats = ["f32", "f32", "f16", "bf16", "f8e4m3fn"] * capabilities.subnormals
-    floats += ["f64"] * (
-        capabilities.subnormals and np.dtype("f8") in capabilities.dtypes
-    )
+    floats = ["f32", "f32", "f16", "bf16", "f8e4m3fn"]
+    floats += ["f64"] * (np.dtype("f8") in capabilities.dtypes)
+    floats *= capabilities.subnormals and capabilities.exact_division
     program = Program(seed, capabilities.subgroup_size, floats)
 
     def still_differs(text):

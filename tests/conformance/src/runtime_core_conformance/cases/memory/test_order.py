@@ -127,6 +127,19 @@ def test_work_goes_on_after_a_timeout(dev, x):
     assert items(x) == [3] * 4
 
 
+@rule("to explain a time-out")
+def test_a_time_out_names_the_device_and_leaves_the_work_alone(dev, mem):
+    x = mem.zeros(4, np.int32)
+    slow_adder(dev)(x, x, 3)
+    message = dev.name  # the work may be done already
+    try:
+        dev.event().wait(0)
+    except rc.WaitTimeout as error:
+        message = str(error)
+    assert message.startswith(dev.name)
+    assert items(x) == [3] * 4
+
+
 @rule("When the queue reached the marker")
 def test_elapsed_time_follows_the_order_of_events(dev):
     start = dev.event()

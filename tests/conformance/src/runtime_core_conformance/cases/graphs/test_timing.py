@@ -1,0 +1,46 @@
+"""Replays that are timed, profiled or explained."""
+
+import time
+
+import runtime_core as rc
+from runtime_core_conformance.cases.support import items, rule
+
+
+@rc.kernel
+def double(a):
+    a[0] *= 2
+
+
+def step(a, b):
+    double[1, 1](a)
+    b.copy_from(a)
+    a.fill(5)
+
+
+@rule("gives the most seconds on any device")
+def test_a_timed_replay_does_the_work_within_the_time_of_its_call(mem):
+    a, b = mem.array([3], "i4"), mem.zeros(1, "i4")
+    graph, start = rc.jit(step).capture(a, b), time.perf_counter()
+    seconds = graph.time(a, b)
+    assert 0 <= seconds <= time.perf_counter() - start
+    assert items(a) + items(b) == [5, 6]
+
+
+@rule("gives the time of every node")
+def test_a_profiled_replay_does_the_work_and_times_it_in_order(dev, mem):
+    a, b = mem.array([3], "i4"), mem.zeros(1, "i4")
+    with rc.profile() as profile:
+        rc.jit(step)(a, b)
+    spans = profile.spans
+    assert [span.name for span in spans] == ["double", "copy", "fill"]
+    assert {span.device for span in spans} == {dev.name}
+    times = [moment for span in spans for moment in (span.start_s, span.end_s)]
+    assert times == sorted(times)
+    assert items(a) + items(b) == [5, 6]
+
+
+@rule("Lines for Graph.explain")
+def test_a_graph_explains_itself_without_running(mem):
+    a, b = mem.array([3], "i4"), mem.zeros(1, "i4")
+    assert "3 commands" in rc.jit(step).capture(a, b).explain()
+    assert items(a) + items(b) == [3, 0]
