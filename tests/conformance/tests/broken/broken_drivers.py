@@ -264,4 +264,9 @@ class FreesEarly(Deferred):
         pass
 
     def free(self, handle, nbytes):
-        handle.data[:] = 0xEE
+        def spoiled(work):
+            handle.data[:] = 0xEE  # its next owner keeps writing to it
+            work()
+
+        with self.lock:
+            self.queue[:] = [partial(spoiled, work) for work in self.queue]
