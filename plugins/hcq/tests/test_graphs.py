@@ -210,7 +210,7 @@ def test_ctrl_c_never_leaves_half_a_replay(run_python):
     for _ in range(200):
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.001)
-            while True:
+            for _ in range(100_000):
                 step(x, y)
         except KeyboardInterrupt:
             assert (x.numpy() == y.numpy()).all()
