@@ -8,6 +8,7 @@ import runtime_core.lang as kl
 from runtime_core import ir
 from runtime_core_conformance.cases.support import (
     each,
+    needs,
     needs_type,
 )
 
@@ -65,7 +66,9 @@ def test_a_replay_prints_again_and_a_fault_loses_no_line(dev, mem, capsys):
     assert capsys.readouterr().out == "0 0\n0 0\n0 1\n"
 
 
-def test_a_program_that_never_waits_still_prints(run_python):
+def test_a_program_that_never_waits_still_prints(dev, run_python):
+    limits = dev.capabilities
+    needs(limits.atomics64 or "print" in limits.native, "atomics64")
     script = """
         import runtime_core as rc
 
