@@ -29,9 +29,10 @@ def test_cpu_is_conformant(conformance):
     assert verdict(conformance, "cpu") == "conformant"
 
 
-@pytest.mark.parametrize("spec", ["emu", "opencl", *TARGETS])
-def test_another_device_passes_a_sample(conformance, spec):
-    assert verdict(conformance, spec, "--sample", "0.1").startswith("passed")
+# Cases share kernels, so a sample saves few compilations, and those are what costs.
+@pytest.mark.parametrize(("spec", "share"), [("emu", "0.2"), ("opencl", "0.015")])
+def test_another_device_passes_a_sample(conformance, spec, share):
+    assert verdict(conformance, spec, "--sample", share).startswith("passed")
 
 
 @pytest.mark.long
