@@ -87,3 +87,15 @@ def test_a_large_integer_with_one_set_bit_overflows_float16(dev):
 def test_a_narrow_shuffle_that_is_then_widened_compiles(assembly, target):
     text = "def k(out):\n    out[3, 1] += kl.shuffle(kl.i16(1), kl.local_id(1))"
     assert "ret" in assembly(target, text, (3, 7), np.zeros((1, 1), np.int64))
+
+
+def test_a_scalar_minimum_skips_a_nan_beside_a_number_that_cannot_be_one(dev):
+    text = """def k(out):
+        u = v = 1
+        for _ in range(len(out)):
+            u = min(kl.f32(kl.group_id(0)), kl.round(v))
+            v = kl.f16(math.nan)
+        out[0] = u"""
+    out = dev.empty(3, np.float32)
+    rc.kernel_from_source(text)[1, 1](out)
+    assert out.numpy()[0] == 0

@@ -19,8 +19,6 @@ _FLOAT_INTRINSICS = {
     "trunc": "trunc",
     "round": "roundeven",
     "fma": "fma",
-    "min": "minimumnum",
-    "max": "maximumnum",
 }
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
 # A quotient of integers below this is floored correctly in float64.
@@ -41,6 +39,8 @@ def apply(
             return f.binary(_FLOAT_OPCODES[code] + " contract" * fuse, a, b)
         if code == "neg":
             return f.let(a.type, f"fneg {a}")
+        if code in ("min", "max"):
+            return _extreme(f, code, a, b)
         return f.intrinsic(_FLOAT_INTRINSICS[code], *args)
     signed = dtype in ir.SIGNED
     sign = "s" if signed else "u"
@@ -61,6 +61,18 @@ def apply(
             opcode = "shl" if code == "shl" else "ashr" if signed else "lshr"
             return f.binary(opcode, a, f.binary("and", b, 8 * dtype.itemsize - 1))
     return f.binary(code, a, b)
+
+
+def _extreme(f: Function, code: str, a: Ref, b: Ref) -> Ref:
+    # With AVX-512, LLVM's `minimumnum` can return the NaN of two scalars.
+    order, merge = ("olt", "or") if code == "min" else ("ogt", "and")
+    chosen = f.select(f.compare(f"fcmp {order}", a, b), a, b)
+    chosen = f.select(f.compare("fcmp uno", b, b), a, chosen)
+    # Equal numbers differ at most in the sign of zero.
+    integer = "i32" if a.element == "float" else "i64"
+    both = f.binary(merge, *(f.convert("bitcast", x, integer) for x in (a, b)))
+    tied = f.convert("bitcast", both, a.element)
+    return f.select(f.compare("fcmp oeq", a, b), tied, chosen)
 
 
 def divide(
