@@ -22,6 +22,11 @@ os.register_at_fork(
 )
 
 
+# Freeing one large block makes glibc keep that much heap. It would otherwise return
+# and fault in each op's temporaries, which takes twice as long as the ops.
+np.empty(30 << 20, np.uint8)
+
+
 def _span(view: View) -> slice:
     return slice(view.offset, view.offset + view.nbytes)
 
