@@ -92,9 +92,9 @@ class Copy:
             return
         if to is source:
             to._driver.copy(dst, src)
-            return
-        source.synchronize()
-        copy_through_host(to._driver, dst, source._driver, src)
+        elif not source._driver.transfer(to._driver, dst, src):
+            source.synchronize()
+            copy_through_host(to._driver, dst, source._driver, src)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

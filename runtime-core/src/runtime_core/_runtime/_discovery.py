@@ -17,7 +17,7 @@ from runtime_core._runtime._recording import outside_recording, refuse_while_rec
 from runtime_core.backend import DeviceSpec, Driver
 
 # The extras that install our own plugins, for hints alone.
-_EXTRAS = ("cpu", "emu", "opencl")
+_EXTRAS = ("cpu", "cuda", "emu", "opencl", "remote")
 
 _devices: dict[str, Device] = {}
 _lock = threading.RLock()
@@ -175,4 +175,4 @@ def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
             hint="copy it through the host, with device.array(…)",
         )
     refuse_while_recording("a DLPack import", "import outside, and pass the buffer in")
-    return chosen._share(_dlpack.consume(source))
+    return chosen._share(_dlpack.consume(source, chosen._driver.dlpack_stream()))

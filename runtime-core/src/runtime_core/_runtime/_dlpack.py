@@ -150,16 +150,17 @@ def export(
     return capsule
 
 
-def consume(source: Any) -> Tensor:
-    """Take over the memory of an object that has `__dlpack__`."""
+def consume(source: Any, stream: int | None = None) -> Tensor:
+    """Take over the memory of an object that has `__dlpack__`, for use on `stream`."""
     if isinstance(source, np.ndarray) and source.dtype in _UNKNOWN_TO_NUMPY:
         bits = source.view(unsigned_like(source.dtype))
         return consume(bits)._replace(dtype=source.dtype)
+    on_stream = {} if stream is None else {"stream": stream}
     try:
         try:
-            capsule = source.__dlpack__(max_version=(1, 0))
+            capsule = source.__dlpack__(max_version=(1, 0), **on_stream)
         except TypeError:  # a producer from before DLPack 1.0
-            capsule = source.__dlpack__()
+            capsule = source.__dlpack__(**on_stream)
     except BufferError as error:
         raise ExchangeError(
             f"the {type(source).__name__} cannot be shared: {error}",

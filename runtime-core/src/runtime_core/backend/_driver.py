@@ -245,6 +245,14 @@ class Driver(ABC):
             part = dst.part(start, len(data))
             self.copy_in(part, data[: part.nbytes])
 
+    def transfer(self, target: Driver, dst: View, src: View) -> bool:
+        """Queue a direct copy from this device to another, of any plugin.
+
+        The copy takes its place in the order of both queues. False, with nothing
+        queued, if there is no direct way: the core then copies through the host.
+        """
+        return False
+
     def mark(self) -> Marker:
         """Queue a marker.
 
@@ -270,6 +278,13 @@ class Driver(ABC):
     def address(self, handle: Any) -> int:
         """An allocation's address. Needed only with `capabilities.dlpack_device`."""
         raise NotImplementedError
+
+    def dlpack_stream(self) -> int | None:
+        """The `stream` that an import passes to `__dlpack__`, if the device has any.
+
+        The producer then orders its work on the array before ours.
+        """
+        return None
 
     def adopt(self, address: int, nbytes: int) -> Any:
         """A handle to memory that others own, which the core keeps alive.

@@ -45,8 +45,18 @@ class Operand(NamedTuple):
         )
 
 
+class _OnOneDevice:
+    __slots__ = ()
+    driver: Driver
+
+    @property
+    def target(self) -> Driver:
+        """The device that the node writes to."""
+        return self.driver
+
+
 @dataclass(frozen=True, slots=True)
-class LaunchNode:
+class LaunchNode(_OnOneDevice):
     """A launch. If a slot makes a dimension of the grid 0, it does nothing."""
 
     driver: Driver
@@ -66,7 +76,7 @@ class LaunchNode:
 
 
 @dataclass(frozen=True, slots=True)
-class CopyNode:
+class CopyNode(_OnOneDevice):
     """A copy within one device, whose views may overlap or be empty."""
 
     driver: Driver
@@ -81,7 +91,7 @@ class CopyNode:
 
 
 @dataclass(frozen=True, slots=True)
-class FillNode:
+class FillNode(_OnOneDevice):
     """A fill with one element. Its view may be empty."""
 
     driver: Driver
@@ -108,9 +118,10 @@ class TransferNode:
     src: Operand
 
     def run(self, table: Sequence[Argument]) -> None:
-        """Copy through the host."""
+        """Queue this command alone."""
         dst, src = self.dst.resolve(table), self.src.resolve(table)
-        copy_through_host(self.target, dst, self.driver, src)
+        if dst.nbytes and not self.driver.transfer(self.target, dst, src):
+            copy_through_host(self.target, dst, self.driver, src)
 
 
 def copy_through_host(target: Driver, dst: View, source: Driver, src: View) -> None:
@@ -139,10 +150,6 @@ def _seconds(*markers: Marker) -> list[float]:
     for marker in markers:
         marker.wait(None)
     return [marker.time_s() for marker in markers]
-
-
-def _destination(node: Node) -> Driver:
-    return node.target if isinstance(node, TransferNode) else node.driver
 
 
 class Batch:
@@ -211,7 +218,7 @@ class GraphRunner(ABC):
     def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
         """Like `replay`. The result waits, and gives the most seconds on any device."""
         nodes = self.batch.nodes
-        drivers = {driver for n in nodes for driver in (n.driver, _destination(n))}
+        drivers = {driver for n in nodes for driver in (n.driver, n.target)}
         starts = [driver.mark() for driver in drivers]
         self.replay(table)
         pairs = list(zip(starts, [driver.mark() for driver in drivers], strict=True))
@@ -226,7 +233,7 @@ class GraphRunner(ABC):
         """
         marked = []
         for node in self.batch.nodes:
-            driver = _destination(node)
+            driver = node.target
             start = driver.mark()
             node.run(table)
             marked.append((driver, start, driver.mark()))
