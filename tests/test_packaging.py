@@ -189,7 +189,8 @@ def test_mypy_and_pytest_reach_the_member(member):
 
 def test_pins_satisfy_every_requirement():
     lines = (ROOT / "requirements-dev.txt").read_text(encoding="utf-8").splitlines()
-    pairs = (line.split("==") for line in lines if line and not line.startswith("#"))
+    pinned = (line.partition(";")[0] for line in lines if not line.startswith("#"))
+    pairs = (line.split("==") for line in pinned)
     pins = {canonicalize_name(name): version for name, version in pairs}
 
     for requirement in third_party(installed_with(["all"])):

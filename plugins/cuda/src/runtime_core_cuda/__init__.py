@@ -1,0 +1,1 @@
+"""The `cuda` device of runtime-core."""

@@ -1,0 +1,3 @@
+"""The entry point of the `cuda` device."""
+
+INTERFACE_VERSION = 1

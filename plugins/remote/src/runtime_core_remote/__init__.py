@@ -1,0 +1,1 @@
+"""The `remote` device of runtime-core."""

@@ -1,0 +1,3 @@
+"""The entry point of the `remote` device."""
+
+INTERFACE_VERSION = 1
