@@ -19,11 +19,11 @@ from runtime_core.backend import Marker, View
 
 MAX_DEPTH = 256
 
-# OpenCL's own waits take no time-out and ignore Ctrl-C, so we poll. A sleep takes 50 us
-# at least. Each later one is a share of the time so far, which bounds the delay.
+# OpenCL's own waits take no time-out and ignore Ctrl-C, so after a short spin another
+# thread makes them. Polling on would slow a processor's kernels, by a tenth on PoCL.
 _SPIN_S = 100e-6
-_SLEEP_SHARE = 1 / 32
-_MAX_SLEEP_S = 2e-3
+# Looking this often covers a thread that could not start, as at exit.
+_LOOK_S = 0.05
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _NO_MEMORY = (
@@ -47,6 +47,8 @@ class Queue:
         self._lock = threading.RLock()
         # The event of a transfer holds its host memory, and waits when it is dropped.
         self._pending: deque[Any] = deque()
+        # For each event that a thread waits for, what it sets afterwards.
+        self._watched: dict[Any, threading.Event] = {}
         self._lost: tuple[str, str] | None = None
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._after_fork)
@@ -93,10 +95,24 @@ class Queue:
             if waited_s < _SPIN_S:
                 os.sched_yield()
             else:
-                time.sleep(min(waited_s * _SLEEP_SHARE, _MAX_SLEEP_S))
+                left_s = _LOOK_S if timeout_s is None else timeout_s - waited_s
+                self._watch(event).wait(min(left_s, _LOOK_S))
         with self._lock:
             self._retire()
         return True
+
+    def _watch(self, event: Any) -> threading.Event:
+        def wait() -> None:
+            with suppress(cl.Error):  # the status tells of it
+                event.wait()
+            self._watched.pop(event).set()
+
+        fresh = threading.Event()
+        ended = self._watched.setdefault(event, fresh)
+        if ended is fresh:
+            with suppress(RuntimeError):
+                threading.Thread(target=wait, daemon=True).start()
+        return ended
 
     def _is_done(self, event: Any) -> bool:
         try:
@@ -143,6 +159,8 @@ class Queue:
         self._keep_forever()
         with suppress(DeviceLost, KeyboardInterrupt):
             self.wait()
+            for ended in list(self._watched.values()):
+                ended.wait(_LOOK_S)
 
 
 class QueueMarker(Marker):
