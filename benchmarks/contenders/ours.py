@@ -24,8 +24,7 @@ def add_one(x: Any) -> None:
     x[kl.global_id(0)] += 1
 
 
-@rc.kernel
-def tiled_product(c: Any, a: Any, b: Any) -> None:
+def product_in_tiles(c: Any, a: Any, b: Any) -> None:
     a_tile = kl.shared((TILE, TILE), np.float32)
     b_tile = kl.shared((TILE, TILE), np.float32)
     tx, ty = kl.local_id(0), kl.local_id(1)
@@ -39,6 +38,9 @@ def tiled_product(c: Any, a: Any, b: Any) -> None:
             total += a_tile[ty, k] * b_tile[k, tx]
         kl.barrier()
     c[row, column] = total
+
+
+tiled_product = rc.kernel(product_in_tiles)
 
 
 @rc.kernel

@@ -8,6 +8,7 @@ import numpy as np
 import runtime_core as rc
 import runtime_core.lang as kl
 from benchmarks import workloads
+from benchmarks.contenders.ours import product_in_tiles
 from benchmarks.measurement import Measurement
 from benchmarks.workloads import MANDELBROT_STEPS, SAXPY_LENGTH, SIDE, TILE, Array, Run
 
@@ -25,21 +26,7 @@ def scaled_sum(out: Any, x: Any, y: Any, a: float) -> None:
         out[i] = a * x[i] + y[i]
 
 
-@rc.kernel(checked=False)
-def tiled_product(c: Any, a: Any, b: Any) -> None:
-    a_tile = kl.shared((TILE, TILE), np.float32)
-    b_tile = kl.shared((TILE, TILE), np.float32)
-    tx, ty = kl.local_id(0), kl.local_id(1)
-    column, row = kl.global_id(0), kl.global_id(1)
-    total = 0.0
-    for start in range(0, a.shape[1], TILE):
-        a_tile[ty, tx] = a[row, start + tx]
-        b_tile[ty, tx] = b[start + ty, column]
-        kl.barrier()
-        for k in range(TILE):
-            total += a_tile[ty, k] * b_tile[k, tx]
-        kl.barrier()
-    c[row, column] = total
+tiled_product = rc.kernel(checked=False)(product_in_tiles)
 
 
 @rc.kernel(checked=False)

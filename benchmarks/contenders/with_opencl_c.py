@@ -3,7 +3,7 @@
 As on our side, sizes are arguments, buffers may overlap, and nothing is contracted.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,18 +81,14 @@ def version() -> str:
 
 
 def prepare(
-    name: str,
+    kernel: Any,
     threads: tuple[int, ...],
     group: tuple[int, ...],
-    arrays: list[Array],
+    arrays: Sequence[Array],
     *scalars: Any,
-    unrolled: bool = False,
 ) -> tuple[Run, Callable[[], Array]]:
-    """Return functions that run a kernel and read its first argument."""
-    context = cl.Context([find_device()])
-    queue = cl.CommandQueue(context)
-    program = cl.Program(context, SOURCE).build(OPTIONS + ["-DUNROLLED"] * unrolled)
-    kernel = cl.Kernel(program, name)
+    """Return functions that run a `cl.Kernel` and read its first argument."""
+    queue = cl.CommandQueue(kernel.context)
     on_device: list[Any] = [pyopencl.array.to_device(queue, array) for array in arrays]
     kernel.set_args(*(array.data for array in on_device), *scalars)
 
@@ -103,19 +99,23 @@ def prepare(
     return run, lambda: on_device[0].get()
 
 
+def _kernel(name: str, *options: str) -> Any:
+    program = cl.Program(cl.Context([find_device()]), SOURCE)
+    return cl.Kernel(program.build([*OPTIONS, *options]), name)
+
+
 def saxpy() -> Measurement:
     x, y = workloads.saxpy_inputs(SAXPY_LENGTH)
     arrays = [np.zeros_like(x), x, y]
     scalars = np.float32(2), np.int32(len(x))
-    run, read = prepare("scaled_sum", x.shape, (BLOCK,), arrays, *scalars)
+    run, read = prepare(_kernel("scaled_sum"), x.shape, (BLOCK,), arrays, *scalars)
     return workloads.measure_saxpy(run, read, SAXPY_LENGTH)
 
 
 def matmul(unrolled: bool = False) -> Measurement:
     arrays = [np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()]
-    launch = (SIDE, SIDE), (TILE, TILE)
-    side = np.int32(SIDE)
-    run, read = prepare("tiled_product", *launch, arrays, side, unrolled=unrolled)
+    kernel = _kernel("tiled_product", *["-DUNROLLED"] * unrolled)
+    run, read = prepare(kernel, (SIDE, SIDE), (TILE, TILE), arrays, np.int32(SIDE))
     return workloads.measure_matmul(run, read)
 
 
@@ -125,5 +125,5 @@ def matmul_unrolled() -> Measurement:
 
 def mandelbrot() -> Measurement:
     arrays = [np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()]
-    run, read = prepare("escape_steps", (SIDE * SIDE,), (BLOCK,), arrays)
+    run, read = prepare(_kernel("escape_steps"), (SIDE * SIDE,), (BLOCK,), arrays)
     return workloads.measure_mandelbrot(run, read)

@@ -1,15 +1,14 @@
 """OpenCL C on PoCL's CPU device, which uses every core."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
-import pyopencl.array
 
 from benchmarks import workloads
+from benchmarks.contenders.with_opencl_c import prepare
 from benchmarks.measurement import Measurement, Missing
-from benchmarks.workloads import MANDELBROT_STEPS, SIDE, TILE, Array, Run
+from benchmarks.workloads import MANDELBROT_STEPS, SIDE, TILE
 
 OPTIONS = [f"-DSIDE={SIDE}", f"-DTILE={TILE}", f"-DSTEPS={MANDELBROT_STEPS}"]
 
@@ -70,30 +69,16 @@ def version() -> str:
     return str(find_device().driver_version)
 
 
-def prepare(
-    source: str,
-    options: list[str],
-    threads: tuple[int, ...],
-    group: tuple[int, ...],
-    *arrays: Array,
-) -> tuple[Run, Callable[[], Array]]:
-    """Return functions that run the kernel in `source` and read its first argument."""
-    context = cl.Context([find_device()])
-    queue = cl.CommandQueue(context)
-    (kernel,) = cl.Program(context, source).build(OPTIONS + options).all_kernels()
-    on_device = [pyopencl.array.to_device(queue, array) for array in arrays]
-    kernel.set_args(*(array.data for array in on_device))
-
-    def run() -> None:
-        cl.enqueue_nd_range_kernel(queue, kernel, threads, group).wait()
-
-    # The kernel does not keep its arguments alive; this closure does.
-    return run, lambda: on_device[0].get()
+def _kernel(source: str, options: list[str]) -> Any:
+    program = cl.Program(cl.Context([find_device()]), source)
+    return program.build(OPTIONS + options).all_kernels()[0]
 
 
 def _matmul(options: list[str]) -> Measurement:
     arrays = np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()
-    run, read = prepare(TILED_PRODUCT, options, (SIDE, SIDE), (TILE, TILE), *arrays)
+    run, read = prepare(
+        _kernel(TILED_PRODUCT, options), (SIDE, SIDE), (TILE, TILE), arrays
+    )
     return workloads.measure_matmul(run, read)
 
 
@@ -107,5 +92,5 @@ def matmul_unrolled() -> Measurement:
 
 def mandelbrot() -> Measurement:
     arrays = np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()
-    run, read = prepare(ESCAPE_STEPS, [], (SIDE * SIDE,), (256,), *arrays)
+    run, read = prepare(_kernel(ESCAPE_STEPS, []), (SIDE * SIDE,), (256,), arrays)
     return workloads.measure_mandelbrot(run, read)
