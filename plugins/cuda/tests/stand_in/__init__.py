@@ -1,0 +1,125 @@
+"""A strict stand-in for `libcuda.so.1`, for tests on machines with no GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections import Counter
+from itertools import count, takewhile
+from typing import TypedDict, Unpack
+
+from . import _build
+
+__all__ = ["Settings", "StandIn", "environment", "load"]
+
+
+class Settings(TypedDict, total=False):
+    """What the stand-in pretends to be. One left out is inherited, or has its default.
+
+    Attributes:
+        seed: Decides the order of streams, graph nodes, blocks and threads (0).
+        capability: The compute capability of every device ("9.0").
+        devices: How many there are (2). With 0, `cuInit` gives NO_DEVICE.
+        peer_access: Whether one device can be given access to another's memory (True).
+        driver_version: As `cuDriverGetVersion` gives it (13000).
+        memory_nbytes: Each device's memory (16 GiB). Only what is written costs any.
+    """
+
+    seed: int
+    capability: str
+    devices: int
+    peer_access: bool
+    driver_version: int
+    memory_nbytes: int
+
+
+class StandIn:
+    """The library that this process has loaded, as a test sees it."""
+
+    def __init__(self, path: str) -> None:
+        self._library = library = ctypes.CDLL(path)
+        library.stand_in_calls.restype = ctypes.c_char_p
+        library.stand_in_live.restype = ctypes.c_char_p
+        library.stand_in_violation.restype = ctypes.c_char_p
+        library.stand_in_has.restype = ctypes.c_bool
+
+    def calls(self) -> Counter[str]:
+        """How often each entry point was called, by its name with no `_v2`."""
+        return Counter(_counts(self._library.stand_in_calls()))
+
+    def reset_calls(self) -> None:
+        self._library.stand_in_reset_calls()
+
+    def inject(self, name: str, code: int, after: int = 0) -> None:
+        """Make an entry point fail once, after `after` successes. Sticky codes stick."""
+        if not self._library.stand_in_has(name.encode()):
+            raise ValueError(f"the stand-in has no entry point named {name!r}")
+        self._library.stand_in_inject(name.encode(), int(code), after)
+
+    def live(self) -> dict[str, int]:
+        """How many objects of each kind have been made and not destroyed."""
+        return _counts(self._library.stand_in_live())
+
+    def violations(self) -> list[str]:
+        """Each rule that has been broken, in words, oldest first."""
+        texts = map(self._library.stand_in_violation, count())
+        return [text.decode(errors="replace") for text in takewhile(bool, texts)]
+
+
+_loaded: StandIn | None = None
+
+
+def environment(**settings: Unpack[Settings]) -> dict[str, str]:
+    """The variables to add to a child's environment for it to use the stand-in."""
+    variables = _variables(settings)
+    folders = [str(_build.library().parent), os.environ.get("LD_LIBRARY_PATH")]
+    return variables | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
+def load(**settings: Unpack[Settings]) -> StandIn:
+    """Make the stand-in the driver of this process, but not of its children.
+
+    Call it before the first driver call. Later calls give the same object, and their
+    settings have no effect.
+    """
+    global _loaded
+    if _loaded is None:
+        variables = _variables(settings)
+        before = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)  # the library reads them as it loads
+        try:
+            _loaded = StandIn(_inherited_library() or str(_build.library()))
+        finally:
+            for name in variables:
+                del os.environ[name]
+            os.environ.update(before)
+    return _loaded
+
+
+def _inherited_library() -> str | None:
+    """The build that `environment` chose for this process, even if it is outdated."""
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep):
+        if folder.startswith(str(_build.BUILD)):
+            return os.path.join(folder, _build.SONAME)
+    return None
+
+
+def _variables(settings: Settings) -> dict[str, str]:
+    variables = {}
+    for name, value in settings.items():
+        if name not in Settings.__annotations__:
+            known = ", ".join(Settings.__annotations__)
+            raise TypeError(f"{name!r} is not a setting: use one of {known}")
+        if name == "capability":
+            if not re.fullmatch(r"\d+\.\d", str(value)):
+                raise ValueError(f"the capability {value!r} is not of the form '9.0'")
+            value = int(str(value).replace(".", ""))
+        if not isinstance(value, int) or value < 0:
+            raise ValueError(f"{name} is {value!r}, not an integer from 0 up")
+        variables[f"STAND_IN_{name.upper()}"] = str(int(value))
+    return variables
+
+
+def _counts(text: bytes) -> dict[str, int]:
+    return {name: int(n) for name, n in map(str.split, text.decode().splitlines())}
