@@ -12,6 +12,7 @@ from runtime_core.backend._driver import (
     SourceModule,
     View,
 )
+from runtime_core.backend._external import find_function
 from runtime_core.backend._graph import (
     Batch,
     BatchRefused,
@@ -27,6 +28,8 @@ from runtime_core.backend._graph import (
     TransferNode,
 )
 from runtime_core.backend._hooks import INTERFACE_VERSION, DeviceSpec, Hooks, hookimpl
+from runtime_core.backend._lowering import Lowered, Lowerer, Report
+from runtime_core.backend._record import Record
 from runtime_core.backend._transport import QueuePair, Ring, Signal, Transport
 
 __all__ = [
@@ -45,11 +48,15 @@ __all__ = [
     "GraphRunner",
     "Hooks",
     "LaunchNode",
+    "Lowered",
+    "Lowerer",
     "Marker",
     "Node",
     "Operand",
     "Program",
     "QueuePair",
+    "Record",
+    "Report",
     "Ring",
     "SequentialRunner",
     "Signal",
@@ -59,5 +66,6 @@ __all__ = [
     "TransferNode",
     "Transport",
     "View",
+    "find_function",
     "hookimpl",
 ]

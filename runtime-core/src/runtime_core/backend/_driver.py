@@ -193,10 +193,13 @@ class Driver(ABC):
 
     Attributes:
         graph_runner: Replays batches. None for the core's `SequentialRunner`.
+        canonical_name: Set by a plugin that gives one driver for several specs. The
+            default is the spec that opened it.
     """
 
     capabilities: Capabilities = Capabilities()
     graph_runner: type[GraphRunner] | None = None
+    canonical_name: str | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -260,6 +263,18 @@ class Driver(ABC):
         """
         self.wait()
         return _Reached(self)
+
+    def allocate_record(self, nbytes: int) -> Any:
+        """A handle for a fault record, or None to take ordinary memory.
+
+        Kernels rarely write a record, and the host reads it after every wait. The
+        handle is never passed to `free`: the core drops it once no work uses it.
+        """
+        return None
+
+    def should_reopen(self) -> bool:
+        """Whether it is lost, and its spec may now open a fresh device. Never waits."""
+        return False
 
     def describe_queues(self) -> Sequence[str]:
         """What each busy queue is doing or waiting for, to explain a time-out."""

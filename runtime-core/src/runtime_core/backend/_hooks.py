@@ -86,6 +86,8 @@ class Hooks:
     def open_device(self, spec: DeviceSpec) -> Driver:
         """The driver of one device. Called once for each canonical name.
 
+        It is called again once that driver's `should_reopen` is true.
+
         Raises:
             ArgumentError: The spec has an option or an address that makes no sense.
             DeviceUnavailable: There is no such device.

@@ -58,7 +58,11 @@ class Ring(ABC):
 
 
 class QueuePair(NamedTuple):
-    """Send `p` fills receive `p`, which has its size, and may have to wait for it."""
+    """Send `p` fills receive `p`, which has its size, and may have to wait for it.
+
+    A receive's view is not written before its send is posted. Whoever sees the receive
+    end also sees what the send's poster had seen.
+    """
 
     send: Ring
     receive: Ring
