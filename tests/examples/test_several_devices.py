@@ -14,7 +14,8 @@ def test_each_step_equals_the_result_on_one_device(run_example, devices):
     assert output.count("equal to the result on one device") == 3
 
 
-def test_the_vendors_example_crosses_two_peer_groups(run_example):
+def test_the_vendors_example_crosses_the_host_and_two_peer_groups(run_example):
     output = run_example("vendor/driver.py").stdout
-    assert "receive 1" in output
+    assert "4 commands in 1 batch" in output
+    assert "receive 2" in output
     assert output.endswith("[1 2 3]\n")

@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
 
+HERE = Path(__file__).parent
 # The vendor's example is the second implementation of the queue interface.
-sys.path.insert(0, str(Path(__file__).parents[3] / "examples" / "vendor"))
+sys.path[:0] = [str(HERE), str(HERE.parents[2] / "examples" / "vendor")]

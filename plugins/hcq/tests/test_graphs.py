@@ -7,46 +7,21 @@ import time
 
 import numpy as np
 import pytest
+from queue_support import bump, fresh, hold, relay
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core.backend import Slot, View
-from runtime_core_hcq import Patch
+from runtime_core.backend import View
+from runtime_core_hcq import _submission
 from runtime_core_hcq.cpu import _signals
 
 LARGE = 1 << 16
-_indices = itertools.count(100)
-
-
-@rc.kernel
-def bump(x):
-    x[kl.global_id(0)] += 1
 
 
 @rc.kernel
 def await_flag(flag):
     while kl.atomic_add(flag, 0, 0) == 0:
         pass
-
-
-def fresh(options=""):
-    """A device that a test may ruin."""
-    return rc.device(f"cpu:{next(_indices)}{options}")
-
-
-def hold(device):
-    """Stop a device's compute queue at a signal, which is returned."""
-    signal = device._driver.new_signal("the test's gate")
-    encoder = device._driver.encoder(0, [np.dtype(np.int64)])
-    encoder.wait(signal, Patch(Slot(0)))
-    encoder.finish()((1,))
-    return signal
-
-
-def relay(x, y):
-    bump.over(x.shape)(x)
-    y.copy_from(x)
-    bump.over(y.shape)(y)
 
 
 def test_explain_shows_each_queues_commands():
@@ -68,6 +43,13 @@ def test_a_copy_queue_is_made_when_a_copy_is_worth_it(length, queues):
     device = fresh()
     rc.jit(relay)(device.zeros(length), device.zeros(length))
     assert len(device._driver._queues) == queues
+
+
+def test_copies_to_different_devices_take_different_queues(dev):
+    x, others = dev.zeros(4), [rc.device(f"cpu:{i}") for i in (1, 2, 2, 1)]
+    with rc.profile() as profile:
+        rc.jit(lambda x: [x.to(other) for other in others])(x)
+    assert [s.queue for s in profile.spans] == ["copy 1", "copy 2", "copy 2", "copy 1"]
 
 
 def test_a_copy_runs_while_an_earlier_kernel_does(dev):
@@ -105,6 +87,45 @@ def test_a_replay_follows_each_devices_earlier_work_and_later_work_follows_it(op
     assert f"{second.name} compute waits for the test's gate" in str(raised.value)
     assert f"{first.name} compute waits for {first.name} copy 1" in str(raised.value)
     assert (y.numpy().tolist(), x.numpy().tolist()) == ([21] * 4, [-1] * 4)
+
+
+@pytest.mark.parametrize("options", ["", "?group=other"])
+@pytest.mark.parametrize("held", [0, 1])
+def test_an_eager_copy_between_devices_is_queued_in_order_on_both(options, held):
+    x, y = buffers = fresh().array([1, 2]), fresh(options).array([0, 0])
+    seen, gate = np.from_dlpack(y), hold(buffers[held].device)
+    watchdog = threading.Timer(20, gate.set, [1])
+    watchdog.start()
+    bump.over(2)(x)
+    y.copy_from(x)
+    x.fill(9)
+    bump.over(2)(y)
+    assert (gate.value(), seen.tolist()) == (0, [0, 0])
+    watchdog.cancel()
+    gate.set(1)
+    assert y.numpy().tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("start", [2**31 - 9, 2**32 - 9, 2**63 - 99])
+def test_signals_and_ring_positions_have_63_bits(start):
+    source, target = fresh(f"?group=a{start}"), fresh(f"?group=b{start}")
+    groups = source._driver.peer_group, target._driver.peer_group
+    for ring in source._driver.transport.connect(*groups):
+        ring.position = start
+        ring.doorbell.set(start)
+        ring.completed.set(start)
+    x, y = source.zeros(4, "i4"), target.zeros(4, "i4")
+    graph = rc.jit(relay).capture(x, y)
+    runner = graph._capture.stages[0].runner
+    runner._submitter._epochs = itertools.count(start, runner._layout.stride)
+    seen, gate = np.from_dlpack(y), hold(source)
+    for _ in range(12):
+        graph(x, y)
+    assert not target.event().done()
+    assert not seen.any()
+    gate.set(1)
+    target.event().wait(20)
+    assert seen.tolist() == [13] * 4
 
 
 def test_without_a_transport_the_core_falls_back():
@@ -157,9 +178,12 @@ def test_a_failure_wakes_every_waiter_with_the_first_cause(dev):
             device.synchronize()
         causes.append(str(raised.value))
 
-    threads = [threading.Thread(target=wait, args=[d]) for d in (first, second) * 2]
+    devices = (first, second) * 2
+    threads = [threading.Thread(target=wait, args=[d], daemon=True) for d in devices]
     for thread in threads:
         thread.start()
+    threads[-1].join(0.02)
+    assert not causes
     first._driver.fail("it overheated")
     first._driver.fail("and then it melted")
     for thread in threads:
@@ -174,15 +198,29 @@ def test_a_dropped_graph_finishes_and_then_frees_its_signals():
 
     def signals():
         gc.collect()
-        first._driver._reap()
         return sum(first.name in name for name in _signals._names.values())
 
     rc.jit(relay)(x, y)
     assert signals() == 2
+    first._driver._reap()
+    assert signals() == 2
     gate.set(1)
-    assert y.numpy().tolist() == [2] * 4
     first.synchronize()
+    assert y.numpy().tolist() == [2] * 4
     assert signals() == 0
+
+
+def test_a_lost_devices_signals_serve_no_other_graph():
+    first, second = fresh(), fresh()
+    x, y = first.zeros(4), second.zeros(4)
+    hold(first)
+    rc.jit(relay)(x, y)
+    gc.collect()
+    first._driver.fail("it overheated")
+    while any(map(_submission.in_flight, (first._driver, second._driver))):
+        time.sleep(0.001)
+    first._driver._reap()
+    assert f"{first.name} copy 1" in _signals._names.values()
 
 
 SCRIPT = """

@@ -153,6 +153,23 @@ def test_a_full_queue_blocks_the_thread_that_launches(dev, x, gate):
     assert x.numpy().tolist() == [3 * QUEUE_DEPTH, 0]
 
 
+def test_events_neither_block_nor_run_out_on_a_full_queue(dev, x, gate):
+    bump[1, 1](x, 1)
+    before = dev.event()
+    before.wait()
+    gate.close()
+    for _ in range(QUEUE_DEPTH - 2):
+        bump[1, 1](x, 0)
+    events = [dev.event() for _ in range(3)]
+    for event in events:
+        with pytest.raises(rc.WaitTimeout):
+            event.wait(0.001)
+    assert gate.is_closed()
+    gate.open()
+    assert all(before.elapsed_s(event) >= 0.003 for event in events)
+    assert x.numpy().tolist() == [QUEUE_DEPTH - 2, 1]
+
+
 def test_one_encoding_is_patched_for_each_submission():
     driver, memory = CpuDriver("cpu", find_target(None)), np.zeros((2, 6), np.uint8)
     queue = driver.encoder(0, [None, np.dtype(np.int64), np.dtype(np.int64)])

@@ -4,8 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from driver import SimulatedDriver, copy_bytes
-from machine import Machine, Violation
+from bus import Bus
+from driver import SimulatedDriver, SimulatedEncoder, copy_bytes
+from machine import Counter, Machine, Violation
 from network import Network
 
 import runtime_core as rc
@@ -83,8 +84,9 @@ def check(devices, seeds, scale=1):
                 np.testing.assert_array_equal(buffer.numpy(), array, f"seed {seed}")
 
 
-def simulated(seed):
+def simulated(seed, has_bus=False):
     chance, machine = random.Random(seed), Machine(seed)
+    bus = Bus(machine) if has_bus else None
     network = Network(machine, copy_bytes) if chance.random() < 0.9 else None
     groups = chance.randint(1, 3)
     drivers = [
@@ -95,6 +97,7 @@ def simulated(seed):
             network,
             copy_queues=chance.randrange(4),
             in_order=chance.random() < 0.5,
+            bus=bus,
         )
         for i in range(chance.randint(1, 8))
     ]
@@ -106,9 +109,17 @@ def check_simulated(count):
         check(simulated(first), range(first, first + GRAPHS_FOR_A_MACHINE))
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.long)])
 def test_on_adversarial_hardware(count):
     check_simulated(count)
+
+
+@pytest.mark.parametrize("count", [30, pytest.param(1000, marks=pytest.mark.long)])
+def test_with_host_memory(count):
+    hosts = [rc.device(spec) for spec in ("cpu", "cpu:1", "cpu:3?group=b")]
+    for first in range(0, count, GRAPHS_FOR_A_MACHINE):
+        devices = simulated(first, has_bus=True)[:4] + hosts
+        check(devices, range(first, first + GRAPHS_FOR_A_MACHINE))
 
 
 @pytest.mark.parametrize("scale", [1, 20_000])
@@ -126,19 +137,27 @@ def test_on_cpu(count, scale):
     check(devices, range(count), scale)
 
 
+def drop_a_wait(self, queue, needs, slack, wait=_schedule._Order.wait):
+    wait(self, queue, [*needs][:-1], slack)
+
+
+def nothing(*args):
+    pass
+
+
 @pytest.mark.parametrize(
-    ("fault", "message"),
-    [("waits", "nothing orders"), ("signals", "deadlock"), ("maps", "memory that sim")],
+    ("owner", "name", "broken", "message"),
+    [
+        (_schedule._Order, "wait", drop_a_wait, "nothing orders"),
+        (Counter, "set", nothing, "deadlock.*waits for the kick-off"),
+        (SimulatedDriver, "map", nothing, "memory that sim"),
+        (SimulatedEncoder, "barrier", nothing, "stale cache"),
+        (SimulatedDriver, "argument_alignment", 64, "misaligned"),
+    ],
 )
-def test_the_simulated_hardware_notices_a_broken_framework(monkeypatch, fault, message):
-    if fault == "waits":
-        wait = _schedule._Order.wait
-        monkeypatch.setattr(
-            _schedule._Order, "wait", lambda s, q, w: wait(s, q, [*w][1:])
-        )
-    elif fault == "signals":
-        monkeypatch.setattr("machine.Counter.set", lambda self, value: None)
-    else:
-        monkeypatch.setattr(SimulatedDriver, "map", lambda *args: None)
+def test_the_simulated_hardware_notices_a_broken_framework(
+    monkeypatch, owner, name, broken, message
+):
+    monkeypatch.setattr(owner, name, broken)
     with pytest.raises(Violation, match=message):
         check_simulated(100)

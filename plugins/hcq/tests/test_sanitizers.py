@@ -11,7 +11,13 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-TESTS = ["test_queue.py", "test_graphs.py", "test_random_graphs.py::test_on_cpu"]
+TESTS = [
+    "test_queue.py",
+    "test_graphs.py",
+    "test_vendor.py",
+    "test_random_graphs.py::test_on_cpu",
+    "test_random_graphs.py::test_with_host_memory",
+]
 
 
 @pytest.mark.long

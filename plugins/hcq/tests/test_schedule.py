@@ -1,7 +1,10 @@
 """The scheduler alone, against reachability in the graph of its steps."""
 
+import itertools
 import random
 from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
 
 import pytest
 
@@ -17,8 +20,17 @@ from runtime_core_hcq._schedule import (
 )
 
 
-def copy(source, target, after=()):
-    return Command(source, target, after, for_engine=True)
+class Ring(NamedTuple):
+    name: object
+    depth: int
+
+
+def pair(source, target, depth=8):
+    return tuple(Ring((source, target, part), depth) for part in ("send", "receive"))
+
+
+def copy(source, target, after=(), rings=None):
+    return Command(source, target, after, for_engine=True, rings=rings)
 
 
 def places(commands, hardware):
@@ -42,7 +54,21 @@ def test_copies_to_different_destinations_spread_over_the_queues():
 
 def test_a_copy_between_groups_has_an_end_in_each():
     hardware = [Hardware("a", 1, True), Hardware("b", 0, True)]
-    assert places([copy(0, 1)], hardware) == [Queue(1, 0), Queue(0, 1)]
+    assert places([copy(0, 1, (), pair("a", "b"))], hardware) == [Queue(1), Queue(0, 1)]
+
+
+@pytest.mark.parametrize("engines", [0, 1])
+def test_the_hosts_queues_never_copy_another_vendors_memory(engines):
+    hardware = [Hardware("host", 1, True, is_host=True), Hardware("a", engines, True)]
+    assert places([copy(0, 1), copy(1, 0)], hardware) == [Queue(1, engines)] * 2
+
+
+def test_a_doorbell_passes_on_what_the_last_to_ring_it_waited_for():
+    hardware = [Hardware("a", 2, True), Hardware("b", 0, True), Hardware("b", 0, True)]
+    sends = [copy(0, target, [0], pair("a", "b")) for target in (1, 2)]
+    programs = schedule([Command(0, 0), *sends], hardware)
+    assert programs[Queue(0, 1)] == [Wait(Queue(0), 2), Run(1, "send"), Announce(1)]
+    assert programs[Queue(0, 2)] == [Run(2, "send"), Announce(1)]
 
 
 def test_a_hazard_between_groups_is_refused():
@@ -51,77 +77,126 @@ def test_a_hazard_between_groups_is_refused():
         schedule([Command(0, 0), Command(1, 1, [0])], hardware)
 
 
-def random_graph(seed):
+def random_graph(seed, groups):
+    """With several groups, the first may be the host's memory."""
     chance = random.Random(seed)
+    has_host, depth = groups > 1 and chance.random() < 0.3, chance.randint(1, 3)
     hardware = [
-        Hardware(0, chance.randrange(3), chance.random() < 0.5)
-        for _ in range(chance.randint(1, 4))
+        Hardware(g, chance.randrange(3), chance.random() < 0.5, has_host and not g)
+        for g in chance.choices(range(groups), k=chance.randint(groups, 4))
     ]
     commands = []
     for i in range(chance.randint(1, 12)):
         source, target = (chance.randrange(len(hardware)) for _ in "ab")
-        after = chance.sample(range(i), min(i, chance.randrange(4)))
-        is_copy = chance.random() < 0.5
-        commands.append(Command(source, target if is_copy else source, after, is_copy))
+        command = (
+            copy(source, target) if chance.random() < 0.6 else Command(target, target)
+        )
+        first, second = (hardware[device] for device in command[:2])
+        if first.peer_group != second.peer_group and first.is_host == second.is_host:
+            rings = pair(first.peer_group, second.peer_group, depth)
+            command = command._replace(rings=rings)
+        commands.append(command)
+        near = [j for j in range(i) if hazards(commands, hardware, j, i)]
+        after = chance.sample(near, min(len(near), chance.randrange(4)))
+        commands[i] = command._replace(after=after)
     return commands, hardware
 
 
-def unordered(commands, hardware, programs):
-    """The pairs that must be ordered, and that the programs do not order."""
-    later = defaultdict(set)
-    for queue, steps in programs.items():
-        # What has started or been passed so far, and what must end before a signal.
-        passed, ended = ("top", queue), [("top", queue)]
-        if not queue.engine:
-            later["join", queue.device].add(passed)
-        for i, step in enumerate([*steps, "end"]):
-            here = queue, i
-            later[passed].add(here)
-            if type(step) is Run:
-                later[here].add(("start", step.command))
-                later["start", step.command].add(end := ("end", step.command))
-                ended.append(end)
-                passed = end if hardware[queue.device].in_order else here
-            elif type(step) is Wait:
-                later["signal", *step].add(here)
-                passed = here
-            else:
-                for earlier in ended:
-                    later[earlier].add(here)
-                later[here].add(
-                    ("timeline", queue)
-                    if step == "end"
-                    else ("signal", queue, step.point)
-                )
+def parts(commands, i):
+    """A command's runs, each with the devices whose memory it touches."""
+    source, target = commands[i][:2]
+    if commands[i].rings:
+        return [(Run(i, "send"), {source}), (Run(i, "receive"), {target})]
+    return [(Run(i), {source, target})]
 
-    def reaches(start, goal):
-        seen, pending = set(), [start]
-        while pending:
-            pending += later[node := pending.pop()] - seen
-            seen |= later[node]
-        return goal in seen
+
+def hazards(commands, hardware, earlier, later):
+    """The runs of two commands that meet in a peer group, and do not both only read."""
+    return [
+        (first, second)
+        for first, own in parts(commands, earlier)
+        for second, other in parts(commands, later)
+        if {hardware[d].peer_group for d in own}
+        & {hardware[d].peer_group for d in other}
+        and {first.part, second.part} != {"send"}
+    ]
+
+
+def ring_order(commands):
+    """Pairs of moments that a transport orders."""
+    runs = defaultdict(list)
+    for i, command in enumerate(commands):
+        for ring, (run, _) in zip(
+            command.rings or (), parts(commands, i), strict=False
+        ):
+            runs[ring].append(run)
+            yield ("post", Run(i, "send")), ("start", run)
+            moments = "post", "start", "end", "completion", "passed"
+            yield from itertools.pairwise((moment, run) for moment in moments)
+    for ring, own in runs.items():
+        for first, second in itertools.pairwise(own):
+            yield from (((m, first), (m, second)) for m in ("post", "completion"))
+        for first, second in zip(own, own[ring.depth :], strict=False):
+            yield ("completion", first), ("post", second)
+
+
+def queue_order(queue, steps, in_order):
+    """Pairs of moments that a queue orders."""
+    # What holds up the next step, and what must end before a signal or a posting.
+    last, begun = ("top", queue), [("top", queue)]
+    for i, step in enumerate([*steps, "timeline"]):
+        yield last, (last := (queue, i))
+        if type(step) is Wait:
+            yield ("signal", *step), last
+        elif type(step) is not Run:
+            point = step if step == "timeline" else step.point
+            yield from ((each, ("signal", queue, point)) for each in [*begun, last])
+        elif step.part == "whole":
+            moments = ((moment, step) for moment in ("start", "end", "passed"))
+            yield from itertools.pairwise([last, *moments])
+            begun.append(("passed", step))
+            last = begun[-1] if in_order else last
+        else:
+            yield from ((each, ("post", step)) for each in [*begun, last])
+            begun.append(last := ("passed", step))
+
+
+def is_ordered(commands, hardware, programs):
+    """Whether the programs order every hazard, and every run within its replay."""
+    later = defaultdict(list)
+    orders = [
+        queue_order(q, s, hardware[q.device].in_order) for q, s in programs.items()
+    ]
+    for first, second in itertools.chain(ring_order(commands), *orders):
+        later[first].append(second)
+
+    @cache
+    def after(moment):
+        return {moment}.union(*map(after, later[moment]))
 
     pairs = []
     for i, command in enumerate(commands):
-        pairs += [(("end", earlier), ("start", i)) for earlier in command.after]
-        for device in command[:2]:
-            pairs += [(("join", device), ("start", i))]
-            pairs += [(("end", i), ("timeline", Queue(device)))]
-    return [pair for pair in pairs if not reaches(*pair)]
+        for earlier in command.after:
+            runs = hazards(commands, hardware, earlier, i)
+            pairs += [(("end", first), ("start", second)) for first, second in runs]
+        for run, devices in parts(commands, i):
+            for compute in map(Queue, devices):
+                pairs.append((("top", compute), ("start", run)))
+                pairs.append((("passed", run), ("signal", compute, "timeline")))
+    return all(second in after(first) for first, second in pairs)
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.long)])
-def test_every_wait_and_every_signal_is_needed_and_they_suffice(count):
+@pytest.mark.parametrize("groups", [1, 2, 3])
+@pytest.mark.parametrize("count", [100, pytest.param(4000, marks=pytest.mark.long)])
+def test_every_wait_and_every_signal_is_needed_and_they_suffice(count, groups):
     removed = 0
     for seed in range(count):
-        commands, hardware = random_graph(seed)
+        commands, hardware = random_graph(seed, groups)
         programs = schedule(commands, hardware)
-        assert not unordered(commands, hardware, programs), seed
+        assert is_ordered(commands, hardware, programs), seed
         for queue, steps in programs.items():
-            for i in (
-                i for i, step in enumerate(steps) if type(step) in (Wait, Announce)
-            ):
+            for i in (i for i, step in enumerate(steps) if type(step) is not Run):
                 fewer = programs | {queue: steps[:i] + steps[i + 1 :]}
-                assert unordered(commands, hardware, fewer), (seed, queue, steps[i])
+                assert not is_ordered(commands, hardware, fewer), (seed, queue, i)
                 removed += 1
     assert removed > 5 * count

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
+
+import numpy as np
 
 from runtime_core import ir
 from runtime_core.backend import (
     Argument,
     Batch,
+    BatchRefused,
     CopyNode,
+    Driver,
     FillNode,
     LaunchNode,
     Marker,
     Node,
     Operand,
     Program,
+    Slot,
+    TransferNode,
     View,
 )
-from runtime_core_hcq._graph import QueueGraph, Stamps
+from runtime_core_hcq._graph import QueueGraph
 from runtime_core_hcq._hardware import Hardware
+from runtime_core_hcq._markers import Markers
+
+# `dst` and `src` of a copy whose table is its two views and its size.
+ANY_COPY = tuple(Operand(Slot(i), 0, 0, Slot(2), ()) for i in range(2))
+ANY_COPY_SLOTS = None, None, np.dtype(np.int64)
 
 
 def fixed(view: View) -> Operand:
@@ -26,8 +38,12 @@ def fixed(view: View) -> Operand:
     return Operand(view, 0, 0, view.nbytes, view.shape)
 
 
+def _alone(node: Node, slots: Sequence[ir.DType | None] = ()) -> Batch:
+    return Batch([node], slots, lambda: [()])
+
+
 class QueueDriver(Hardware):
-    """Derives launches, copies, fills, waits, events and graphs from the encoder.
+    """Derives eager commands, waits, events and graphs from the encoder.
 
     Each eager command is a graph of one. A driver may override any with a faster way.
     """
@@ -40,7 +56,7 @@ class QueueDriver(Hardware):
 
     def mark(self) -> Marker:
         self._reap()
-        return _Timestamp(self)
+        return self._markers.mark()
 
     def copy_in(self, dst: View, data: memoryview) -> None:
         self.wait()
@@ -56,15 +72,33 @@ class QueueDriver(Hardware):
     def fill(self, dst: View, pattern: bytes) -> None:
         self._run(FillNode(self, fixed(dst), pattern))
 
+    def transfer(self, target: Driver, dst: View, src: View) -> bool:
+        if target not in self._transfers:
+            self._transfers[target] = self._transfer_graph(target)
+        if graph := self._transfers[target]:
+            graph.replay((dst, src, src.nbytes))
+        return graph is not None
+
     def _run(self, node: Node) -> None:
-        QueueGraph(Batch([node], (), lambda: [()])).replay(())
+        QueueGraph(_alone(node)).replay(())
+
+    def _transfer_graph(self, target: Driver) -> QueueGraph | None:
+        """One copy whose views and size are slots, if there is a way to `target`."""
+        if not isinstance(target, Hardware):
+            return None
+        node = TransferNode(self, target, *ANY_COPY)
+        try:
+            return QueueGraph(_alone(node, ANY_COPY_SLOTS))
+        except BatchRefused:
+            return None
 
     @cached_property
-    def _idle(self) -> QueueGraph:
-        """A graph that does nothing, for its timestamps."""
-        self._spare = Stamps(self, 1)
-        nowhere = Operand(self._spare.view, 0, 0, 0, ())
-        return QueueGraph(Batch([FillNode(self, nowhere, b"\0")], (), lambda: [()]))
+    def _transfers(self) -> dict[Driver, QueueGraph | None]:
+        return {}
+
+    @cached_property
+    def _markers(self) -> Markers:
+        return Markers(self)
 
 
 class QueueProgram(Program):
@@ -76,18 +110,3 @@ class QueueProgram(Program):
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         operands = tuple(fixed(arg) if isinstance(arg, View) else arg for arg in args)
         self.driver._run(LaunchNode(self.driver, self, grid, operands))
-
-
-class _Timestamp(Marker):
-    def __init__(self, driver: QueueDriver) -> None:
-        self._driver = driver
-        (self._value,), (self._stamps,) = driver._idle.replay_stamped("replay", ())
-
-    def wait(self, timeout_s: float | None) -> bool:
-        return self._driver.timeline.wait(self._value, timeout_s)
-
-    def time_s(self) -> float:
-        return self._stamps.read_ns()[0] / 1e9
-
-    def peek(self, data: memoryview, src: View) -> None:
-        self._driver.peek(data, src)

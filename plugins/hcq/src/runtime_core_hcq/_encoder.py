@@ -35,13 +35,14 @@ class Encoder(ABC):
 
     @abstractmethod
     def barrier(self) -> None:
-        """Make what the host has written visible, by dropping stale cache lines."""
+        """Let this queue see what `poke` has written, by dropping stale cache lines."""
 
     @abstractmethod
     def wait(self, signal: Signal, value: Patch) -> None:
         """Start nothing more until `signal` is at least `value`.
 
-        Later commands see all that was written before it was set.
+        Later commands see all that its setter had written or seen. With `maps_host`,
+        `signal` may be a `HostSignal`, here and below.
         """
 
     @abstractmethod
@@ -65,7 +66,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def copy(self, dst: Operand, src: Operand) -> None:
-        """Copy `dst.nbytes`, as `memmove` does. Either may be on a mapped peer."""
+        """Copy `dst.nbytes`, as `memmove` does. Either may be mapped or pinned."""
 
     @abstractmethod
     def fill(self, dst: Operand, pattern: bytes) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-import numpy as np
-
+from runtime_core import ir
 from runtime_core.backend import FillNode, LaunchNode, Operand, Slot, View
 from runtime_core_hcq._encoder import Encoder, Patch, Submit
 from runtime_core_hcq._layout import Layout
@@ -34,11 +33,11 @@ class Encoding:
         self.stamp_counts = [0] * len(layout.devices)
         self.spans: list[tuple[Run, Queue, int, int]] = []
         self._arguments = self._lay_out_arguments(arenas)
-        extra = layout.slot_count - len(layout.batch.slots)
-        slots = list(layout.batch.slots)
-        if timed != "nothing" or not layout.is_plain:
-            slots += [np.dtype(np.int64)] * extra
-        slots += [None] * len(layout.devices) * (timed != "nothing")
+        slots: Sequence[ir.DType | None] = layout.slots
+        if timed != "nothing":
+            slots = [*slots, *[None] * len(layout.devices)]
+        elif layout.is_plain:
+            slots = layout.batch.slots
         self.submits: list[Submit] = []
         for queue, steps in layout.programs.items():
             encoder = layout.devices[queue.device].encoder(queue.engine, slots)
@@ -50,7 +49,7 @@ class Encoding:
         for number, device in enumerate(self._layout.devices):
             sizes, alignment = {}, device.argument_alignment
             for command, node in enumerate(self._layout.batch.nodes):
-                if node.driver is device and isinstance(node, LaunchNode):
+                if isinstance(node, LaunchNode) and node.driver == device:
                     if nbytes := device.argument_nbytes(node.program):
                         sizes[command] = nbytes
             if total := sum(n + -n % alignment for n in sizes.values()):
@@ -95,10 +94,8 @@ class Encoding:
             encoder.signal(device.timeline, Patch(timeline, 1))
 
     def _stamp(self, encoder: Encoder, queue: Queue) -> int:
-        index, base = (
-            self.stamp_counts[queue.device],
-            Slot(self._layout.slot_count + queue.device),
-        )
+        index = self.stamp_counts[queue.device]
+        base = Slot(len(self._layout.slots) + queue.device)
         encoder.timestamp(Operand(base, index * STAMP_NBYTES, 0, STAMP_NBYTES, ()))
         self.stamp_counts[queue.device] += 1
         return index
@@ -112,7 +109,7 @@ class Encoding:
         elif isinstance(node, FillNode):
             encoder.fill(node.dst, node.pattern)
         elif run.part == "whole":
-            encoder.copy(node.dst, node.src)
+            encoder.copy(*self._layout.borrowed.get(run.command, (node.dst, node.src)))
         else:
             ring, place = self._layout.postings[run]
             first = self._layout.ring_slots[ring]

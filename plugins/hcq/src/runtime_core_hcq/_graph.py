@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
 from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, View
+from runtime_core_hcq._encoder import Submit
 from runtime_core_hcq._encoding import STAMP_NBYTES, Encoding, Timed
-from runtime_core_hcq._hardware import Hardware
+from runtime_core_hcq._hardware import Hardware, retire
 from runtime_core_hcq._layout import Layout, engine_name
 from runtime_core_hcq._submission import Submitter
 
 
 def on_drop(owner: object, users: Sequence[Hardware], free: Callable[[], None]) -> None:
     """Call `free` once `owner` has gone and the work of `users` has ended."""
-    weakref.finalize(owner, users[0]._retire, users, free).atexit = False
+    weakref.finalize(owner, retire, users, free).atexit = False
 
 
 class Stamps:
@@ -37,8 +38,7 @@ class Stamps:
 def _tear_down(layout: Layout, arenas: list[tuple[int, View]]) -> None:
     for number, arena in arenas:
         layout.devices[number].free(arena.handle, arena.nbytes)
-    for signal in (*layout.signals.values(), *layout.kicks.values()):
-        signal.free()
+    layout.release()
 
 
 class QueueGraph(GraphRunner):
@@ -54,22 +54,21 @@ class QueueGraph(GraphRunner):
             device._reap()
         # Before anything is allocated, as the construction may fail halfway.
         on_drop(self, layout.devices, partial(_tear_down, layout, self._arenas))
-        layout.make_signals()
+        layout.acquire()
         self._encoded = cache(partial(Encoding, layout, arenas=self._arenas))
-        submits = self._encoded("nothing").submits
+        self._submits = self._encoded("nothing").submits
         self._submitter = Submitter(layout)
-        self._submit = partial(self._submitter.submit, submits)
-        if layout.is_plain:
-            vars(self)["replay"] = submits[
-                0
-            ]  # no Python between the core and the queue
 
     @classmethod
     def accepts(cls, first: Node, node: Node) -> bool:
         return True
 
-    def replay(self, table: tuple[Argument, ...], /) -> None:
-        self._submit(table)
+    @property
+    def replay(self) -> Submit:
+        # The queue's own function does not keep the graph, and so its arenas, alive.
+        if self._layout.is_plain and not self._arenas:
+            return self._submits[0]  # no Python between the core and the queue
+        return self._replay
 
     def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
         read = self._stamped("replay", table)
@@ -94,23 +93,17 @@ class QueueGraph(GraphRunner):
     def explain(self, label: Callable[[int], str]) -> Iterable[str]:
         return self._layout.explain(label)
 
-    def replay_stamped(
-        self, timed: Timed, table: tuple[Argument, ...]
-    ) -> tuple[list[int], list[Stamps]]:
-        """For each device, its timeline value at the end, and its timestamps."""
-        encoding = self._encoded(timed)
-        stamps = list(map(Stamps, self._layout.devices, encoding.stamp_counts))
-        views = tuple(each.view for each in stamps)
-        return self._submitter.submit(encoding.submits, table, views), stamps
+    def _replay(self, table: tuple[Argument, ...]) -> None:
+        self._submitter.submit(self._submits, table)
 
     def _stamped(
         self, timed: Timed, table: tuple[Argument, ...]
     ) -> Callable[[], list[Sequence[int]]]:
         """Replay with timestamps. The result waits, and reads each device's."""
-        (values, stamps), devices = (
-            self.replay_stamped(timed, table),
-            self._layout.devices,
-        )
+        encoding, devices = self._encoded(timed), self._layout.devices
+        stamps = list(map(Stamps, devices, encoding.stamp_counts))
+        views = tuple(each.view for each in stamps)
+        values = self._submitter.submit(encoding.submits, table, views)
 
         def read() -> list[Sequence[int]]:
             for device, value in zip(devices, values, strict=True):

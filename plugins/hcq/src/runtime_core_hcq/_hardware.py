@@ -3,11 +3,28 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from runtime_core import ir
+from runtime_core import DeviceLost, ir
 from runtime_core.backend import Driver, Program, Signal, Transport, View
 from runtime_core_hcq._encoder import Encoder
+
+
+class HostSignal(Signal):
+    """A signal in host memory, between `cpu` queues and those of another vendor.
+
+    Hardware may poll its word. It is raised only by `set`, say from the handler of an
+    interrupt, as that is what wakes the host's queues.
+    """
+
+    @abstractmethod
+    def address(self) -> int:
+        """Where its value lies, as an int64."""
+
+    @abstractmethod
+    def fail(self, cause: str) -> None:
+        """Say that a promised `set` will never come. Its waiters fail with `cause`."""
 
 
 class Hardware(Driver):
@@ -23,7 +40,11 @@ class Hardware(Driver):
         copy_queues: How many there are, beside the one compute queue.
         in_order: Whether a queue's command ends before its next starts.
         small_copy_nbytes: Smaller copies within the device stay on the compute queue.
+        argument_alignment: Of each launch's part, from the start of the arena.
         needs_mapping: Whether `map` has anything to do.
+        maps_host: Whether its queues can copy to and from host memory, given `pin`,
+            and use a `HostSignal`.
+        is_host: Whether its memory is the host's, and each signal a `HostSignal`.
         counts_submissions: Whether the compute queue runs submissions one by one and
             advances `timeline` itself. The driver then overrides `promised`.
     """
@@ -34,20 +55,23 @@ class Hardware(Driver):
     small_copy_nbytes: int = 0
     argument_alignment: int = 64
     needs_mapping: bool = True
+    maps_host: bool = False
+    is_host: bool = False
     counts_submissions: bool = False
 
     def __init__(self, name: str, timeline: Signal, peer_group: object = None) -> None:
         self.name, self.timeline = name, timeline
         self.peer_group = name if peer_group is None else peer_group
         self._promised = 0
-        self._retired: list[tuple[Mapping[Hardware, int], Callable[[], None]]] = []
+        self._retired: list[_Retired] = []
 
     @abstractmethod
     def encoder(self, engine: int, slots: Sequence[ir.DType | None]) -> Encoder:
         """A new encoder, whose tables are laid out as `Batch.slots` describes.
 
         `engine` is 0 for the compute queue, and counts the copy queues from 1. A queue
-        may be created when it is first asked for.
+        may be created when it is first asked for. A table also has the views of other
+        devices, whose handles may be another vendor's.
         """
 
     @abstractmethod
@@ -64,10 +88,24 @@ class Hardware(Driver):
 
     @abstractmethod
     def fail(self, cause: str) -> None:
-        """Give up for good. Every wait, present or later, raises the first cause."""
+        """Give up for good. Every wait, present or later, raises the first cause.
+
+        So does each `HostSignal` that its queues have yet to set.
+        """
 
     def map(self, view: View, owner: Hardware) -> None:
         """Make a peer's allocation usable until it is freed. It may be so already."""
+        raise NotImplementedError
+
+    def pin(self, address: int, nbytes: int) -> Any:
+        """A handle by which this device's copies reach `nbytes` (maybe 0) of the host.
+
+        Ranges may overlap. Needed only with `maps_host`, as is `unpin`.
+        """
+        raise NotImplementedError
+
+    def unpin(self, handle: Any) -> None:
+        """No work uses the handle any more. The host may have freed the memory."""
         raise NotImplementedError
 
     def argument_nbytes(self, program: Program) -> int:
@@ -78,17 +116,38 @@ class Hardware(Driver):
         """The timeline's value once all submissions so far have ended."""
         return self._promised
 
-    def _retire(self, users: Sequence[Hardware], free: Callable[[], None]) -> None:
-        """Call `free` after the work that `users` now have. Safe in a finaliser."""
-        self._retired.append(({user: user.promised() for user in users}, free))
-
     def _reap(self) -> None:
         for _ in range(len(self._retired)):
             try:
-                values, free = entry = self._retired.pop(0)
+                entry = self._retired.pop(0)
             except IndexError:  # another thread took it
                 return
-            if all(user.timeline.value() >= value for user, value in values.items()):
-                free()
-            else:
+            if not entry.settle():
                 self._retired.append(entry)
+
+
+class _Retired:
+    def __init__(self, users: Sequence[Hardware], free: Callable[[], None]) -> None:
+        self._ends = [(user.timeline, user.promised()) for user in users]
+        self._free = [free]  # any of the users may get to it first
+
+    def settle(self) -> bool:
+        """Free it, unless its work has yet to end."""
+        if any(timeline.value() < value for timeline, value in self._ends):
+            return False
+        try:
+            for timeline, value in self._ends:
+                timeline.wait(value, 0)
+            free = self._free.pop()
+        except (DeviceLost, IndexError):
+            # A lost device's other queues may still use it, and so it is leaked.
+            return True
+        free()
+        return True
+
+
+def retire(users: Sequence[Hardware], free: Callable[[], None]) -> None:
+    """Call `free` after the work that `users` now have. Safe in a finaliser."""
+    entry = _Retired(users, free)
+    for user in users:
+        user._retired.append(entry)

@@ -4,69 +4,81 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any, cast
 
+import numpy as np
+
+from runtime_core import ir
 from runtime_core.backend import (
     Batch,
     BatchRefused,
     CopyNode,
     Node,
+    Operand,
     QueuePair,
     Ring,
     Signal,
     Slot,
     TransferNode,
-    View,
 )
 from runtime_core_hcq import _schedule
 from runtime_core_hcq._hardware import Hardware
+from runtime_core_hcq._mapping import Mappings, unpin
 from runtime_core_hcq._schedule import Announce, Queue, Run, Wait
 
-
-def _ends(node: Any) -> tuple[Hardware, Hardware]:
-    return node.driver, getattr(node, "target", node.driver)
+_INT64 = np.dtype(np.int64)
 
 
 def _is_for_engine(node: Node) -> bool:
     if isinstance(node, CopyNode):
-        nbytes = node.dst.nbytes
-        return isinstance(nbytes, Slot) or nbytes >= _ends(node)[0].small_copy_nbytes
+        nbytes, device = node.dst.nbytes, cast(Hardware, node.driver)
+        return isinstance(nbytes, Slot) or nbytes >= device.small_copy_nbytes
     return isinstance(node, TransferNode)
+
+
+def _new_slot(slots: list[ir.DType | None], dtype: ir.DType | None) -> Slot:
+    slots.append(dtype)
+    return Slot(len(slots) - 1)
 
 
 class Layout:
     """One batch on its queues.
 
-    A replay's table is the batch's, then the epoch, each device's timeline value, and
-    each ring's position. A queue's signal is the epoch plus its point, and the kick-off
-    signals are the epoch. Epochs grow by `stride`, so no signal is ever reset.
+    A replay's table is the batch's, then the epoch, each device's timeline value, each
+    ring's position, and the views that were pinned for it. A queue's signal is the
+    epoch plus its point, and the kick-off signals are the epoch. Epochs grow by
+    `stride`, so no signal is ever reset.
 
     Attributes:
+        slots: As in `Batch`, for that whole table.
         postings: For each send and receive, its ring and its place among that ring's.
-        mappings: The slots whose views a device must map, each with their owner.
+        borrowed: For each direct copy between devices, `dst` and `src` for its queue.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, devices: Sequence[Hardware] = ()) -> None:
+        """`devices` take part even if no command is theirs."""
         self.batch = batch
-        ends = list(map(_ends, batch.nodes))
-        self.devices = list(dict.fromkeys(itertools.chain.from_iterable(ends)))
-        self.programs = self._schedule(ends)
+        ends: list[Any] = [(node.driver, node.target) for node in batch.nodes]
+        self.devices: list[Hardware] = [*dict.fromkeys(itertools.chain(devices, *ends))]
+        pairs = list(itertools.starmap(cache(self._connect), ends))
+        self.programs = self._schedule(ends, pairs)
         self.stride = len(batch.nodes) + 2
         self.postings: dict[Run, tuple[Ring, int]] = {}
         self.rings: Counter[Ring] = Counter()
-        for number, (source, target) in enumerate(ends):
-            if source.peer_group != target.peer_group:
-                for part, ring in _connect(source, target)._asdict().items():
-                    self.postings[Run(number, part)] = ring, self.rings[ring]
-                    self.rings[ring] += 1
-        self.mappings = {*self._map()}
+        for number, pair in enumerate(pairs):
+            for part, ring in pair._asdict().items() if pair else ():
+                self.postings[Run(number, part)] = ring, self.rings[ring]
+                self.rings[ring] += 1
 
-        slots = map(Slot, itertools.count(len(batch.slots)))
-        self.epoch_slot = next(slots)
-        self.timeline_slots = [next(slots) for _ in self.devices]
-        self.ring_slots = {ring: next(slots) for ring in self.rings}
-        self.slot_count = next(slots).position
+        self.slots = list(batch.slots)
+        new_slot = partial(_new_slot, self.slots)
+        self.epoch_slot = new_slot(_INT64)
+        self.timeline_slots = [new_slot(_INT64) for _ in self.devices]
+        self.ring_slots = {ring: new_slot(_INT64) for ring in self.rings}
+        self.mappings = Mappings(partial(new_slot, None))
+        self.borrowed: dict[int, tuple[Operand, Operand]] = {}
         self.signals: dict[Queue, Signal] = {}
         self.kicks: dict[object, Signal] = {}
 
@@ -76,14 +88,30 @@ class Layout:
         device = self.devices[0]
         return len(self.programs) == 1 and device.in_order and device.counts_submissions
 
-    def make_signals(self) -> None:
-        """One queue alone is submitted in one step, and so gets no kick-off."""
+    def acquire(self) -> None:
+        """Make the signals and the fixed mappings. `release` undoes any part of it."""
+        makers: dict[Queue, Hardware] = {}
         for queue, steps in self.programs.items():
             device = self.devices[queue.device]
-            if any(type(step) is Announce for step in steps):
-                self.signals[queue] = device.new_signal(self.name(queue))
+            # One queue alone is submitted in one step, and so needs no kick-off.
             if len(self.programs) > 1 and device.peer_group not in self.kicks:
                 self.kicks[device.peer_group] = device.new_signal("the kick-off")
+            for step in steps:
+                if type(step) is Wait:
+                    setter = self.devices[step.queue.device]
+                    if setter.peer_group == device.peer_group:
+                        makers.setdefault(step.queue, setter)
+                    else:
+                        makers[step.queue] = next(d for d in self.devices if d.is_host)
+                elif type(step) is Run and step.part == "whole":
+                    self._borrow(device, step.command)
+        for queue, maker in makers.items():
+            self.signals[queue] = maker.new_signal(self.name(queue))
+
+    def release(self) -> None:
+        unpin(self.mappings.fixed_pins)
+        for signal in (*self.signals.values(), *self.kicks.values()):
+            signal.free()
 
     def name(self, queue: Queue) -> str:
         return f"{self.devices[queue.device].name} {engine_name(queue.engine)}"
@@ -102,8 +130,23 @@ class Layout:
             return f"signal {step.point}"
         return f"{'run' if step.part == 'whole' else step.part} {label(step.command)}"
 
+    def _connect(self, source: Hardware, target: Hardware) -> QueuePair | None:
+        """None if one of the two can reach the other's memory."""
+        if source.peer_group == target.peer_group:
+            return None
+        if source.is_host != target.is_host:
+            group = (target if source.is_host else source).peer_group
+            # Its peers may have to wait for the same signals.
+            if all(d.maps_host for d in self.devices if d.peer_group == group):
+                return None
+        if source.transport is None or source.transport is not target.transport:
+            raise BatchRefused(
+                f"no transport leads from {source.name} to {target.name}"
+            )
+        return source.transport.connect(source.peer_group, target.peer_group)
+
     def _schedule(
-        self, ends: list[tuple[Hardware, Hardware]]
+        self, ends: list[tuple[Hardware, Hardware]], pairs: list[QueuePair | None]
     ) -> dict[Queue, list[_schedule.Step]]:
         numbers, nodes = {d: i for i, d in enumerate(self.devices)}, self.batch.nodes
         first, engines = self.devices[0], list(map(_is_for_engine, nodes))
@@ -115,41 +158,25 @@ class Layout:
             # Finding the hazards is most of the work, and one such queue needs none.
             return {Queue(0): list(map(Run, range(len(nodes))))}
         commands = [
-            _schedule.Command(numbers[source], numbers[target], after, for_engine)
-            for (source, target), after, for_engine in zip(
-                ends, self.batch.dependencies, engines, strict=True
+            _schedule.Command(numbers[source], numbers[target], after, for_engine, pair)
+            for (source, target), after, for_engine, pair in zip(
+                ends, self.batch.dependencies, engines, pairs, strict=True
             )
         ]
         hardware = [
-            _schedule.Hardware(d.peer_group, d.copy_queues, d.in_order) for d in numbers
+            _schedule.Hardware(d.peer_group, d.copy_queues, d.in_order, d.is_host)
+            for d in numbers
         ]
         return _schedule.schedule(commands, hardware)
 
-    def _map(self) -> Iterator[tuple[Hardware, Slot, Hardware]]:
-        """Map the peers' views that are fixed, and yield those that are not."""
-        for queue, steps in self.programs.items():
-            device = self.devices[queue.device]
-            for step in steps if device.needs_mapping else ():
-                if not (isinstance(step, Run) and step.part == "whole"):
-                    continue
-                if isinstance(node := self.batch.nodes[step.command], TransferNode):
-                    source, target = _ends(node)
-                    owner, base = (
-                        (target, node.dst.base)
-                        if device is source
-                        else (source, node.src.base)
-                    )
-                    if isinstance(base, View):
-                        device.map(base, owner)
-                    else:
-                        yield device, base, owner
+    def _borrow(self, device: Hardware, command: int) -> None:
+        node = self.batch.nodes[command]
+        if type(node) is TransferNode:
+            self.borrowed[command] = (
+                self.mappings.borrow(device, node.dst, cast(Hardware, node.target)),
+                self.mappings.borrow(device, node.src, cast(Hardware, node.driver)),
+            )
 
 
 def engine_name(engine: int) -> str:
     return f"copy {engine}" if engine else "compute"
-
-
-def _connect(source: Hardware, target: Hardware) -> QueuePair:
-    if source.transport is None or source.transport is not target.transport:
-        raise BatchRefused(f"no transport leads from {source.name} to {target.name}")
-    return source.transport.connect(source.peer_group, target.peer_group)

@@ -7,12 +7,16 @@ Devices are numbers here. A queue's *points* count its tasks: at point `p`, its 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple, Protocol, TypeAlias
 
 from runtime_core.backend import BatchRefused
 
 JOINED = 1
+# A ring's completion shows a queue to be this far before the point of its send or
+# receive: the data has moved, but the queue may have yet to notice.
+_UNNOTICED = 0.5
 
 
 class Hardware(NamedTuple):
@@ -21,6 +25,14 @@ class Hardware(NamedTuple):
     peer_group: object
     copy_queues: int
     in_order: bool
+    is_host: bool = False
+
+
+class Ring(Hashable, Protocol):
+    """One side of a queue pair."""
+
+    @property
+    def depth(self) -> int: ...
 
 
 class Command(NamedTuple):
@@ -29,12 +41,15 @@ class Command(NamedTuple):
     Attributes:
         after: The earlier commands that must end first.
         for_engine: Whether it is a copy that is worth giving to a copy queue.
+        rings: Those of its send and its receive. A copy between peer groups that has
+            none is between the host's memory and a device that reaches it.
     """
 
     device: int
     target: int
     after: Sequence[int] = ()
     for_engine: bool = False
+    rings: tuple[Ring, Ring] | None = None
 
 
 class Queue(NamedTuple):
@@ -68,9 +83,17 @@ Step: TypeAlias = Run | Wait | Announce
 
 
 class _Task(NamedTuple):
-    run: Run
+    """Where a command, or one end of it, runs, and whose memory it touches."""
+
+    part: str
     queue: Queue
-    touches: frozenset[int]
+    devices: frozenset[int]
+    groups: frozenset[object]
+    ring: Ring | None = None
+
+    def may_conflict(self, other: _Task) -> bool:
+        only_read = self.part == other.part == "send"
+        return not (only_read or self.groups.isdisjoint(other.groups))
 
 
 def schedule(
@@ -83,28 +106,39 @@ def schedule(
     Raises:
         BatchRefused: A hazard joins commands that share no peer group.
     """
-    placer, order = _Placer(hardware), _Order(hardware)
-    reached: list[dict[object, Wait]] = []
+    place, order = cache(_Placer(hardware).tasks), _Order(hardware)
+    placed: list[list[_Task]] = []
+    ends: list[list[Wait]] = []
     # For each device, the last point of each queue that touches its memory.
     users: list[dict[Queue, int]] = [{} for _ in hardware]
-    for number, command in enumerate(commands):
-        tasks = {
-            hardware[task.queue.device].peer_group: task
-            for task in placer.tasks(number, command)
-        }
-        if any(tasks.keys().isdisjoint(reached[i]) for i in command.after):
-            raise BatchRefused("devices of different peer groups share memory")
-        reached.append({})
-        for group, (run, queue, touches) in tasks.items():
-            needs = [reached[i][group] for i in command.after if group in reached[i]]
-            order.wait(queue, [*needs, *(Wait(Queue(d), JOINED) for d in touches)])
-            reached[number][group] = end = order.run(queue, run)
-            for device in touches:
+    for number, (source, target, after, for_engine, rings) in enumerate(commands):
+        placed.append(tasks := place(source, target, for_engine, rings))
+        needs = [[Wait(Queue(d), JOINED) for d in task.devices] for task in tasks]
+        for earlier in after:
+            found = [
+                (own, end)
+                for task, own in zip(tasks, needs, strict=True)
+                for other, end in zip(placed[earlier], ends[earlier], strict=True)
+                if task.may_conflict(other)
+            ]
+            if not found:
+                raise BatchRefused("devices of different peer groups share memory")
+            for own, end in found:
+                own.append(end)
+        ends.append([])
+        for task, own in zip(tasks, needs, strict=True):
+            run, queue = Run(number, task.part), task.queue
+            if rings and task.ring:
+                end = order.post(queue, run, own, task.ring, rings[0])
+            else:
+                end = order.run(queue, run, own)
+            ends[number].append(end)
+            for device in task.devices:
                 users[device][queue] = end.point
     for device, points in enumerate(users):
         # Advancing the timeline follows the queue's own tasks in any case.
         points.pop(Queue(device), None)
-        order.wait(Queue(device), (Wait(*item) for item in points.items()))
+        order.wait(Queue(device), map(Wait._make, points.items()), 0)
     return order.programs()
 
 
@@ -115,20 +149,28 @@ class _Placer:
         self._hardware = hardware
         self._turns: list[dict[int, int]] = [{} for _ in hardware]
 
-    def tasks(self, number: int, command: Command) -> list[_Task]:
-        source, target, _, for_engine = command
-        if self._hardware[source].peer_group != self._hardware[target].peer_group:
+    def tasks(
+        self, source: int, target: int, for_engine: bool, rings: Sequence[Ring] | None
+    ) -> list[_Task]:
+        if rings:
             return [
-                _Task(Run(number, part), self._queue(own, other), frozenset({own}))
-                for part, own, other in [
-                    ("send", source, target),
-                    ("receive", target, source),
-                ]
+                self._task("send", self._queue(source, target), {source}, rings[0]),
+                self._task("receive", self._queue(target, source), {target}, rings[1]),
             ]
-        queue = self._queue(source, target) if for_engine else Queue(source)
-        if for_engine and not queue.engine and self._hardware[target].copy_queues:
-            queue = self._queue(target, source)
-        return [_Task(Run(number), queue, frozenset({source, target}))]
+        first, second = self._hardware[source], self._hardware[target]
+        if first.peer_group == second.peer_group:
+            is_pulled = second.copy_queues > 0 and not first.copy_queues
+        else:
+            is_pulled = first.is_host  # whose queues cannot reach the other's memory
+        own, other = (target, source) if is_pulled else (source, target)
+        queue = self._queue(own, other) if for_engine else Queue(own)
+        return [self._task("whole", queue, {source, target})]
+
+    def _task(
+        self, part: str, queue: Queue, devices: set[int], ring: Ring | None = None
+    ) -> _Task:
+        groups = frozenset(self._hardware[device].peer_group for device in devices)
+        return _Task(part, queue, frozenset(devices), groups, ring)
 
     def _queue(self, device: int, partner: int) -> Queue:
         """Each new partner gets the device's next copy queue."""
@@ -139,7 +181,13 @@ class _Placer:
 
 
 # The points that are known to have been reached, by queue.
-_Clock: TypeAlias = dict[Queue, int]
+_Clock: TypeAlias = dict[Queue, float]
+
+
+def _learn(clock: _Clock, other: _Clock) -> None:
+    for queue, point in other.items():
+        if point > clock.get(queue, 0):
+            clock[queue] = point
 
 
 class _Order:
@@ -151,32 +199,59 @@ class _Order:
         # What a queue's next task will know, and what is known at each of its points.
         self._now: dict[Queue, _Clock] = defaultdict(dict)
         self._at: dict[Queue, list[_Clock]] = defaultdict(list)
+        # What a ring's last doorbell tells, and what each of its completions does.
+        self._rung: dict[Ring, _Clock] = defaultdict(dict)
+        self._completed: dict[Ring, list[_Clock]] = defaultdict(list)
         self._awaited: set[Wait] = set()
         for queue in map(Queue, range(len(hardware))):
             self._steps[queue].append(Announce(JOINED))
             self._now[queue][queue] = JOINED
             self._at[queue].append({queue: JOINED})
 
-    def wait(self, queue: Queue, needs: Iterable[Wait]) -> None:
+    def wait(self, queue: Queue, needs: Iterable[Wait], slack: float) -> None:
+        """Hold `queue` until it knows of each need, less `slack`."""
         now = self._now[queue]
-        latest: _Clock = {}
+        latest: dict[Queue, int] = {}
         for other, point in needs:
-            if point > max(now.get(other, 0), latest.get(other, 0)):
+            if point - slack > max(now.get(other, 0), latest.get(other, 0)):
                 latest[other] = point
         clocks = {other: self._at[other][point - 1] for other, point in latest.items()}
         for wait in map(Wait._make, sorted(latest.items())):
             rest = (clock for other, clock in clocks.items() if other != wait.queue)
-            if all(clock.get(wait.queue, 0) < wait.point for clock in rest):
+            if all(clock.get(wait.queue, 0) < wait.point - slack for clock in rest):
                 self._steps[queue].append(wait)
                 self._awaited.add(wait)
-                for other, point in clocks[wait.queue].items():
-                    now[other] = max(point, now.get(other, 0))
+                _learn(now, clocks[wait.queue])
 
-    def run(self, queue: Queue, run: Run) -> Wait:
+    def run(self, queue: Queue, run: Run, needs: Iterable[Wait]) -> Wait:
         """Append a task, and return the wait for its end."""
+        self.wait(queue, needs, _UNNOTICED)
+        return self._append(queue, run, self._hardware[queue.device].in_order)
+
+    def post(
+        self, queue: Queue, run: Run, needs: Iterable[Wait], ring: Ring, sends: Ring
+    ) -> Wait:
+        """Like `run`, for a send, or for the receive of the last send."""
+        now, completed = self._now[queue], self._completed[ring]
+        # No data moves before the queue's earlier tasks have ended, its turn has come,
+        # the send is posted and the ring has room.
+        now[queue] = earlier = len(self._at[queue])
+        _learn(now, self._rung[ring])
+        _learn(now, self._rung[sends])
+        if len(completed) >= ring.depth:
+            _learn(now, completed[-ring.depth])
+        self.wait(queue, needs, _UNNOTICED)
+        self._rung[ring] = dict(now)
+        # The queue then waits for the completion, and those come in order.
+        if completed:
+            _learn(now, completed[-1])
+        completed.append(now | {queue: earlier + 1 - _UNNOTICED})
+        return self._append(queue, run, holds_queue=True)
+
+    def _append(self, queue: Queue, run: Run, holds_queue: bool) -> Wait:
         point = len(self._at[queue]) + 1
         self._at[queue].append(self._now[queue] | {queue: point})
-        if self._hardware[queue.device].in_order:
+        if holds_queue:
             self._now[queue][queue] = point
         self._steps[queue] += run, Announce(point)
         return Wait(queue, point)

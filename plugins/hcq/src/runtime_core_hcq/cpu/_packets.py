@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from runtime_core import ir
 from runtime_core.backend import Argument, Operand, Program, Ring, Signal, Slot, View
-from runtime_core_hcq._encoder import Encoder, Patch
+from runtime_core_hcq._encoder import Encoder, Patch, Submit
 from runtime_core_hcq.cpu import _processor
 from runtime_core_hcq.cpu._signals import CpuSignal
 
@@ -31,7 +31,7 @@ def _word(value: Any, dtype: ir.DType) -> int:
 
 def _address(signal: Signal) -> int:
     assert isinstance(signal, CpuSignal)
-    return signal.address
+    return signal.address()
 
 
 class PacketRing(Ring):
@@ -58,9 +58,9 @@ class CpuProgram(Program):
                 formats, count = formats + chr(param.rank), count + 1 + param.rank
             else:
                 formats, count = formats + _format(param.dtype), count + 1
-        packets = PacketEncoder(queue, formats)
+        packets = PacketEncoder(queue)
         packets.packet(_processor.OP_EXEC, [record, *map(Slot, range(count))])
-        self._submit = packets.finish()
+        self._submit = packets.stream(formats).submit
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         self._submit(grid, args)
@@ -69,19 +69,12 @@ class CpuProgram(Program):
 class PacketEncoder(Encoder):
     """Encodes packets. Kernel arguments lie inside them, so they are the arena."""
 
-    def __init__(self, queue: _processor.Queue, formats: str) -> None:
-        self._queue = queue
-        self._formats = formats
+    def __init__(
+        self, queue: _processor.Queue, slots: Sequence[ir.DType | None] = ()
+    ) -> None:
+        self._queue, self._slots = queue, slots
         self._words = array("Q")
         self._patches = array("Q")
-
-    @staticmethod
-    def for_table(
-        queue: _processor.Queue, slots: Sequence[ir.DType | None]
-    ) -> PacketEncoder:
-        """An encoder for tables of views and scalars."""
-        formats = ("\0" if dtype is None else _format(dtype) for dtype in slots)
-        return PacketEncoder(queue, "".join(formats))
 
     def barrier(self) -> None:
         """Host memory is coherent, and taking over a queue orders all accesses."""
@@ -135,11 +128,17 @@ class PacketEncoder(Encoder):
         """Copy from bytes that the packet itself carries."""
         self.packet(_processor.OP_UPLOAD, [dst.handle + dst.offset, dst.nbytes], data)
 
-    def finish(self) -> Callable[..., None]:
+    def finish(self) -> Submit:
+        # The table's other views may be another vendor's.
+        formats = ["x"] * len(self._slots)
+        for position in set(self._patches[1::4]):
+            dtype = self._slots[position]
+            formats[position] = "\0" if dtype is None else _format(dtype)
+        return self.stream("".join(formats)).submit
+
+    def stream(self, formats: str) -> _processor.Stream:
         words, patches = self._words.tobytes(), self._patches.tobytes()
-        return _processor.Stream(
-            self._queue, words, patches, self._formats.encode()
-        ).submit
+        return _processor.Stream(self._queue, words, patches, formats.encode())
 
     def packet(
         self,

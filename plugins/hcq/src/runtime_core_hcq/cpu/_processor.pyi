@@ -21,8 +21,14 @@ class Queue:
         """The timeline's value once all submissions so far have finished."""
 
     def timeline(self) -> int: ...
-    def wait(self, value: int, timeout_s: float, /) -> bool:
-        """Wait for a timeline value. With a negative time-out, help with the work."""
+    def wait(self, value: int, timeout_s: float | None, /) -> bool:
+        """Wait for a timeline value. With no time-out, help with the work."""
+
+    def mark(self) -> tuple[int, bytearray]:
+        """Queue a timestamp, without blocking even if the queue is full.
+
+        Once the timeline has the value, the bytes start with the time in nanoseconds.
+        """
 
     def drain(self) -> None:
         """Wait for all submissions so far, and help with them."""
@@ -33,11 +39,24 @@ class Queue:
     def fail(self, cause: str, /) -> None:
         """Skip all further work. The queues that wait for this one fail with it."""
 
+class Signal:
+    """The methods of a `HostSignal`, which starts at 0."""
+
+    def address(self) -> int: ...
+    def value(self) -> int: ...
+    def set(self, value: int) -> None:
+        """Raise it, and run the short work that this lets go on."""
+
+    def wait(self, value: int, timeout_s: float | None = None) -> bool: ...
+    def fail(self, cause: str) -> None: ...
+    def free(self) -> None: ...
+
 class Stream:
     """Packets and their patches, ready to be submitted any number of times.
 
     `formats` has a byte for each item of a submission: `i` for an integer, `f` and
-    `d` for floats, or a rank for a view, which gives its address and that many lengths.
+    `d` for floats, `x` for anything that no patch uses, or a rank for a view, which
+    gives its address and that many lengths.
     """
 
     def __init__(
@@ -55,15 +74,6 @@ def stop(keep: object, /) -> None:
 def load_program(function: int, cost_ns: int, needs_scratch: bool, /) -> int:
     """The address of a program record, for the life of the process."""
 
-def new_signal() -> int:
-    """The address of a signal at 0."""
-
-def free_signal(address: int, /) -> None: ...
-def signal_value(address: int, /) -> int: ...
-def set_signal(address: int, value: int, /) -> None:
-    """Raise a signal, and run the short work that this lets go on."""
-
-def wait_signal(address: int, value: int, timeout_s: float, /) -> bool: ...
 def allocate(nbytes: int, /) -> int: ...
 def release(address: int, nbytes: int, /) -> None: ...
 def memory(address: int, nbytes: int, /) -> memoryview: ...

@@ -1,36 +1,25 @@
-"""The signals and the queues of the native command processor."""
+"""The signals, markers and queues of the native command processor."""
 
 from __future__ import annotations
 
-from functools import partial
+import sys
 
-from runtime_core.backend import Signal
+from runtime_core.backend import Marker, Signal, View
+from runtime_core_hcq._hardware import Hardware, HostSignal
 from runtime_core_hcq.cpu import _processor
 
 _names: dict[int, str] = {}
 
 
-class CpuSignal(Signal):
-    """A word that queues set and wait for."""
+class CpuSignal(_processor.Signal, HostSignal):
+    """Its `set` is native, and so can be in a submission that Ctrl-C cannot split."""
 
     def __init__(self, name: str) -> None:
-        self.address = _processor.new_signal()
-        _names[self.address] = name
-        # Native, so that it can be part of a submission that Ctrl-C cannot split.
-        vars(self)["set"] = partial(_processor.set_signal, self.address)
-
-    def value(self) -> int:
-        return _processor.signal_value(self.address)
-
-    def set(self, value: int) -> None:
-        _processor.set_signal(self.address, value)
-
-    def wait(self, value: int, timeout_s: float | None = None) -> bool:
-        return _processor.wait_signal(self.address, value, _limit(timeout_s))
+        _names[self.address()] = name
 
     def free(self) -> None:
-        del _names[self.address]
-        _processor.free_signal(self.address)
+        del _names[self.address()]
+        super().free()
 
 
 class CpuTimeline(Signal):
@@ -46,11 +35,22 @@ class CpuTimeline(Signal):
         raise TypeError("only the processor advances a timeline")
 
     def wait(self, value: int, timeout_s: float | None = None) -> bool:
-        return self._queue.wait(value, _limit(timeout_s))
+        return self._queue.wait(value, timeout_s)
 
 
-def _limit(timeout_s: float | None) -> float:
-    return -1 if timeout_s is None else timeout_s
+class CpuMarker(Marker):
+    def __init__(self, driver: Hardware, queue: _processor.Queue) -> None:
+        self._driver, self._queue = driver, queue
+        self._value, self._stamp = queue.mark()
+
+    def wait(self, timeout_s: float | None) -> bool:
+        return self._queue.wait(self._value, timeout_s)
+
+    def time_s(self) -> float:
+        return int.from_bytes(self._stamp[:8], sys.byteorder) / 1e9
+
+    def peek(self, data: memoryview, src: View) -> None:
+        self._driver.peek(data, src)
 
 
 # Every queue of the process, by its name. The processor never drops one.

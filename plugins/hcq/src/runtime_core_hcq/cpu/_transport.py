@@ -23,7 +23,7 @@ class _Ring(PacketRing):
         return new_queue(self.name)
 
     def post(self, position: int, view: View) -> None:
-        encoder = PacketEncoder.for_table(self._queue, [np.dtype(np.int64)])
+        encoder = PacketEncoder(self._queue, [np.dtype(np.int64)])
         encoder.post(self, Patch(Slot(0)), fixed(view))
         encoder.finish()((position,))
 

@@ -6,7 +6,7 @@ from runtime_core import ArgumentError, DeviceUnavailable
 from runtime_core.backend import DeviceSpec, Driver, hookimpl
 
 try:
-    from runtime_core_hcq.cpu._driver import CpuDriver
+    from runtime_core_hcq.cpu._driver import COPY_QUEUES, CpuDriver
     from runtime_core_hcq.cpu._target import find_target
     from runtime_core_hcq.cpu._transport import InProcessTransport
 except ModuleNotFoundError as error:
@@ -28,7 +28,7 @@ def open_device(spec: DeviceSpec) -> Driver:
     options = dict(spec.options)
     target = options.pop("target", None)
     group, transport = options.pop("group", "host"), options.pop("transport", "on")
-    copy_queues = options.pop("copy_queues", "2")
+    copy_queues = options.pop("copy_queues", str(COPY_QUEUES))
     is_valid = transport in ("on", "off") and copy_queues in map(str, range(17))
     if options or spec.address or not is_valid:
         raise ArgumentError(

@@ -22,6 +22,17 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
+    Signal *signal;
+} SignalObject;
+
+/* A submission of one timestamp. It lies in a bytearray, which is its owner. */
+typedef struct {
+    uint64_t time_ns, words[2];
+    Stream stream;
+} Mark;
+
+typedef struct {
+    PyObject_HEAD
     QueueObject *queue;
     Stream stream;
     char *formats;
@@ -64,7 +75,17 @@ static bool failed(Queue *queue) {
     return failure != NULL;
 }
 
-/* A negative time-out is none. */
+static const char *lasting_cause(const char *text) {
+    const char *cause = strdup(text);
+    return cause ? cause : "the device has failed";
+}
+
+/* A converter of arguments. Below, a negative time-out is none. */
+static int as_timeout(PyObject *object, double *timeout_s) {
+    *timeout_s = object == Py_None ? -1 : PyFloat_AsDouble(object);
+    return !PyErr_Occurred();
+}
+
 static uint64_t deadline_after(double timeout_s) {
     bool is_endless = timeout_s < 0 || timeout_s >= 1e9;
     return is_endless ? UINT64_MAX : now_ns() + (uint64_t)(timeout_s * 1e9);
@@ -94,7 +115,7 @@ static int wait_for(QueueObject *self, uint64_t value, double timeout_s) {
 static PyObject *queue_wait(QueueObject *self, PyObject *args) {
     unsigned long long value;
     double timeout_s;
-    if (!PyArg_ParseTuple(args, "Kd", &value, &timeout_s)) return NULL;
+    if (!PyArg_ParseTuple(args, "KO&", &value, as_timeout, &timeout_s)) return NULL;
     int reached = wait_for(self, value, timeout_s);
     return reached < 0 ? NULL : PyBool_FromLong(reached);
 }
@@ -103,6 +124,30 @@ static PyObject *queue_drain(QueueObject *self, PyObject *unused) {
     (void)unused;
     if (wait_for(self, self->queue->submitted, -1) < 0) return NULL;
     Py_RETURN_NONE;
+}
+
+/* Other submissions leave the ring's last place free, so this never blocks. */
+static PyObject *queue_mark(QueueObject *self, PyObject *unused) {
+    (void)unused;
+    Queue *queue = self->queue;
+    if (failed(queue)) return NULL;
+    retire(self);
+    uint64_t value = queue->submitted;
+    if (value - self->retired == QUEUE_DEPTH) { /* it already ends with a mark */
+        PyObject *last = queue->ring[(value - 1) % QUEUE_DEPTH].owner;
+        return Py_BuildValue("KO", (unsigned long long)value, last);
+    }
+    PyObject *owner = PyByteArray_FromStringAndSize(NULL, sizeof(Mark));
+    if (!owner) return NULL;
+    Mark *mark = (Mark *)PyByteArray_AsString(owner);
+    *mark = (Mark){.words = {OP_TIMESTAMP | 2 << 8, (uintptr_t)&mark->time_ns},
+                   .stream = {.words = mark->words, .word_count = 2}};
+    Submission *submission = &queue->ring[value % QUEUE_DEPTH];
+    submission->stream = &mark->stream;
+    submission->values = submission->inline_values;
+    submission->owner = Py_NewRef(owner);
+    queue_submit(queue);
+    return Py_BuildValue("KN", (unsigned long long)value + 1, owner);
 }
 
 static PyObject *queue_submitted(QueueObject *self, PyObject *unused) {
@@ -123,10 +168,7 @@ static PyObject *queue_waiting_for(QueueObject *self, PyObject *unused) {
 static PyObject *queue_give_up(QueueObject *self, PyObject *args) {
     const char *text;
     if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
-    if (!self->queue->failure) {
-        const char *cause = strdup(text);
-        queue_fail(self->queue, cause ? cause : "the device has failed");
-    }
+    if (!self->queue->failure) queue_fail(self->queue, lasting_cause(text));
     pool_wake();
     Py_RETURN_NONE;
 }
@@ -135,51 +177,66 @@ static PyObject *queue_give_up(QueueObject *self, PyObject *args) {
 
 static Signal *free_signals;
 
-static PyObject *new_signal(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+static PyObject *signal_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)args, (void)keywords;
+    SignalObject *self = (SignalObject *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
     Signal *signal = free_signals;
-    if (signal)
+    if (signal) {
         free_signals = signal->next_free;
-    else if (!(signal = aligned_alloc(CACHE_LINE, sizeof(Signal))))
+    } else if (!(signal = aligned_alloc(CACHE_LINE, sizeof(Signal)))) {
+        Py_DECREF((PyObject *)self);
         return PyErr_NoMemory();
+    }
     signal->value = 0;
     signal->failure = NULL;
-    return PyLong_FromVoidPtr(signal);
+    self->signal = signal;
+    return (PyObject *)self;
 }
 
-static PyObject *free_signal(PyObject *module, PyObject *address) {
-    (void)module;
-    Signal *signal = PyLong_AsVoidPtr(address);
-    if (!signal) return NULL;
-    signal->next_free = free_signals;
-    free_signals = signal;
+static PyObject *signal_free(SignalObject *self, PyObject *unused) {
+    (void)unused;
+    self->signal->next_free = free_signals;
+    free_signals = self->signal;
     Py_RETURN_NONE;
 }
 
-static PyObject *signal_value(PyObject *module, PyObject *address) {
-    (void)module;
-    Signal *signal = PyLong_AsVoidPtr(address);
-    return signal ? PyLong_FromLongLong(signal->value) : NULL;
+static PyObject *signal_address(SignalObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromVoidPtr(self->signal);
 }
 
-static PyObject *set_signal(PyObject *module, PyObject *args) {
-    (void)module;
-    unsigned long long address;
-    long long value;
-    if (!PyArg_ParseTuple(args, "KL", &address, &value)) return NULL;
-    ((Signal *)address)->value = value;
+static PyObject *signal_value(SignalObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromLongLong(self->signal->value);
+}
+
+static PyObject *signal_set(SignalObject *self, PyObject *argument) {
+    long long value = PyLong_AsLongLong(argument);
+    if (PyErr_Occurred()) return NULL;
+    self->signal->value = value;
     pool_notify();
     queues_start();
     Py_RETURN_NONE;
 }
 
-static PyObject *wait_signal(PyObject *module, PyObject *args) {
-    (void)module;
-    unsigned long long address;
+static PyObject *signal_fail(SignalObject *self, PyObject *args) {
+    const char *text;
+    if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
+    if (!self->signal->failure) self->signal->failure = lasting_cause(text);
+    pool_notify();
+    queues_start();
+    Py_RETURN_NONE;
+}
+
+static PyObject *signal_wait(SignalObject *self, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"value", "timeout_s", NULL};
     long long value;
-    double timeout_s;
-    if (!PyArg_ParseTuple(args, "KLd", &address, &value, &timeout_s)) return NULL;
-    Signal *signal = (Signal *)address;
+    double timeout_s = -1;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "L|O&", names, &value, as_timeout,
+                                     &timeout_s))
+        return NULL;
+    Signal *signal = self->signal;
     uint64_t deadline = deadline_after(timeout_s), now;
     while (signal->value < value && !signal->failure && (now = now_ns()) < deadline) {
         uint64_t slice = now + SIGNAL_CHECK_NS;
@@ -243,6 +300,8 @@ static uint64_t integer_at(PyObject *tuple, Py_ssize_t index) {
 static uint64_t *encode(uint64_t *to, char format, PyObject *item) {
     if (format == 'i') {
         *to++ = PyLong_AsUnsignedLongLongMask(item);
+    } else if (format == 'x') {
+        *to++ = 0;
     } else if (format == 'd') {
         double value = PyFloat_AsDouble(item);
         memcpy(to++, &value, sizeof value);
@@ -279,7 +338,7 @@ static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
     QueueObject *owner = self->queue;
     Queue *queue = owner->queue;
     if (failed(queue)) return NULL;
-    while (queue->submitted - owner->retired == QUEUE_DEPTH)
+    while (queue->submitted - owner->retired >= QUEUE_DEPTH - 1)
         if (wait_for(owner, owner->retired + QUEUE_DEPTH / 2, -1) < 0) return NULL;
     Submission *submission = &queue->ring[queue->submitted % QUEUE_DEPTH];
     submission->values = self->value_count <= INLINE_VALUES
@@ -383,10 +442,20 @@ static PyObject *memory(PyObject *module, PyObject *args) {
 static PyMethodDef queue_methods[] = {
     METHOD("wait", queue_wait, METH_VARARGS),
     METHOD("drain", queue_drain, METH_NOARGS),
+    METHOD("mark", queue_mark, METH_NOARGS),
     METHOD("submitted", queue_submitted, METH_NOARGS),
     METHOD("timeline", queue_timeline, METH_NOARGS),
     METHOD("waiting_for", queue_waiting_for, METH_NOARGS),
     METHOD("fail", queue_give_up, METH_VARARGS),
+    {0},
+};
+static PyMethodDef signal_methods[] = {
+    METHOD("address", signal_address, METH_NOARGS),
+    METHOD("value", signal_value, METH_NOARGS),
+    METHOD("set", signal_set, METH_O),
+    METHOD("wait", signal_wait, METH_VARARGS | METH_KEYWORDS),
+    METHOD("fail", signal_fail, METH_VARARGS),
+    METHOD("free", signal_free, METH_NOARGS),
     {0},
 };
 static PyMethodDef stream_methods[] = {
@@ -397,11 +466,6 @@ static PyMethodDef functions[] = {
     METHOD("start", start, METH_VARARGS),
     METHOD("stop", stop, METH_O),
     METHOD("load_program", load_program, METH_VARARGS),
-    METHOD("new_signal", new_signal, METH_NOARGS),
-    METHOD("free_signal", free_signal, METH_O),
-    METHOD("signal_value", signal_value, METH_O),
-    METHOD("set_signal", set_signal, METH_VARARGS),
-    METHOD("wait_signal", wait_signal, METH_VARARGS),
     METHOD("allocate", allocate, METH_O),
     METHOD("release", release, METH_VARARGS),
     METHOD("memory", memory, METH_VARARGS),
@@ -416,6 +480,11 @@ static PyType_Slot queue_slots[] = {
     {Py_tp_methods, queue_methods},
     {0},
 };
+static PyType_Slot signal_slots[] = {
+    {Py_tp_new, signal_new},
+    {Py_tp_methods, signal_methods},
+    {0},
+};
 static PyType_Slot stream_slots[] = {
     {Py_tp_new, stream_new},
     {Py_tp_dealloc, stream_dealloc},
@@ -424,6 +493,8 @@ static PyType_Slot stream_slots[] = {
 };
 static PyType_Spec queue_spec = {MODULE ".Queue", sizeof(QueueObject), 0,
                                  Py_TPFLAGS_DEFAULT, queue_slots};
+static PyType_Spec signal_spec = {MODULE ".Signal", sizeof(SignalObject), 0,
+                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, signal_slots};
 static PyType_Spec stream_spec = {MODULE ".Stream", sizeof(StreamObject), 0,
                                   Py_TPFLAGS_DEFAULT, stream_slots};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE, .m_size = -1,
@@ -432,9 +503,11 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE, .m_siz
 __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__processor(void) {
     PyObject *module = PyModule_Create(&definition);
     PyObject *stream_type = PyType_FromSpec(&stream_spec);
+    PyObject *signal_type = PyType_FromSpec(&signal_spec);
     queue_type = PyType_FromSpec(&queue_spec);
     if (!module || PyModule_AddObjectRef(module, "Queue", queue_type) < 0 ||
         PyModule_AddObjectRef(module, "Stream", stream_type) < 0 ||
+        PyModule_AddObjectRef(module, "Signal", signal_type) < 0 ||
         PyModule_AddIntMacro(module, OP_EXEC) < 0 ||
         PyModule_AddIntMacro(module, OP_COPY) < 0 ||
         PyModule_AddIntMacro(module, OP_FILL) < 0 ||
@@ -448,5 +521,6 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__processor(void) {
         PyModule_AddIntMacro(module, SCRATCH_NBYTES) < 0)
         Py_CLEAR(module);
     Py_XDECREF(stream_type);
+    Py_XDECREF(signal_type);
     return module;
 }
