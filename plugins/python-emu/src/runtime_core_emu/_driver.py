@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import cache
 from typing import get_args
 
 import numpy as np
@@ -22,9 +23,11 @@ os.register_at_fork(
 )
 
 
-# Freeing one large block makes glibc keep that much heap. It would otherwise return
-# and fault in each op's temporaries, which takes twice as long as the ops.
-np.empty(30 << 20, np.uint8)
+@cache
+def _keep_heap() -> None:
+    # Freeing one large block makes glibc keep that much heap. It would otherwise return
+    # and fault in each op's temporaries, which takes twice as long as the ops.
+    np.empty(30 << 20, np.uint8)
 
 
 def _span(view: View) -> slice:
@@ -36,6 +39,7 @@ class EmuProgram(Program):
         self._plan = plan
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
+        _keep_heap()
         with _lock:
             self._plan.run(grid, args)
 
