@@ -52,7 +52,7 @@ class StandIn:
         self._library.stand_in_reset_calls()
 
     def inject(self, name: str, code: int, after: int = 0) -> None:
-        """Make an entry point fail once, after `after` successes. Sticky codes stick."""
+        """Make an entry point fail once, after `after` successes. Sticky codes stay."""
         if not self._library.stand_in_has(name.encode()):
             raise ValueError(f"the stand-in has no entry point named {name!r}")
         self._library.stand_in_inject(name.encode(), int(code), after)

@@ -38,7 +38,7 @@ _CLASSES = {
 
 
 def _outcomes(op: Op, type: str) -> tuple[str, str]:
-    """The two lanes' outcomes for a pair of halves; else the outcome and its opposite."""
+    """Both outcomes for a pair of halves, or else the outcome and its opposite."""
     relation, flush = _RELATIONS[op.need(*_RELATIONS)], bool(op.take("ftz"))
     combiner = op.take(*_COMBINERS)
     a, b, *c = op.sources(type, type, *["pred"] * bool(combiner))

@@ -97,7 +97,7 @@ def _is_within(symbol: Symbol, offset: int, nbytes: int) -> bool:
 
 
 def _take_order(op: Op) -> bool:
-    """Whether it synchronises. Accesses take effect at once, which meets every order."""
+    """Whether it synchronises. Accesses take effect at once, as any order allows."""
     op.take(*_SCOPES)
     while op.take(*_HINTS):
         pass
