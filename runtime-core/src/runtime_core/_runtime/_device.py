@@ -41,7 +41,7 @@ class Device:
         self._name = name
         self._driver = driver
         self._allocator = Allocator(driver, name)
-        self._faults = Faults(driver, self._allocator)
+        self._faults = Faults(driver, self._allocator, name)
         self._programs: dict[str, Program] = {}
         self._kinds: dict[tuple[DType, int, bool], Kind] = {}
 
@@ -53,6 +53,11 @@ class Device:
     @property
     def capabilities(self) -> Capabilities:
         return self._driver.capabilities
+
+    @property
+    def driver(self) -> Driver:
+        """For a plugin that forwards work to this device. It checks no argument."""
+        return self._driver
 
     def empty(self, shape: Any, dtype: Any = np.float32) -> Buffer:
         """A buffer with unspecified contents."""

@@ -29,6 +29,7 @@ os.register_at_fork(
 def find_device(spec: str | Device | None = None) -> Device:
     """The device of a spec such as "cpu" or "cpu:1". There is one object for each.
 
+    A lost device whose plugin can open it again is replaced by a fresh object.
     With no spec: that of `$RUNTIME_CORE_DEVICE`, else the best available.
 
     Raises:
@@ -41,19 +42,33 @@ def find_device(spec: str | Device | None = None) -> Device:
         return _default_device()
     if not isinstance(spec, str):
         raise ArgumentError(f'a device spec is a str such as "cpu:0", not {spec!r}')
-    if spec in _devices:
-        return _devices[spec]
+    if found := _current(spec):
+        return found
     parsed = DeviceSpec.parse(spec)
     name = str(parsed)
+    # Another device may be slow to open, and one that is open need not wait for it.
+    if found := _current(name):
+        return found
     with _lock, outside_recording():
-        if name not in _devices:
-            _devices[name] = Device(name, _open(parsed))
-    return _devices[name]
+        if found := _current(name):
+            return found
+        driver = _open(parsed)
+        canonical = driver.canonical_name or name
+        found = _devices.get(canonical)
+        if found is None or found._driver is not driver:
+            found = Device(canonical, driver)
+        _devices[name] = _devices[canonical] = found
+    return found
+
+
+def _current(name: str) -> Device | None:
+    found = _devices.get(name)
+    return None if found is None or found._driver.should_reopen() else found
 
 
 def open_devices() -> list[Device]:
     """The devices that have been opened so far."""
-    return list(_devices.values())
+    return list(dict.fromkeys(list(_devices.values())))
 
 
 def _default_device() -> Device:

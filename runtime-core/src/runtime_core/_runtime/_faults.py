@@ -3,83 +3,41 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import itertools
 import sys
 import threading
-from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from runtime_core._runtime._memory import Allocator, Storage
-from runtime_core.backend import HOST, Driver, Marker, View
-from runtime_core.ir.passes._record import (
-    CURSOR,
-    DESCRIBED,
-    DETAILS,
-    FAULT,
-    LOG_START,
-    RECORD_LENGTH,
-    Line,
-    Site,
-    described_fault,
-)
-
-_RECORD_NBYTES = 8 * RECORD_LENGTH
-_HEAD_NBYTES = 8 * DETAILS
-_CLEAR = bytes(_HEAD_NBYTES)
+from runtime_core._runtime._memory import Allocator
+from runtime_core.backend import Driver, Lowerer, Marker, Record, View
 
 # Orders the clearing of records and the making of events.
 tick = itertools.count().__next__
 
 
-class Record:
-    """One record in device memory."""
+class _ThreadRecord(Record):
+    """A record that owns its memory, and knows which events it can concern."""
 
-    def __init__(self, driver: Driver, storage: Storage) -> None:
-        self._driver, self._storage = driver, storage
-        handle = storage.block.view.handle
-        self.view = View(handle, 0, _RECORD_NBYTES, (RECORD_LENGTH,))
-        self._head = None
-        if driver.capabilities.dlpack_device == HOST:
-            self._head = (ctypes.c_char * _HEAD_NBYTES).from_address(
-                storage.block.address
-            )
-        self._clear()
-
-    def take(self) -> Sequence[int] | None:
-        """The record's words if it holds anything, which it then forgets."""
-        # Host memory is glanced at first, as this is part of every wait.
-        if self._head is not None and self._head.raw == _CLEAR:
-            return None
-        head = self._read(DETAILS)
-        if not any(head):
-            return None
-        words = self._read(min(LOG_START + head[CURSOR], RECORD_LENGTH))
-        self._clear()
-        return words
+    def __init__(self, driver: Driver, allocator: Allocator) -> None:
+        handle = driver.allocate_record(self.NBYTES)
+        if handle is None:
+            self._storage = allocator.allocate(self.NBYTES)
+            handle = self._storage.block.view.handle
+        super().__init__(driver, handle)
 
     def is_set(self, marker: Marker, marked_at: int) -> bool:
-        """Whether it shows a fault, without waiting for work after a reached marker."""
-        if self._cleared_at > marked_at:
-            return False  # it serves only later work, and may still hold old bytes
-        site = bytearray(8)
-        marker.peek(memoryview(site), self.view.part(0, len(site)))
-        return any(site)
-
-    def _read(self, count: int) -> Sequence[int]:
-        words = array("q", bytes(8 * count))
-        self._driver.copy_out(memoryview(words).cast("B"), self.view.part(0, 8 * count))
-        return words
+        # One that was cleared later serves only later work, and may hold old bytes.
+        return self._cleared_at < marked_at and self.shows_fault(marker)
 
     def _clear(self) -> None:
-        self._driver.copy_in(self.view.part(0, _HEAD_NBYTES), memoryview(_CLEAR))
+        super()._clear()
         self._cleared_at = tick()
 
 
 class _Lease:
     """Hands a record over when its thread ends."""
 
-    def __init__(self, record: Record, orphans: list[Record]) -> None:
+    def __init__(self, record: _ThreadRecord, orphans: list[_ThreadRecord]) -> None:
         self._record, self._orphans = record, orphans
 
     def __del__(self) -> None:
@@ -88,7 +46,7 @@ class _Lease:
 
 class _Own(threading.local):
     view: View | None = None
-    record: Record | None = None
+    record: _ThreadRecord | None = None
     lease: _Lease | None = None
 
 
@@ -98,27 +56,27 @@ class Faults:
     Attributes:
         own: This thread's record, once it has launched a kernel with checks.
         orphans: The records of threads that have ended.
-        sites: Every place that can fault, in the kernels compiled so far.
+        lowerer: Knows every place that can fault, in the kernels compiled so far.
     """
 
-    def __init__(self, driver: Driver, allocator: Allocator) -> None:
+    def __init__(self, driver: Driver, allocator: Allocator, name: str) -> None:
         self._driver, self._allocator = driver, allocator
         self.own = _Own()
-        self.orphans: list[Record] = []
-        self.sites: dict[int, Site] = {}
-        self._lines: dict[int, Line] = {}
+        self.orphans: list[_ThreadRecord] = []
+        self.lowerer = Lowerer(driver.capabilities, name)
+        self._prints = False
 
-    def expect_lines(self, lines: Mapping[int, Line]) -> None:
-        """Learn what a kernel prints. A program that never waits still shows it."""
-        if not self._lines:
+    def expect_lines(self) -> None:
+        """Show what kernels print even in a program that never waits."""
+        if not self._prints:
+            self._prints = True
             atexit.register(self._flush)
-        self._lines.update(lines)
 
     def view(self) -> View:
         """This thread's record, as the last argument of a kernel with checks."""
         own = self.own
         if own.view is None:
-            record = Record(self._driver, self._allocator.allocate(_RECORD_NBYTES))
+            record = _ThreadRecord(self._driver, self._allocator)
             own.record, own.lease = record, _Lease(record, self.orphans)
             own.view = record.view
         return own.view
@@ -155,21 +113,10 @@ class Faults:
         self.raise_orphaned()
 
     def _report(self, words: Sequence[int]) -> None:
-        at, texts = LOG_START, []
-        while at < len(words):
-            line = self._lines[words[at]]
-            start, at = at + 1, at + 1 + len(line.dtypes)
-            if at <= len(words):
-                texts.append(line.text(words[start:at]))
-        if texts:
-            print(end="".join(texts))
-        if LOG_START + words[CURSOR] > RECORD_LENGTH:
-            print(
-                f"runtime-core: kernels printed more than the {len(texts)} lines that "
-                "fit between two waits; print less, or synchronize more often",
-                file=sys.stderr,
-            )
-        if words[FAULT] == DESCRIBED:
-            raise described_fault(words)
-        if words[FAULT]:
-            raise self.sites[words[FAULT]].fault(words)
+        text, warning, fault = self.lowerer.report(words)
+        if text:
+            print(end=text)
+        if warning:
+            print(warning, file=sys.stderr)
+        if fault:
+            raise fault

@@ -257,6 +257,9 @@ class _Site:
             if isinstance(trait, Kind)
         }
         if len(places) > 1:
+            for device in places:
+                if device._driver.should_reopen():
+                    device._driver.wait()  # says how it was lost
             where = ", ".join(f"{name!r} is on {d.name}" for d, name in places.items())
             raise ArgumentError(
                 f"{self._kernel.name}: the buffers are on different devices: {where}",

@@ -185,9 +185,10 @@ class Allocator:
             self._reclaim()
             try:
                 handle = driver.allocate(nbytes)
-            except MemoryError:
+            except MemoryError as error:
+                cause = f": {error.message}" if isinstance(error, OutOfMemory) else ""
                 raise self._out_of_memory(
-                    nbytes, ", even with an empty cache"
+                    nbytes, f", even with an empty cache{cause}"
                 ) from None
         has_addresses = driver.capabilities.dlpack_device is not None
         address = driver.address(handle) if has_addresses else invent_address()

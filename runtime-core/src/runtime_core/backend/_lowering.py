@@ -1,0 +1,182 @@
+"""From verified IR to what a driver's `compile` takes, and from its record back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from runtime_core import ir
+from runtime_core._errors import CompileError, KernelFault
+from runtime_core.backend._driver import Capabilities
+from runtime_core.ir import passes
+from runtime_core.ir._mma import lacking
+from runtime_core.ir.passes._record import (
+    CURSOR,
+    DESCRIBED,
+    FAULT,
+    LOG_START,
+    RECORD_LENGTH,
+    Line,
+    Site,
+    described_fault,
+    expand_prints,
+    new_record,
+)
+
+_EXPANSIONS = {
+    "tables": passes.expand_tables,
+    "views": passes.expand_views,
+    "vectors": passes.expand_vectors,
+}
+
+
+class Lowered(NamedTuple):
+    """A kernel for `Driver.compile`. If `has_record`, that is its last parameter."""
+
+    kernel: ir.Kernel
+    access: ir.Access
+    has_record: bool
+
+
+class Report(NamedTuple):
+    """What kernels have left in a record.
+
+    Attributes:
+        text: What they printed, for standard output.
+        warning: A line for standard error, or nothing.
+    """
+
+    text: str
+    warning: str
+    fault: KernelFault | None
+
+
+class Lowerer:
+    """Prepares the kernels of one device as the core does. Any thread may use it.
+
+    Only a plugin that drives another plugin's driver needs one.
+
+    Args:
+        device: Its name, for errors.
+    """
+
+    def __init__(self, capabilities: Capabilities, device: str) -> None:
+        self._capabilities, self._device = capabilities, device
+        self._sites: dict[int, Site] = {}
+        self._lines: dict[int, Line] = {}
+
+    def lower(self, kernel: ir.Kernel) -> Lowered:
+        """Add a verified kernel's checks, and expand all that is not native.
+
+        Raises:
+            CompileError: It exceeds the device's limits.
+        """
+        capabilities = self._capabilities
+        _check_arrays(kernel, capabilities, self._device)
+        for op in kernel.body.walk():
+            _check_op(op, kernel, capabilities, self._device)
+        # A driver that does its own checks gets the kernel as written.
+        simple = kernel if "checks" in capabilities.native else passes.simplify(kernel)
+        lowered = self._expand(simple)
+        return Lowered(lowered, ir.find_access(simple), lowered.params != kernel.params)
+
+    def report(self, words: Sequence[int]) -> Report:
+        """What `Record.take` found, after kernels that this object lowered."""
+        at, texts = LOG_START, []
+        while at < len(words):
+            line = self._lines[words[at]]
+            start, at = at + 1, at + 1 + len(line.dtypes)
+            if at <= len(words):
+                texts.append(line.text(words[start:at]))
+        warning, fault = "", None
+        if LOG_START + words[CURSOR] > RECORD_LENGTH:
+            warning = (
+                f"runtime-core: kernels printed more than the {len(texts)} lines that "
+                "fit between two waits; print less, or synchronize more often"
+            )
+        if words[FAULT] == DESCRIBED:
+            fault = described_fault(words)
+        elif words[FAULT]:
+            fault = self._sites[words[FAULT]].fault(words)
+        return Report("".join(texts), warning, fault)
+
+    def _expand(self, kernel: ir.Kernel) -> ir.Kernel:
+        native, own = self._capabilities.native, len(kernel.params)
+        if "checks" in native:
+            kernel = replace(kernel, params=(*kernel.params, new_record()))
+        else:
+            kernel, sites = passes.insert_checks(kernel)
+            self._sites.update(sites)
+            if sites and "faults" not in native:
+                kernel = passes.expand_faults(kernel)
+        prints = any(op.code == "print" for op in kernel.body.walk())
+        if prints and "print" not in native:
+            record = kernel.params[own] if kernel.params[own:] else new_record()
+            assert isinstance(record, ir.Array)
+            kernel, lines = expand_prints(kernel, record)
+            self._lines.update(lines)
+        for feature, expand in _EXPANSIONS.items():
+            if feature not in native:
+                kernel = expand(kernel)
+        return kernel if self._capabilities.native_mmas else passes.expand_mma(kernel)
+
+
+def _check_arrays(kernel: ir.Kernel, capabilities: Capabilities, device: str) -> None:
+    for space, limit, whose in [
+        ("shared", capabilities.max_shared_nbytes, "group"),
+        ("local", capabilities.max_local_nbytes, "thread"),
+        ("constant", capabilities.max_constant_nbytes, "kernel"),
+    ]:
+        arrays = [array for array in kernel.arrays if array.space == space]
+        if (total := sum(array.nbytes for array in arrays)) > limit:
+            largest = max(arrays, key=lambda array: array.nbytes)
+            uses = (op.location for op in kernel.body.walk() if op.array is largest)
+            raise CompileError(
+                f"kernel {kernel.name!r} needs {total:,} bytes of {space} memory, and "
+                f"{device} has {limit:,} for each {whose}",
+                at=next(uses, None),
+                hint=f"shrink {largest.name}{list(largest.shape)}, or use a buffer",
+            )
+
+
+def _check_op(
+    op: ir.Op, kernel: ir.Kernel, capabilities: Capabilities, device: str
+) -> None:
+    for value in (*op.operands, *op.results):
+        if value.dtype not in capabilities.dtypes:
+            raise CompileError(
+                f"{device} cannot compute in {value.dtype}",
+                at=op.location,
+                hint="use a type from device.capabilities.dtypes",
+            )
+    if (
+        op.code == "call" or op.code in ir.POINTERS
+    ) and not capabilities.external_calls:
+        raise CompileError(
+            f"{device} cannot call external functions",
+            at=op.location,
+            hint="write the function with @rc.function, or use a device that has "
+            "capabilities.external_calls",
+        )
+    is_wide_atomic = op.code in ir.ATOMICS and op.element.itemsize == 8
+    prints = op.code == "print" and "print" not in capabilities.native
+    if (is_wide_atomic or prints) and not capabilities.atomics64:
+        raise CompileError(
+            f"{device} has no 64-bit atomics" + ", which print() needs" * prints,
+            at=op.location,
+            hint="use a narrower type, or a device that has capabilities.atomics64",
+        )
+    if isinstance(mma := op.attribute, ir.Mma):
+        if mma not in capabilities.mmas:
+            error = lacking(f"{mma} with this layout", capabilities.mmas)
+            error.location = op.location
+            raise error
+        if math.prod(kernel.block) % mma.c.lanes:
+            raise CompileError(
+                f"mma() needs all {mma.c.lanes} lanes of a subgroup on {device}, and "
+                f"the block is {kernel.block}",
+                at=op.location,
+                hint="make the block a multiple of device.capabilities.subgroup_size",
+            )
