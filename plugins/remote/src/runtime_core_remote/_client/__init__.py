@@ -1,0 +1,1 @@
+"""The side that `rc.device("remote://…")` opens."""

@@ -1,0 +1,146 @@
+"""Reaching a server: the client's settings, TLS, and the handshake."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import socket
+import ssl
+import time
+from contextlib import ExitStack
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from runtime_core import ArgumentError, DeviceUnavailable
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._tls import PIN_PREFIX, pin_of, tunnel
+
+TIMEOUT_VARIABLE = "RUNTIME_CORE_REMOTE_TIMEOUT"
+TLS_VARIABLE = "RUNTIME_CORE_REMOTE_TLS"
+_MAX_HANDSHAKE_NBYTES = 1 << 20
+_PIN = re.compile(PIN_PREFIX + "[0-9a-f]{64}")
+
+_M = TypeVar("_M", bound=wire.Message)
+
+
+class Connection(NamedTuple):
+    """An authenticated stream. It is the first of `sockets`, and owns the others."""
+
+    address: str
+    sockets: tuple[socket.socket, ...]
+    welcome: wire.Welcome
+    timeout_s: float
+
+
+def connect(host: str, port: int) -> Connection:
+    """Raises `DeviceUnavailable`, or `ArgumentError` for a bad setting."""
+    address, timeout_s = wire.join_address(host, port), _read_timeout()
+    if not (token := wire.read_token()):
+        raise DeviceUnavailable(
+            f"{wire.TOKEN_VARIABLE} is not set",
+            hint="set it to the token that the server was given, or showed",
+        )
+    deadline_s = time.monotonic() + timeout_s
+    try:
+        with ExitStack() as on_failure:
+            sock = socket.create_connection((host, port), timeout_s)
+            on_failure.enter_context(sock)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if (trust := choose_trust(sock.getpeername()[0])) != "off":
+                sock = on_failure.enter_context(_secure(sock, host, trust))
+            sock.sendall(wire.GREETING.pack(wire.MAGIC, wire.VERSION))
+            nonce = _expect(wire.Challenge, sock, address, deadline_s).nonce
+            sock.sendall(wire.prove(token, nonce))
+            welcome = _expect(wire.Welcome, sock, address, deadline_s)
+            on_failure.pop_all()
+    except ssl.SSLError as error:
+        raise DeviceUnavailable(
+            f"TLS with {address} failed: {error}",
+            hint=f"set {TLS_VARIABLE} to the pin that the server showed, to a file of "
+            "authorities, or to `off` for a server without TLS",
+        ) from None
+    except (OSError, UnicodeError) as error:
+        raise DeviceUnavailable(
+            f"cannot reach a server at {address}: {error}",
+            hint="start one with `runtime-core serve`, and check the address and "
+            f"{TLS_VARIABLE}",
+        ) from None
+    sockets = tunnel(sock) if isinstance(sock, ssl.SSLSocket) else (sock,)
+    return Connection(address, sockets, welcome, timeout_s)
+
+
+def choose_trust(ip: str) -> str:
+    """The TLS setting for a server at this address."""
+    default = "off" if wire.is_loopback(ip) else "system"
+    return os.environ.get(TLS_VARIABLE, "").strip() or default
+
+
+def _read_timeout() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE, "").strip() or "10"
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0.1 <= seconds <= 1e6:
+        raise ArgumentError(
+            f"{TIMEOUT_VARIABLE} is {text!r}",
+            hint="set it to a number of seconds from 0.1 to 1000000, or unset it",
+        )
+    return seconds
+
+
+def _secure(sock: socket.socket, host: str, trust: str) -> ssl.SSLSocket:
+    context, pins = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), []
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    try:
+        if trust == "system":
+            context.load_default_certs()
+        elif trust.lower().startswith(PIN_PREFIX):
+            pins = [pin.strip() for pin in trust.lower().split(",")]
+            if not all(map(_PIN.fullmatch, pins)):
+                raise ValueError("a pin has 64 hexadecimal digits")
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        else:
+            context.load_verify_locations(trust)
+    except (OSError, ValueError) as error:
+        raise ArgumentError(
+            f"{TLS_VARIABLE} is {trust!r}: {error}",
+            hint=f"use `system`, `off`, a PEM file, or pins such as {PIN_PREFIX}…",
+        ) from None
+    secure = context.wrap_socket(sock, server_hostname=host)
+    if pins and (shown := pin_of(secure.getpeercert(True) or b"")) not in pins:
+        secure.close()
+        raise ssl.SSLError(0, f"its certificate, {shown}, is not pinned")
+    return secure
+
+
+def _expect(kind: type[_M], sock: socket.socket, address: str, deadline_s: float) -> _M:
+    """The next message, and not a byte more."""
+
+    def read(nbytes: int) -> bytes:
+        data = b""
+        while len(data) < nbytes:
+            if (left_s := deadline_s - time.monotonic()) <= 0:
+                raise TimeoutError("timed out")
+            sock.settimeout(left_s)
+            if not (part := sock.recv(nbytes - len(data))):
+                raise ConnectionError("it closed the connection")
+            data += part
+        return data
+
+    (nbytes,) = wire.HEADER.unpack(read(wire.HEADER.size))
+    try:
+        is_sane = nbytes <= _MAX_HANDSHAKE_NBYTES
+        reply = wire.decode_reply(read(nbytes)) if is_sane else None
+    except (msgspec.DecodeError, ValueError):
+        reply = None
+    if isinstance(reply, wire.Failure):
+        raise DeviceUnavailable(
+            f"the server at {address} refused the session: {reply.problem.message}",
+            hint=reply.problem.hint,
+        )
+    if not isinstance(reply, kind):
+        raise ConnectionError("something else answers there")
+    return reply

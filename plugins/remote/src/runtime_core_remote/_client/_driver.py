@@ -1,0 +1,190 @@
+"""The driver of a `remote` device. A memory handle is a number within its session."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, get_args
+
+from runtime_core import DeviceLost, ir
+from runtime_core.backend import (
+    Argument,
+    Driver,
+    Feature,
+    Marker,
+    Program,
+    SourceModule,
+    View,
+)
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._graph import RemoteGraph
+from runtime_core_remote._client._session import RecordCopy, Session
+
+# A smaller upload is copied into its request, and so can share a batch.
+_MAX_INLINE_NBYTES = 16 << 10
+# Below this, sending costs less than the round trip that asks the cache.
+_MIN_CACHED_NBYTES = 1 << 20
+# From here on, or past half of the memory, an allocation waits to hear that it worked.
+_MIN_CONFIRMED_NBYTES = 256 << 20
+
+
+class RemoteDriver(Driver):
+    """
+    Attributes:
+        index: The device's place among those that the server offers.
+    """
+
+    graph_runner = RemoteGraph
+
+    def __init__(self, session: Session, index: int) -> None:
+        self.session, self.index, self._link = session, index, session.link
+        name = session.welcome.devices[index]
+        self.canonical_name = f"remote://{session.address}/{name}"
+        offered = self._link.ask(wire.Open(session.new_id(), index))
+        # The server adds the checks itself, so it gets each kernel as written.
+        self.capabilities = replace(
+            wire.decode_capabilities(offered),
+            native=frozenset(get_args(Feature)),
+            dlpack_device=None,
+        )
+        limits = (self.capabilities.memory_nbytes, session.welcome.max_memory_nbytes)
+        self._safe_nbytes = min(filter(None, limits), default=math.inf) / 2
+        self._used_nbytes = 0
+        self._prints = False
+
+    def should_reopen(self) -> bool:
+        return self._link.is_lost()
+
+    def allocate(self, nbytes: int) -> int:
+        id, total = self.session.new_id(), self._used_nbytes + nbytes
+        if nbytes < _MIN_CONFIRMED_NBYTES and total <= self._safe_nbytes:
+            self._used_nbytes += nbytes
+            self._link.post(wire.Allocate(id, self.index, nbytes))
+        else:
+            self._link.ask(wire.TryAllocate(id, self.index, nbytes))
+            self._used_nbytes += nbytes
+        return id
+
+    def allocate_record(self, nbytes: int) -> RecordCopy:
+        return RecordCopy(self.session, self.index, nbytes)
+
+    def free(self, handle: int, nbytes: int) -> None:
+        self._link.post(wire.Free(handle))
+        self._used_nbytes -= nbytes
+
+    def copy_in(self, dst: View, data: memoryview) -> None:
+        if type(dst.handle) is RecordCopy:
+            _window(dst)[:] = data
+        elif dst.nbytes <= _MAX_INLINE_NBYTES:
+            self._link.post(wire.Upload(dst[:3], bytes(data)))
+        else:
+            keep = self.session.welcome.has_cache and dst.nbytes >= _MIN_CACHED_NBYTES
+            if not (keep and self._recall(dst, data)):
+                self._link.post_with(wire.Upload(dst[:3], None, keep), data)
+
+    def copy_out(self, data: memoryview, src: View) -> None:
+        if type(src.handle) is RecordCopy:
+            data[:] = _window(src)
+        else:
+            self._link.ask(wire.Download(self.session.new_id(), src[:3]), data)
+
+    def copy(self, dst: View, src: View) -> None:
+        self._link.post(wire.Copy(dst[:3], src[:3]))
+
+    def transfer(self, target: Driver, dst: View, src: View) -> bool:
+        if is_direct := getattr(target, "session", None) is self.session:
+            self.copy(dst, src)
+        return is_direct
+
+    def fill(self, dst: View, pattern: bytes) -> None:
+        self._link.post(wire.Fill(dst[:3], pattern))
+
+    def wait(self) -> None:
+        self._link.ask(wire.Wait(self.session.new_id(), self.index))
+
+    def mark(self) -> Marker:
+        return _RemoteMarker(self)
+
+    def compile(self, kernel: ir.Kernel) -> Program:
+        session = self.session
+        text = ir.to_json(replace(kernel, params=kernel.params[:-1])).encode()
+        what, limit = f"the IR of {kernel.name!r}", session.welcome.max_ir_nbytes
+        wire.require_within(len(text), limit, what, "--max-ir")
+        id, digest = session.new_id(), hashlib.sha256(text).digest()
+        is_known = digest in session.digests
+        request = wire.Compile(id, self.index, digest, None if is_known else text)
+        session.require_fits(request, what)
+        self._link.ask(request)
+        session.digests.add(digest)
+        if not self._prints and any(op.code == "print" for op in kernel.body.walk()):
+            self._prints = True
+            atexit.register(self._show_last_lines)
+        return RemoteProgram(session, id, has_record=True)
+
+    def compile_source(self, text: str, name: str) -> SourceModule:
+        request = wire.CompileSource(self.session.new_id(), self.index, text, name)
+        self.session.require_fits(request, "the source")
+        self._link.ask(request)
+        return _RemoteModule(self.session, request.id)
+
+    def _recall(self, dst: View, data: memoryview) -> bool:
+        digest = hashlib.sha256(data).digest()
+        return bool(self._link.ask(wire.Recall(self.session.new_id(), dst[:3], digest)))
+
+    def _show_last_lines(self) -> None:
+        with suppress(DeviceLost):
+            self.wait()
+
+
+def _window(view: View) -> memoryview:
+    record: RecordCopy = view.handle
+    return record.data[view.offset : view.offset + view.nbytes]
+
+
+class RemoteProgram(Program):
+    def __init__(self, session: Session, id: int, has_record: bool) -> None:
+        self.id, self.has_record, self._post = id, has_record, session.link.post
+
+    def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
+        values: Any = args  # a `View` is already what the protocol calls one
+        if self.has_record:
+            self._post(wire.Launch(self.id, grid, values[:-1], values[-1].handle.id))
+        else:
+            self._post(wire.Launch(self.id, grid, values, None))
+
+
+class _RemoteModule(SourceModule):
+    def __init__(self, session: Session, id: int) -> None:
+        self._session, self._id = session, id
+        session.free_with(self, id)
+
+    def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
+        session, id = self._session, self._session.new_id()
+        types = [(p.dtype.name, getattr(p, "rank", None)) for p in params]
+        session.link.ask(wire.Specialize(id, self._id, types, block))
+        return RemoteProgram(session, id, has_record=False)
+
+
+class _RemoteMarker(Marker):
+    """The server answers when it is reached: its time, and the records with faults."""
+
+    def __init__(self, driver: RemoteDriver) -> None:
+        self._driver, self._link = driver, driver.session.link
+        request = wire.Mark(driver.session.new_id(), driver.index)
+        self._promise = self._link.submit(request)
+
+    def wait(self, timeout_s: float | None) -> bool:
+        return self._link.wait(self._promise, timeout_s)
+
+    def time_s(self) -> float:
+        return float(self._link.result(self._promise)[0])
+
+    def peek(self, data: memoryview, src: View) -> None:
+        self._driver.copy_out(data, src)
+        faulted = self._link.result(self._promise)[1]
+        if type(src.handle) is RecordCopy and src.handle.id in faulted:
+            data[0] |= 1  # the fault itself comes with the next wait

@@ -1,0 +1,61 @@
+"""From a spec to a driver. All devices of one address share a session."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from runtime_core import ArgumentError, DeviceLost, DeviceUnavailable
+from runtime_core.backend import DeviceSpec
+from runtime_core_remote._client._connect import connect
+from runtime_core_remote._client._driver import RemoteDriver
+from runtime_core_remote._client._session import Session
+
+_ADDRESS = re.compile(
+    r"(?:\[(?P<ip6>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})"
+    r"(?:/(?P<device>.*))?"
+)
+
+# The core opens one device at a time, so this needs no lock.
+_sessions: dict[tuple[str, int], tuple[Session, dict[int, RemoteDriver]]] = {}
+
+
+def _disown_all() -> None:
+    while _sessions:
+        _sessions.popitem()[1][0].link.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
+
+
+def open_driver(spec: DeviceSpec) -> RemoteDriver:
+    # No error repeats the spec, in case someone has put the token in it.
+    match = _ADDRESS.fullmatch(spec.address or "")
+    if not match or not 0 < int(match["port"]) < 1 << 16:
+        raise ArgumentError(
+            "a remote device is written remote://HOST:PORT/DEVICE",
+            hint="without /DEVICE it is the server's first; the token goes in "
+            "RUNTIME_CORE_TOKEN",
+        )
+    place = ((match["ip6"] or match["host"]).lower(), int(match["port"]))
+    if place not in _sessions or _sessions[place][0].link.is_lost():
+        _sessions[place] = Session(connect(*place)), {}
+    session, drivers = _sessions[place]
+    index = _find(match["device"], session)
+    if index not in drivers:
+        try:
+            drivers[index] = RemoteDriver(session, index)
+        except DeviceLost as error:
+            raise DeviceUnavailable(error.message, hint=error.hint) from None
+    return drivers[index]
+
+
+def _find(device: str | None, session: Session) -> int:
+    offered = session.welcome.devices
+    try:
+        return offered.index(str(DeviceSpec.parse(device))) if device else 0
+    except ValueError:
+        raise DeviceUnavailable(
+            f"the server at {session.address} does not offer that device",
+            hint=f"it offers {', '.join(offered)}; its --device adds one",
+        ) from None

@@ -1,0 +1,340 @@
+"""The messages and their framing. `docs/remote-protocol.md` is the specification."""
+
+import hmac
+import ipaddress
+import os
+import struct
+from typing import Annotated, Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+import runtime_core as rc
+from runtime_core import ir
+from runtime_core.backend import Capabilities
+
+VERSION = 1
+MAGIC = b"RCREMOTE"
+GREETING = struct.Struct("<8sI")
+HEADER = struct.Struct("<I")
+PROOF_NBYTES = 32
+TOKEN_VARIABLE = "RUNTIME_CORE_TOKEN"
+
+DTYPES = {dtype.name: dtype for dtype in ir.DTYPES}
+VIEW_SLOT, RECORD_SLOT = "view", "record"
+# The compiler's proofs that an index is in range assume that no length is larger.
+MAX_SIZE = 2**56
+
+Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIZE)]
+Id: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
+Dim3: TypeAlias = tuple[Size, Size, Size]
+Number: TypeAlias = bool | int | float
+# A buffer, an offset and a number of bytes; for a view also a shape.
+Span: TypeAlias = tuple[Id, Size, Size]
+View: TypeAlias = tuple[Id, Size, Size, tuple[Size, ...]]
+Table: TypeAlias = list[tuple[Id, Size] | Number]
+Location: TypeAlias = tuple[str, int, int]
+
+
+class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
+    """An array of the class's name and then its fields."""
+
+
+class Question(Message):
+    """A request that gets one `Answer` or `Failure`. What it makes has this id too."""
+
+    id: Id
+
+
+class Beat(Message):
+    """Shows that the sender lives, and asks for a beat this often in return."""
+
+    interval_s: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Open(Question):
+    device: Size
+
+
+class Allocate(Message):
+    id: Id
+    device: Size
+    nbytes: Size
+
+
+class TryAllocate(Question):
+    device: Size
+    nbytes: Size
+
+
+class NewRecord(Message):
+    id: Id
+    device: Size
+
+
+class Free(Message):
+    id: Id
+
+
+class Upload(Message):
+    """Without `data`, the bytes follow the frame."""
+
+    dst: Span
+    data: bytes | None = None
+    keep: bool = False
+
+
+class Recall(Question):
+    dst: Span
+    digest: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+
+
+class Download(Question):
+    """The bytes follow the answer."""
+
+    src: Span
+
+
+class Copy(Message):
+    dst: Span
+    src: Span
+
+
+class Fill(Message):
+    dst: Span
+    pattern: bytes
+
+
+class Wait(Question):
+    device: Size
+
+
+class Mark(Question):
+    device: Size
+
+
+class Compile(Question):
+    device: Size
+    digest: bytes
+    ir: bytes | None
+
+
+class CompileSource(Question):
+    device: Size
+    text: str
+    name: str
+
+
+class Specialize(Question):
+    """Each parameter is a dtype and, for a buffer, a rank."""
+
+    module: Id
+    params: list[tuple[str, Size | None]]
+    block: Dim3
+
+
+class Launch(Message):
+    program: Id
+    grid: Dim3
+    args: tuple[View | Number, ...]
+    record: Id | None
+
+
+class Slot(Message):
+    position: Size
+
+
+class Operand(Message):
+    base: Id | Slot
+    offset: int
+    shift: Slot | None
+    nbytes: Size | Slot
+    shape: tuple[Size | Slot, ...]
+
+
+class LaunchNode(Message):
+    program: Id
+    grid: tuple[Size | Slot, Size | Slot, Size | Slot]
+    args: list[Operand | Slot | Number]
+    record: Slot | None
+
+
+class CopyNode(Message):
+    device: Size
+    target: Size
+    dst: Operand
+    src: Operand
+
+
+class FillNode(Message):
+    device: Size
+    dst: Operand
+    pattern: bytes
+
+
+Node: TypeAlias = LaunchNode | CopyNode | FillNode
+
+
+class Build(Message):
+    id: Id
+    slots: list[str]
+    nodes: list[Node]
+    dependencies: list[tuple[Size, ...]]
+
+
+class Replay(Message):
+    graph: Id
+    table: Table
+
+
+class Time(Question):
+    graph: Id
+    table: Table
+
+
+class Profile(Question):
+    graph: Id
+    table: Table
+
+
+class Explain(Question):
+    graph: Id
+    labels: list[str]
+
+
+Request: TypeAlias = (
+    Beat
+    | Open
+    | Allocate
+    | TryAllocate
+    | NewRecord
+    | Free
+    | Upload
+    | Recall
+    | Download
+    | Copy
+    | Fill
+    | Wait
+    | Mark
+    | Compile
+    | CompileSource
+    | Specialize
+    | Launch
+    | Build
+    | Replay
+    | Time
+    | Profile
+    | Explain
+)
+
+
+class Challenge(Message):
+    nonce: bytes
+
+
+class Welcome(Message):
+    devices: list[str]
+    max_memory_nbytes: int | None
+    max_message_nbytes: int
+    max_ir_nbytes: int
+    has_cache: bool
+
+
+class Answer(Message):
+    id: Id
+    value: Any = None
+
+
+class Problem(Message):
+    kind: str
+    message: str
+    hint: str | None = None
+    at: Location | None = None
+    index: tuple[int, ...] | None = None
+    shape: tuple[int, ...] | None = None
+
+    def to_error(self) -> rc.Error:
+        at = ir.Location(*self.at) if self.at else None
+        error = _ERRORS.get(self.kind, rc.Error)(self.message, at=at, hint=self.hint)
+        if isinstance(error, rc.KernelFault):
+            error.index, error.shape = self.index, self.shape
+        return error
+
+
+class Failure(Message):
+    """Refuses the question `id`. With no id, the session is over."""
+
+    id: Id | None
+    problem: Problem
+
+
+class Report(Message):
+    record: Id
+    text: str
+    warning: str
+    fault: Problem | None
+
+
+Reply: TypeAlias = Challenge | Welcome | Beat | Answer | Failure | Report
+
+_ERRORS = {kind.__name__: kind for kind in rc.Error.__subclasses__()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.dtype):
+        return value.name
+    if isinstance(value, np.generic):
+        return value.item()
+    return float(value) if isinstance(value, float) else int(value)
+
+
+encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+decode_reply = msgspec.msgpack.Decoder(Reply).decode
+_decode_requests = msgspec.msgpack.Decoder(list[Request]).decode
+
+
+def frame(content: object) -> bytes:
+    """A reply, or a list of requests, behind its length."""
+    body = encode(content)
+    return HEADER.pack(len(body)) + body
+
+
+def decode_requests(body: bytes | bytearray) -> list[Request]:
+    """Raises `FormatError` unless every field has its type and range."""
+    try:
+        return _decode_requests(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise rc.FormatError(f"a frame is malformed: {error}") from None
+
+
+def decode_capabilities(fields: object) -> Capabilities:
+    return msgspec.convert(fields, Capabilities, dec_hook=lambda _, name: DTYPES[name])
+
+
+def read_token() -> str:
+    """Empty if none is set."""
+    return os.environ.get(TOKEN_VARIABLE, "").strip()
+
+
+def prove(token: str, nonce: bytes) -> bytes:
+    """Shows that the client has the token, which itself never travels."""
+    return hmac.digest(os.fsencode(token), MAGIC + nonce, "sha256")
+
+
+def is_loopback(ip: str) -> bool:
+    address = ipaddress.ip_address(ip)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def require_within(nbytes: int, limit: int, what: str, flag: str) -> None:
+    """Both sides apply a server's limits, in the same words."""
+    if nbytes > limit:
+        kind = rc.OutOfMemory if flag == "--max-memory" else rc.CompileError
+        raise kind(
+            f"{what} would take {nbytes:,} bytes, and the server's limit ({flag}) is "
+            f"{limit:,}"
+        )

@@ -1,0 +1,1 @@
+"""The side that `runtime-core serve` runs. It trusts nothing that it receives."""

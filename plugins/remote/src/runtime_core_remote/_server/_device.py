@@ -1,0 +1,136 @@
+"""One device, as one session may use it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import runtime_core as rc
+from runtime_core.backend import HOST, Lowerer, Record, View
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._problems import describe, sendable
+from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._server._stream import Stream
+
+_PART_NBYTES = 4 << 20
+# A smaller upload is queued, and a larger one waits so that it can land in place.
+_MIN_DIRECT_NBYTES = 256 << 10
+_MAX_LATE_ANSWERS = 1024
+
+
+class Device:
+    """
+    Attributes:
+        capabilities: Those that the operator lets clients have.
+        records_in_use: By id, those that work since the last wait may have written.
+    """
+
+    def __init__(self, index: int, name: str, settings: Settings, stream: Stream):
+        self.index, self.name, self.driver = index, name, rc.device(name).driver
+        self._stream, self._max_nbytes = stream, settings.max_memory
+        own = self.driver.capabilities
+        self._is_host = own.dlpack_device == HOST
+        # Lines are printed through the record, as they belong to the client.
+        self.capabilities = replace(own, native=own.native - {"print"})
+        if not settings.allow_native:
+            self.capabilities = replace(
+                self.capabilities, source_language=None, external_calls=False
+            )
+        self.lowerer = Lowerer(self.capabilities, name)
+        self.records_in_use: dict[int, Record] = {}
+        self._used_nbytes = 0
+        self._waiter = ThreadPoolExecutor(1)
+        self._late: deque[Future[None]] = deque()
+
+    def allocate(self, nbytes: int) -> Any:
+        """A handle to zeros, whatever the memory held before."""
+        total = self._used_nbytes + nbytes
+        if self._max_nbytes:
+            what = "the session's buffers"
+            wire.require_within(total, self._max_nbytes, what, "--max-memory")
+        try:
+            if total > (self.capabilities.memory_nbytes or total):
+                raise MemoryError
+            handle = self.driver.allocate(nbytes)
+        except MemoryError:
+            raise rc.OutOfMemory(f"the server's {self.name} is out of memory") from None
+        self._used_nbytes = total
+        self.driver.fill(View(handle, 0, nbytes, (nbytes,)), b"\0")
+        return handle
+
+    def free(self, handle: Any, nbytes: int) -> None:
+        self.finish()
+        self.driver.free(handle, nbytes)
+        self._used_nbytes -= nbytes
+
+    def finish(self) -> None:
+        """Wait for all work, and send its late answers and then its reports."""
+        self.driver.wait()
+        while self._late:
+            self._late.popleft().result()
+        while self.records_in_use:
+            id, record = self.records_in_use.popitem()
+            if words := record.take():
+                text, warning, fault = self.lowerer.report(words)
+                problem = describe(fault) if fault else None
+                self._stream.send(wire.Report(id, sendable(text), warning, problem))
+
+    def mark(self, id: int) -> None:
+        marker, records = self.driver.mark(), list(self.records_in_use.items())
+
+        def reached() -> tuple[float, list[int]]:
+            marker.wait(None)
+            return marker.time_s(), [i for i, r in records if r.shows_fault(marker)]
+
+        self.answer_later(id, reached)
+
+    def answer_later(self, id: int, wait_for_value: Callable[[], object]) -> None:
+        """Answer from another thread, so that the requests behind this one go on."""
+
+        def answer() -> None:
+            try:
+                self._stream.send(wire.Answer(id, wait_for_value()))
+            except Exception as error:
+                self._stream.fail(error)
+
+        if len(self._late) >= _MAX_LATE_ANSWERS:
+            self._late.popleft().result()
+        self._late.append(self._waiter.submit(answer))
+
+    def write(self, dst: View, fill: Callable[[memoryview], object]) -> None:
+        """Have `fill` supply each part of a view in turn."""
+        if self._is_host and dst.nbytes >= _MIN_DIRECT_NBYTES:
+            self.driver.wait()
+            for part in _parts(dst):
+                fill(self._memory(part))
+            return
+        staging = memoryview(bytearray(min(dst.nbytes, _PART_NBYTES)))
+        for part in _parts(dst):
+            fill(staging[: part.nbytes])
+            self.driver.copy_in(part, staging[: part.nbytes])
+
+    def read(self, src: View) -> Iterator[memoryview]:
+        """The parts of a view, each valid until the next. Call `finish` first."""
+        if self._is_host:
+            yield self._memory(src)
+            return
+        staging = memoryview(bytearray(min(src.nbytes, _PART_NBYTES)))
+        for part in _parts(src):
+            self.driver.copy_out(staging[: part.nbytes], part)
+            yield staging[: part.nbytes]
+
+    def _memory(self, view: View) -> memoryview:
+        start = self.driver.address(view.handle) + view.offset
+        return memoryview(_Bytes.from_address(start)).cast("B")[: view.nbytes]
+
+
+# ctypes makes a class for each length, so one serves all and views are cut from it.
+_Bytes = ctypes.c_char * wire.MAX_SIZE
+
+
+def _parts(view: View) -> Iterator[View]:
+    return (view.part(i, _PART_NBYTES) for i in range(0, view.nbytes, _PART_NBYTES))

@@ -1,0 +1,94 @@
+"""Admitting a caller without ever blocking, and without decoding what it sends."""
+
+from __future__ import annotations
+
+import hmac
+import secrets
+import socket
+import ssl
+import time
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import TypeVar
+
+from runtime_core import Error
+from runtime_core_remote import _protocol as wire
+
+_T = TypeVar("_T")
+_TLS_HANDSHAKE = b"\x16"
+
+
+def _retry(attempt: Callable[[], _T]) -> Generator[int, None, _T]:
+    while True:
+        try:
+            return attempt()
+        except (BlockingIOError, ssl.SSLWantReadError):
+            yield EVENT_READ
+        except ssl.SSLWantWriteError:
+            yield EVENT_WRITE
+
+
+class Caller:
+    """A connection that has yet to prove that it has the token.
+
+    Attributes:
+        steps: Yields the event that it waits for, and ends once the proof is right.
+            It raises `Error` or `OSError` if the caller is to be refused.
+    """
+
+    def __init__(
+        self, sock: socket.socket, peer: str, token: str, tls: ssl.SSLContext | None
+    ) -> None:
+        self.socket, self.peer, self.since_s = sock, peer, time.monotonic()
+        self.steps = self._admit(token, tls)
+
+    def refuse(self, message: str, hint: str | None = None) -> None:
+        problem = wire.Problem("DeviceUnavailable", message, hint)
+        with self.socket, suppress(OSError):
+            self.socket.send(wire.frame(wire.Failure(None, problem)))
+
+    def _admit(
+        self, token: str, tls: ssl.SSLContext | None
+    ) -> Generator[int, None, None]:
+        self.socket.setblocking(False)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        first = yield from _retry(lambda: self.socket.recv(1, socket.MSG_PEEK))
+        if first == _TLS_HANDSHAKE:
+            if not tls:
+                raise Error("it has no TLS, which the client asked for")
+            self.socket = secure = tls.wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
+            yield from _retry(secure.do_handshake)
+        greeting = yield from self._read(wire.GREETING.size)
+        magic, version = wire.GREETING.unpack(greeting)
+        if magic != wire.MAGIC:
+            raise Error("the client does not speak this protocol")
+        if tls and first != _TLS_HANDSHAKE:
+            raise Error(
+                "it needs TLS",
+                hint="set RUNTIME_CORE_REMOTE_TLS to the pin that the server showed",
+            )
+        if version != wire.VERSION:
+            raise Error(
+                f"it speaks protocol version {wire.VERSION}, and the client {version}",
+                hint="install releases of runtime-core-remote that match",
+            )
+        nonce = secrets.token_bytes(32)
+        self.socket.sendall(wire.frame(wire.Challenge(nonce)))
+        proof = yield from self._read(wire.PROOF_NBYTES)
+        if not hmac.compare_digest(proof, wire.prove(token, nonce)):
+            raise Error(
+                "the token is wrong", hint=f"set {wire.TOKEN_VARIABLE} to the server's"
+            )
+
+    def _read(self, nbytes: int) -> Generator[int, None, bytes]:
+        data = bytearray()
+        while len(data) < nbytes:
+            part = yield from _retry(partial(self.socket.recv, nbytes - len(data)))
+            if not part:
+                raise Error("the client left during the handshake")
+            data += part
+        return bytes(data)

@@ -1,0 +1,194 @@
+"""The server's first process. It admits callers, and forks a worker for each.
+
+It has one thread, opens no device and sees no session's data, so a fork is safe, quick
+and inherits nothing of another session.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import secrets
+import selectors
+import signal
+import socket
+import ssl
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from runtime_core import Error
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._handshake import Caller
+from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._server._start import (
+    listen,
+    load_tls,
+    make_cache,
+    name_devices,
+)
+from runtime_core_remote._server._worker import run_worker
+
+# Past this the oldest caller gives way, so idle connections cannot lock others out.
+_MAX_CALLERS = 256
+_STOPS = (signal.SIGTERM, signal.SIGINT)
+
+
+def serve(settings: Settings) -> None:
+    """Returns after SIGTERM or Ctrl-C, once every worker has gone."""
+    tls, pin = load_tls(settings)
+    make_cache(settings)
+    with listen(settings) as sock:
+        names = name_devices(settings.device)
+        token = wire.read_token() or secrets.token_urlsafe(24)
+        listener = _Listener(sock, replace(settings, device=names), token, tls)
+        address = wire.join_address(*sock.getsockname()[:2])
+        lines = [f"Serving {' '.join(names)} at remote://{address}"]
+        if not wire.read_token():
+            lines.append(f"Clients need {wire.TOKEN_VARIABLE}={token}")
+        if pin:
+            lines.append(f"Clients can pin with RUNTIME_CORE_REMOTE_TLS={pin}")
+        print("\n".join(lines), flush=True)
+        listener.run()
+
+
+class _Listener:
+    def __init__(
+        self,
+        sock: socket.socket,
+        settings: Settings,
+        token: str,
+        tls: ssl.SSLContext | None,
+    ) -> None:
+        self._socket, self._settings = sock, settings
+        self._token, self._tls, self._log = token, tls, Log(token)
+        self._callers: dict[int, Caller] = {}  # by descriptor, oldest first
+        self._workers: dict[int, Log] = {}  # by process id
+        self._numbers = itertools.count(1)
+        self._is_stopping = False
+        self._selector = selectors.PollSelector()
+        self._signals = socket.socketpair()
+        for each in (sock, *self._signals):
+            each.setblocking(False)
+        self._selector.register(sock, selectors.EVENT_READ)
+        self._selector.register(self._signals[0], selectors.EVENT_READ)
+        signal.set_wakeup_fd(self._signals[1].fileno(), warn_on_full_buffer=False)
+        for number in (*_STOPS, signal.SIGCHLD):
+            signal.signal(number, self._on_signal)
+
+    def run(self) -> None:
+        try:
+            while not self._is_stopping:
+                ready = self._selector.select(self._expire())
+                self._reap(os.WNOHANG)
+                for key, _ in ready:
+                    if key.fileobj is self._socket:
+                        self._accept()
+                    elif key.fileobj is self._signals[0]:
+                        self._signals[0].recv(4096)
+                    elif key.fd in self._callers:
+                        self._advance(key.fd)
+        finally:
+            # A worker has nothing to save, and may be inside an endless kernel.
+            for worker in self._workers:
+                os.kill(worker, signal.SIGKILL)
+            self._reap(0)
+            self._log.write("stopped")
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._is_stopping |= number in _STOPS
+
+    def _accept(self) -> None:
+        try:
+            sock, peer = self._socket.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:
+            self._log.write(f"cannot accept a connection: {error}")
+            time.sleep(0.1)  # it is still waiting, so this would spin
+            return
+        if len(self._callers) >= _MAX_CALLERS:
+            oldest = self._take(next(iter(self._callers)))
+            self._refuse(oldest, f"it has over {_MAX_CALLERS} handshakes under way")
+        address = wire.join_address(*peer[:2])
+        self._callers[sock.fileno()] = Caller(sock, address, self._token, self._tls)
+        self._selector.register(sock.fileno(), selectors.EVENT_READ)
+
+    def _advance(self, descriptor: int) -> None:
+        try:
+            event = next(self._callers[descriptor].steps, None)
+        except Error as error:
+            self._refuse(self._take(descriptor), error.message, error.hint)
+        except OSError as error:
+            self._refuse(self._take(descriptor), f"the handshake failed: {error}")
+        else:
+            if event:
+                self._selector.modify(descriptor, event)
+            else:
+                self._start_session(self._take(descriptor))
+
+    def _expire(self) -> float | None:
+        """Refuse the callers that are late; give the time until the next one is."""
+        limit_s = self._settings.handshake_timeout
+        for descriptor, caller in list(self._callers.items()):
+            if (left_s := caller.since_s + limit_s - time.monotonic()) > 0:
+                return left_s
+            self._refuse(
+                self._take(descriptor),
+                f"a handshake's limit (--handshake-timeout) is {limit_s:g} s",
+            )
+        return None
+
+    def _take(self, descriptor: int) -> Caller:
+        self._selector.unregister(descriptor)
+        return self._callers.pop(descriptor)
+
+    def _refuse(self, caller: Caller, message: str, hint: str | None = None) -> None:
+        self._log.write(f"refused {caller.peer}: {message}")
+        caller.refuse(message, hint)
+
+    def _start_session(self, caller: Caller) -> None:
+        if len(self._workers) >= (limit := self._settings.max_sessions):
+            message = f"it is at its limit (--max-sessions) of {limit} sessions"
+            self._refuse(caller, message, "try again when one has ended")
+            return
+        log, parent = self._log.about(f"session {next(self._numbers)}"), os.getpid()
+        try:
+            worker = os.fork()
+        except OSError as error:
+            self._refuse(caller, f"it cannot start a worker: {error}")
+            return
+        if worker:
+            self._workers[worker] = log
+            caller.socket.close()
+            return
+        try:
+            self._leave()
+            log.write(f"started for {caller.peer} in process {os.getpid()}")
+            run_worker(caller.socket, self._settings, log, parent)
+        except BaseException as error:
+            log.write(f"failed: {error!r}")
+        finally:
+            os._exit(1)
+
+    def _leave(self) -> None:
+        """In a worker: drop all that belongs to the listener."""
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the listener acts on Ctrl-C
+        others = [caller.socket for caller in self._callers.values()]
+        for each in (self._socket, *self._signals, *others):
+            each.close()
+
+    def _reap(self, options: int) -> None:
+        with suppress(ChildProcessError):
+            while self._workers and (found := os.waitpid(-1, options))[0]:
+                log = self._workers.pop(found[0], None)
+                # A worker that ends by itself has logged why.
+                if log and self._is_stopping:
+                    log.write("ended: the server is stopping")
+                elif log and os.WIFSIGNALED(found[1]):
+                    cause = signal.strsignal(os.WTERMSIG(found[1]))
+                    log.write(f"ended: its worker crashed: {cause}")

@@ -1,0 +1,29 @@
+"""Errors as a client may see them."""
+
+from __future__ import annotations
+
+from runtime_core import Error, KernelFault, ir
+from runtime_core_remote import _protocol as wire
+
+
+def disguise(location: ir.Location) -> ir.Location:
+    """A client's location, in a form for which Python opens no file of the server."""
+    return location._replace(file=f"<{location.file}>")
+
+
+def sendable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe(error: Exception) -> wire.Problem:
+    if not isinstance(error, Error):
+        return wire.Problem("Error", sendable(f"{type(error).__name__}: {error}"))
+    public = next(k for k in type(error).__mro__ if k.__module__ == "runtime_core")
+    hint = error.hint and sendable(error.hint)
+    problem = wire.Problem(public.__name__, sendable(error.message), hint)
+    if error.location:
+        file, line, column = error.location
+        problem.at = (sendable(file.removeprefix("<").removesuffix(">")), line, column)
+    if isinstance(error, KernelFault):
+        problem.index, problem.shape = error.index, error.shape
+    return problem

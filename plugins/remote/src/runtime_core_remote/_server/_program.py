@@ -1,0 +1,101 @@
+"""A compiled kernel, and the checks on each of its launches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from runtime_core import ArgumentError, backend, ir
+from runtime_core.backend import View
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._device import Device
+from runtime_core_remote._server._objects import Objects, out_of_range
+
+MAX_GROUPS = 2**60
+_MAX_THREADS = 2**31 - 1
+
+
+def require_block(block: Sequence[int], device: Device) -> None:
+    if not 0 < math.prod(block) <= (limit := device.capabilities.max_block_size):
+        raise ArgumentError(f"a block on {device.name} has 1 to {limit} threads")
+
+
+def scalar_check(dtype: ir.DType) -> Callable[[Any], Any]:
+    """A function that returns a number as a driver takes it, or refuses it."""
+    kind: type = float if dtype in ir.FLOATS else int if dtype in ir.INTEGERS else bool
+    low, high = 0, 1
+    if kind is int:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+
+    def check(value: Any) -> Any:
+        is_kind = type(value) is kind
+        if not (is_kind and (kind is float or low <= value <= high)):
+            raise ArgumentError(f"{value!r:.40} is not a scalar of {dtype}")
+        return value
+
+    return check
+
+
+class Program:
+    """
+    Attributes:
+        params: Without the record, which `compiled` takes last if `has_record`.
+        max_grid: The most groups in each dimension that int32 positions can count.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        compiled: backend.Program,
+        params: Sequence[ir.Param],
+        block: Sequence[int],
+        has_record: bool,
+        objects: Objects,
+    ) -> None:
+        self.device, self.compiled, self.params = device, compiled, params
+        self.has_record, self._objects = has_record, objects
+        self.max_grid = [_MAX_THREADS // threads for threads in block]
+        self.checks = [
+            self._view_check(p) if isinstance(p, ir.Array) else scalar_check(p.dtype)
+            for p in params
+        ]
+
+    def require_count(self, args: Sequence[object]) -> None:
+        if len(args) != len(self.params):
+            raise ArgumentError(
+                f"a program takes {len(self.params)} arguments, not {len(args)}"
+            )
+
+    def launch(self, request: wire.Launch) -> None:
+        (x, y, z), (max_x, max_y, max_z) = request.grid, self.max_grid
+        if x > max_x or y > max_y or z > max_z or x * y * z > MAX_GROUPS:
+            raise ArgumentError(f"the grid {request.grid} has too many threads")
+        self.require_count(request.args)
+        args = tuple(map(call, self.checks, request.args))
+        if self.has_record:
+            args += (self._objects.use_record(request.record, self.device),)
+        if x and y and z:
+            self.compiled.launch(request.grid, args)
+
+    def _view_check(self, param: ir.Array) -> Callable[[Any], View]:
+        itemsize, rank = param.dtype.itemsize, param.rank
+        find, device = self._objects.buffer, self.device
+
+        def check(value: Any) -> View:
+            if type(value) is not tuple:
+                raise ArgumentError(f"{param.name!r:.40} must be a view")
+            id, offset, nbytes, shape = value
+            buffer = find(id, device)
+            if offset + nbytes > buffer.nbytes:
+                raise out_of_range(offset, nbytes, buffer.nbytes)
+            if len(shape) != rank or math.prod(shape) * itemsize != nbytes:
+                raise ArgumentError(f"the shape of {param.name!r:.40} is not its size")
+            if offset % itemsize:
+                raise ArgumentError(f"{param.name!r:.40} is not aligned to its element")
+            return View(buffer.handle, offset, nbytes, shape)
+
+        return check

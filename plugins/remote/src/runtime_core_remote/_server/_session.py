@@ -1,0 +1,214 @@
+"""What each request does. They take effect one by one, in order."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from runtime_core import ArgumentError, CompileError, DeviceLost, Error, ir
+from runtime_core.backend import Operand, Record, TransferNode, View
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._cache import ContentCache
+from runtime_core_remote._server._device import Device
+from runtime_core_remote._server._graph import Graph, require_pattern, weigh
+from runtime_core_remote._server._kernels import read_kernel
+from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._objects import Buffer, FaultRecord, Module, Objects
+from runtime_core_remote._server._problems import describe
+from runtime_core_remote._server._program import Program, require_block
+from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._server._stream import Stream
+
+_RECORD_WEIGHT = Record.NBYTES >> 10
+# What a compiler keeps for even the smallest program.
+_PROGRAM_WEIGHT = 32
+
+
+class Session:
+    def __init__(self, stream: Stream, settings: Settings, log: Log) -> None:
+        self._stream, self._settings, self._log = stream, settings, log
+        self._objects = Objects()
+        self._devices: dict[int, Device] = {}
+        self._kernels: dict[bytes, tuple[ir.Kernel, int]] = {}
+        folder = settings.cache_dir
+        self._cache = ContentCache(folder, settings.cache_size) if folder else None
+        self._handlers: dict[type, Callable[[Any], object]] = {
+            wire.Beat: lambda request: stream.beat_every(request.interval_s),
+            wire.Open: self._answering(self._open),
+            wire.Allocate: self._allocate,
+            wire.TryAllocate: self._answering(self._allocate),
+            wire.NewRecord: self._new_record,
+            wire.Free: self._free,
+            wire.Upload: self._upload,
+            wire.Recall: self._answering(self._recall),
+            wire.Download: self._download,
+            wire.Copy: self._copy,
+            wire.Fill: self._fill,
+            wire.Wait: self._answering(lambda r: self._device(r.device).finish()),
+            wire.Mark: lambda request: self._device(request.device).mark(request.id),
+            wire.Compile: self._answering(self._compile),
+            wire.CompileSource: self._answering(self._compile_source),
+            wire.Specialize: self._answering(self._specialize),
+            wire.Launch: lambda r: self._objects.get(r.program, Program).launch(r),
+            wire.Build: self._build,
+            wire.Replay: lambda r: self._objects.get(r.graph, Graph).replay(r.table),
+            wire.Time: partial(self._measure, Graph.replay_timed),
+            wire.Profile: partial(self._measure, Graph.replay_profiled),
+            wire.Explain: self._answering(self._explain),
+        }
+
+    def handle(self, request: wire.Request) -> None:
+        """Refuses a question in its answer. Any other error is the session's end."""
+        try:
+            self._handlers[type(request)](request)
+        except Error as error:
+            if isinstance(error, DeviceLost) or not isinstance(request, wire.Question):
+                raise
+            self._log.write(f"refused {type(request).__name__}: {error.message}")
+            self._stream.send(wire.Failure(request.id, describe(error)))
+
+    def _answering(self, work: Callable[[Any], object]) -> Callable[[Any], None]:
+        return lambda request: self._stream.send(wire.Answer(request.id, work(request)))
+
+    def _device(self, index: int) -> Device:
+        if index not in self._devices:
+            raise ArgumentError(f"this session has not opened device {index}")
+        return self._devices[index]
+
+    def _open(self, request: wire.Open) -> object:
+        index, names = request.device, self._settings.device or ()
+        if index >= len(names):
+            raise ArgumentError(f"the server has no device {index}")
+        if index not in self._devices:
+            device = Device(index, names[index], self._settings, self._stream)
+            self._devices[index] = device
+        return self._devices[index].capabilities
+
+    def _allocate(self, request: wire.Allocate | wire.TryAllocate) -> None:
+        device, nbytes = self._device(request.device), request.nbytes
+        if not nbytes:
+            raise ArgumentError("a buffer has at least one byte")
+        self._objects.require_room(request.id, 1)
+        self._objects.add(
+            request.id, Buffer(device, device.allocate(nbytes), nbytes), 1
+        )
+
+    def _new_record(self, request: wire.NewRecord) -> None:
+        device = self._device(request.device)
+        self._objects.add(request.id, FaultRecord(device), _RECORD_WEIGHT)
+
+    def _free(self, request: wire.Free) -> None:
+        item = self._objects.get(request.id, object)
+        if isinstance(item, Buffer):
+            item.device.free(item.handle, item.nbytes)
+        elif isinstance(item, FaultRecord):
+            item.free()
+        elif not isinstance(item, Graph | Module):
+            raise ArgumentError(f"this session has nothing to free as {request.id}")
+        self._objects.remove(request.id)
+
+    def _upload(self, request: wire.Upload) -> None:
+        (device, dst), data = self._objects.span(request.dst), request.data
+        if data is not None:
+            if len(data) != dst.nbytes:
+                raise ArgumentError("an upload's data is not the size of its range")
+            device.driver.copy_in(dst, memoryview(data))
+        elif request.keep and self._cache:
+            write = partial(device.write, dst)
+            self._cache.keep(dst.nbytes, write, self._stream.read_into)
+        else:
+            device.write(dst, self._stream.read_into)
+
+    def _recall(self, request: wire.Recall) -> bool:
+        (device, dst), cache = self._objects.span(request.dst), self._cache
+        write = partial(device.write, dst)
+        return cache is not None and cache.recall(request.digest, dst.nbytes, write)
+
+    def _download(self, request: wire.Download) -> None:
+        device, src = self._objects.span(request.src)
+        device.finish()
+        self._stream.send(wire.Answer(request.id), device.read(src))
+
+    def _copy(self, request: wire.Copy) -> None:
+        (target, dst), (source, src) = map(
+            self._objects.span, (request.dst, request.src)
+        )
+        if dst.nbytes != src.nbytes:
+            raise ArgumentError("a copy's two ranges differ in size")
+        if source is target:
+            source.driver.copy(dst, src)
+        else:
+            TransferNode(source.driver, target.driver, _fixed(dst), _fixed(src)).run(())
+
+    def _fill(self, request: wire.Fill) -> None:
+        device, dst = self._objects.span(request.dst)
+        require_pattern(request.pattern)
+        if (dst.offset | dst.nbytes) % len(request.pattern):
+            raise ArgumentError("a fill is not made of aligned elements")
+        device.driver.fill(dst, request.pattern)
+
+    def _compile(self, request: wire.Compile) -> None:
+        device, text = self._device(request.device), request.ir
+        try:
+            if text is None and request.digest in self._kernels:
+                kernel, weight = self._kernels[request.digest]
+            elif text is None or hashlib.sha256(text).digest() != request.digest:
+                raise ArgumentError("no IR in this session has that digest")
+            else:
+                limit = self._settings.max_ir
+                wire.require_within(len(text), limit, "the IR", "--max-ir")
+                kernel, weight = read_kernel(text), _PROGRAM_WEIGHT + len(text) // 256
+            self._objects.require_room(request.id, weight)
+            require_block(kernel.block, device)
+            lowered, _, has_record = device.lowerer.lower(kernel)
+            compiled = device.driver.compile(lowered)
+        except RecursionError:
+            raise CompileError("the kernel nests too deeply for the server") from None
+        program = Program(
+            device, compiled, kernel.params, kernel.block, has_record, self._objects
+        )
+        self._objects.add(request.id, program, weight)
+        self._kernels[request.digest] = kernel, weight
+
+    def _compile_source(self, request: wire.CompileSource) -> None:
+        device = self._device(request.device)
+        if not self._settings.allow_native:
+            raise CompileError(
+                "this server takes no native source",
+                hint="write the kernel in Python, or start it with --allow-native",
+            )
+        source = device.driver.compile_source(request.text, request.name)
+        self._objects.add(request.id, Module(device, source), _PROGRAM_WEIGHT)
+
+    def _specialize(self, request: wire.Specialize) -> None:
+        module, block = self._objects.get(request.module, Module), request.block
+        require_block(block, module.device)
+        params: list[ir.Param] = []
+        for name, rank in request.params:
+            if (dtype := wire.DTYPES.get(name)) is None:
+                raise ArgumentError(f"{name!r:.40} is not a dtype")
+            params.append(
+                ir.Value(dtype) if rank is None else ir.Array("", dtype, rank)
+            )
+        compiled = module.source.specialize(params, block)
+        program = Program(module.device, compiled, params, block, False, self._objects)
+        self._objects.add(request.id, program, _PROGRAM_WEIGHT)
+
+    def _build(self, request: wire.Build) -> None:
+        self._objects.require_room(request.id, weight := weigh(request))
+        graph = Graph(request, self._objects, self._device)
+        self._objects.add(request.id, graph, weight)
+
+    def _measure(self, replay: Any, request: wire.Time | wire.Profile) -> None:
+        graph = self._objects.get(request.graph, Graph)
+        device = next(iter(graph.devices.values()))
+        device.answer_later(request.id, replay(graph, request.table))
+
+    def _explain(self, request: wire.Explain) -> list[str]:
+        return list(self._objects.get(request.graph, Graph).explain(request.labels))
+
+
+def _fixed(view: View) -> Operand:
+    return Operand(view, 0, 0, view.nbytes, view.shape)

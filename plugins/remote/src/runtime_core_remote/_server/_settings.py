@@ -1,0 +1,129 @@
+"""The flags of `runtime-core serve`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TypeVar
+
+_N = TypeVar("_N", int, float)
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMGT])(i?B)?|B)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One field for each flag. Sizes are in bytes, and times in seconds."""
+
+    device: Sequence[str] | None = None
+    host: str = "127.0.0.1"
+    port: int = 7411
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    insecure: bool = False
+    allow_native: bool = False
+    cache_dir: Path | None = None
+    cache_size: int = 16 << 30
+    max_memory: int | None = None
+    max_sessions: int = 64
+    max_message: int = 16 << 20
+    max_ir: int = 4 << 20
+    handshake_timeout: float = 5
+    client_timeout: float = 60
+
+    @staticmethod
+    def of(options: argparse.Namespace) -> Settings:
+        return Settings(**{f.name: getattr(options, f.name) for f in fields(Settings)})
+
+
+def _to_nbytes(text: str) -> int:
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise ValueError
+    base = 1000 if (match[3] or "").upper() == "B" else 1024
+    return int(float(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
+
+
+def _ranged(parse: Callable[[str], _N], low: _N, high: _N) -> Callable[[str], _N]:
+    def convert(text: str) -> _N:
+        try:
+            if low <= (value := parse(text)) <= high:
+                return value
+        except (ValueError, OverflowError):
+            pass
+        what = "size, such as 512M or 8G," if parse is _to_nbytes else "number"
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a {what} from {low:,} to {high:,}"
+        )
+
+    return convert
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Offer devices over the network. Clients need the token in RUNTIME_CORE_TOKEN; "
+        "if none is set here, one is made and shown."
+    )
+    add, size = parser.add_argument, _ranged(_to_nbytes, 1, 2**56)
+    add(
+        "--device",
+        action="append",
+        metavar="SPEC",
+        help="a device to offer; may be repeated (default: the best available)",
+    )
+    add("--host", help="the address to listen on (default: %(default)s)")
+    add(
+        "--port",
+        type=_ranged(int, 0, 65535),
+        help="0 takes a free one (default: %(default)s)",
+    )
+    add("--tls-cert", type=Path, metavar="FILE", help="a certificate chain in PEM form")
+    add("--tls-key", type=Path, metavar="FILE", help="its key, if not in the same file")
+    add("--insecure", action="store_true", help="listen beyond loopback without TLS")
+    add(
+        "--allow-native",
+        action="store_true",
+        help="take native source and external calls, with which a client can do "
+        "all that this process can",
+    )
+    add(
+        "--cache-dir",
+        type=Path,
+        metavar="DIR",
+        help="keep large uploads here, for all holders of the token",
+    )
+    add("--cache-size", type=size, metavar="SIZE", help="its bound (default: 16G)")
+    add(
+        "--max-memory",
+        type=size,
+        metavar="SIZE",
+        help="a session's buffers on each device (default: all of its memory)",
+    )
+    add(
+        "--max-sessions",
+        type=_ranged(int, 1, 65536),
+        metavar="N",
+        help="sessions at once (default: %(default)s)",
+    )
+    add(
+        "--max-message",
+        type=_ranged(_to_nbytes, 64 << 10, 1 << 30),
+        metavar="SIZE",
+        help="one frame of requests, without the data of uploads (default: 16M)",
+    )
+    add("--max-ir", type=size, metavar="SIZE", help="one kernel's IR (default: 4M)")
+    add(
+        "--handshake-timeout",
+        type=_ranged(float, 0.1, 3600),
+        metavar="SECONDS",
+        help="the time to show the token (default: %(default)s)",
+    )
+    add(
+        "--client-timeout",
+        type=_ranged(float, 0.1, 1_000_000),
+        metavar="SECONDS",
+        help="a session ends when its client is silent for this long "
+        "(default: %(default)s)",
+    )
+    parser.set_defaults(**vars(Settings()))

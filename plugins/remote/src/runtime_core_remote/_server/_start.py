@@ -1,0 +1,99 @@
+"""What must work before the server says that it serves."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import ssl
+from collections.abc import Sequence
+
+import runtime_core as rc
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._tls import pin_of
+
+_CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
+
+
+def load_tls(settings: Settings) -> tuple[ssl.SSLContext | None, str | None]:
+    """The context and the certificate's pin, if there is to be TLS."""
+    if not settings.tls_cert:
+        if settings.tls_key:
+            raise rc.ArgumentError("--tls-key needs --tls-cert")
+        return None, None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, lambda: b"")
+        own = _CERTIFICATE.findall(settings.tls_cert.read_text("latin-1"))[0]
+    except (OSError, IndexError) as error:
+        raise rc.ArgumentError(
+            f"cannot load the certificate {settings.tls_cert} and its key: {error}",
+            hint="give PEM files, and a key without a password",
+        ) from None
+    return context, pin_of(ssl.PEM_cert_to_DER_cert(own))
+
+
+def require_protection(ip: str, settings: Settings) -> None:
+    if not (wire.is_loopback(ip) or settings.tls_cert or settings.insecure):
+        raise rc.ArgumentError(
+            f"{ip} is not a loopback address, so it needs TLS",
+            hint="give --tls-cert and --tls-key, or --insecure on a network where "
+            "nobody can read or change the traffic",
+        )
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        require_protection(str(address[0]), settings)
+        return socket.create_server(address, family=family, backlog=1024)
+    except (OSError, UnicodeError) as error:
+        raise rc.ArgumentError(
+            f"cannot listen on {wire.join_address(host, port)}: {error}",
+            hint="choose another --host or --port; --port 0 takes a free one",
+        ) from None
+
+
+def make_cache(settings: Settings) -> None:
+    if folder := settings.cache_dir:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                raise PermissionError("it is not writable")
+        except OSError as error:
+            raise rc.ArgumentError(
+                f"cannot keep a cache in {folder}: {error}"
+            ) from None
+
+
+def name_devices(specs: Sequence[str] | None) -> list[str]:
+    """Their canonical names. A child opens them, as drivers may not survive a fork."""
+    ours, theirs = os.pipe()
+    if not (child := os.fork()):
+        try:
+            try:
+                names = [rc.device(spec).name for spec in specs or [rc.device().name]]
+                reply: wire.Reply = wire.Answer(1, list(dict.fromkeys(names)))
+            except rc.Error as error:
+                problem = wire.Problem("DeviceUnavailable", error.message, error.hint)
+                reply = wire.Failure(1, problem)
+            with open(theirs, "wb") as pipe:
+                pipe.write(wire.encode(reply))
+        finally:
+            os._exit(0)
+    os.close(theirs)
+    with open(ours, "rb") as pipe:
+        data = pipe.read()
+    os.waitpid(child, 0)
+    if not data:
+        raise rc.DeviceUnavailable(
+            "a device crashed while it was opened", hint="try `runtime-core devices`"
+        )
+    found = wire.decode_reply(data)
+    if isinstance(found, wire.Failure):
+        raise found.problem.to_error()
+    assert isinstance(found, wire.Answer)
+    return list(found.value)

@@ -1,0 +1,137 @@
+"""A worker's end of the connection, and the watch that it keeps on its client."""
+
+from __future__ import annotations
+
+import fcntl
+import io
+import os
+import select
+import socket
+import sys
+import termios
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NoReturn
+
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._problems import describe
+from runtime_core_remote._server._settings import Settings
+
+_SHORTEST_BEAT_S, _LONGEST_BEAT_S = 0.02, 0.5
+# With this much unread, a client may be silent only because the socket is full.
+_BACKLOG_NBYTES = 16 << 10
+# Closing at once could discard the last message before the client has read it.
+_PARTING_S = 0.5
+_HUNG_UP = getattr(select, "POLLRDHUP", 0)
+
+
+class Stream:
+    """One thread receives, and any may send."""
+
+    def __init__(self, sock: socket.socket, settings: Settings, log: Log) -> None:
+        sock.setblocking(True)
+        self._socket, self._settings, self._log = sock, settings, log
+        self._file = io.BufferedReader(
+            io.FileIO(sock.fileno(), closefd=False), 64 << 10
+        )
+        self._sending, self._ending = threading.Lock(), threading.Lock()
+        self._beat_s = _SHORTEST_BEAT_S
+        self._reads = 0
+
+    def receive(self) -> list[wire.Request]:
+        """The requests of the next frame."""
+        header = self._file.read(wire.HEADER.size)
+        if len(header) < wire.HEADER.size:
+            raise EOFError
+        (nbytes,), limit = wire.HEADER.unpack(header), self._settings.max_message
+        wire.require_within(nbytes, limit, "a frame", "--max-message")
+        self.read_into(memoryview(body := bytearray(nbytes)))
+        return wire.decode_requests(body)
+
+    def read_into(self, data: memoryview) -> None:
+        while data:
+            if not (count := self._file.readinto1(data)):
+                raise EOFError
+            data = data[count:]
+            self._reads += 1
+
+    def send(self, reply: wire.Reply, payload: Iterable[memoryview] = ()) -> None:
+        """Send a reply, and then the parts of its payload from their own memory."""
+        head = wire.frame(reply)
+        with self._sending:
+            try:
+                for part in payload:
+                    if len(part) <= _BACKLOG_NBYTES:
+                        self._socket.sendall(head + part)
+                    else:
+                        self._socket.sendall(head)
+                        self._socket.sendall(part)
+                    head = b""
+                if head:
+                    self._socket.sendall(head)
+            except Exception as error:
+                # Any further message would be taken for the rest of the payload.
+                self._end(_cause(error))
+
+    def beat_every(self, interval_s: float) -> None:
+        self._beat_s = min(max(interval_s, _SHORTEST_BEAT_S), _LONGEST_BEAT_S)
+
+    def fail(self, error: Exception) -> NoReturn:
+        """End the session, and tell the client why."""
+        if isinstance(error, EOFError | ConnectionError):
+            self._end(_cause(error))
+        self._say_ended(_cause(error))
+        with suppress(OSError):
+            if self._sending.acquire(timeout=_PARTING_S):
+                failure = wire.frame(wire.Failure(None, describe(error)))
+                self._socket.send(failure, socket.MSG_DONTWAIT)
+                time.sleep(_PARTING_S)
+        os._exit(0)
+
+    def watch(self, parent: int) -> NoReturn:
+        """Send beats, and end the process with the client, even during a kernel."""
+        hangup, room = select.poll(), select.poll()
+        hangup.register(self._socket, _HUNG_UP)
+        room.register(self._socket, select.POLLOUT)
+        limit_s = self._settings.client_timeout
+        beat = wire.frame(wire.Beat(limit_s / 4))
+        progress, heard_s = None, time.monotonic()
+        while not hangup.poll(1000 * self._beat_s):
+            if os.getppid() != parent:
+                self._end("the server has gone")
+            unread = self._unread_nbytes()
+            if progress != (self._reads, unread) or unread >= _BACKLOG_NBYTES:
+                progress, heard_s = (self._reads, unread), time.monotonic()
+            elif time.monotonic() - heard_s > limit_s:
+                self.fail(
+                    TimeoutError(
+                        f"the client was silent past the server's limit "
+                        f"(--client-timeout) of {limit_s:g} s"
+                    )
+                )
+            if self._sending.acquire(blocking=False):
+                with suppress(OSError):
+                    if room.poll(0):
+                        self._socket.sendall(beat)
+                self._sending.release()
+        self._end(_cause(EOFError()))
+
+    def _unread_nbytes(self) -> int:
+        count = fcntl.ioctl(self._socket, termios.FIONREAD, bytes(4))
+        return int.from_bytes(count, sys.byteorder)
+
+    def _say_ended(self, cause: str) -> None:
+        if self._ending.acquire(blocking=False):
+            self._log.write(f"ended: {cause}")
+
+    def _end(self, cause: str) -> NoReturn:
+        self._say_ended(cause)
+        os._exit(0)
+
+
+def _cause(error: Exception) -> str:
+    has_left = isinstance(error, EOFError | ConnectionError)
+    return "the client has left" if has_left else describe(error).message

@@ -1,0 +1,284 @@
+"""What travels, and when."""
+
+import gc
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core_conformance.cases.kernels import add, plus, poke
+from runtime_core_remote import _protocol as wire
+
+
+def kinds(frames):
+    return [type(request) for frame in frames for request in frame]
+
+
+def questions(frames):
+    return [kind for kind in kinds(frames) if issubclass(kind, wire.Question)]
+
+
+def test_every_spelling_gives_one_device(server):
+    device = rc.device(f"{server.url}/cpu:0")
+    assert device.name == f"{server.url}/cpu:0"
+    for spec in (server.url, f"{server.url}/", f" REMOTE{server.url[6:]}/CPU "):
+        assert rc.device(spec) is device
+    assert rc.device(f"{server.url}/cpu:1") is not device
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["remote", "remote:1", "remote://127.0.0.1", "remote://127.0.0.1:70000/cpu"],
+)
+def test_a_malformed_spec_shows_the_form(spec):
+    with pytest.raises(rc.ArgumentError, match="remote://HOST:PORT/DEVICE"):
+        rc.device(spec)
+
+
+def test_only_the_offered_devices_open(server):
+    with pytest.raises(rc.DeviceUnavailable, match="offers cpu:0, cpu:1, emu:0"):
+        rc.device(f"{server.url}/cpu:2")
+
+
+def test_the_capabilities_are_those_of_the_servers_device(lavish_server):
+    spec = "emu?target=sm_80"
+    remote = rc.device(f"{lavish_server.url}/{spec}").capabilities
+    assert remote.native_mmas
+    assert remote == rc.device(spec).capabilities
+
+
+def test_only_a_wait_needs_a_reply(relay):
+    dev, other = rc.device(relay.url), rc.device(f"{relay.url}/cpu:1")
+    step = rc.jit(plus)
+    plus(dev.zeros(1, "i4"), 0).numpy()
+    start = len(relay.up)
+    relay.flows_down.clear()
+    x = dev.array(np.arange(1000, dtype="i4"))
+    for _ in range(500):
+        x = step(plus(x, 1), 1)
+    x[:1].fill(0)
+    event, there = dev.event(), x.to(other)
+    assert not event.done()
+    relay.flows_down.set()
+    assert there.numpy().tolist() == [0, *range(1001, 2000)]
+    frames = relay.requests(start)
+    assert questions(frames) == [wire.Mark, wire.Download]
+    assert len(frames) < len(kinds(frames)) / 4
+
+
+def test_queued_work_starts_without_a_wait(relay, eventually):
+    x = rc.device(relay.url).zeros(1, "i4")
+    plus(x, 0).numpy()
+    time.sleep(0.05)
+    start = len(relay.up)
+    add.over(1)(x, x, 1)
+    # Beats are 2.5 s apart, so it is not one of those that takes it along.
+    eventually(lambda: wire.Launch in kinds(relay.requests(start)), within_s=1)
+
+
+def test_a_program_is_sent_once_for_all_devices(relay):
+    for name in ("cpu:0", "cpu:1", "cpu:0"):
+        x = rc.device(f"{relay.url}/{name}").zeros(1, "i4")
+        assert plus(x, 3).numpy()[0] == 3
+    compiles = [r for f in relay.requests() for r in f if type(r) is wire.Compile]
+    assert [request.ir is None for request in compiles] == [False, True]
+
+
+def test_a_replay_and_read_are_one_question_of_a_size_that_ignores_the_kernels(relay):
+    x, sizes = rc.device(relay.url).zeros(4, "i4"), []
+
+    @rc.jit(static="length")
+    def step(x, a, length):
+        for _ in range(length):
+            add.over(4)(x, x, a)
+
+    for length in (2, 500):
+        x.fill(0)
+        step(x, 1, length)
+        x.numpy()
+        start = len(relay.up)
+        step(x, 2, length)
+        assert x.numpy().tolist() == [3 * length] * 4
+        frames = relay.requests(start)
+        assert kinds(frames) == [wire.Replay, wire.Download]
+        sizes.append(len(wire.encode(frames[0][0])))
+    assert sizes[0] == sizes[1] < 32
+
+
+def test_a_graph_is_built_run_and_freed_on_the_server(relay):
+    dev = rc.device(relay.url)
+    graph = rc.jit(plus).capture(x := dev.zeros(4, "i4"), 1)
+    assert "on the server, QueueGraph runs" in graph.explain()
+    assert graph(x, 5).numpy().tolist() == [5] * 4
+    del graph
+    gc.collect()
+    dev.synchronize()
+    requests = [request for frame in relay.requests() for request in frame]
+    (built,) = (r.id for r in requests if type(r) is wire.Build)
+    assert wire.Free(built) in requests
+
+
+@pytest.mark.parametrize("second", ["cpu:1", "emu"])
+@pytest.mark.parametrize("wrap", [rc.jit, lambda f: f], ids=["replayed", "eager"])
+def test_copies_between_a_servers_devices_stay_there(relay, second, wrap):
+    dev, other = rc.device(relay.url), rc.device(f"{relay.url}/{second}")
+
+    @wrap
+    def step(x, a):
+        there = x.to(other)
+        add.over(4)(there, there, a)
+        return plus(there.to(dev), a)
+
+    x = dev.zeros(1 << 20, "i4")
+    results = [step(x, a)[2:6].numpy().tolist() for a in (1, 2)]
+    assert results == [[2, 2, 1, 1], [4, 4, 2, 2]]
+    assert len(relay.up) + len(relay.down) < x.nbytes / 100
+    assert kinds(relay.requests()).count(wire.Build) == (wrap is rc.jit)
+
+
+def test_a_profile_names_each_device_of_a_graph(server):
+    dev, other = rc.device(server.url), rc.device(f"{server.url}/emu")
+    with rc.profile() as profile:
+        rc.jit(lambda x: plus(plus(x, 1).to(other), 1))(dev.zeros(4, "i4"))
+    assert [(span.name, span.device) for span in profile.spans] == [
+        ("add", dev.name),
+        ("copy", other.name),
+        ("add", other.name),
+    ]
+
+
+def test_a_step_may_use_two_servers_and_a_local_device(dev, relay, server):
+    first, second = rc.device(server.url), rc.device(relay.url)
+    step = rc.jit(lambda x, a: plus(plus(plus(x, a).to(second), a).to(dev), a))
+    for a in (1, 2):
+        assert step(first.zeros(2, "i4"), a).numpy().tolist() == [3 * a] * 2
+
+
+def test_times_are_the_servers(server, relay_to):
+    relay = relay_to(server)
+    x = rc.device(relay.url).zeros(4, "i4")
+    graph = rc.jit(plus).capture(x, 1)
+    graph(x, 1).numpy()
+    relay.silence()
+    with ThreadPoolExecutor(1) as pool:
+        seconds = pool.submit(graph.time, x, 1)
+        time.sleep(0.5)
+        relay.flows_up.set()
+        time.sleep(0.5)
+        relay.flows_down.set()
+        assert 0 < seconds.result() < 0.5
+
+
+@pytest.mark.parametrize(
+    "options", [{"split": 1}, {"split": 7}, {"delay_s": 0.01}], ids=str
+)
+def test_results_are_right_however_the_stream_arrives(server, relay_to, options):
+    dev = rc.device(relay_to(server, **options).url)
+    host = np.arange(4500, dtype="i4")
+    assert_array_equal(rc.jit(plus)(plus(dev.array(host), 1), 2).numpy(), host + 3)
+
+
+@pytest.mark.parametrize("name", ["cpu", "emu"])
+def test_large_copies_keep_every_byte(server, name):
+    host = np.random.default_rng(0).integers(0, 256, (9 << 20) + 5, "u1")
+    buffer = rc.device(f"{server.url}/{name}").zeros(len(host) + 4, "u1")
+    buffer[3:-1].copy_from(host)
+    assert_array_equal(buffer.numpy(), np.pad(host, (3, 1)))
+
+
+@pytest.mark.parametrize("name", ["cpu", "emu"])
+def test_a_fault_names_the_clients_line(server, name):
+    x = rc.device(f"{server.url}/{name}").zeros(3, "i4")
+
+    @rc.kernel
+    def stray(out, i):
+        out[i] = 7
+
+    stray[1, 1](x, 5)
+    with pytest.raises(rc.KernelFault, match=r"out\[i\] = 7") as raised:
+        x.numpy()
+    assert raised.value.location.file == __file__
+    assert (raised.value.index, raised.value.shape) == ((5,), (3,))
+    assert x.numpy().tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["cpu", "emu"])
+def test_a_kernel_prints_on_the_client(server, name, capsys):
+    @rc.kernel
+    def show(x):
+        print("x is", x[kl.global_id(0)])
+
+    x = rc.device(f"{server.url}/{name}").array([4], "i4")
+    show.over(1)(x)
+    x.numpy()
+    assert capsys.readouterr().out == "x is 4\n"
+
+
+def test_threads_that_come_and_go_leave_no_records_behind(relay):
+    x = rc.device(relay.url).zeros(1, "i4")
+    for _ in range(5):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(poke[1, 1], x, 0).result()
+    x.numpy()
+    x.numpy()
+    sent = kinds(relay.requests())
+    assert sent.count(wire.NewRecord) == sent.count(wire.Free) == 5
+
+
+def test_interrupts_at_any_moment_leave_the_stream_whole(relay):
+    dev, random = rc.device(relay.url), np.random.default_rng(0)
+    host = np.arange(1 << 17, dtype="i4")
+    small, large, scratch = dev.array(host[:4]), dev.array(host), dev.array(host)
+    add.over(4)(small, small, 0)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay_s in random.uniform(1e-5, 2e-3, 500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay_s)
+                while True:
+                    add.over(4)(small, small, 0)
+                    assert small.numpy()[3] == 3
+                    if random.random() < 0.2:
+                        scratch.copy_from(host)
+                        assert large.numpy()[-1] == host[-1]
+            except KeyboardInterrupt:
+                relay.up.clear(), relay.down.clear()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert_array_equal(scratch.numpy(), host)
+
+
+def test_32_clients_at_once_get_their_own_results(server, run_python):
+    script = """
+        import multiprocessing, sys
+        import numpy as np
+        import runtime_core as rc
+        from runtime_core_conformance.cases.kernels import plus
+
+        def client(number):
+            dev = rc.device(sys.argv[1])
+            host = np.arange(20_000, dtype="i4") * number
+            x, step = dev.array(host), rc.jit(plus)
+            together.wait(100)
+            for _ in range(20):
+                x = step(plus(x, number), 1)
+            is_right = (x.numpy() == host + 20 * (number + 1)).all()
+            together.wait(100)
+            sys.exit(0 if is_right else 1)
+
+        # Each child inherits this session, finds it lost, and opens its own.
+        plus(rc.device(sys.argv[1]).zeros(1, "i4"), 0).numpy()
+        context = multiprocessing.get_context("fork")
+        together = context.Barrier(32)
+        clients = [context.Process(target=client, args=[i]) for i in range(32)]
+        for each in clients:
+            each.start()
+        print([each.join() or each.exitcode for each in clients])
+    """
+    assert run_python(script, server.url).stdout == f"{[0] * 32}\n"
