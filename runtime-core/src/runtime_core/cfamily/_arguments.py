@@ -9,12 +9,12 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from runtime_core import ir
 from runtime_core._dtypes import F32, F64, U64, unsigned_like
+from runtime_core._generate import Source, tuple_of
 from runtime_core.backend import Argument, View
 
 
@@ -31,31 +31,31 @@ def argument_packer(
     `locate` gives a buffer's first word: its address, or whatever else the dialect's
     `buffer` method turns into one.
     """
-    encodings = [_encoding(param) for param in params]
-    layout = struct.Struct("<" + "".join(code for code, _ in encodings))
-    converters = [convert for _, convert in encodings]
+    # Flat code, as this is a part of every launch.
+    source, layout, words = Source(), "<", []
+    names = [f"a{i}" for i in range(len(params))]
+    for name, param in zip(names, params, strict=True):
+        if isinstance(param, ir.Array):
+            layout += "Q" * (1 + param.rank)
+            words.append(f"{source.name(locate)}({name})")
+            words += [f"{name}.shape[{axis}]" for axis in range(param.rank)]
+        else:
+            code, word = _encode(source, name, param.dtype)
+            layout += code
+            words.append(word)
+    pack = source.name(struct.Struct(layout).pack)
+    source.line(f"{tuple_of(names)} = args", f"return {pack}({', '.join(words)})")
+    return source.function("args", "pack")
 
-    def pack(args: Sequence[Any]) -> bytes:
-        words = []
-        for convert, arg in zip(converters, args, strict=True):
-            if convert:
-                words.append(convert(arg))
-            else:
-                words += locate(arg), *arg.shape
-        return layout.pack(*words)
 
-    return pack
-
-
-def _encoding(param: ir.Param) -> tuple[str, Callable[[Any], Any] | None]:
-    dtype = param.dtype
-    if isinstance(param, ir.Array):
-        return "Q" * (1 + param.rank), None
+def _encode(source: Source, x: str, dtype: ir.DType) -> tuple[str, str]:
+    """The format of a scalar's word, and an expression for what goes in it."""
     if dtype == F64:
-        return "d", float
+        return "d", x
     if dtype == F32:
         # `struct` refuses a number that rounds to infinity.
-        return "f4x", lambda x: ctypes.c_float(x).value
+        return "f4x", f"{source.name(ctypes.c_float)}({x}).value"
     if dtype in ir.SMALL_FLOATS:
-        return "Q", lambda x: np.array(x, dtype).view(unsigned_like(dtype)).item()
-    return "Q" if dtype == U64 else "q", int
+        array = f"{source.name(np.array)}({x}, {source.name(dtype)})"
+        return "Q", f"{array}.view({source.name(unsigned_like(dtype))}).item()"
+    return "Q" if dtype == U64 else "q", f"int({x})"

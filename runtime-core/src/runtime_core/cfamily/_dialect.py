@@ -20,6 +20,7 @@ class Dialect(ABC):
         subgroup_size: With more than 1, `statement` must print subgroup collectives.
         math_functions: Those of `ir.MATH_FUNCTIONS` for which `function` gives a name,
             and which meet the limits of the semantics. The rest are expanded.
+        float16_casts: Whether `statement` prints casts between float16 and float32.
         helper: What precedes the definition of a helper function.
         barrier: The statement that waits for the group and orders its accesses.
         unroll: A line that goes before a short loop of known length.
@@ -27,6 +28,7 @@ class Dialect(ABC):
 
     subgroup_size: int = 1
     math_functions: frozenset[str] = frozenset()
+    float16_casts: bool = False
     helper: str = "static inline"
     barrier: str = ""
     unroll: str = ""
@@ -37,6 +39,7 @@ class Dialect(ABC):
 
         They define `bool`, `uintptr_t`, `i8` to `i64`, `u8` to `u64`, `f32` and `f64`.
         Unless `kernel.fast_math`, they or the compiler's options forbid contraction.
+        It is called after the body is printed, so it can define what that has used.
         """
 
     @abstractmethod
@@ -67,7 +70,9 @@ class Dialect(ABC):
 
     def lower(self, kernel: ir.Kernel) -> ir.Kernel:
         """Expand small floats, float atomics, math and collectives."""
-        return lower(kernel, self.subgroup_size, self.math_functions)
+        return lower(
+            kernel, self.subgroup_size, self.math_functions, self.float16_casts
+        )
 
     def word(self, number: int) -> str:
         """One word of the arguments, as a `u64`."""

@@ -10,13 +10,15 @@ from runtime_core.ir import passes
 from runtime_core.ir.passes._math import _ExpandMath
 
 
-def lower(kernel: ir.Kernel, subgroup_size: int, kept: frozenset[str]) -> ir.Kernel:
+def lower(
+    kernel: ir.Kernel, subgroup_size: int, kept: frozenset[str], float16_casts: bool
+) -> ir.Kernel:
     """`kept` names the float functions that stay as they are."""
     ops = list(kernel.body.walk())
     if any(op.code in ir.ATOMICS for op in ops):
         kernel = passes.expand_float_atomics(kernel)
     if any(v.dtype in ir.SMALL_FLOATS for op in ops for v in op.operands + op.results):
-        kernel = passes.widen_small_floats(kernel)
+        kernel = passes.widen_small_floats(kernel, native_float16_casts=float16_casts)
     if any(op.code in ir.MATH_FUNCTIONS | {"floordiv", "mod"} for op in ops):
         kernel = _ExpandOtherMath(kernel, kept).run()
     if any(op.code == "shape" for op in ops):

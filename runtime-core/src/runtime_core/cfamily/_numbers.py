@@ -73,8 +73,10 @@ class Numbers:
 
     def bitcast(self, x: str, source: ir.DType, dtype: ir.DType) -> str:
         old, new = type_of(source), type_of(dtype)
+        if old == new:
+            return x
         if "f" not in old + new:
-            return x if old == new else cast(dtype, x)
+            return cast(dtype, x)
         body = f"union {{ {old} from; {new} to; }} u;\nu.from = a;\nreturn u.to;"
         return self._call(f"{new}_from_bits", dtype, source, [x], body)
 
