@@ -1,0 +1,127 @@
+"""The plugin's own kernels, for what the driver's copies and fills cannot do."""
+
+from __future__ import annotations
+
+import struct
+
+from runtime_core_cuda._dialect import POINTERS, PRELUDE
+from runtime_core_cuda._function import Function, Module
+from runtime_core_cuda._nvrtc import compile_cached
+from runtime_core_cuda._stream import Stream
+
+# The words of the table that one patch kernel can take. The driver copies them all
+# in each replay, so a small table gets a small kernel.
+TABLE_SIZES = (32, 512, 4064)
+# The arena, its patches, their number, and the place and length of a part of the table.
+PATCH_HEAD = struct.Struct("<5Q")
+# A constant, the index of a word, and those of two words that are added to make it.
+PATCH = struct.Struct("<Q3I4x")
+
+_THREADS = 256
+_PATCH_THREADS = 1024
+
+SOURCE = (
+    PRELUDE
+    + """
+#define KERNEL extern "C" __global__ void
+#define FOR_EACH(i, n) for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; \\
+    i < (n); i += (u64)gridDim.x * blockDim.x)
+
+template <class T> __device__ void move(u8 *origin, u64 to, u64 from, u64 nbytes) {
+    T *dst = (T *)(origin + to);
+    const T *src = (const T *)(origin + from);
+    const bool is_backwards = to > from;
+    const u64 n = nbytes / sizeof(T);
+    const u64 distance = (is_backwards ? to - from : from - to) / sizeof(T);
+    if (distance >= n) {
+        FOR_EACH(i, n) dst[i] = src[i];
+    } else if (distance >= blockDim.x) {
+        // Only elements that lie a multiple of the distance apart affect each other.
+        FOR_EACH(first, distance) for (u64 i = first; i < n; i += distance) {
+            const u64 at = is_backwards ? n - 1 - i : i;
+            dst[at] = src[at];
+        }
+    } else if (distance && !blockIdx.x) {
+        for (u64 first = 0; first < n; first += blockDim.x) {
+            const u64 i = first + threadIdx.x, at = is_backwards ? n - 1 - i : i;
+            T value;
+            if (i < n) value = src[at];
+            __syncthreads();
+            if (i < n) dst[at] = value;
+        }
+    }
+}
+
+// The words are the destination, the source and the size. The two may overlap.
+KERNEL rc_copy(const Arguments<3> given) {
+    u64 w[3];
+    given.read(w);
+    const u64 all = w[0] | w[1] | w[2];
+    if (all % 16 == 0) move<uint4>(given.origin, w[0], w[1], w[2]);
+    else if (all % 4 == 0) move<u32>(given.origin, w[0], w[1], w[2]);
+    else move<u8>(given.origin, w[0], w[1], w[2]);
+}
+
+// The words are the destination, eight bytes of the pattern, and the size.
+KERNEL rc_fill(const Arguments<3> given) {
+    u64 w[3];
+    given.read(w);
+    u8 *dst = given.origin + w[0];
+    const u64 head = min(w[2], -w[0] % 8), count = (w[2] - head) / 8;
+    FOR_EACH(i, count) ((u64 *)(dst + head))[i] = w[1];
+    FOR_EACH(i, w[2] - 8 * count) {
+        const u64 at = i < head ? i : i + 8 * count;
+        dst[at] = w[1] >> 8 * (at % 8);
+    }
+}
+
+struct Patch { u64 constant; u32 word, a, b; };
+
+template <int N> struct Table {
+    u64 *arena;
+    const Patch *patches;
+    u64 count, first, length, words[N];
+
+    __device__ __forceinline__ void apply() const {
+        for (u32 i = threadIdx.x; i < length; i += blockDim.x)
+            arena[first + i] = words[i];
+        __syncthreads();
+        for (u64 i = threadIdx.x; i < count; i += blockDim.x) {
+            const Patch p = patches[i];
+            arena[p.word] = p.constant + arena[p.a] + arena[p.b];
+        }
+    }
+};
+"""
+    + "".join(
+        f"KERNEL __launch_bounds__({_PATCH_THREADS}) rc_patch{n}"
+        f"(const __grid_constant__ Table<{n}> table) {{ table.apply(); }}\n"
+        for n in TABLE_SIZES
+    )
+)
+
+
+class Builtins:
+    """
+    Attributes:
+        copy, fill: Take an `Arguments` of three words, and any grid.
+        patches: By table size. They take `PATCH_HEAD` and the words, and one block.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        context = stream.context
+        module = Module(context, compile_cached(SOURCE, context.card.architecture))
+        self.copy, self.fill = (
+            Function(stream, module, name, (_THREADS, 1, 1), POINTERS.size + 3 * 8)
+            for name in ("rc_copy", "rc_fill")
+        )
+        block = _PATCH_THREADS, 1, 1
+        self.patches = {
+            n: Function(stream, module, f"rc_patch{n}", block, PATCH_HEAD.size + 8 * n)
+            for n in TABLE_SIZES
+        }
+
+
+def pattern_word(pattern: bytes) -> int:
+    """An element, repeated to the second word of `Builtins.fill`."""
+    return int.from_bytes(pattern * (8 // len(pattern)), "little")

@@ -1,0 +1,70 @@
+"""What a card is and can do, which the driver tells without a context."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from runtime_core.backend import Capabilities
+from runtime_core_cuda._mma import mmas
+from runtime_core_cuda._nvrtc import choose_architecture
+from runtime_core_cuda._start import ask
+from runtime_core_cuda._warps import WARP_SIZE
+
+_DLPACK_CUDA = 2
+# Collectives take 8 bytes for each warp, and arrays are padded.
+_RESERVED_SHARED_NBYTES = 1024
+
+
+@dataclass(frozen=True)
+class Card:
+    """
+    Attributes:
+        device: Its `CUdevice`.
+        architecture: What kernels are compiled for: 90 is sm_90.
+        shared_nbytes: The most that a block can ask for.
+    """
+
+    index: int
+    device: Any
+    model: str
+    architecture: int
+    multiprocessors: int
+    memory_nbytes: int
+    shared_nbytes: int
+
+    @staticmethod
+    def at(index: int) -> Card:
+        """Raises `DeviceUnavailable` if NVRTC is missing or cannot serve the card."""
+        device = ask(cu.cuDeviceGet, index)
+
+        def attribute(name: str) -> int:
+            key = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(ask(cu.cuDeviceGetAttribute, key, device))
+
+        model = ask(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
+        major = attribute("COMPUTE_CAPABILITY_MAJOR")
+        minor = attribute("COMPUTE_CAPABILITY_MINOR")
+        return Card(
+            index,
+            device,
+            model,
+            choose_architecture(model, major, minor),
+            attribute("MULTIPROCESSOR_COUNT"),
+            ask(cu.cuDeviceTotalMem, device),
+            attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        )
+
+    def capabilities(self) -> Capabilities:
+        return Capabilities(
+            description=f"{self.model}, sm_{self.architecture}",
+            memory_nbytes=self.memory_nbytes,
+            subgroup_size=WARP_SIZE,
+            max_shared_nbytes=self.shared_nbytes - _RESERVED_SHARED_NBYTES,
+            source_language="CUDA C++",
+            dlpack_device=(_DLPACK_CUDA, self.index),
+            native=frozenset({"faults", "tables", "vectors", "views"}),
+            native_mmas=mmas(self.architecture),
+        )

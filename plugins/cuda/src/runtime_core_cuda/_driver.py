@@ -1,0 +1,89 @@
+"""The driver of the `cuda` device."""
+
+from __future__ import annotations
+
+import threading
+
+from runtime_core import OutOfMemory, ir
+from runtime_core.backend import Driver, Marker, Program, SourceModule, View
+from runtime_core_cuda import _memory
+from runtime_core_cuda._card import Card
+from runtime_core_cuda._graph import CudaGraph
+from runtime_core_cuda._memory import Foreign, address_of
+from runtime_core_cuda._program import PrintedProgram
+from runtime_core_cuda._queue import Queue
+from runtime_core_cuda._source import CudaSource
+
+
+class CudaDriver(Driver):
+    graph_runner = CudaGraph
+
+    def __init__(self, card: Card) -> None:
+        self.capabilities = card.capabilities()
+        self._card = card
+        self._queue: Queue | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def queue(self) -> Queue:
+        """Made at the first use, as a context takes hundreds of megabytes."""
+        if self._queue is None:
+            with self._lock:
+                self._queue = self._queue or Queue(self._card)
+        return self._queue
+
+    def allocate(self, nbytes: int) -> int:
+        queue = self.queue
+        try:
+            return _memory.allocate(queue.context, nbytes)
+        except OutOfMemory:
+            if not queue.context.retired:
+                raise
+        queue.wait()
+        return _memory.allocate(queue.context, nbytes)
+
+    def free(self, handle: int, nbytes: int) -> None:
+        _memory.free(self.queue.context, handle)
+
+    def copy_in(self, dst: View, data: memoryview) -> None:
+        with self.queue.context:
+            self.queue.uploads.copy(address_of(dst), data)
+
+    def copy_out(self, data: memoryview, src: View) -> None:
+        with self.queue.context:
+            self.queue.downloads.copy(data, address_of(src))
+
+    def copy(self, dst: View, src: View) -> None:
+        self.queue.copy(address_of(dst), address_of(src), dst.nbytes)
+
+    def transfer(self, target: Driver, dst: View, src: View) -> bool:
+        if not isinstance(target, CudaDriver):
+            return False
+        self.queue.copy_to(target.queue, address_of(dst), address_of(src), dst.nbytes)
+        return True
+
+    def fill(self, dst: View, pattern: bytes) -> None:
+        self.queue.fill(address_of(dst), pattern, dst.nbytes)
+
+    def compile(self, kernel: ir.Kernel) -> Program:
+        return PrintedProgram(self.queue.stream, kernel)
+
+    def compile_source(self, text: str, name: str) -> SourceModule:
+        return CudaSource(self.queue.stream, text, name)
+
+    def wait(self) -> None:
+        if self._queue:
+            self._queue.wait()
+
+    def mark(self) -> Marker:
+        with self.queue.context:
+            return self.queue.clock.mark()
+
+    def address(self, handle: int) -> int:
+        return handle
+
+    def adopt(self, address: int, nbytes: int) -> int:
+        return Foreign(address)
+
+    def dlpack_stream(self) -> int:
+        return int(self.queue.stream.handle)

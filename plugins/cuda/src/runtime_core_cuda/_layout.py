@@ -1,0 +1,212 @@
+"""A batch as the steps of a CUDA graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+from runtime_core import cfamily, ir
+from runtime_core.backend import (
+    Batch,
+    Driver,
+    FillNode,
+    LaunchNode,
+    Node,
+    Operand,
+    Slot,
+    View,
+)
+from runtime_core_cuda._arena import Arena, Word, pack_words
+from runtime_core_cuda._builtins import pattern_word
+from runtime_core_cuda._dialect import POINTERS
+from runtime_core_cuda._executable import Step
+from runtime_core_cuda._function import Function
+from runtime_core_cuda._memory import Foreign, address_of
+from runtime_core_cuda._nodes import Empty, GraphNode, Kernel, Memcpy, Memset
+from runtime_core_cuda._program import PrintedProgram, fits_driver, folded
+from runtime_core_cuda._queue import MEMSETS, Queue
+from runtime_core_cuda._source import SourceProgram, checked_grid
+
+# Makes a step, once the arenas have their addresses.
+_Draft: TypeAlias = Callable[[], Step]
+
+
+class Layout:
+    """Where it can, a node takes what varies from its device's arena.
+
+    Only kernels in CUDA C++, and copies between devices without peer access, are left
+    for the host to update.
+
+    Attributes:
+        peer_slots: Of the views that a kernel writes on another device.
+    """
+
+    def __init__(self, batch: Batch, queues: Mapping[Driver, Queue]) -> None:
+        self._batch, self._queues = batch, queues
+        self.arenas = {q: Arena(q, len(batch.slots)) for q in queues.values()}
+        self.peer_slots: set[int] = set()
+        # The arena that each node reads, by its number.
+        self._readers: dict[int, Arena] = {}
+        self._drafts: list[_Draft] = []
+        for node in batch.nodes:
+            self._drafts.append(self._draft(node))
+
+    def steps(self) -> list[Step]:
+        """Those that patch the arenas, and then one for each of the batch's nodes."""
+        steps: list[Step] = []
+        patched_by = {}
+        for arena in self.arenas.values():
+            if arena.is_used:
+                steps += arena.patch_steps(len(steps))
+                patched_by[arena] = len(steps) - 1
+        first, awaited = len(steps), list[frozenset[Arena]]()
+        for i, after in enumerate(_thinned(self._batch.dependencies)):
+            ready = frozenset[Arena]().union(*(awaited[j] for j in after))
+            after = [first + j for j in after]
+            if (own := self._readers.get(i)) and own not in ready:
+                after.append(patched_by[own])
+                ready |= {own}
+            awaited.append(ready)
+            steps.append(replace(self._drafts[i](), after=tuple(after)))
+        return steps
+
+    def _draft(self, node: Node) -> _Draft:
+        queue = self._queues[node.driver]
+        if isinstance(node, LaunchNode):
+            if 0 in node.grid:
+                return partial(Step, Empty(queue.context))
+            return self._launch(queue, node)
+        dst, nbytes = _address(node.dst), _number(node.dst.nbytes)
+        if nbytes == Word(0):
+            return partial(Step, Empty(queue.context))
+        if isinstance(node, FillNode):
+            if dst.slots or nbytes.slots or len(node.pattern) not in MEMSETS:
+                words = dst, Word(pattern_word(node.pattern)), nbytes
+                return self._kernel(queue, queue.builtins.fill, None, words)
+            fill = Memset(queue.context, dst.constant, node.pattern, nbytes.constant)
+            return partial(Step, fill)
+        src, target = _address(node.src), self._queues[node.target]
+        words = dst, src, nbytes
+        is_reached = target is queue or queue.context.reaches(target.context)
+        if not _spans(words) and abs(dst.constant - src.constant) >= nbytes.constant:
+            return partial(Step, Memcpy(queue.context, *(w.constant for w in words)))
+        if target is not queue:
+            base = node.dst.base
+            if not is_reached or (
+                isinstance(base, View) and type(base.handle) is Foreign
+            ):
+                return partial(self._updated_copy, queue, target, words)
+            if isinstance(base, Slot):
+                self.peer_slots.add(base.position)
+        return self._kernel(queue, queue.builtins.copy, None, words)
+
+    def _launch(self, queue: Queue, node: LaunchNode) -> _Draft:
+        program, grid = node.program, [_number(length) for length in node.grid]
+        assert isinstance(program, PrintedProgram | SourceProgram)
+        function, words = program.function, _arguments(program.params, node.args)
+        if isinstance(program, SourceProgram):
+            return partial(_updated_launch, function, grid, words)
+        fixed: Any = node.grid
+        if _spans(grid):
+            return self._kernel(queue, function, None, [Word(True), *grid, *words])
+        if not fits_driver(fixed):
+            words = [Word(True), *grid, *words]
+            return self._kernel(queue, function, folded(fixed), words)
+        return self._kernel(queue, function, fixed, [Word(False), *grid, *words])
+
+    def _kernel(
+        self,
+        queue: Queue,
+        function: Function,
+        grid: ir.Dim3 | None,
+        words: Sequence[Word],
+    ) -> _Draft:
+        """A kernel that takes an `Arguments`. With no grid, it fills the card."""
+        arena, offset = self.arenas[queue], None
+        if any(word.slots for word in words):
+            self._readers[len(self._drafts)], offset = arena, arena.add(words)
+
+        def step() -> Step:
+            address = 0 if offset is None else arena.address + offset
+            data = POINTERS.pack(address) + pack_words(words)
+            return Step(
+                Kernel(queue.context, function, grid or function.full_grid, data)
+            )
+
+        return step
+
+    def _updated_copy(
+        self, source: Queue, target: Queue, words: Sequence[Word]
+    ) -> Step:
+        def vary(table: bytes) -> GraphNode | None:
+            dst, src, nbytes = (word.value(table) for word in words)
+            return Memcpy(source.context, dst, src, nbytes) if nbytes else None
+
+        # An update must keep the devices of both ends.
+        ends = self.arenas[target].address, self.arenas[source].address
+        return Step(Memcpy(source.context, *ends, 1), (), vary, _spans(words))
+
+
+def _updated_launch(
+    function: Function, grid: Sequence[Word], words: Sequence[Word]
+) -> Step:
+    def vary(table: bytes) -> GraphNode | None:
+        x, y, z = (length.value(table) for length in grid)
+        if not (x and y and z):
+            return None
+        data = pack_words(words, table)
+        return Kernel(function.context, function, checked_grid((x, y, z)), data)
+
+    if spans := _spans([*grid, *words]):
+        idle = Kernel(function.context, function, (1, 1, 1), pack_words(words))
+        return Step(idle, (), vary, spans)
+    return Step(vary(b"") or Empty(function.context))
+
+
+def _thinned(dependencies: Iterable[Sequence[int]]) -> Iterable[list[int]]:
+    """Without the edges that a chain of neighbours implies.
+
+    The driver launches a straight line of nodes in nearly constant time.
+    """
+    chain_starts: list[int] = []
+    for i, earlier in enumerate(dependencies):
+        kept: list[int] = []
+        for j in sorted(earlier, reverse=True):
+            if not kept or j < chain_starts[kept[-1]]:
+                kept.append(j)
+        chain_starts.append(chain_starts[-1] if i - 1 in earlier else i)
+        yield kept
+
+
+def _spans(words: Iterable[Word]) -> tuple[tuple[int, int], ...]:
+    return tuple({(8 * slot, 8 * slot + 8) for word in words for slot in word.slots})
+
+
+def _number(value: int | Slot) -> Word:
+    return Word(0, (value.position,)) if isinstance(value, Slot) else Word(value)
+
+
+def _address(operand: Operand) -> Word:
+    base, shift = operand.base, _number(operand.shift)
+    start = _number(address_of(base) if isinstance(base, View) else base)
+    constant = start.constant + operand.offset + shift.constant
+    return Word(constant, start.slots + shift.slots)
+
+
+def _arguments(params: Sequence[ir.Param], args: Sequence[Any]) -> list[Word]:
+    words: list[Word] = []
+    for param, arg in zip(params, args, strict=True):
+        if isinstance(param, ir.Array):
+            words += _address(arg), *map(_number, arg.shape[: param.rank])
+        elif isinstance(arg, Slot):
+            words.append(_number(arg))
+        else:
+            words.append(Word(int.from_bytes(_packer(param.dtype)([arg]), "little")))
+    return words
+
+
+@cache
+def _packer(dtype: ir.DType) -> Callable[[Sequence[Any]], bytes]:
+    return cfamily.argument_packer([ir.Value(dtype)], address_of)

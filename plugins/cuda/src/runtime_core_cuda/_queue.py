@@ -1,0 +1,84 @@
+"""A started device: its context, its one stream, and what goes with them."""
+
+from __future__ import annotations
+
+import atexit
+import struct
+from contextlib import suppress
+from functools import cached_property
+
+from cuda.bindings import driver as cu
+
+from runtime_core import DeviceLost
+from runtime_core_cuda._builtins import Builtins, pattern_word
+from runtime_core_cuda._card import Card
+from runtime_core_cuda._context import Context
+from runtime_core_cuda._dialect import POINTERS
+from runtime_core_cuda._function import Function
+from runtime_core_cuda._markers import Clock
+from runtime_core_cuda._staging import Downloads, Uploads
+from runtime_core_cuda._stream import Stream
+
+# By the size of the element. The driver has none for 8 bytes.
+MEMSETS = {1: cu.cuMemsetD8Async, 2: cu.cuMemsetD16Async, 4: cu.cuMemsetD32Async}
+
+
+class Queue:
+    def __init__(self, card: Card) -> None:
+        self.context = context = Context(card)
+        with context:
+            self.stream = stream = Stream(context)
+            self.uploads, self.downloads = Uploads(stream), Downloads(stream)
+            self.clock = Clock(stream)
+        atexit.register(self._at_exit)
+
+    @cached_property
+    def builtins(self) -> Builtins:
+        return Builtins(self.stream)
+
+    def copy(self, dst: int, src: int, nbytes: int) -> None:
+        if abs(dst - src) < nbytes:
+            self._launch(self.builtins.copy, dst, src, nbytes)
+            return
+        with self.context:
+            self.stream.submit(cu.cuMemcpyDtoDAsync, dst, src, nbytes)
+
+    def copy_to(self, target: Queue, dst: int, src: int, nbytes: int) -> None:
+        # Without peer access the driver itself goes through the host.
+        self.context.reaches(target.context)
+        ends = dst, target.context.handle, src, self.context.handle
+        with self.context as call:
+            self.stream.make_room()
+            with self.stream.joined([target.stream]):
+                call(cu.cuMemcpyPeerAsync, *ends, nbytes, self.stream.handle)
+
+    def fill(self, dst: int, pattern: bytes, nbytes: int) -> None:
+        if len(pattern) not in MEMSETS:
+            self._launch(self.builtins.fill, dst, pattern_word(pattern), nbytes)
+            return
+        value, count = int.from_bytes(pattern, "little"), nbytes // len(pattern)
+        with self.context:
+            self.stream.submit(MEMSETS[len(pattern)], dst, value, count)
+
+    def wait(self) -> None:
+        """Block until all earlier work is done, and destroy what was retired before."""
+        retired, ready = self.context.retired, []
+        with self.context:
+            try:
+                with suppress(IndexError):
+                    while retired:
+                        ready.append(retired.popleft())
+                self.stream.wait()
+                while ready:
+                    ready.pop(0).close()
+            finally:
+                retired += ready
+
+    def _launch(self, builtin: Function, *words: int) -> None:
+        builtin.launch(builtin.full_grid, POINTERS.pack(0) + struct.pack("<3Q", *words))
+
+    def _at_exit(self) -> None:
+        # Queued work may use other libraries' memory. What is alive stays usable for
+        # later handlers, and the driver reclaims it when the process ends.
+        with suppress(DeviceLost, KeyboardInterrupt):
+            self.wait()

@@ -1,0 +1,125 @@
+"""Streams and events. The driver's own waits ignore Ctrl-C, so these poll."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from runtime_core_cuda._context import Context
+
+# The driver blocks a launch beyond about a thousand queued ones, deaf to Ctrl-C.
+MAX_DEPTH = 512
+_MILESTONES = 4
+
+# A sleep takes 50 us at least. Each is a share of the time so far, which bounds the
+# delay that it adds.
+_SPIN_S = 2e-3
+_SLEEP_SHARE = 1 / 64
+_MAX_SLEEP_S = 2e-3
+
+
+class Event:
+    """A `CUevent`, which a later `Event` reuses. Its context must be current."""
+
+    _spare: list[Any] | None = None
+
+    def __init__(self, stream: Stream, is_timed: bool = False) -> None:
+        self._context, spare = stream.context, stream.spare_events[is_timed]
+        try:
+            self.handle = spare.pop()
+        except IndexError:
+            flags = 0 if is_timed else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+            self.handle = self._context.call(cu.cuEventCreate, flags)
+        self._spare = spare
+
+    def __del__(self) -> None:
+        if self._spare is not None:
+            self._spare.append(self.handle)
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Block until its last recording, if any, is reached; False if time ran out."""
+        start = time.perf_counter()
+        while True:
+            (status,) = cu.cuEventQuery(self.handle)
+            if not status:
+                return True
+            if status != cu.CUresult.CUDA_ERROR_NOT_READY:
+                raise self._context.error(status, cu.cuEventQuery)
+            waited_s = time.perf_counter() - start
+            if timeout_s is not None and waited_s >= timeout_s:
+                return False
+            if waited_s < _SPIN_S:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited_s * _SLEEP_SHARE, _MAX_SLEEP_S))
+
+
+class Stream:
+    """An in-order queue of bounded depth. Its context must be current for each call.
+
+    Attributes:
+        lock: Held while work is queued, and never while waiting.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        # Stream 0 belongs to other libraries, whose work must not hold ours up.
+        flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.handle = context.call(cu.cuStreamCreate, flags)
+        self.lock = threading.RLock()
+        self.spare_events: tuple[list[Any], list[Any]] = [], []
+        self._handover = Event(self)
+        self._milestones = itertools.cycle([Event(self) for _ in range(_MILESTONES)])
+        self._credit = 0
+
+    def make_room(self) -> None:
+        """Call before queueing a command, and without the lock."""
+        self._credit -= 1
+        if self._credit < 0:
+            oldest = next(self._milestones)
+            oldest.wait()
+            self.record(oldest)
+            self._credit = MAX_DEPTH // _MILESTONES - 1
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> None:
+        """Queue a command, by a function whose last parameter is the stream."""
+        self.make_room()
+        with self.lock:
+            self.context.call(function, *args, self.handle)
+
+    def record(self, event: Event) -> Event:
+        """Put an event at the end of the queue."""
+        self.context.call(cu.cuEventRecord, event.handle, self.handle)
+        return event
+
+    def wait(self) -> None:
+        """Block until all that is queued so far is done."""
+        self.record(Event(self)).wait()
+
+    @contextmanager
+    def joined(self, others: Sequence[Stream]) -> Iterator[None]:
+        """Like `lock`, and what is queued meanwhile is in the others' order too."""
+        for other in others:
+            with other.context:
+                other.make_room()
+        with ExitStack() as stack:
+            # One order for all threads, or they could deadlock.
+            for stream in sorted([self, *others], key=id):
+                stack.enter_context(stream.lock)
+            for other in others:
+                self._follow(other)
+                stack.callback(other._follow, self)
+            yield
+
+    def _follow(self, other: Stream) -> None:
+        with other.context:
+            other.record(other._handover)
+        with self.context as call:
+            call(cu.cuStreamWaitEvent, self.handle, other._handover.handle, 0)
