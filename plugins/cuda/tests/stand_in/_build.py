@@ -9,6 +9,7 @@ import platform
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
@@ -16,10 +17,15 @@ BUILD = FOLDER.parents[3] / "build" / "stand_in"
 SONAME = "libcuda.so.1"
 
 _OPTIONS = [
-    *("-std=gnu++20", "-O1", "-Wall", "-ffp-contract=off", "-pthread"),
-    *("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic"),
-    f"-Wl,-soname,{SONAME}",
+    "-std=gnu++20",
+    "-Wall",
+    "-ffp-contract=off",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-semantic-interposition",
 ]
+_OPTIMISATION = {"driver": "-O1", "machine": "-O2"}
+_LINK_OPTIONS = ["-shared", "-pthread", "-ldl", f"-Wl,-Bsymbolic,-soname,{SONAME}"]
 _SERVE = (
     "import sys; sys.path.insert(0, sys.argv[1]);"
     "from stand_in.translator import serve; serve(sys.argv[2])"
@@ -45,7 +51,7 @@ def library() -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
                 _write_tables(path, header, python)
-                _compile(path, [s for s in sources if s.suffix == ".cpp"], headers)
+                _compile(path, headers)
     return path
 
 
@@ -68,14 +74,24 @@ def _write_tables(path: Path, header: str, python: str) -> None:
         path.with_name(name).write_text(text, encoding="utf-8")
 
 
-def _compile(path: Path, sources: list[Path], headers: str) -> None:
-    partial = path.with_name("partial")
+def _compile(path: Path, headers: str) -> None:
     includes = ["-isystem", headers, "-I", str(path.parent)]
-    # As one unit, since most of the time goes to the standard library's templates.
-    subprocess.run(
-        ["c++", *_OPTIONS, *includes, "-xc++", "-", "-o", str(partial), "-ldl"],
-        input="".join(f'#include "{source}"\n' for source in sources),
-        text=True,
-        check=True,
-    )
+
+    def compile_folder(name: str) -> str:
+        """As one unit, since most of the time goes to the standard templates."""
+        output = str(path.with_name(f"{name}.o"))
+        sources = sorted((FOLDER / name).glob("*.cpp"))
+        options = [*_OPTIONS, _OPTIMISATION[name], *includes]
+        subprocess.run(
+            ["c++", *options, "-c", "-xc++", "-", "-o", output],
+            input="".join(f'#include "{source}"\n' for source in sources),
+            text=True,
+            check=True,
+        )
+        return output
+
+    with ThreadPoolExecutor() as pool:
+        objects = list(pool.map(compile_folder, _OPTIMISATION))
+    partial = path.with_name("partial")
+    subprocess.run(["c++", *objects, *_LINK_OPTIONS, "-o", partial], check=True)
     partial.replace(path)

@@ -34,7 +34,8 @@ Driver &make_driver() {
 bool is_sticky(CUresult code) {
     return code == CUDA_ERROR_ILLEGAL_ADDRESS || code == CUDA_ERROR_LAUNCH_TIMEOUT ||
            code == CUDA_ERROR_ASSERT ||
-           (code >= CUDA_ERROR_HARDWARE_STACK_ERROR && code <= CUDA_ERROR_LAUNCH_FAILED);
+           (code >= CUDA_ERROR_HARDWARE_STACK_ERROR &&
+            code <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
 // Text for Python, which is valid until this thread asks again.
@@ -47,7 +48,6 @@ const char *hand_over(std::string text) {
 }  // namespace
 
 Driver &driver = make_driver();
-uintptr_t last_handle = 0x10000;
 
 std::string unsuffixed(const char *symbol) {
     std::string name = symbol;
@@ -65,7 +65,8 @@ void admit(EntryPoint &entry_point, Needs needs) {
     }
     if (needs >= INIT) {
         REQUIRE(driver.initialized, NOT_INITIALIZED, "cuInit has not succeeded");
-        REQUIRE(!driver.forked, NOT_INITIALIZED, "this process was forked after cuInit");
+        REQUIRE(!driver.forked, NOT_INITIALIZED,
+                "this process was forked after cuInit");
     }
     if (needs >= HEALTH && driver.sticky_error) throw Failure{driver.sticky_error};
     if (needs >= CONTEXT) current_context();
@@ -81,7 +82,8 @@ EXPORT const char *stand_in_calls() {
     std::lock_guard lock(driver.mutex);
     std::string text;
     for (auto &[name, entry_point] : driver.entry_points)
-        if (entry_point.calls) text += format("%s %llu\n", name.c_str(), entry_point.calls);
+        if (entry_point.calls)
+            text += format("%s %llu\n", name.c_str(), entry_point.calls);
     return hand_over(text);
 }
 
@@ -100,13 +102,13 @@ EXPORT const char *stand_in_live() {
     std::lock_guard lock(driver.mutex);
     std::map<Allocation::Kind, size_t> kinds;
     for (auto &[address, allocation] : driver.allocations) kinds[allocation->kind]++;
-    return hand_over(format(
-        "allocations %zu\npinned %zu\nmodules %zu\nstreams %zu\nevents %zu\n"
-        "graphs %zu\nexecutables %zu\n",
-        kinds[Allocation::DEVICE], kinds[Allocation::PINNED],
-        driver.modules.objects.size(), driver.streams.objects.size(),
-        driver.events.objects.size(), driver.graphs.objects.size(),
-        driver.executables.objects.size()));
+    return hand_over(
+        format("allocations %zu\npinned %zu\nmodules %zu\nstreams %zu\nevents %zu\n"
+               "graphs %zu\nexecutables %zu\n",
+               kinds[Allocation::DEVICE], kinds[Allocation::PINNED],
+               driver.modules.objects.size(), driver.streams.objects.size(),
+               driver.events.objects.size(), driver.graphs.objects.size(),
+               driver.executables.objects.size()));
 }
 
 // Null after the last.

@@ -13,8 +13,9 @@ std::shared_ptr<u8> bytes_at(u64 address, u64 nbytes) {
         auto &allocation = allocation_at(address, nbytes);
         return {allocation, allocation->data + (address - allocation->address)};
     } catch (const Failure &) {
-        throw Failure{CUDA_ERROR_ILLEGAL_ADDRESS,
-                      format("a copy or fill uses %#llx, which has been freed", address)};
+        throw Failure{
+            CUDA_ERROR_ILLEGAL_ADDRESS,
+            format("a copy or fill uses %#llx, which has been freed", address)};
     }
 }
 
@@ -57,8 +58,8 @@ void check(const Fill &fill, const Context &context) {
     u32 size = fill.element_nbytes;
     REQUIRE(size == 1 || size == 2 || size == 4, INVALID_VALUE,
             "the element size is %u, not 1, 2 or 4", size);
-    REQUIRE(fill.to % size == 0, INVALID_VALUE, "%#llx is not aligned to %u bytes", fill.to,
-            size);
+    REQUIRE(fill.to % size == 0, INVALID_VALUE, "%#llx is not aligned to %u bytes",
+            fill.to, size);
     reachable_from(context, fill.to, std::min(fill.count, ~0ull / size) * size);
 }
 
@@ -69,20 +70,25 @@ void Copy::operator()(Random &) const {
 void Fill::operator()(Random &) const {
     auto bytes = bytes_at(to, count * element_nbytes);
     if (element_nbytes == 1) std::memset(bytes.get(), value, count);
-    if (element_nbytes == 2) std::fill_n(reinterpret_cast<u16 *>(bytes.get()), count, value);
-    if (element_nbytes == 4) std::fill_n(reinterpret_cast<u32 *>(bytes.get()), count, value);
+    if (element_nbytes == 2)
+        std::fill_n(reinterpret_cast<u16 *>(bytes.get()), count, value);
+    if (element_nbytes == 4)
+        std::fill_n(reinterpret_cast<u32 *>(bytes.get()), count, value);
 }
 
 // Pageable memory is staged during the call, and pinned memory read when the copy runs.
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t nbytes, CUstream handle) {
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t nbytes,
+                           CUstream handle) {
     return call(__func__, CONTEXT, [&] {
         auto stream = stream_of(handle);
         if (!nbytes) return;
         on_device(to, nbytes);
-        if (!is_pageable(from)) return submit_copy(stream, {to, pinned(from, nbytes), nbytes});
+        if (!is_pageable(from))
+            return submit_copy(stream, {to, pinned(from, nbytes), nbytes});
         std::string staged(static_cast<const char *>(from), nbytes);
         submit(stream, [to, staged = std::move(staged)](Random &) {
-            std::memcpy(bytes_at(to, staged.size()).get(), staged.data(), staged.size());
+            std::memcpy(bytes_at(to, staged.size()).get(), staged.data(),
+                        staged.size());
         });
     });
 }
@@ -93,8 +99,10 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t nbytes, CUstream h
         auto stream = stream_of(handle);
         if (!nbytes) return;
         on_device(from, nbytes);
-        if (!is_pageable(to)) return submit_copy(stream, {pinned(to, nbytes), from, nbytes});
-        // Staged, because a sticky error ends the wait and the caller may then free `to`.
+        if (!is_pageable(to))
+            return submit_copy(stream, {pinned(to, nbytes), from, nbytes});
+        // Staged, because a sticky error ends the wait and the caller may then free
+        // `to`.
         std::shared_ptr<u8[]> staged(new u8[nbytes]);
         wait_for(submit(stream, [=](Random &) {
             std::memcpy(staged.get(), bytes_at(from, nbytes).get(), nbytes);
@@ -103,7 +111,8 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t nbytes, CUstream h
     });
 }
 
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t nbytes, CUstream handle) {
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t nbytes,
+                           CUstream handle) {
     return call(__func__, CONTEXT, [&] {
         auto stream = stream_of(handle);
         if (!nbytes) return;
@@ -120,7 +129,8 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
         if (!nbytes) return;
         REQUIRE(on_device(to, nbytes).context == &context_of(to_context) &&
                     on_device(from, nbytes).context == &context_of(from_context),
-                INVALID_VALUE, "the memory is not of the context that is given with it");
+                INVALID_VALUE,
+                "the memory is not of the context that is given with it");
         submit_copy(stream, {to, from, nbytes});
     });
 }

@@ -17,27 +17,28 @@ CUcontext handle_of(Context *context) { return reinterpret_cast<CUcontext>(conte
 
 int device_attribute(CUdevice_attribute attribute) {
     switch (attribute) {
-#define CASE(name) case CU_DEVICE_ATTRIBUTE_##name
-    CASE(COMPUTE_CAPABILITY_MAJOR): return driver.settings.architecture / 10;
-    CASE(COMPUTE_CAPABILITY_MINOR): return driver.settings.architecture % 10;
-    CASE(MAX_THREADS_PER_BLOCK): return MAX_THREADS;
-    CASE(MAX_BLOCK_DIM_X): return MAX_BLOCK[0];
-    CASE(MAX_BLOCK_DIM_Y): return MAX_BLOCK[1];
-    CASE(MAX_BLOCK_DIM_Z): return MAX_BLOCK[2];
-    CASE(MAX_GRID_DIM_X): return MAX_GRID[0];
-    CASE(MAX_GRID_DIM_Y): return MAX_GRID[1];
-    CASE(MAX_GRID_DIM_Z): return MAX_GRID[2];
-    CASE(MAX_SHARED_MEMORY_PER_BLOCK): return DEFAULT_SHARED_NBYTES;
-    CASE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN): return max_shared_nbytes();
-    CASE(MAX_REGISTERS_PER_BLOCK): return MAX_REGISTERS;
-    CASE(MAX_PITCH): return MAX_PITCH;
-    CASE(WARP_SIZE): return WARP_SIZE;
-    CASE(MULTIPROCESSOR_COUNT): return 4;
-    CASE(MAX_THREADS_PER_MULTIPROCESSOR): return MAX_THREADS;
-    CASE(UNIFIED_ADDRESSING): return 1;
-    CASE(CAN_MAP_HOST_MEMORY): return 1;
-    CASE(COMPUTE_MODE): return CU_COMPUTEMODE_DEFAULT;
-#undef CASE
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        return driver.settings.architecture / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        return driver.settings.architecture % 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return MAX_THREADS;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X: return MAX_BLOCK[0];
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return MAX_BLOCK[1];
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return MAX_BLOCK[2];
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return MAX_GRID[0];
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y: return MAX_GRID[1];
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return MAX_GRID[2];
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return DEFAULT_SHARED_NBYTES;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+        return max_shared_nbytes();
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: return MAX_REGISTERS;
+    case CU_DEVICE_ATTRIBUTE_MAX_PITCH: return MAX_PITCH;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return WARP_SIZE;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 4;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return MAX_THREADS;
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return 1;
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY: return 1;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: return CU_COMPUTEMODE_DEFAULT;
     default:
         throw Failure{CUDA_ERROR_NOT_SUPPORTED,
                       format("the device attribute %d is unknown here", attribute)};
@@ -65,7 +66,8 @@ void synchronize(Context &context) {
 }  // namespace
 
 Context &current_context() {
-    REQUIRE(!context_stack.empty(), INVALID_CONTEXT, "this thread has no current context");
+    REQUIRE(!context_stack.empty(), INVALID_CONTEXT,
+            "this thread has no current context");
     REQUIRE(context_stack.back()->retained, CONTEXT_IS_DESTROYED,
             "the current context has been released");
     return *context_stack.back();
@@ -83,8 +85,12 @@ u32 max_shared_nbytes() {
     switch (int architecture = driver.settings.architecture) {
     case 70: return 96 << 10;
     case 75: return 64 << 10;
-    case 80: case 87: return 163 << 10;
-    case 90: case 100: case 103: case 110: return 227 << 10;
+    case 80:
+    case 87: return 163 << 10;
+    case 90:
+    case 100:
+    case 103:
+    case 110: return 227 << 10;
     default: return architecture < 70 ? DEFAULT_SHARED_NBYTES : 99 << 10;
     }
 }
@@ -102,7 +108,8 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-    return call(__func__, NOTHING, [&] { given(version) = driver.settings.driver_version; });
+    return call(__func__, NOTHING,
+                [&] { given(version) = driver.settings.driver_version; });
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -110,7 +117,8 @@ CUresult cuDeviceGetCount(int *count) {
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-    return call(__func__, INIT, [&] { given(device) = primary_context(ordinal).device; });
+    return call(__func__, INIT,
+                [&] { given(device) = primary_context(ordinal).device; });
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
@@ -121,7 +129,8 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
     });
 }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice device) {
     return call(__func__, INIT, [&] {
         primary_context(device);
         given(value) = device_attribute(attribute);
@@ -160,7 +169,8 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 
 CUresult cuCtxGetCurrent(CUcontext *handle) {
     return call(__func__, INIT, [&] {
-        given(handle) = context_stack.empty() ? nullptr : handle_of(context_stack.back());
+        given(handle) =
+            context_stack.empty() ? nullptr : handle_of(context_stack.back());
     });
 }
 
@@ -193,7 +203,8 @@ CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
         Context &context = current_context(), &peer = context_of(handle);
         known_flags(flags, 0);
         REQUIRE(&peer != &context, INVALID_CONTEXT, "a context is not its own peer");
-        if (!driver.settings.peer_access) throw Failure{CUDA_ERROR_PEER_ACCESS_UNSUPPORTED};
+        if (!driver.settings.peer_access)
+            throw Failure{CUDA_ERROR_PEER_ACCESS_UNSUPPORTED};
         if (!context.peers.insert(&peer).second)
             throw Failure{CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED};
     });

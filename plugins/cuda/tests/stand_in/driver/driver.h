@@ -13,7 +13,8 @@
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 constexpr u32 MAX_THREADS = 1024, MAX_REGISTERS = 65536;
-constexpr Dimensions MAX_BLOCK = {1024, 1024, 64}, MAX_GRID = {0x7FFFFFFF, 65535, 65535};
+constexpr Dimensions MAX_BLOCK = {1024, 1024, 64},
+                     MAX_GRID = {0x7FFFFFFF, 65535, 65535};
 constexpr u32 DEFAULT_SHARED_NBYTES = 48 << 10, MAX_PARAMETER_NBYTES = 32764;
 constexpr u64 MAX_PITCH = 0x7FFFFFFF;
 
@@ -119,14 +120,16 @@ struct Graph;
 struct Node;
 struct Executable;
 
+inline uintptr_t last_handle = 0x10000;
+
 // Handles are numbers that are never used twice, so a stale one is always noticed.
-template <class Object, class Handle> struct Handles {
+template <class Object, class Handle>
+struct Handles {
     const char *noun;
     CUresult when_invalid;
     std::unordered_map<Handle, std::shared_ptr<Object>> objects;
 
     Handle add(std::shared_ptr<Object> object) {
-        extern uintptr_t last_handle;
         Handle handle = reinterpret_cast<Handle>(last_handle += 16);
         objects.emplace(handle, std::move(object));
         return handle;
@@ -134,8 +137,8 @@ template <class Object, class Handle> struct Handles {
     const std::shared_ptr<Object> &operator[](Handle handle) const {
         auto found = objects.find(handle);
         if (found != objects.end()) return found->second;
-        throw Failure{when_invalid, format("the %s %p was destroyed or never made", noun,
-                                           static_cast<void *>(handle))};
+        throw Failure{when_invalid, format("the %s %p was destroyed or never made",
+                                           noun, static_cast<void *>(handle))};
     }
     std::shared_ptr<Object> remove(Handle handle) {
         std::shared_ptr<Object> object = (*this)[handle];
@@ -173,7 +176,7 @@ struct Driver {
 
     std::deque<Context> contexts;
     std::map<u64, std::shared_ptr<Allocation>> allocations;
-    std::map<u64, u64> freed_pinned;           // from start to end
+    std::map<u64, u64> freed_pinned;            // from start to end
     std::vector<std::shared_ptr<Stream>> busy;  // those with operations pending
     Handles<Stream, CUstream> streams{"stream", CUDA_ERROR_INVALID_HANDLE};
     Handles<Event, CUevent> events{"event", CUDA_ERROR_INVALID_HANDLE};
@@ -181,7 +184,8 @@ struct Driver {
     Handles<Function, CUfunction> functions{"function", CUDA_ERROR_INVALID_HANDLE};
     Handles<Graph, CUgraph> graphs{"graph", CUDA_ERROR_INVALID_VALUE};
     Handles<Node, CUgraphNode> nodes{"node", CUDA_ERROR_INVALID_VALUE};
-    Handles<Executable, CUgraphExec> executables{"executable", CUDA_ERROR_INVALID_VALUE};
+    Handles<Executable, CUgraphExec> executables{"executable",
+                                                 CUDA_ERROR_INVALID_VALUE};
 };
 
 // It is never destroyed, because work may still run while the process exits.
@@ -203,7 +207,8 @@ void admit(EntryPoint &, Needs);
 void report(const std::string &where, const Failure &);
 
 // Runs the body of an entry point under the mutex, and gives its result.
-template <class Body> CUresult call(const char *symbol, Needs needs, Body body) {
+template <class Body>
+CUresult call(const char *symbol, Needs needs, Body body) {
     std::lock_guard lock(driver.mutex);
     static EntryPoint &entry_point = driver.entry_points[unsuffixed(symbol)];
     try {
@@ -217,13 +222,15 @@ template <class Body> CUresult call(const char *symbol, Needs needs, Body body) 
     return CUDA_SUCCESS;
 }
 
-template <class T> T &given(T *pointer) {
+template <class T>
+T &given(T *pointer) {
     REQUIRE(pointer, INVALID_VALUE, "a pointer argument is null");
     return *pointer;
 }
 
 inline void known_flags(u64 flags, u64 known) {
-    REQUIRE(!(flags & ~known), INVALID_VALUE, "the flags %#llx are unknown here", flags);
+    REQUIRE(!(flags & ~known), INVALID_VALUE, "the flags %#llx are unknown here",
+            flags);
 }
 
 // devices.cpp

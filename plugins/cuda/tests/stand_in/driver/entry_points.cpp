@@ -15,9 +15,11 @@ struct Symbol {
 
 // The cast checks our signature against the one that this version has.
 #define SYMBOL_AS(name, version, function) \
-    {#name, version, reinterpret_cast<void *>(static_cast<PFN_##name##_v##version>(function))}
+    {#name, version, \
+     reinterpret_cast<void *>(static_cast<PFN_##name##_v##version>(function))}
 #define SYMBOL(name, version) \
-    {#name, version, reinterpret_cast<void *>(static_cast<PFN_##name##_v##version>(name))}
+    {#name, version, \
+     reinterpret_cast<void *>(static_cast<PFN_##name##_v##version>(name))}
 
 const Symbol SYMBOLS[] = {
     SYMBOL(cuGetErrorName, 6000),
@@ -102,8 +104,8 @@ void name_error(CUresult code, const char **name) {
 
 // The bindings ask for every function at once, so one that we lack is no error. They
 // raise when it is called.
-CUresult cuGetProcAddress(const char *name, void **address, int version, cuuint64_t flags,
-                          CUdriverProcAddressQueryResult *status) {
+CUresult cuGetProcAddress(const char *name, void **address, int version,
+                          cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
     *address = nullptr;
     if (flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
         for (const Symbol &symbol : SYMBOLS)
@@ -111,12 +113,15 @@ CUresult cuGetProcAddress(const char *name, void **address, int version, cuuint6
                 version <= driver.settings.driver_version)
                 *address = symbol.address;
     if (status)
-        *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+        *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS
+                           : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
 
 // NVRTC crashes if this symbol is missing.
-CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuGetExportTable(const void **, const CUuuid *) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
 
 CUresult cuGetErrorName(CUresult code, const char **name) {
     return call(__func__, NOTHING, [&] { name_error(code, name); });

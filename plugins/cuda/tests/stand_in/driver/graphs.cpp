@@ -50,9 +50,10 @@ const Context *owner_of(u64 address, u64 nbytes) {
 }
 
 Action kernel_action(const CUDA_KERNEL_NODE_PARAMS &given) {
-    Launch launch = make_launch(given.func, {given.gridDimX, given.gridDimY, given.gridDimZ},
-                                {given.blockDimX, given.blockDimY, given.blockDimZ},
-                                given.sharedMemBytes, given.kernelParams, given.extra);
+    Launch launch =
+        make_launch(given.func, {given.gridDimX, given.gridDimY, given.gridDimZ},
+                    {given.blockDimX, given.blockDimY, given.blockDimZ},
+                    given.sharedMemBytes, given.kernelParams, given.extra);
     const Context *context = launch.function->context;
     return {std::move(launch), {context}};
 }
@@ -62,12 +63,16 @@ u64 operand(CUmemorytype type, const void *host, CUdeviceptr device, u64 x, u64 
     REQUIRE(type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE ||
                 type == CU_MEMORYTYPE_UNIFIED,
             INVALID_VALUE, "the memory type %d is unknown here", type);
-    REQUIRE(pitch <= MAX_PITCH, INVALID_VALUE, "the pitch %llu exceeds MAX_PITCH", pitch);
-    REQUIRE(!pitch || pitch >= x + nbytes, INVALID_VALUE, "the pitch is less than the width");
-    u64 address = x + (type == CU_MEMORYTYPE_HOST ? reinterpret_cast<u64>(host) : device);
+    REQUIRE(pitch <= MAX_PITCH, INVALID_VALUE, "the pitch %llu exceeds MAX_PITCH",
+            pitch);
+    REQUIRE(!pitch || pitch >= x + nbytes, INVALID_VALUE,
+            "the pitch is less than the width");
+    u64 address =
+        x + (type == CU_MEMORYTYPE_HOST ? reinterpret_cast<u64>(host) : device);
     bool on_host = !owner_of(address, nbytes);
     REQUIRE(type == CU_MEMORYTYPE_UNIFIED || on_host == (type == CU_MEMORYTYPE_HOST),
-            INVALID_VALUE, "%#llx is not of the memory type that is given with it", address);
+            INVALID_VALUE, "%#llx is not of the memory type that is given with it",
+            address);
     return address;
 }
 
@@ -84,16 +89,28 @@ Action copy_action(const CUDA_MEMCPY3D &given, CUcontext context) {
                       given.srcXInBytes, given.srcPitch, nbytes),
               nbytes};
     check(copy);
-    return {copy,
-            {&context_of(context), owner_of(copy.to, nbytes), owner_of(copy.from, nbytes)}};
+    return {
+        copy,
+        {&context_of(context), owner_of(copy.to, nbytes), owner_of(copy.from, nbytes)}};
 }
 
 Action fill_action(const CUDA_MEMSET_NODE_PARAMS &given, CUcontext context) {
     REQUIRE(given.width && given.height, INVALID_VALUE, "a dimension is 0");
-    REQUIRE(given.height == 1, NOT_SUPPORTED, "only fills of one dimension are known here");
+    REQUIRE(given.height == 1, NOT_SUPPORTED,
+            "only fills of one dimension are known here");
     Fill fill{given.dst, given.width, given.value, given.elementSize};
     check(fill, context_of(context));
     return {fill, {&context_of(context), owner_of(fill.to, 1)}};
+}
+
+// What a node names may have been destroyed since it was added.
+void check_again(const Action &action) {
+    if (const Copy *copy = std::get_if<Copy>(&action.work)) check(*copy);
+    if (const Fill *fill = std::get_if<Fill>(&action.work))
+        check(*fill, *action.contexts[0]);
+    if (const Launch *launch = std::get_if<Launch>(&action.work))
+        REQUIRE(!launch->function->module->unloaded, INVALID_VALUE,
+                "the module of %s has been unloaded", launch->function->kernel->name);
 }
 
 void add_node(CUgraphNode *handle, CUgraph graph, const CUgraphNode *dependencies,
@@ -103,13 +120,17 @@ void add_node(CUgraphNode *handle, CUgraph graph, const CUgraphNode *dependencie
     std::set<size_t> indices;
     for (size_t i = 0; i < count; i++) {
         const Node &dependency = *driver.nodes[(&given(dependencies))[i]];
-        REQUIRE(dependency.graph == graph, INVALID_VALUE, "a dependency is of another graph");
+        REQUIRE(dependency.graph == graph, INVALID_VALUE,
+                "a dependency is of another graph");
         REQUIRE(indices.insert(dependency.index).second, INVALID_VALUE,
                 "a dependency is listed twice");
     }
-    Node node{graph, nodes.size(), std::make_shared<Action>(std::move(action)),
+    Node node{graph,
+              nodes.size(),
+              std::make_shared<Action>(std::move(action)),
               {indices.begin(), indices.end()}};
-    result = nodes.emplace_back(driver.nodes.add(std::make_shared<Node>(std::move(node))));
+    result =
+        nodes.emplace_back(driver.nodes.add(std::make_shared<Node>(std::move(node))));
 }
 
 std::vector<Step> &own_steps(Executable &executable) {
@@ -140,7 +161,8 @@ void update(CUgraphExec executable, CUgraphNode node, Action action) {
     // A fill must fit "the work resources already allocated for the node".
     if (const Fill *fill = std::get_if<Fill>(&action.work)) {
         const Fill &first = std::get<Fill>(original.work);
-        refused |= fill->count > first.count || fill->element_nbytes != first.element_nbytes;
+        refused |=
+            fill->count > first.count || fill->element_nbytes != first.element_nbytes;
     }
     if (refused) throw Failure{CUDA_ERROR_INVALID_VALUE};
     step.action = std::make_shared<Action>(std::move(action));
@@ -194,28 +216,32 @@ CUresult cuGraphAddMemcpyNode(CUgraphNode *node, CUgraph graph,
                               const CUgraphNode *dependencies, size_t count,
                               const CUDA_MEMCPY3D *parameters, CUcontext context) {
     return call(__func__, HEALTH, [&] {
-        add_node(node, graph, dependencies, count, copy_action(given(parameters), context));
+        add_node(node, graph, dependencies, count,
+                 copy_action(given(parameters), context));
     });
 }
 
 CUresult cuGraphAddMemsetNode(CUgraphNode *node, CUgraph graph,
                               const CUgraphNode *dependencies, size_t count,
-                              const CUDA_MEMSET_NODE_PARAMS *parameters, CUcontext context) {
+                              const CUDA_MEMSET_NODE_PARAMS *parameters,
+                              CUcontext context) {
     return call(__func__, HEALTH, [&] {
-        add_node(node, graph, dependencies, count, fill_action(given(parameters), context));
+        add_node(node, graph, dependencies, count,
+                 fill_action(given(parameters), context));
     });
 }
 
 CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph,
                              const CUgraphNode *dependencies, size_t count) {
-    return call(__func__, HEALTH, [&] { add_node(node, graph, dependencies, count, {}); });
+    return call(__func__, HEALTH,
+                [&] { add_node(node, graph, dependencies, count, {}); });
 }
 
 CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph,
                                    const CUgraphNode *dependencies, size_t count,
                                    CUevent event) {
     return call(__func__, HEALTH, [&] {
-        driver.events[event];
+        driver.events[event];  // must be live
         add_node(node, graph, dependencies, count, {});
         driver.graphs[graph]->events[driver.nodes[*node]->index] = event;
     });
@@ -229,6 +255,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph graph, u64 fla
         auto steps = std::make_shared<std::vector<Step>>();
         for (CUgraphNode node_handle : driver.graphs[graph]->nodes) {
             const Node &node = *driver.nodes[node_handle];
+            check_again(*node.action);
             steps->push_back({node.action, true});
             edges->dependency_counts.push_back(node.dependencies.size());
             edges->dependents.emplace_back();
@@ -252,11 +279,11 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
         for (auto [index, event] : executable.events) {
             Stamp stamp;
             driver.events[event]->time_ns = stamp.time_ns;
-            own_steps(executable)[index].action = std::make_shared<Action>(Action{stamp});
+            own_steps(executable)[index].action =
+                std::make_shared<Action>(Action{stamp});
         }
-        auto work = [edges = executable.edges, steps = executable.steps](Random &random) {
-            run_graph(*edges, *steps, random);
-        };
+        auto work = [edges = executable.edges, steps = executable.steps](
+                        Random &random) { run_graph(*edges, *steps, random); };
         executable.last_launch = submit(stream, work, {executable.last_launch});
         for (auto [index, event] : executable.events)
             driver.events[event]->mark = executable.last_launch;
@@ -270,19 +297,23 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
 }
 
 CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node,
-                                        const CUDA_MEMCPY3D *parameters, CUcontext context) {
-    return call(__func__, HEALTH,
-                [&] { update(executable, node, copy_action(given(parameters), context)); });
+                                        const CUDA_MEMCPY3D *parameters,
+                                        CUcontext context) {
+    return call(__func__, HEALTH, [&] {
+        update(executable, node, copy_action(given(parameters), context));
+    });
 }
 
 CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                         const CUDA_MEMSET_NODE_PARAMS *parameters,
                                         CUcontext context) {
-    return call(__func__, HEALTH,
-                [&] { update(executable, node, fill_action(given(parameters), context)); });
+    return call(__func__, HEALTH, [&] {
+        update(executable, node, fill_action(given(parameters), context));
+    });
 }
 
-CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned enabled) {
+CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node,
+                               unsigned enabled) {
     return call(__func__, HEALTH, [&] {
         Step &step = step_to_change(executable, node);
         REQUIRE(step.action->contexts[0], INVALID_VALUE,

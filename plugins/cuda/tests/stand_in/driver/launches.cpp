@@ -6,7 +6,8 @@
 
 namespace {
 
-void check_dimensions(const char *what, const Dimensions &sizes, const Dimensions &limits) {
+void check_dimensions(const char *what, const Dimensions &sizes,
+                      const Dimensions &limits) {
     for (int axis = 0; axis < 3; axis++)
         REQUIRE(sizes[axis] >= 1 && sizes[axis] <= limits[axis], INVALID_VALUE,
                 "the %s's %c is %u, not from 1 to %u", what, "xyz"[axis], sizes[axis],
@@ -24,8 +25,8 @@ void check_block(const PtxKernel &kernel, const Dimensions &threads) {
             kernel.name, kernel.hardware_registers);
     const u32 *required = kernel.required_block;
     REQUIRE(!required[0] || std::equal(threads.begin(), threads.end(), required),
-            INVALID_VALUE, "%s requires a block of (%u, %u, %u)", kernel.name, required[0],
-            required[1], required[2]);
+            INVALID_VALUE, "%s requires a block of (%u, %u, %u)", kernel.name,
+            required[0], required[1], required[2]);
 }
 
 std::vector<u8> pack(const PtxKernel &kernel, void **parameters) {
@@ -33,8 +34,8 @@ std::vector<u8> pack(const PtxKernel &kernel, void **parameters) {
             "%s has %u bytes of parameters", kernel.name, kernel.parameter_nbytes);
     std::vector<u8> packed(kernel.parameter_nbytes, POISON);
     for (u32 i = 0; i < kernel.parameter_count; i++) {
-        REQUIRE(parameters && parameters[i], INVALID_VALUE, "parameter %u of %s is missing",
-                i, kernel.name);
+        REQUIRE(parameters && parameters[i], INVALID_VALUE,
+                "parameter %u of %s is missing", i, kernel.name);
         auto [start, nbytes] = kernel.parameters[i];
         std::memcpy(&packed[start], parameters[i], nbytes);
     }
@@ -87,11 +88,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
                         void **parameters, void **extra) {
     return call(__func__, CONTEXT, [&] {
         auto stream = stream_of(handle);
-        Launch launch = make_launch(function, {grid_x, grid_y, grid_z},
-                                    {block_x, block_y, block_z}, shared_nbytes, parameters,
-                                    extra);
+        Launch launch =
+            make_launch(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
+                        shared_nbytes, parameters, extra);
         Context *context = launch.function->context;
-        REQUIRE(context == stream->context && context == &current_context(), INVALID_HANDLE,
+        REQUIRE(context == stream->context && context == &current_context(),
+                INVALID_HANDLE,
                 "the function is of device %d, the stream of device %d and the current "
                 "context of device %d",
                 context->device, stream->context->device, current_context().device);

@@ -18,14 +18,16 @@ constexpr int RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 // Aligned to 256 bytes, which is all that is promised, and to no more.
 u64 new_address(u64 nbytes) {
     static u64 next = FIRST_ADDRESS + 256;
-    if (nbytes > LAST_ADDRESS - next - 2 * GAP_NBYTES) throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
+    if (nbytes > LAST_ADDRESS - next - 2 * GAP_NBYTES)
+        throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
     return std::exchange(next, next + (nbytes / GAP_NBYTES + 2) * GAP_NBYTES);
 }
 
 int poison_file() {
     int file = memfd_create("poison", MFD_CLOEXEC);
     std::vector<u8> poison(POISON_NBYTES, POISON);
-    if (write(file, poison.data(), poison.size()) == ssize_t(poison.size())) return file;
+    if (write(file, poison.data(), poison.size()) == ssize_t(poison.size()))
+        return file;
     close(file);
     throw Failure{CUDA_ERROR_OPERATING_SYSTEM, "cannot make the file of poison"};
 }
@@ -36,8 +38,9 @@ u8 *map_poison(u64 nbytes) {
     u8 *data = static_cast<u8 *>(mmap(nullptr, nbytes, PROT_NONE, RESERVED, -1, 0));
     if (data == MAP_FAILED) throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
     for (u64 at = 0; at < nbytes; at += POISON_NBYTES)
-        if (mmap(data + at, std::min(nbytes - at, POISON_NBYTES), PROT_READ | PROT_WRITE,
-                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file, 0) == MAP_FAILED) {
+        if (mmap(data + at, std::min(nbytes - at, POISON_NBYTES),
+                 PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file,
+                 0) == MAP_FAILED) {
             munmap(data, nbytes);
             throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
         }
@@ -45,21 +48,24 @@ u8 *map_poison(u64 nbytes) {
 }
 
 // The entry with the largest key up to `address`, or null.
-template <class Map> const typename Map::value_type *preceding(const Map &map, u64 address) {
+template <class Map>
+const typename Map::value_type *preceding(const Map &map, u64 address) {
     auto after = map.upper_bound(address);
     return after == map.begin() ? nullptr : &*--after;
 }
 
 void free_by_start(Allocation::Kind kind, u64 address) {
     auto found = driver.allocations.find(address);
-    REQUIRE(found != driver.allocations.end() && found->second->kind == kind, INVALID_VALUE,
-            "%#llx is not the start of a live allocation of this kind", address);
+    REQUIRE(found != driver.allocations.end() && found->second->kind == kind,
+            INVALID_VALUE, "%#llx is not the start of a live allocation of this kind",
+            address);
     free_allocation(address);
 }
 
 }  // namespace
 
-Allocation::Allocation(Kind kind, Context &context, u64 size) : kind(kind), context(&context) {
+Allocation::Allocation(Kind kind, Context &context, u64 size)
+    : kind(kind), context(&context) {
     nbytes = size;
     if (kind != PINNED) address = new_address(nbytes);
     if (kind == PINNED || nbytes >= POISON_NBYTES)
@@ -104,10 +110,11 @@ const std::shared_ptr<Allocation> &allocation_at(u64 address, u64 nbytes) {
     auto *entry = preceding(driver.allocations, address);
     if (entry && entry->second->holds(address, nbytes)) return entry->second;
     REQUIRE(entry && address - entry->first <= entry->second->nbytes, INVALID_VALUE,
-            "%#llx is in no live allocation (freed, pageable or out of range)", address);
+            "%#llx is in no live allocation (freed, pageable or out of range)",
+            address);
     throw Failure{CUDA_ERROR_INVALID_VALUE,
-                  format("%llu bytes at offset %llu overrun an allocation of %llu", nbytes,
-                         address - entry->first, entry->second->nbytes)};
+                  format("%llu bytes at offset %llu overrun an allocation of %llu",
+                         nbytes, address - entry->first, entry->second->nbytes)};
 }
 
 const std::shared_ptr<Allocation> &reachable_from(const Context &context, u64 address,
@@ -116,8 +123,9 @@ const std::shared_ptr<Allocation> &reachable_from(const Context &context, u64 ad
     const Context *owner = allocation->context;
     REQUIRE(allocation->kind == Allocation::PINNED || owner == &context ||
                 context.peers.count(owner),
-            INVALID_VALUE, "%#llx is on device %d, to which device %d has no peer access",
-            address, owner->device, context.device);
+            INVALID_VALUE,
+            "%#llx is on device %d, to which device %d has no peer access", address,
+            owner->device, context.device);
     return allocation;
 }
 
@@ -126,7 +134,8 @@ bool is_pageable(const void *pointer) {
     auto *live = preceding(driver.allocations, address);
     auto *freed = preceding(driver.freed_pinned, address);
     return address && (address < FIRST_ADDRESS || address >= LAST_ADDRESS) &&
-           !(live && live->second->holds(address, 1)) && !(freed && address < freed->second);
+           !(live && live->second->holds(address, 1)) &&
+           !(freed && address < freed->second);
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {

@@ -45,7 +45,8 @@ int function_attribute(const Function &function, CUfunction_attribute attribute)
     case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return kernel.shared_nbytes;
     case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: return kernel.frame_local_nbytes;
     case CU_FUNC_ATTRIBUTE_NUM_REGS: return kernel.hardware_registers;
-    case CU_FUNC_ATTRIBUTE_BINARY_VERSION: return function.module->contents->architecture;
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+        return function.module->contents->architecture;
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
         return function.max_dynamic_shared_nbytes;
     default:
@@ -100,28 +101,33 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
     });
 }
 
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction handle) {
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute,
+                            CUfunction handle) {
     return call(__func__, CONTEXT, [&] {
         given(value) = function_attribute(*driver.functions[handle], attribute);
     });
 }
 
-CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
+CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute,
+                            int value) {
     return call(__func__, CONTEXT, [&] {
         Function &function = *driver.functions[handle];
-        REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, NOT_SUPPORTED,
-                "setting the function attribute %d is unknown here", attribute);
+        REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                NOT_SUPPORTED, "setting the function attribute %d is unknown here",
+                attribute);
         u32 fixed = function.kernel->shared_nbytes;
-        REQUIRE(u32(value) <= max_shared_nbytes() - fixed, INVALID_VALUE,
-                "%d dynamic and %u static bytes of shared memory exceed the device's %u",
-                value, fixed, max_shared_nbytes());
+        REQUIRE(
+            u32(value) <= max_shared_nbytes() - fixed, INVALID_VALUE,
+            "%d dynamic and %u static bytes of shared memory exceed the device's %u",
+            value, fixed, max_shared_nbytes());
         function.max_dynamic_shared_nbytes = value;
     });
 }
 
 // As for a multiprocessor that has room for just one block of the largest kind.
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction handle,
-                                                     int threads, size_t shared_nbytes) {
+                                                     int threads,
+                                                     size_t shared_nbytes) {
     return call(__func__, CONTEXT, [&] {
         const Function &function = *driver.functions[handle];
         const PtxKernel &kernel = *function.kernel;
@@ -130,7 +136,8 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction hand
         bool fits = u32(threads) <= max_threads_of(kernel) &&
                     shared_nbytes <= function.max_dynamic_shared_nbytes;
         u64 shared = std::max<u64>(kernel.shared_nbytes + shared_nbytes, 1);
-        u64 room = std::min(MAX_THREADS / WARP_SIZE / warps, max_shared_nbytes() / shared);
+        u64 room =
+            std::min(MAX_THREADS / WARP_SIZE / warps, max_shared_nbytes() / shared);
         given(count) = fits ? room : 0;
     });
 }

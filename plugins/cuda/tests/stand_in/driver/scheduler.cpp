@@ -65,7 +65,8 @@ void work() {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     auto is_running = [](auto &stream) { return stream->running_since_ns != 0; };
-    for (driver.mutex.lock();;) {
+    std::lock_guard lock(driver.mutex);
+    for (;;) {
         if (auto stream = choose_stream()) {
             idle_workers--;
             keep_a_worker_idle();
@@ -101,7 +102,8 @@ Mark submit(const std::shared_ptr<Stream> &stream, Work work, std::vector<Mark> 
             if (other->blocking && other->context == stream->context)
                 waits.push_back(end_of(other));
     if (stream->pending.empty()) driver.busy.push_back(stream);
-    stream->pending.push_back({std::move(work), std::move(waits), driver.random.next()});
+    stream->pending.push_back(
+        {std::move(work), std::move(waits), driver.random.next()});
     return end_of(stream);
 }
 

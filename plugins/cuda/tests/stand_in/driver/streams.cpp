@@ -25,13 +25,15 @@ CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
     return call(__func__, CONTEXT, [&] {
         known_flags(flags, CU_STREAM_NON_BLOCKING);
         CUstream &result = given(handle);
-        result = driver.streams.add(std::make_shared<Stream>(Stream{&current_context(), !flags}));
+        result = driver.streams.add(
+            std::make_shared<Stream>(Stream{&current_context(), !flags}));
     });
 }
 
 // Its work still runs.
 CUresult cuStreamDestroy(CUstream handle) {
-    return call(__func__, CONTEXT, [&] { release(end_of(driver.streams.remove(handle))); });
+    return call(__func__, CONTEXT,
+                [&] { release(end_of(driver.streams.remove(handle))); });
 }
 
 CUresult cuStreamQuery(CUstream handle) {
@@ -86,8 +88,10 @@ CUresult cuEventSynchronize(CUevent handle) {
 CUresult cuEventElapsedTime(float *milliseconds, CUevent first, CUevent last) {
     return call(__func__, CONTEXT, [&] {
         Event &start = *driver.events[first], &end = *driver.events[last];
-        REQUIRE(start.timed && end.timed, INVALID_HANDLE, "an event has timing disabled");
-        REQUIRE(start.time_ns && end.time_ns, INVALID_HANDLE, "an event was never recorded");
+        REQUIRE(start.timed && end.timed, INVALID_HANDLE,
+                "an event has timing disabled");
+        REQUIRE(start.time_ns && end.time_ns, INVALID_HANDLE,
+                "an event was never recorded");
         REQUIRE(start.context == end.context, INVALID_HANDLE,
                 "the events are of different contexts");
         query(end.mark);

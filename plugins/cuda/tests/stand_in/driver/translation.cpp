@@ -21,7 +21,8 @@ class Translator {
     int socket;
     pid_t process;
 
-    template <class Transfer> void repeat(size_t nbytes, Transfer transfer) {
+    template <class Transfer>
+    void repeat(size_t nbytes, Transfer transfer) {
         for (size_t at = 0; at < nbytes;) {
             ssize_t moved = transfer(at);
             if (moved < 0 && errno == EINTR) continue;
@@ -33,8 +34,9 @@ class Translator {
 public:
     Translator() {
         int ends[2];
-        REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), OPERATING_SYSTEM,
-                "cannot reach the translator: %s", std::strerror(errno));
+        REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends),
+                OPERATING_SYSTEM, "cannot reach the translator: %s",
+                std::strerror(errno));
         posix_spawn_file_actions_t actions;
         posix_spawn_file_actions_init(&actions);
         posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
@@ -61,7 +63,8 @@ public:
 
     void write(const void *data, size_t nbytes) {
         repeat(nbytes, [&](size_t at) {
-            return send(socket, static_cast<const u8 *>(data) + at, nbytes - at, MSG_NOSIGNAL);
+            return send(socket, static_cast<const u8 *>(data) + at, nbytes - at,
+                        MSG_NOSIGNAL);
         });
     }
 
@@ -74,8 +77,8 @@ public:
 
 // The caller gives no size. A cubin ends with its tables of sections and segments.
 u32 size_of_cubin(const void *cubin) {
-    REQUIRE(!std::strncmp(static_cast<const char *>(cubin), ELFMAG, SELFMAG), INVALID_IMAGE,
-            "the image is not a cubin, and only those load here");
+    REQUIRE(!std::strncmp(static_cast<const char *>(cubin), ELFMAG, SELFMAG),
+            INVALID_IMAGE, "the image is not a cubin, and only those load here");
     Elf64_Ehdr header;
     std::memcpy(&header, cubin, sizeof header);
     return std::max(header.e_shoff + header.e_shnum * header.e_shentsize,

@@ -8,12 +8,12 @@ namespace {
 // Kernels on different streams may run at once.
 std::mutex atomics_mutex;
 
-[[noreturn]] void bad_access(const Thread &thread, CUresult code, int space, u64 address,
-                             u32 nbytes, u32 line, const std::string &why) {
+[[noreturn]] void bad_access(const Thread &thread, CUresult code, int space,
+                             u64 address, u32 nbytes, u32 line, const char *why) {
     const char *spaces[] = {"generic", "global", "shared", "local", "parameter"};
     fault(thread, code, line,
           format("a %s access of %u bytes at %#llx: %s", spaces[space], nbytes, address,
-                 why.c_str()));
+                 why));
 }
 
 __attribute__((noinline)) Region &first_touch(Thread &thread, u64 address, u32 nbytes,
@@ -23,7 +23,7 @@ __attribute__((noinline)) Region &first_touch(Thread &thread, u64 address, u32 n
         return *block.regions.emplace_back(block.grid.find(address, nbytes));
     } catch (const Failure &failure) {
         bad_access(thread, CUDA_ERROR_ILLEGAL_ADDRESS, GLOBAL, address, nbytes, line,
-                   failure.message);
+                   failure.message.c_str());
     }
 }
 

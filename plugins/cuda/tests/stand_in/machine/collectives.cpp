@@ -6,8 +6,16 @@
 
 namespace {
 
-#define FOR_LANES(lane, mask) \
-    for (u32 rest = (mask), lane; rest && (lane = __builtin_ctz(rest), 1); rest &= rest - 1)
+// The lanes of a mask, for a loop.
+struct Lanes {
+    u32 mask;
+
+    Lanes begin() const { return *this; }
+    Lanes end() const { return {0}; }
+    u32 operator*() const { return __builtin_ctz(mask); }
+    void operator++() { mask &= mask - 1; }
+    bool operator==(const Lanes &) const = default;
+};
 
 [[noreturn]] void diverged(const Thread &thread, const std::string &what) {
     const PtxCollective &collective = *thread.waiting_at;
@@ -64,40 +72,39 @@ u32 reduce(u32 operation, u32 a, u32 b) {
 void exchange(Thread *lanes, u32 members) {
     Thread &first = lanes[__builtin_ctz(members)];
     const PtxCollective &collective = *first.waiting_at;
-    FOR_LANES(lane, members) lanes[lane].out[1] = members;
+    for (u32 lane : Lanes{members}) lanes[lane].out[1] = members;
     switch (collective.kind) {
     case PtxCollective::SHUFFLE:
-        FOR_LANES(lane, members) {
+        for (u32 lane : Lanes{members}) {
             // Reading a lane that takes no part is legal, but the value is undefined.
             u32 source = s32(lanes[lane].in[1]) < 0 ? lane : lanes[lane].in[1];
-            lanes[lane].out[0] =
-                members >> source & 1 ? lanes[source].in[0] : first.block->random.next();
+            lanes[lane].out[0] = members >> source & 1 ? lanes[source].in[0]
+                                                       : first.block->random.next();
         }
         break;
     case PtxCollective::MATCH:
-        FOR_LANES(lane, members) {
+        for (u32 lane : Lanes{members}) {
             lanes[lane].out[0] = 0;
-            FOR_LANES(other, members)
+            for (u32 other : Lanes{members})
                 if (std::equal(lanes[lane].in, lanes[lane].in + 2, lanes[other].in))
                     lanes[lane].out[0] |= 1u << other;
         }
         break;
     case PtxCollective::REDUX: {
         u32 total = first.in[0];
-        FOR_LANES(lane, members & (members - 1))
+        for (u32 lane : Lanes{members & (members - 1)})
             total = reduce(collective.details[0], total, lanes[lane].in[0]);
-        FOR_LANES(lane, members) lanes[lane].out[0] = total;
+        for (u32 lane : Lanes{members}) lanes[lane].out[0] = total;
         break;
     }
     case PtxCollective::MMA:
         if (~members) diverged(first, format("needs 32 lanes, but has %#x", members));
         multiply_matrices(lanes, collective);
         break;
-    default:
-        break;
+    default: break;
     }
     first.block->warps[first.warpid].waiting &= ~members;
-    FOR_LANES(lane, members) resume(lanes[lane]);
+    for (u32 lane : Lanes{members}) resume(lanes[lane]);
 }
 
 // Lanes that have ended, or that a partial warp lacks, are not waited for.
@@ -107,7 +114,7 @@ void try_warp(Thread &thread) {
     Thread *lanes = &thread - thread.laneid;
     u32 members = thread.operand & warp.alive;
     if (members & ~warp.waiting) return;
-    FOR_LANES(lane, members)
+    for (u32 lane : Lanes{members})
         if (!together(thread, lanes[lane])) return;
     exchange(lanes, members);
 }
@@ -139,7 +146,7 @@ void leave_collectives(Thread &thread) {
     Thread *lanes = &thread - thread.laneid;
     block.alive--;
     warp.alive &= ~(1u << thread.laneid);
-    FOR_LANES(lane, warp.waiting)
+    for (u32 lane : Lanes{warp.waiting})
         if (lanes[lane].waiting_at) try_warp(lanes[lane]);
     try_barrier(block);
 }
@@ -155,7 +162,7 @@ void resolve_standstill(Block &block) {
         }
         Thread *lanes = &thread - thread.laneid;
         u32 members = 0;
-        FOR_LANES(lane, block.warps[thread.warpid].waiting)
+        for (u32 lane : Lanes{block.warps[thread.warpid].waiting})
             if (together(thread, lanes[lane])) members |= 1u << lane;
         exchange(lanes, members);
     }

@@ -44,7 +44,8 @@ struct Random {
     }
     u64 below(u64 limit) { return u128(next()) * limit >> 64; }
 
-    template <class T> T take(std::vector<T> &items) {
+    template <class T>
+    T take(std::vector<T> &items) {
         std::swap(items[below(items.size())], items.back());
         T item = items.back();
         items.pop_back();

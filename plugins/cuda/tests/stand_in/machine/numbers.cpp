@@ -78,13 +78,15 @@ u32 ptx_narrow(long double x, int type, int rounding, int flags) {
         int exponent = x == 0 ? lowest : std::max(std::ilogb(f64(x)), lowest);
         // As a double it may have been rounded up to the next power of two.
         if (exponent > lowest && std::fabs(x) < power_of_two(exponent)) exponent--;
-        long double units = std::fabs(x) * power_of_two(format.fraction_bits - exponent);
+        long double units =
+            std::fabs(x) * power_of_two(format.fraction_bits - exponent);
         u64 whole = units;
         long double rest = units - whole;
         bool tie_goes_up = rounding == RNA || whole % 2;
         whole += nearest ? rest > 0.5 || (rest == 0.5 && tie_goes_up) : outward && rest;
         u64 limit = format.largest + (nearest || outward);
-        magnitude = std::min((u64(exponent - lowest) << format.fraction_bits) + whole, limit);
+        magnitude =
+            std::min((u64(exponent - lowest) << format.fraction_bits) + whole, limit);
     }
     if (flags & SATFINITE) magnitude = std::min<u64>(magnitude, format.largest);
     if (flags & FTZ && !(magnitude >> format.fraction_bits)) magnitude = 0;
@@ -117,7 +119,8 @@ u64 ptx_to_integer(f64 whole, int bits, int is_signed, u64 for_nan) {
 
 u64 ptx_bfe(u64 a, u32 start, u32 length, u32 bits, int is_signed) {
     start &= 0xFF, length &= 0xFF;
-    bool negative = is_signed && length && a >> std::min(start + length - 1, bits - 1) & 1;
+    bool negative =
+        is_signed && length && a >> std::min(start + length - 1, bits - 1) & 1;
     u64 mask = start < bits ? low_bits(std::min(length, bits - start)) : 0;
     return (a >> start % 64 & mask) | (negative ? ~mask : 0);
 }

@@ -9,22 +9,26 @@ namespace {
 
 std::string string_at(PtxThread *thread, u32 line, u64 address) {
     std::string text;
-    while (char next = *static_cast<char *>(ptx_access(thread, GENERIC, address++, 1, line)))
+    while (char next =
+               *static_cast<char *>(ptx_access(thread, GENERIC, address++, 1, line)))
         text += next;
     return text;
 }
 
 // Each argument is aligned to its own size.
-template <class T> T next_argument(PtxThread *thread, u32 line, u64 &address) {
+template <class T>
+T next_argument(PtxThread *thread, u32 line, u64 &address) {
     u64 start = (address + sizeof(T) - 1) & -sizeof(T);
     address = start + sizeof(T);
     return *static_cast<T *>(ptx_access(thread, GENERIC, start, sizeof(T), line));
 }
 
-std::string convert(PtxThread *thread, u32 line, const std::string &field, u64 &address) {
+std::string convert(PtxThread *thread, u32 line, const std::string &field,
+                    u64 &address) {
     const char *pattern = field.c_str();
     auto ends_in = [&](const char *kinds) { return std::strchr(kinds, field.back()); };
-    if (ends_in("eEfFgGaA")) return format(pattern, next_argument<f64>(thread, line, address));
+    if (ends_in("eEfFgGaA"))
+        return format(pattern, next_argument<f64>(thread, line, address));
     if (ends_in("s")) {
         u64 text = next_argument<u64>(thread, line, address);
         return format(pattern, text ? string_at(thread, line, text).c_str() : "(null)");
@@ -73,11 +77,12 @@ u32 ptx_printf(PtxThread *thread, u32 line, u64 pattern, u64 arguments) {
 
 void ptx_assertfail(PtxThread *thread, u32 line, u64 message, u64 file, u32 source_line,
                     u64 function) {
-    std::fprintf(stderr,
-                 "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
-                 string_at(thread, line, file).c_str(), source_line,
-                 string_at(thread, line, function).c_str(), thread->ctaid[0],
-                 thread->ctaid[1], thread->ctaid[2], thread->tid[0], thread->tid[1],
-                 thread->tid[2], string_at(thread, line, message).c_str());
+    std::fprintf(
+        stderr,
+        "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
+        string_at(thread, line, file).c_str(), source_line,
+        string_at(thread, line, function).c_str(), thread->ctaid[0], thread->ctaid[1],
+        thread->ctaid[2], thread->tid[0], thread->tid[1], thread->tid[2],
+        string_at(thread, line, message).c_str());
     throw Failure{CUDA_ERROR_ASSERT};
 }

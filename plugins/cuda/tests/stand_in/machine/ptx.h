@@ -42,7 +42,10 @@ typedef struct {
 enum { RESUME_AT, LOCAL_BASE };
 enum { RETURNED, EXITED, SUSPENDED };
 typedef int PtxFunction(PtxThread *, Register *frame);
-#define SUSPEND(point) r[RESUME_AT].u32 = point; return SUSPENDED; case point:;
+#define SUSPEND(point) \
+    r[RESUME_AT].u32 = point; \
+    return SUSPENDED; \
+    case point:;
 
 typedef struct {
     u32 start, nbytes;

@@ -25,8 +25,9 @@ public:
     void start(Thread &thread) {
         const PtxKernel &kernel = thread.block->grid.kernel;
         if (spare.empty()) {
-            all.push_back({std::vector<Register>(kernel.stack_registers),
-                           std::vector<u8>(LOCAL_ALIGNMENT + kernel.stack_local_nbytes)});
+            all.push_back(
+                {std::vector<Register>(kernel.stack_registers),
+                 std::vector<u8>(LOCAL_ALIGNMENT + kernel.stack_local_nbytes)});
             spare.push_back(&all.back());
         }
         thread.stack = spare.back();
@@ -59,7 +60,8 @@ void lay_out(Block &block) {
         thread.variables = grid.variables;
         thread.block = &block;
     }
-    block.shared.push_back({DYNAMIC_SHARED, std::vector<u8>(grid.dynamic_shared_nbytes)});
+    block.shared.push_back(
+        {DYNAMIC_SHARED, std::vector<u8>(grid.dynamic_shared_nbytes)});
     for (u32 i = 0; i < grid.kernel.shared_count; i++) {
         const PtxRange &array = grid.kernel.shared[i];
         block.shared.push_back({array.start, std::vector<u8>(array.nbytes)});
@@ -76,7 +78,8 @@ void run_block(Block &block, u64 number, Stacks &stacks) {
         block.warps[thread.warpid].alive |= 1u << thread.laneid;
         block.runnable.push_back(&thread);
     }
-    for (block.alive = block.threads.size(); block.alive;) {
+    block.alive = block.threads.size();
+    while (block.alive) {
         if (block.runnable.empty()) resolve_standstill(block);
         Thread &thread = *block.random.take(block.runnable);
         if (!thread.stack) stacks.start(thread);
@@ -100,8 +103,9 @@ void run_grid(const Grid &grid, Random &random) {
     // A stride with no factor in common with the count visits each block once.
     u64 count = u64(grid.blocks[0]) * grid.blocks[1] * grid.blocks[2];
     u64 number = random.below(count), stride;
-    do stride = 1 + random.below(count);
-    while (std::gcd(stride, count) != 1);
+    do {
+        stride = 1 + random.below(count);
+    } while (std::gcd(stride, count) != 1);
     for (u64 i = 0; i < count; i++, number = (number + stride) % count)
         run_block(block, number, stacks);
 }

@@ -216,6 +216,9 @@ def test_bad_nodes_are_refused():
     fails(
         cu.cuGraphNodeSetEnabled(executable, late, 0), "INVALID_VALUE", "instantiated"
     )
+    ok(cu.cuGraphAddMemsetNode(graph, [], 0, fill_node(p, 0), context))
+    ok(cu.cuMemFree(p))
+    fails(cu.cuGraphInstantiate(graph, 0), "INVALID_VALUE", "no live allocation")
 
 
 def test_a_graph_spans_devices_and_its_nodes_keep_their_contexts():
