@@ -71,6 +71,13 @@ def test_a_doorbell_passes_on_what_the_last_to_ring_it_waited_for():
     assert programs[Queue(0, 2)] == [Run(2, "send"), Announce(1)]
 
 
+def test_a_receive_passes_on_what_its_sender_had_seen():
+    hardware = [Hardware("a", 0, True), Hardware("b", 0, True), Hardware("a", 0, True)]
+    trip = [copy(0, 1, (), pair("a", "b")), copy(1, 2, (), pair("b", "a"))]
+    programs = schedule([Command(0, 0), *trip, Command(2, 2, [0])], hardware)
+    assert programs[Queue(2)] == [Run(2, "receive"), Run(3)]
+
+
 def test_a_hazard_between_groups_is_refused():
     hardware = [Hardware("a", 1, True), Hardware("b", 1, True)]
     with pytest.raises(BatchRefused):

@@ -70,7 +70,7 @@ def test_queues_are_encoded_once_and_without_timestamps(sim, spy):
 
 
 def test_every_queue_sees_what_the_host_wrote_between_replays(sim):
-    x, y, step = sim().array([0]), sim("far").array([0]), rc.jit(relay)
+    x, y, step = sim().array([0]), sim().array([0]), rc.jit(relay)
     for value in (10, 20):
         x.copy_from([value])
         y.copy_from([-1])

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from runtime_core import CompileError, ir
+from runtime_core import ir
+from runtime_core.backend import find_function
 
 
-def find_function(op: ir.Op) -> Callable[..., Any]:
-    """The function of a `call` op, from the libraries that the process has loaded."""
-    try:
-        function = ctypes.CDLL(None)[str(op.attribute)]
-    except AttributeError:
-        raise CompileError(
-            f"this process has no function {op.attribute}",
-            at=op.location,
-            hint="load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
-        ) from None
+def typed_function(op: ir.Op) -> Any:
+    """The function of a `call` op, ready for its operands."""
+    function = find_function(op)
     c_type = np.ctypeslib.as_ctypes_type
     function.argtypes = [c_type(value.dtype) for value in op.operands]
     function.restype = c_type(op.result.dtype) if op.results else None

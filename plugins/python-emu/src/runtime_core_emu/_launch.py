@@ -15,7 +15,7 @@ from runtime_core.backend import View
 from runtime_core.ir import passes
 from runtime_core_emu._accesses import Accesses
 from runtime_core_emu._chunk import Chunk
-from runtime_core_emu._external import find_function
+from runtime_core_emu._external import typed_function
 from runtime_core_emu._interpreter import Interpreter, Prepared, Stop
 from runtime_core_emu._memory import Bytes, Memory
 from runtime_core_emu._races import History, Stamps
@@ -53,7 +53,7 @@ class Plan:
             kernel,
             settings.step_limit,
             {loop: self._leaving_together(loop) for loop in passes.open_loops(kernel)},
-            {op: find_function(op) for op in ops if op.code == "call"},
+            {op: typed_function(op) for op in ops if op.code == "call"},
         )
         self._chunk_groups = self._groups_at_once(ops)
 

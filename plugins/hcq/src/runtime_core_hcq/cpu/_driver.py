@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -20,6 +19,7 @@ from runtime_core.backend import (
     SourceModule,
     Transport,
     View,
+    find_function,
 )
 from runtime_core_hcq._driver import ANY_COPY, ANY_COPY_SLOTS, QueueDriver, fixed
 from runtime_core_hcq._layout import engine_name
@@ -165,12 +165,8 @@ class CpuDriver(QueueDriver):
 
     def compile(self, kernel: ir.Kernel) -> Program:
         for op in kernel.body.walk():
-            if op.code == "call" and not hasattr(ctypes.CDLL(None), str(op.attribute)):
-                raise CompileError(
-                    f"this process has no function {op.attribute}",
-                    at=op.location,
-                    hint="load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
-                )
+            if op.code == "call":
+                find_function(op)  # LLVM would abort without it
         make = partial(generate, kernel, self._target)
         return self._load(ir.digest(kernel), make, kernel.params)
 

@@ -1,0 +1,25 @@
+"""The C functions that kernels call, for devices that run in this process."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from runtime_core import ir
+from runtime_core._errors import CompileError
+
+
+def find_function(op: ir.Op) -> Any:
+    """A new ctypes function for a `call` op, from the libraries that are loaded.
+
+    Raises:
+        CompileError: None of them has it.
+    """
+    try:
+        return ctypes.CDLL(None)[str(op.attribute)]
+    except AttributeError:
+        raise CompileError(
+            f"this process has no function {op.attribute}",
+            at=op.location,
+            hint="load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
+        ) from None
