@@ -156,7 +156,7 @@ class Raw:
             reply = wire.decode_reply(self.file.read(nbytes))
             if isinstance(reply, wire.Report):
                 self.reports.append(reply)
-            elif not isinstance(reply, wire.Beat):
+            elif not isinstance(reply, wire.Alive):
                 return reply
 
     def ask(self, kind, *fields):

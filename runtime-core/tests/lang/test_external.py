@@ -40,13 +40,13 @@ def test_a_bad_call_is_refused_at_its_line(each_dev, call, message):
 
 
 def test_a_device_must_declare_external_calls(dev, monkeypatch):
-    lacking = type(dev.capabilities)()
-    monkeypatch.setattr(dev._driver, "capabilities", lacking)
+    monkeypatch.setattr(dev.driver, "capabilities", type(dev.capabilities)())
+    lacking = rc.Device("lacking:0", dev.driver)
     kernel = rc.kernel_from_source(
         "def k(a):\n    a[0] = f(1, 2)", constants={"f": ldexp}
     )
     with pytest.raises(rc.CompileError, match="cannot call external functions"):
-        kernel[1, 1](dev.zeros(1, np.int32))
+        kernel[1, 1](lacking.zeros(1, np.int32))
 
 
 @pytest.mark.parametrize(

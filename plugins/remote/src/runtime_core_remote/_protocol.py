@@ -47,7 +47,7 @@ class Question(Message):
 
 
 class Beat(Message):
-    """Shows that the sender lives, and asks for a beat this often in return."""
+    """Shows that the client lives, and asks for an `Alive` this often."""
 
     interval_s: Annotated[float, msgspec.Meta(gt=0)]
 
@@ -238,6 +238,11 @@ class Welcome(Message):
     max_message_nbytes: int
     max_ir_nbytes: int
     has_cache: bool
+    timeout_s: float
+
+
+class Alive(Message):
+    pass
 
 
 class Answer(Message):
@@ -275,7 +280,7 @@ class Report(Message):
     fault: Problem | None
 
 
-Reply: TypeAlias = Challenge | Welcome | Beat | Answer | Failure | Report
+Reply: TypeAlias = Challenge | Welcome | Alive | Answer | Failure | Report
 
 _ERRORS = {kind.__name__: kind for kind in rc.Error.__subclasses__()}
 

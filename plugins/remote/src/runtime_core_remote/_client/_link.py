@@ -73,7 +73,8 @@ class Link:
         self._socket = connection.sockets[0]
         self._socket.setblocking(False)
         self._slice_s = min(0.05, connection.timeout_s / 10)
-        self._beat = wire.Beat(min(connection.timeout_s / 4, 2.5))
+        shorter_s = min(connection.timeout_s, connection.welcome.timeout_s)
+        self._beat = wire.Beat(min(shorter_s / 4, 2.5))
         self._cause: DeviceLost | None = None
 
         self._sending = threading.Lock()

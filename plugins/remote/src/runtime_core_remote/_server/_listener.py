@@ -186,9 +186,10 @@ class _Listener:
         with suppress(ChildProcessError):
             while self._workers and (found := os.waitpid(-1, options))[0]:
                 log = self._workers.pop(found[0], None)
-                # A worker that ends by itself has logged why.
-                if log and self._is_stopping:
+                status = os.waitstatus_to_exitcode(found[1])
+                # One with a status of 0 has logged why it ended.
+                if log and status and self._is_stopping:
                     log.write("ended: the server is stopping")
-                elif log and os.WIFSIGNALED(found[1]):
-                    cause = signal.strsignal(os.WTERMSIG(found[1]))
+                elif log and status:
+                    cause = signal.strsignal(-status) if status < 0 else status
                     log.write(f"ended: its worker crashed: {cause}")

@@ -97,7 +97,7 @@ class Stream:
         hangup.register(self._socket, _HUNG_UP)
         room.register(self._socket, select.POLLOUT)
         limit_s = self._settings.client_timeout
-        beat = wire.frame(wire.Beat(limit_s / 4))
+        beat = wire.frame(wire.Alive())
         progress, heard_s = None, time.monotonic()
         while not hangup.poll(1000 * self._beat_s):
             if os.getppid() != parent:

@@ -46,6 +46,7 @@ def run_worker(
                 settings.max_message,
                 settings.max_ir,
                 settings.cache_dir is not None,
+                settings.client_timeout,
             )
         )
         threading.Thread(target=stream.watch, args=[parent], daemon=True).start()
