@@ -30,6 +30,9 @@ from runtime_core.backend import (
 )
 from runtime_core.ir.passes import RECORD_LENGTH
 
+# No buffer lies here. Kernels that print all write it, so their lines stay in order.
+_OUTPUT = Extent(0, 1, writes=True)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -124,7 +127,7 @@ class _Lowering:
 
 def extents(command: Command, plan: Plan) -> list[Extent]:
     """What a command may touch, with temporaries at their planned places."""
-    found = []
+    found = [_OUTPUT] if isinstance(command, Launch) and command.kernel.prints else []
     for buffer, reads, writes in command.uses():
         memory, move = buffer._storage, 0
         if isinstance(memory, Placeholder) and memory in plan.offsets:

@@ -40,6 +40,7 @@ class Compiled:
     params: tuple[ir.Param, ...]
     access: ir.Access
     has_record: bool
+    prints: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)

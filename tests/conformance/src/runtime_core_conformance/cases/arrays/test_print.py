@@ -66,6 +66,17 @@ def test_a_replay_prints_again_and_a_fault_loses_no_line(dev, mem, capsys):
     assert capsys.readouterr().out == "0 0\n0 0\n0 1\n"
 
 
+def test_a_replay_prints_in_the_order_of_independent_launches(dev, mem, capsys):
+    @rc.kernel
+    def show(a):
+        print(a[0])
+
+    cells = [mem.array([i], "i4") for i in range(12)]
+    rc.jit(lambda: [show[1, 1](cell) for cell in cells])()
+    dev.synchronize()
+    assert capsys.readouterr().out.split() == [str(i) for i in range(12)]
+
+
 def test_a_program_that_never_waits_still_prints(dev, run_python):
     limits = dev.capabilities
     needs(limits.atomics64 or "print" in limits.native, "atomics64")

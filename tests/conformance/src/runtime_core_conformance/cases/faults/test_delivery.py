@@ -39,13 +39,15 @@ WAITS = {
     "empty numpy": lambda x, other: x[:0].numpy(),
     "event": lambda x, other: x.device.event().wait(),
     "timed event": lambda x, other: x.device.event().wait(60),
-    "transfer": lambda x, other: x.to(other).numpy(),
+    # A copy through the host is a wait, and a direct one is not.
+    "transfer": lambda x, other: (x.to(other).numpy(), x.device.synchronize()),
     "host call": lambda x, other: rc.host_call(pytest.fail, x),
     "bare host call": lambda x, other: rc.host_call(pytest.fail, "it was called"),
 }
 
 
 @rule(
+    "A handle for a fault record",
     "raises KernelFault, once",
     "If that thread has ended",
     "it is how an event looks for a fault",

@@ -62,6 +62,22 @@ def test_a_capsule_shares_a_view_of_any_dtype(dev, mem, dtype):
     assert items(buffer) == [0, 1, 1, 0]
 
 
+@rule("The stream that an import passes")
+def test_an_import_names_a_stream_that_dlpack_allows(dev):
+    needs(dev.capabilities.dlpack_device, "DLPack")
+    buffer, streams = dev.zeros(1), []
+
+    def export(stream=None, **options):
+        streams.append(stream)
+        return buffer.__dlpack__(stream=stream, **options)
+
+    producer = Producer(buffer)
+    producer.__dlpack__ = export
+    rc.from_dlpack(producer, dev)
+    (stream,) = streams
+    assert stream is None or (dev.capabilities.dlpack_device != HOST and stream > 0)
+
+
 @with_numpy
 @pytest.mark.parametrize("dtype", NUMPY_DTYPES)
 def test_an_export_shares_the_view(dev, dtype):
