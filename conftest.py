@@ -21,6 +21,8 @@ def _own_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("RUNTIME_CORE_")]:
             patch.delenv(name)
         patch.setenv("RUNTIME_CORE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # A card would become the default device. `make gpu-check` is what uses one.
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import stand_in
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,7 +17,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda p: p.name)
 def test_the_examples_run(page, run_python):
-    assert "Warning" not in run_python("\n".join(examples(page))).stderr
+    card = stand_in.environment() if page.name == "cuda.md" else {}
+    assert "Warning" not in run_python("\n".join(examples(page)), **card).stderr
 
 
 def test_links_and_named_pages_exist():
@@ -29,7 +31,7 @@ def test_links_and_named_pages_exist():
         *ROOT.glob("runtime-core/src/**/*.py"),
         *ROOT.glob("plugins/**/*.py"),
     ]:
-        for name in re.findall(r"docs/\w+\.md", source.read_text(encoding="utf-8")):
+        for name in re.findall(r"docs/[\w-]+\.md", source.read_text(encoding="utf-8")):
             assert (ROOT / name).exists(), f"{source.name} names {name}"
 
 

@@ -12,11 +12,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def run_example(tmp_path):
     """Run an example as a user does, but without the network."""
 
-    def run(script, *args, status=0):
+    def run(script, *args, status=0, **variables):
         offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "PYTHONUTF8": "1"}
         done = subprocess.run(
             [sys.executable, EXAMPLES / script, *map(str, args)],
-            env=os.environ | offline,
+            env=os.environ | offline | variables,
             cwd=tmp_path,
             capture_output=True,
             encoding="utf-8",

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import stand_in
 from safetensors.numpy import save_file
 
 import runtime_core as rc
@@ -63,9 +64,9 @@ def folder(tmp_path):
 
 @pytest.fixture
 def generate(run_example, folder):
-    def run(prompt, *args, model=folder, status=0):
+    def run(prompt, *args, model=folder, **options):
         args = ("--model", model, "--prompt", prompt, *args)
-        return run_example("gpt2/generate.py", *args, status=status)
+        return run_example("gpt2/generate.py", *args, **options)
 
     return run
 
@@ -114,6 +115,12 @@ def test_opencl_gives_the_same_tokens(generate):
         pytest.skip("needs system package: pocl-opencl-icd")
     done = generate(PROMPT, "--tokens", 20, "--json", "--device", "opencl")
     assert json.loads(done.stdout)["token_ids"] == greedy(PROMPT, 20)
+
+
+def test_cuda_gives_the_same_tokens(generate):
+    args = "--tokens", 20, "--json", "--device", "cuda"
+    report = json.loads(generate(PROMPT, *args, **stand_in.environment()).stdout)
+    assert (report["token_ids"], report["captures"]) == (greedy(PROMPT, 20), 1)
 
 
 def test_text_streams_after_the_prompt(generate):

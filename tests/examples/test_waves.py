@@ -3,12 +3,14 @@ import zlib
 
 import numpy as np
 import pytest
+import stand_in
 
 
-@pytest.mark.parametrize("device", ["cpu", "emu"])
+@pytest.mark.parametrize("device", ["cpu", "emu", "cuda"])
 def test_the_demo_agrees_with_numpy_and_draws_waves(run_example, tmp_path, device):
     args = "--steps", 2, "--device", device, "--output", "new/a.png"
-    output = run_example("waves.py", *args).stdout
+    card = stand_in.environment() if device == "cuda" else {}
+    output = run_example("waves.py", *args, **card).stdout
     assert output.count("of NumPy") == output.count("replayed") == 2
 
     png = (tmp_path / "new" / "a.png").read_bytes()

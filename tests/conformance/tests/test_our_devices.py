@@ -1,6 +1,7 @@
 """The suite on the project's own devices, which list no known failures."""
 
 import pytest
+import stand_in
 
 import runtime_core as rc
 
@@ -12,17 +13,24 @@ TARGETS = [
 ]
 
 
+ARCHITECTURES = ["7.5", "8.0", "8.9", "9.0", "10.0"]
+
+
+def judge(conformance, *args, **variables):
+    (report,) = conformance(*args, **variables)[1].values()
+    assert {case["outcome"] for case in report["cases"]} <= {"passed", "skipped"}
+    return report["verdict"]
+
+
 def verdict(conformance, spec, *args, **variables):
     try:
-        name = rc.device(spec).name
+        rc.device(spec)
     except rc.DeviceUnavailable as error:
         lacks_driver = spec == "opencl"
         pytest.skip(
             "needs system package: pocl-opencl-icd" if lacks_driver else error.message
         )
-    report = conformance(spec, *args, **variables)[1][name]
-    assert {case["outcome"] for case in report["cases"]} <= {"passed", "skipped"}
-    return report["verdict"]
+    return judge(conformance, spec, *args, **variables)
 
 
 def test_cpu_is_conformant(conformance):
@@ -39,6 +47,27 @@ def test_another_device_passes_a_sample(conformance, spec, share):
 @pytest.mark.parametrize("spec", ["emu", "opencl", *TARGETS])
 def test_another_device_is_conformant(conformance, spec):
     assert verdict(conformance, spec) == "conformant"
+
+
+# On the stand-in, each architecture's real cubins are built and run.
+@pytest.mark.parametrize("capability", ARCHITECTURES)
+def test_cuda_passes_a_sample(conformance, capability):
+    card = stand_in.environment(capability=capability)
+    sample = "--sample", "0.006", "-k", "not test_process"
+    assert judge(conformance, "cuda", *sample, **card).startswith("passed")
+
+
+@pytest.mark.long
+def test_another_device_is_conformant_on_the_cuda_stand_in(conformance):
+    assert judge(conformance, "cuda", **stand_in.environment()) == "conformant"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("capability", [c for c in ARCHITECTURES if c != "9.0"])
+def test_cuda_is_conformant_on_other_cards(conformance, capability):
+    seed = ARCHITECTURES.index(capability) + 1
+    card = stand_in.environment(capability=capability, seed=seed, peer_access=seed % 2)
+    assert judge(conformance, "cuda", **card) == "conformant"
 
 
 @pytest.mark.long

@@ -132,8 +132,9 @@ class CudaCpp(cfamily.Dialect):
     """
 
     subgroup_size = WARP_SIZE
-    # NVIDIA's documented errors are all within the limits of the semantics.
-    math_functions = ir.MATH_FUNCTIONS
+    # NVIDIA's documented errors are all within the limits of the semantics, but its
+    # float64 hypot overflows next to the largest number.
+    math_functions = ir.MATH_FUNCTIONS - {"hypot"}
     float16_casts = True
     helper = "static __device__ __forceinline__"
     barrier = "__syncthreads();"

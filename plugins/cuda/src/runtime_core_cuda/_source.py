@@ -46,7 +46,7 @@ template <class T> constexpr int place<const T> = place<T>;
 template <class T> constexpr int code = place<T> + 100 * sizeof(T);
 template <class T> constexpr int code<T *> = place<T>;
 template <int...> struct Codes;
-template <class... T> Codes<code<T>...> *codes(void (*)(T...));
+template <class... T> __device__ Codes<code<T>...> *codes(void (*)(T...));
 template <class> __global__ void probe() {}
 }
 """.replace(
@@ -89,6 +89,7 @@ class CudaSource(SourceModule):
                 f"{name!r} is not the name of a kernel",
                 hint='give it as in C++, such as "scale" or "ns::scale<float>"',
             )
+        text = text.removeprefix("\ufeff")
         headers = pathfinder.find_nvidia_header_directory("cudart")
         options = [f"--include-path={headers}"] if headers else []
         architecture = stream.context.card.architecture

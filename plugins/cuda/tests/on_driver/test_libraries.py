@@ -1,0 +1,47 @@
+"""Sharing a card with torch and CuPy."""
+
+import numpy as np
+import pytest
+from support import add, items
+
+import runtime_core as rc
+
+pytestmark = pytest.mark.card
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+def test_torch_shares_memory_both_ways_on_its_own_stream(dev, dtype):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        theirs = torch.zeros(1 << 24, dtype=getattr(torch, dtype), device="cuda")
+        for _ in range(100):
+            theirs += 1
+        ours = rc.from_dlpack(theirs)
+        add.over(ours.size)(ours, ours, 2)
+        back = torch.from_dlpack(ours)
+        assert ours.device is dev
+        assert back.data_ptr() == theirs.data_ptr()
+        assert bool((back == 102).all())
+
+
+def test_cupy_shares_memory_both_ways_on_its_own_stream(dev):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        theirs = cupy.zeros(1 << 24, np.float32)
+        for _ in range(100):
+            theirs += 1
+        ours = rc.from_dlpack(theirs)
+        add.over(ours.size)(ours, ours, 2)
+        back = cupy.from_dlpack(ours)
+        assert back.data.ptr == theirs.data.ptr
+        assert bool((back == 102).all())
+
+
+def test_a_replay_takes_torchs_tensors_in_turn(dev):
+    torch = pytest.importorskip("torch")
+    step = rc.jit(lambda x: add.over(4)(x, x, 1))
+    for value in range(3):
+        x = rc.from_dlpack(torch.full((4,), float(value), device="cuda"))
+        step(x)
+        assert items(x) == [value + 1] * 4
+    assert step.stats.captures == 1
