@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "driver.h"
 
@@ -38,22 +39,6 @@ bool is_sticky(CUresult code) {
             code <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
-// Text for Python, which is valid until this thread asks again.
-const char *hand_over(std::string text) {
-    thread_local std::string kept;
-    kept = std::move(text);
-    return kept.c_str();
-}
-
-}  // namespace
-
-Driver &driver = make_driver();
-
-std::string unsuffixed(const char *symbol) {
-    std::string name = symbol;
-    return name.substr(0, name.find('_'));
-}
-
 void admit(EntryPoint &entry_point, Needs needs) {
     entry_point.calls++;
     auto due = entry_point.injected.begin();
@@ -70,6 +55,37 @@ void admit(EntryPoint &entry_point, Needs needs) {
     }
     if (needs >= HEALTH && driver.sticky_error) throw Failure{driver.sticky_error};
     if (needs >= CONTEXT) current_context();
+}
+
+// Text for Python, which is valid until this thread asks again.
+const char *hand_over(std::string text) {
+    thread_local std::string kept;
+    kept = std::move(text);
+    return kept.c_str();
+}
+
+}  // namespace
+
+Driver &driver = make_driver();
+
+EntryPoint &entry_point_of(const char *symbol) {
+    std::lock_guard lock(driver.mutex);
+    std::string name(symbol, std::strcspn(symbol, "_"));
+    driver.entry_points[name].name = name;
+    return driver.entry_points[name];
+}
+
+CUresult enter(EntryPoint &entry_point, Needs needs, void (*run)(void *), void *body) {
+    std::lock_guard lock(driver.mutex);
+    try {
+        admit(entry_point, needs);
+        run(body);
+    } catch (const Failure &failure) {
+        report(entry_point.name, failure);
+        return failure.code;
+    }
+    entry_point.successes++;
+    return CUDA_SUCCESS;
 }
 
 void report(const std::string &where, const Failure &failure) {

@@ -13,9 +13,8 @@ std::shared_ptr<u8> bytes_at(u64 address, u64 nbytes) {
         auto &allocation = allocation_at(address, nbytes);
         return {allocation, allocation->data + (address - allocation->address)};
     } catch (const Failure &) {
-        throw Failure{
-            CUDA_ERROR_ILLEGAL_ADDRESS,
-            format("a copy or fill uses %#llx, which has been freed", address)};
+        fail(CUDA_ERROR_ILLEGAL_ADDRESS,
+             "a copy or fill uses %#llx, which has been freed", address);
     }
 }
 

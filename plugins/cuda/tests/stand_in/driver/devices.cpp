@@ -40,8 +40,8 @@ int device_attribute(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY: return 1;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: return CU_COMPUTEMODE_DEFAULT;
     default:
-        throw Failure{CUDA_ERROR_NOT_SUPPORTED,
-                      format("the device attribute %d is unknown here", attribute)};
+        fail(CUDA_ERROR_NOT_SUPPORTED, "the device attribute %d is unknown here",
+             attribute);
     }
 }
 
@@ -76,8 +76,8 @@ Context &current_context() {
 Context &context_of(CUcontext handle) {
     for (Context &context : driver.contexts)
         if (handle == handle_of(&context) && context.retained) return context;
-    throw Failure{CUDA_ERROR_INVALID_CONTEXT,
-                  format("%p is not a retained context", static_cast<void *>(handle))};
+    fail(CUDA_ERROR_INVALID_CONTEXT, "%p is not a retained context",
+         static_cast<void *>(handle));
 }
 
 // From the programming guide's table of compute capabilities.

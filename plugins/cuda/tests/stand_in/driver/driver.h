@@ -137,8 +137,8 @@ struct Handles {
     const std::shared_ptr<Object> &operator[](Handle handle) const {
         auto found = objects.find(handle);
         if (found != objects.end()) return found->second;
-        throw Failure{when_invalid, format("the %s %p was destroyed or never made",
-                                           noun, static_cast<void *>(handle))};
+        fail(when_invalid, "the %s %p was destroyed or never made", noun,
+             static_cast<void *>(handle));
     }
     std::shared_ptr<Object> remove(Handle handle) {
         std::shared_ptr<Object> object = (*this)[handle];
@@ -160,9 +160,9 @@ struct Settings {
 };
 
 struct EntryPoint {
-    u64 calls = 0;
+    std::string name;
+    u64 calls = 0, successes = 0;
     std::multimap<u64, CUresult> injected;  // by the number of successes before it
-    u64 successes = 0;
 };
 
 struct Driver {
@@ -202,24 +202,17 @@ struct Unlocked {
 // What a call needs before it looks at its arguments. Each implies those before it.
 enum Needs { NOTHING, INIT, HEALTH, CONTEXT };
 
-std::string unsuffixed(const char *symbol);
-void admit(EntryPoint &, Needs);
+// Notes a violation, if the failure is one.
 void report(const std::string &where, const Failure &);
+EntryPoint &entry_point_of(const char *symbol);
+CUresult enter(EntryPoint &, Needs, void (*run)(void *), void *body);
 
 // Runs the body of an entry point under the mutex, and gives its result.
 template <class Body>
 CUresult call(const char *symbol, Needs needs, Body body) {
-    std::lock_guard lock(driver.mutex);
-    static EntryPoint &entry_point = driver.entry_points[unsuffixed(symbol)];
-    try {
-        admit(entry_point, needs);
-        body();
-    } catch (const Failure &failure) {
-        report(unsuffixed(symbol), failure);
-        return failure.code;
-    }
-    entry_point.successes++;
-    return CUDA_SUCCESS;
+    static EntryPoint &entry_point = entry_point_of(symbol);
+    auto run = [](void *body) { (*static_cast<Body *>(body))(); };
+    return enter(entry_point, needs, run, &body);
 }
 
 template <class T>

@@ -112,9 +112,9 @@ const std::shared_ptr<Allocation> &allocation_at(u64 address, u64 nbytes) {
     REQUIRE(entry && address - entry->first <= entry->second->nbytes, INVALID_VALUE,
             "%#llx is in no live allocation (freed, pageable or out of range)",
             address);
-    throw Failure{CUDA_ERROR_INVALID_VALUE,
-                  format("%llu bytes at offset %llu overrun an allocation of %llu",
-                         nbytes, address - entry->first, entry->second->nbytes)};
+    fail(CUDA_ERROR_INVALID_VALUE,
+         "%llu bytes at offset %llu overrun an allocation of %llu", nbytes,
+         address - entry->first, entry->second->nbytes);
 }
 
 const std::shared_ptr<Allocation> &reachable_from(const Context &context, u64 address,

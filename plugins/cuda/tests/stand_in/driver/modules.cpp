@@ -50,8 +50,8 @@ int function_attribute(const Function &function, CUfunction_attribute attribute)
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
         return function.max_dynamic_shared_nbytes;
     default:
-        throw Failure{CUDA_ERROR_NOT_SUPPORTED,
-                      format("the function attribute %d is unknown here", attribute)};
+        fail(CUDA_ERROR_NOT_SUPPORTED, "the function attribute %d is unknown here",
+             attribute);
     }
 }
 

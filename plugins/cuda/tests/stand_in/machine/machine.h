@@ -29,8 +29,11 @@ struct Failure {
 };
 
 std::string format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
+// Throws the `Failure` for a broken rule.
+[[noreturn]] void fail(CUresult, const char *pattern, ...)
+    __attribute__((format(printf, 2, 3)));
 #define REQUIRE(condition, code, ...) \
-    ((condition) ? void() : throw Failure{CUDA_ERROR_##code, format(__VA_ARGS__)})
+    ((condition) ? void() : fail(CUDA_ERROR_##code, __VA_ARGS__))
 
 // SplitMix64.
 struct Random {

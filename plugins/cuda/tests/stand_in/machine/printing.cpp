@@ -41,18 +41,31 @@ std::string convert(PtxThread *thread, u32 line, const std::string &field,
     return format(pattern, next_argument<u32>(thread, line, address));
 }
 
+std::string format_list(const char *pattern, va_list arguments) {
+    char *text;
+    int length = vasprintf(&text, pattern, arguments);
+    if (length < 0) return pattern;
+    std::string result(text, length);
+    std::free(text);
+    return result;
+}
+
 }  // namespace
 
 std::string format(const char *pattern, ...) {
     va_list arguments;
     va_start(arguments, pattern);
-    char *text;
-    int length = vasprintf(&text, pattern, arguments);
+    std::string text = format_list(pattern, arguments);
     va_end(arguments);
-    if (length < 0) return pattern;
-    std::string result(text, length);
-    std::free(text);
-    return result;
+    return text;
+}
+
+void fail(CUresult code, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    Failure failure{code, format_list(pattern, arguments)};
+    va_end(arguments);
+    throw failure;
 }
 
 u32 ptx_printf(PtxThread *thread, u32 line, u64 pattern, u64 arguments) {

@@ -111,11 +111,12 @@ void run_grid(const Grid &grid, Random &random) {
 }
 
 void fault(const Thread &thread, CUresult code, u32 line, const std::string &what) {
-    throw Failure{code, format("kernel %s, block (%u, %u, %u), thread (%u, %u, %u), "
-                               "PTX line %u: %s",
-                               thread.block->grid.kernel.name, thread.ctaid[0],
-                               thread.ctaid[1], thread.ctaid[2], thread.tid[0],
-                               thread.tid[1], thread.tid[2], line, what.c_str())};
+    fail(code,
+         "kernel %s, block (%u, %u, %u), thread (%u, %u, %u), "
+         "PTX line %u: %s",
+         thread.block->grid.kernel.name, thread.ctaid[0], thread.ctaid[1],
+         thread.ctaid[2], thread.tid[0], thread.tid[1], thread.tid[2], line,
+         what.c_str());
 }
 
 void ptx_enter(PtxThread *caller, Register *frame, u32 registers, u32 local_nbytes) {

@@ -285,7 +285,7 @@ def test_special_floats():
         given("add.f32", "b32 f32 f32", {(INF, -INF): 0x7FFFFFFF, (tiny, tiny): 2}),
         given("mul.ftz.f32", f32, {(-tiny, 2.0**99): -0.0, (2.0**-126, 0.5): 0}),
         given("add.sat.f32", f32, {(1, 1): 1, (-1, 0): 0, (NAN, 0): 0, (0.5, 0): 0.5}),
-        given("div.approx.f32", f32, {(1, 4): 0.25, (2.0**127, 2.0**127): 0}),
+        given("div.approx.f32", f32, {(tiny, 4 * tiny): 0.25, (2.0**127, 2.0**127): 0}),
         given("copysign.f32", f32, {(-0.0, 2): -2, (1, -2): 2}),
         given("cvt.rz.f16.f32", "f16 f32", {(1e9,): 65504, (INF,): INF}),
         given("cvt.rna.tf32.f32", "f32 f32", {(1 + 2**-11,): 1 + 2**-10}),

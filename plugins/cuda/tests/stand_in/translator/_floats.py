@@ -88,7 +88,8 @@ def _arithmetic(op: Op) -> str:
     if type == "f64" and flush:
         return _from_high_word(op, formula)
     if (op.name, accuracy) == ("div", "approx"):
-        formula = "{0} * ptx_flush(1 / {1})"  # so a divisor above 2**126 gives 0
+        # It multiplies by a reciprocal, which is 0 for so large a divisor.
+        formula = "__builtin_fabsf({1}) > 0x1p126f ? {0} * (0 / {1}) : {0} / {1}"
     suffix = "f" * (type == "f32")
     words = {
         "f": suffix,
