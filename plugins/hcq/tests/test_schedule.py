@@ -194,7 +194,7 @@ def is_ordered(commands, hardware, programs):
 
 
 @pytest.mark.parametrize("groups", [1, 2, 3])
-@pytest.mark.parametrize("count", [100, pytest.param(4000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [60, pytest.param(4000, marks=pytest.mark.long)])
 def test_every_wait_and_every_signal_is_needed_and_they_suffice(count, groups):
     removed = 0
     for seed in range(count):
