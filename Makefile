@@ -23,11 +23,12 @@ EDITABLE := $(addprefix --editable ./,$(MEMBERS))
 C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 
 .PHONY: help test lint test-long demo gpt2 dist bench clean
+.PHONY: gpu-check gpu-wheels gpu-rehearsal
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
 
 test: lint ## Lint, then run all but the long tests
 	$(BIN)/python -m pytest $(ARGS)
@@ -59,8 +60,20 @@ bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make ben
 	@if [ -f $(PEERS)/.pocl ]; then export OCL_ICD_VENDORS="$(POCL_VENDORS)"; fi; \
 		$(BIN)/python -m benchmarks --peers-python $(PEERS)/bin/python $(ARGS)
 
+# It runs where there may be no network, so it sets nothing up.
+gpu-check: ## Test and measure cuda on a real card: out/gpu-check.md
+	PYTHONPATH=plugins/cuda/tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
+
+gpu-wheels: $(VENV)/.created ## Fetch the small wheels that gpu-check may need into .whl/
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest .whl \
+		--constraint $(PINS) hypothesis importlib-metadata pluggy
+
+gpu-rehearsal: $(VENV)/.members $(VENV)/.tools ## Run gpu-check on the stand-in driver
+	REHEARSAL=1 $(BIN)/python plugins/cuda/tests/stand_in $(MAKE) gpu-check \
+		PYTHON=$(BIN)/python ARGS="--sample 0.1 --limit 3000 $(ARGS)"
+
 clean: ## Remove the environments and all that was built
-	rm -rf $(VENV) $(PEERS) dist out build *.egg-info
+	rm -rf $(VENV) $(PEERS) .whl dist out build *.egg-info
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	rm -rf $(addsuffix /build,$(MEMBERS)) $(addsuffix /src/*.egg-info,$(MEMBERS))
 	find $(MEMBERS) benchmarks examples tests -name '*.so' -delete

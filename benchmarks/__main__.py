@@ -8,10 +8,14 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.cuda_rows import CARD_ROWS, LAUNCH_ROW
 from benchmarks.rows import ROWS
 from benchmarks.runner import Launcher, run_row
 from benchmarks.table import render
 from benchmarks.verdicts import judge
+
+DEFAULT_ROWS = (*ROWS, LAUNCH_ROW)
+ALL_ROWS = (*DEFAULT_ROWS, *CARD_ROWS)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--only",
         action="append",
-        choices=[row.name for row in ROWS],
+        choices=[row.name for row in ALL_ROWS],
         metavar="ROW",
         help="run only this row (%(choices)s); may be repeated",
     )
@@ -68,11 +72,9 @@ def main() -> int:
     arguments = parse_arguments()
     machine = describe_machine()
     launch = Launcher(arguments.peers_python)
-    results = [
-        run_row(row, launch, arguments.rounds)
-        for row in ROWS
-        if not arguments.only or row.name in arguments.only
-    ]
+    names = arguments.only or [row.name for row in DEFAULT_ROWS]
+    rows = [row for row in ALL_ROWS if row.name in names]
+    results = [run_row(row, launch, arguments.rounds) for row in rows]
     lines = [line for result in results for line in judge(result)]
     outcomes = {result.row.name: result.outcomes for result in results}
 

@@ -10,7 +10,15 @@ import runtime_core as rc
 import runtime_core.lang as kl
 from benchmarks import workloads
 from benchmarks.measurement import Measurement, WrongResult
-from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH, MANDELBROT_STEPS, SIDE, TILE
+from benchmarks.workloads import (
+    CHAIN_LENGTH,
+    CHAIN_WIDTH,
+    MANDELBROT_STEPS,
+    SIDE,
+    TILE,
+    Array,
+    Run,
+)
 
 SWAPPED_BUFFERS = 4
 
@@ -61,8 +69,8 @@ def chain(x: rc.Buffer) -> None:
         add_one[1, CHAIN_WIDTH](x)
 
 
-def eager() -> Measurement:
-    device = rc.device("cpu")
+def eager(spec: str = "cpu") -> Measurement:
+    device = rc.device(spec)
     x = device.array(workloads.chain_input())
 
     def run() -> None:
@@ -72,8 +80,8 @@ def eager() -> Measurement:
     return workloads.measure_chain(run, lambda: [x.numpy()])
 
 
-def replay() -> Measurement:
-    device = rc.device("cpu")
+def replay(spec: str = "cpu") -> Measurement:
+    device = rc.device(spec)
     buffers = [device.array(workloads.chain_input()) for _ in range(SWAPPED_BUFFERS)]
     turns = itertools.cycle(buffers)
     step = rc.jit(chain)
@@ -88,25 +96,27 @@ def replay() -> Measurement:
     return measurement
 
 
-def matmul() -> Measurement:
-    device = rc.device("cpu")
-    a, b = map(device.array, workloads.matmul_inputs())
-    c = device.zeros((SIDE, SIDE), np.float32)
+def prepare(
+    spec: str, launch: Any, arrays: list[Array], *scalars: float
+) -> tuple[Run, Any]:
+    """Return functions that run a launch and read its first argument."""
+    device = rc.device(spec)
+    buffers = [device.array(array) for array in arrays]
 
     def run() -> None:
-        tiled_product[(SIDE // TILE, SIDE // TILE), (TILE, TILE)](c, a, b)
+        launch(*buffers, *scalars)
         device.synchronize()
 
-    return workloads.measure_matmul(run, c.numpy)
+    return run, buffers[0].numpy
+
+
+def matmul() -> Measurement:
+    arrays = [np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()]
+    launch = tiled_product[(SIDE // TILE, SIDE // TILE), (TILE, TILE)]
+    return workloads.measure_matmul(*prepare("cpu", launch, arrays))
 
 
 def mandelbrot() -> Measurement:
-    device = rc.device("cpu")
-    real, imaginary = map(device.array, workloads.mandelbrot_inputs())
-    steps = device.zeros((SIDE, SIDE), np.int32)
-
-    def run() -> None:
-        escape_steps.over(steps.shape)(steps, real, imaginary)
-        device.synchronize()
-
-    return workloads.measure_mandelbrot(run, steps.numpy)
+    arrays = [np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()]
+    launch = escape_steps.over((SIDE, SIDE))
+    return workloads.measure_mandelbrot(*prepare("cpu", launch, arrays))

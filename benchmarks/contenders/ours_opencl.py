@@ -8,9 +8,9 @@ import numpy as np
 import runtime_core as rc
 import runtime_core.lang as kl
 from benchmarks import workloads
-from benchmarks.contenders.ours import product_in_tiles
+from benchmarks.contenders.ours import prepare, product_in_tiles
 from benchmarks.measurement import Measurement
-from benchmarks.workloads import MANDELBROT_STEPS, SAXPY_LENGTH, SIDE, TILE, Array, Run
+from benchmarks.workloads import MANDELBROT_STEPS, SAXPY_LENGTH, SIDE, TILE
 
 BLOCK = 256
 
@@ -42,33 +42,21 @@ def escape_steps(steps: Any, real: Any, imaginary: Any) -> None:
     steps[pixel] = step
 
 
-def prepare(launch: Any, arrays: list[Array], *scalars: float) -> tuple[Run, Any]:
-    """Return functions that run a launch and read its first argument."""
-    device = rc.device("opencl")
-    buffers = [device.array(array) for array in arrays]
-
-    def run() -> None:
-        launch(*buffers, *scalars)
-        device.synchronize()
-
-    return run, buffers[0].numpy
-
-
 def saxpy() -> Measurement:
     x, y = workloads.saxpy_inputs(SAXPY_LENGTH)
     launch = scaled_sum[rc.cdiv(len(x), BLOCK), BLOCK]
-    run, read = prepare(launch, [np.zeros_like(x), x, y], 2.0)
+    run, read = prepare("opencl", launch, [np.zeros_like(x), x, y], 2.0)
     return workloads.measure_saxpy(run, read, SAXPY_LENGTH)
 
 
 def matmul() -> Measurement:
     arrays = [np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()]
     launch = tiled_product[(SIDE // TILE, SIDE // TILE), (TILE, TILE)]
-    return workloads.measure_matmul(*prepare(launch, arrays))
+    return workloads.measure_matmul(*prepare("opencl", launch, arrays))
 
 
 def mandelbrot() -> Measurement:
     arrays = [np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()]
     launch = escape_steps[SIDE * SIDE // BLOCK, BLOCK]
-    run, read = prepare(launch, [array.ravel() for array in arrays])
+    run, read = prepare("opencl", launch, [array.ravel() for array in arrays])
     return workloads.measure_mandelbrot(run, lambda: read().reshape(SIDE, SIDE))

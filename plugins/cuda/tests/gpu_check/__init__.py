@@ -1,0 +1,1 @@
+"""`make gpu-check`: all that only a card can show, in one offline run."""
