@@ -15,6 +15,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import stand_in
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -187,6 +188,13 @@ def test_installer_works_with_newest_dependencies(
     shutil.rmtree(source)
 
     check_installation(python, tmp_path / "elsewhere")
+
+
+@pytest.mark.long
+def test_the_cuda_extra_works_with_nvidias_newest_packages(python, source):
+    run(*pip_install(python), ".[cuda]", "pytest", cwd=source)
+    tests = ROOT / "plugins/cuda/tests/on_driver"
+    run(python, "-m", "pytest", "-q", tests, cwd=tests, **stand_in.environment())
 
 
 def test_wheels_hold_every_source_file_but_c(dist, tracked):

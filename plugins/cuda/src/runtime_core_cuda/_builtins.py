@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 
+from runtime_core import ir
 from runtime_core_cuda._dialect import POINTERS, PRELUDE
 from runtime_core_cuda._function import Function, Module
 from runtime_core_cuda._nvrtc import compile_cached
@@ -120,6 +121,11 @@ class Builtins:
             n: Function(stream, module, f"rc_patch{n}", block, PATCH_HEAD.size + 8 * n)
             for n in TABLE_SIZES
         }
+
+
+def grid_for(builtin: Function, nbytes: int) -> ir.Dim3:
+    """Blocks enough for a copy or a fill: a thread for 16 bytes, or the whole card."""
+    return min(-(-nbytes // (16 * _THREADS)), builtin.full_grid[0]), 1, 1
 
 
 def pattern_word(pattern: bytes) -> int:

@@ -19,7 +19,7 @@ from runtime_core.backend import (
     View,
 )
 from runtime_core_cuda._arena import Arena, Word, pack_words
-from runtime_core_cuda._builtins import pattern_word
+from runtime_core_cuda._builtins import grid_for, pattern_word
 from runtime_core_cuda._dialect import POINTERS
 from runtime_core_cuda._executable import Step
 from runtime_core_cuda._function import Function
@@ -84,7 +84,7 @@ class Layout:
         if isinstance(node, FillNode):
             if dst.slots or nbytes.slots or len(node.pattern) not in MEMSETS:
                 words = dst, Word(pattern_word(node.pattern)), nbytes
-                return self._kernel(queue, queue.builtins.fill, None, words)
+                return self._builtin(queue, queue.builtins.fill, words)
             fill = Memset(queue.context, dst.constant, node.pattern, nbytes.constant)
             return partial(Step, fill)
         src, target = _address(node.src), self._queues[node.target]
@@ -100,7 +100,14 @@ class Layout:
                 return partial(self._updated_copy, queue, target, words)
             if isinstance(base, Slot):
                 self.peer_slots.add(base.position)
-        return self._kernel(queue, queue.builtins.copy, None, words)
+        return self._builtin(queue, queue.builtins.copy, words)
+
+    def _builtin(
+        self, queue: Queue, builtin: Function, words: Sequence[Word]
+    ) -> _Draft:
+        nbytes = words[-1]
+        grid = builtin.full_grid if nbytes.slots else grid_for(builtin, nbytes.constant)
+        return self._kernel(queue, builtin, grid, words)
 
     def _launch(self, queue: Queue, node: LaunchNode) -> _Draft:
         program, grid = node.program, [_number(length) for length in node.grid]
@@ -109,21 +116,19 @@ class Layout:
         if isinstance(program, SourceProgram):
             return partial(_updated_launch, function, grid, words)
         fixed: Any = node.grid
-        if _spans(grid):
-            return self._kernel(queue, function, None, [Word(True), *grid, *words])
-        if not fits_driver(fixed):
-            words = [Word(True), *grid, *words]
-            return self._kernel(queue, function, folded(fixed), words)
-        return self._kernel(queue, function, fixed, [Word(False), *grid, *words])
+        if not _spans(grid) and fits_driver(fixed):
+            return self._kernel(queue, function, fixed, [Word(False), *grid, *words])
+        blocks = function.full_grid if _spans(grid) else folded(fixed)
+        return self._kernel(queue, function, blocks, [Word(True), *grid, *words])
 
     def _kernel(
         self,
         queue: Queue,
         function: Function,
-        grid: ir.Dim3 | None,
+        grid: ir.Dim3,
         words: Sequence[Word],
     ) -> _Draft:
-        """A kernel that takes an `Arguments`. With no grid, it fills the card."""
+        """A kernel that takes an `Arguments`."""
         arena, offset = self.arenas[queue], None
         if any(word.slots for word in words):
             self._readers[len(self._drafts)], offset = arena, arena.add(words)
@@ -131,9 +136,7 @@ class Layout:
         def step() -> Step:
             address = 0 if offset is None else arena.address + offset
             data = POINTERS.pack(address) + pack_words(words)
-            return Step(
-                Kernel(queue.context, function, grid or function.full_grid, data)
-            )
+            return Step(Kernel(queue.context, function, grid, data))
 
         return step
 

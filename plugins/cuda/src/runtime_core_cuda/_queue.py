@@ -10,7 +10,7 @@ from functools import cached_property
 from cuda.bindings import driver as cu
 
 from runtime_core import DeviceLost
-from runtime_core_cuda._builtins import Builtins, pattern_word
+from runtime_core_cuda._builtins import Builtins, grid_for, pattern_word
 from runtime_core_cuda._card import Card
 from runtime_core_cuda._context import Context
 from runtime_core_cuda._dialect import POINTERS
@@ -75,7 +75,8 @@ class Queue:
                 retired += ready
 
     def _launch(self, builtin: Function, *words: int) -> None:
-        builtin.launch(builtin.full_grid, POINTERS.pack(0) + struct.pack("<3Q", *words))
+        data = POINTERS.pack(0) + struct.pack("<3Q", *words)
+        builtin.launch(grid_for(builtin, words[-1]), data)
 
     def _at_exit(self) -> None:
         # Queued work may use other libraries' memory. What is alive stays usable for
