@@ -24,6 +24,7 @@ class Settings(TypedDict, total=False):
         peer_access: Whether one device can be given access to another's memory (True).
         driver_version: As `cuDriverGetVersion` gives it (13000).
         memory_nbytes: Each device's memory (16 GiB). Only what is written costs any.
+        log: A file to which every process appends its violations (none).
     """
 
     seed: int
@@ -32,6 +33,7 @@ class Settings(TypedDict, total=False):
     peer_access: bool
     driver_version: int
     memory_nbytes: int
+    log: str | os.PathLike[str]
 
 
 class StandIn:
@@ -106,19 +108,22 @@ def _inherited_library() -> str | None:
 
 
 def _variables(settings: Settings) -> dict[str, str]:
-    variables = {}
-    for name, value in settings.items():
-        if name not in Settings.__annotations__:
-            known = ", ".join(Settings.__annotations__)
-            raise TypeError(f"{name!r} is not a setting: use one of {known}")
-        if name == "capability":
-            if not re.fullmatch(r"\d+\.\d", str(value)):
-                raise ValueError(f"the capability {value!r} is not of the form '9.0'")
-            value = int(str(value).replace(".", ""))
-        if not isinstance(value, int) or value < 0:
-            raise ValueError(f"{name} is {value!r}, not an integer from 0 up")
-        variables[f"STAND_IN_{name.upper()}"] = str(int(value))
-    return variables
+    return {f"STAND_IN_{name.upper()}": _text(name, v) for name, v in settings.items()}
+
+
+def _text(name: str, value: object) -> str:
+    if name not in Settings.__annotations__:
+        known = ", ".join(Settings.__annotations__)
+        raise TypeError(f"{name!r} is not a setting: use one of {known}")
+    if name == "log":
+        return os.path.abspath(str(value))
+    if name == "capability":
+        if not re.fullmatch(r"\d+\.\d", str(value)):
+            raise ValueError(f"the capability {value!r} is not of the form '9.0'")
+        return str(value).replace(".", "")
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(f"{name} is {value!r}, not an integer from 0 up")
+    return str(int(value))
 
 
 def _counts(text: bytes) -> dict[str, int]:

@@ -19,6 +19,7 @@ def main() -> None:
     for option in ("--seed", "--devices", "--driver-version", "--memory-nbytes"):
         parser.add_argument(option, type=int, metavar="N")
     parser.add_argument("--capability", metavar="X.Y")
+    parser.add_argument("--log", metavar="FILE")
     parser.add_argument("--peer-access", action=argparse.BooleanOptionalAction)
     parser.add_argument("command", nargs=argparse.REMAINDER, default=[])
     settings = vars(parser.parse_args())

@@ -15,6 +15,7 @@ u64 setting(const char *name, u64 otherwise) {
 }
 
 Driver &make_driver() {
+    const char *log = std::getenv("STAND_IN_LOG");
     Settings settings{
         .seed = setting("STAND_IN_SEED", 0),
         .memory_nbytes = setting("STAND_IN_MEMORY_NBYTES", 16ull << 30),
@@ -22,6 +23,7 @@ Driver &make_driver() {
         .devices = int(setting("STAND_IN_DEVICES", 2)),
         .driver_version = int(setting("STAND_IN_DRIVER_VERSION", 13000)),
         .peer_access = setting("STAND_IN_PEER_ACCESS", 1) != 0,
+        .log = log ? log : "",
     };
     pthread_atfork([] { driver.mutex.lock(); }, [] { driver.mutex.unlock(); },
                    [] {
@@ -37,6 +39,10 @@ bool is_sticky(CUresult code) {
            code == CUDA_ERROR_ASSERT ||
            (code >= CUDA_ERROR_HARDWARE_STACK_ERROR &&
             code <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+std::string unsuffixed(const char *symbol) {
+    return {symbol, std::strcspn(symbol, "_")};
 }
 
 void admit(EntryPoint &entry_point, Needs needs) {
@@ -68,30 +74,30 @@ const char *hand_over(std::string text) {
 
 Driver &driver = make_driver();
 
-EntryPoint &entry_point_of(const char *symbol) {
+CUresult enter(const char *symbol, EntryPoint *&cached, Needs needs,
+               void (*run)(void *), void *body) {
     std::lock_guard lock(driver.mutex);
-    std::string name(symbol, std::strcspn(symbol, "_"));
-    driver.entry_points[name].name = name;
-    return driver.entry_points[name];
-}
-
-CUresult enter(EntryPoint &entry_point, Needs needs, void (*run)(void *), void *body) {
-    std::lock_guard lock(driver.mutex);
+    if (!cached) cached = &driver.entry_points[unsuffixed(symbol)];
     try {
-        admit(entry_point, needs);
+        admit(*cached, needs);
         run(body);
     } catch (const Failure &failure) {
-        report(entry_point.name, failure);
+        report(unsuffixed(symbol), failure);
         return failure.code;
     }
-    entry_point.successes++;
+    cached->successes++;
     return CUDA_SUCCESS;
 }
 
 void report(const std::string &where, const Failure &failure) {
     if (failure.message.empty()) return;
     driver.violations.push_back(where + ": " + failure.message);
-    std::fprintf(stderr, "stand-in: %s\n", driver.violations.back().c_str());
+    const char *text = driver.violations.back().c_str();
+    std::fprintf(stderr, "stand-in: %s\n", text);
+    if (FILE *log = std::fopen(driver.settings.log.c_str(), "ae")) {
+        std::fprintf(log, "%s\n", text);
+        std::fclose(log);
+    }
 }
 
 EXPORT const char *stand_in_calls() {

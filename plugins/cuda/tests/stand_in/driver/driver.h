@@ -157,10 +157,10 @@ struct Settings {
     u64 seed, memory_nbytes;
     int architecture, devices, driver_version;
     bool peer_access;
+    std::string log;
 };
 
 struct EntryPoint {
-    std::string name;
     u64 calls = 0, successes = 0;
     std::multimap<u64, CUresult> injected;  // by the number of successes before it
 };
@@ -204,15 +204,15 @@ enum Needs { NOTHING, INIT, HEALTH, CONTEXT };
 
 // Notes a violation, if the failure is one.
 void report(const std::string &where, const Failure &);
-EntryPoint &entry_point_of(const char *symbol);
-CUresult enter(EntryPoint &, Needs, void (*run)(void *), void *body);
+CUresult enter(const char *symbol, EntryPoint *&cached, Needs, void (*run)(void *),
+               void *body);
 
 // Runs the body of an entry point under the mutex, and gives its result.
 template <class Body>
 CUresult call(const char *symbol, Needs needs, Body body) {
-    static EntryPoint &entry_point = entry_point_of(symbol);
+    static EntryPoint *entry_point;
     auto run = [](void *body) { (*static_cast<Body *>(body))(); };
-    return enter(entry_point, needs, run, &body);
+    return enter(symbol, entry_point, needs, run, &body);
 }
 
 template <class T>

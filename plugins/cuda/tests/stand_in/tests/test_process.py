@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,13 @@ def test_loading_leaves_the_environment_alone():
     before = dict(os.environ)
     assert stand_in.load(seed=1) is stand_in.load()
     assert os.environ == before
+
+
+def test_violations_are_logged():
+    with tempfile.NamedTemporaryFile("r") as log:
+        start(log=log.name)
+        fails(cu.cuMemAlloc(0), "INVALID_VALUE", "size is 0")
+        assert log.read() == "cuMemAlloc: the size is 0\n"
 
 
 def test_without_devices_nothing_starts():
