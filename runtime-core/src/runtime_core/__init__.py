@@ -1,5 +1,12 @@
 """Write a kernel once in Python, run it on any device, and replay whole steps."""
 
+from runtime_core._collectives import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    broadcast,
+    reduce_scatter,
+)
 from runtime_core._errors import (
     ArgumentError,
     CaptureError,
@@ -49,6 +56,10 @@ __all__ = [
     "Span",
     "Var",
     "WaitTimeout",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "broadcast",
     "cdiv",
     "device",
     "devices",
@@ -61,6 +72,7 @@ __all__ = [
     "maximum",
     "minimum",
     "profile",
+    "reduce_scatter",
     "replicate",
     "split",
 ]

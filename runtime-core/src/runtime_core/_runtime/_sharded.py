@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from runtime_core._dtypes import DType, as_dtype
 from runtime_core._errors import ArgumentError
 from runtime_core._runtime._buffer import Buffer, host_array
+from runtime_core._symbolic import Var
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -54,7 +55,7 @@ class Sharded:
                 "the parts of a sharded buffer must be one or more buffers",
                 hint="to divide an array, use rc.split or rc.replicate",
             )
-        axis = None if axis is None else _as_axis(axis, len(parts[0].shape))
+        axis = None if axis is None else as_axis(axis, len(parts[0].shape))
         _require_distinct([part.device for part in parts])
         for part in parts:
             fixed = [
@@ -115,7 +116,10 @@ class Sharded:
         return self.parts[0].numpy()
 
 
-def _as_axis(axis: Any, rank: int) -> int:
+def as_axis(axis: Any, rank: int) -> int:
+    """From 0 up."""
+    if isinstance(axis, Var):
+        axis.refuse("an axis")
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise ArgumentError(
             f"an array of {rank} axes cannot be split along the axis {axis!r}",
@@ -150,7 +154,7 @@ def split(
 ) -> Sharded:
     """A copy of an array, divided as by `np.array_split`."""
     found, array = _find_devices(devices), _on_host(array_like, dtype)
-    pieces = np.array_split(array, len(found), _as_axis(axis, array.ndim))
+    pieces = np.array_split(array, len(found), as_axis(axis, array.ndim))
     return Sharded(
         (d.array(piece) for d, piece in zip(found, pieces, strict=True)), axis
     )
