@@ -22,7 +22,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompt", required=True)
     parser.add_argument("--tokens", type=int, default=40, help="the most to generate")
-    parser.add_argument("--device", help="a spec such as cpu; by default the best")
+    parser.add_argument(
+        "--device",
+        help="a spec such as cpu, or several with commas to divide the layers among; "
+        "by default the best",
+    )
     parser.add_argument(
         "--model", default="openai-community/gpt2", metavar="NAME_OR_DIR"
     )
@@ -51,7 +55,8 @@ def decode(model: GPT2, prompt: list[int], count: int) -> Iterator[tuple[int, fl
 
 
 def generate(options: argparse.Namespace) -> None:
-    device, checkpoint = rc.device(options.device), Checkpoint(options.model)
+    specs = [None] if options.device is None else options.device.split(",")
+    devices, checkpoint = [*map(rc.device, specs)], Checkpoint(options.model)
     tokenizer, context = checkpoint.tokenizer(), context_length(checkpoint)
     prompt = tokenizer.encode(options.prompt).ids
     if not prompt:
@@ -66,7 +71,7 @@ def generate(options: argparse.Namespace) -> None:
         print(
             f"note: the context of {context} leaves room for {count}", file=sys.stderr
         )
-    model = GPT2(checkpoint, device)
+    model = GPT2(checkpoint, devices)
 
     def show(text: str) -> None:
         if not options.json:
@@ -90,7 +95,8 @@ def generate(options: argparse.Namespace) -> None:
         report = {"token_ids": tokens, "text": text, "captures": captures}
         print(json.dumps(report | {"tokens_per_s": rate}))
     else:
-        print(f"{rate:.1f} tokens/s on {device.name}", file=sys.stderr)
+        names = ", ".join(device.name for device in devices)
+        print(f"{rate:.1f} tokens/s on {names}", file=sys.stderr)
 
 
 def main() -> None:
