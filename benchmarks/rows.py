@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks.contenders.with_sockets import BULK_NBYTES
 from benchmarks.workloads import CHAIN_LENGTH, MATMUL_FLOP
 
 
@@ -36,6 +37,12 @@ class Row:
 def ours(entry: str) -> Contender:
     return Contender("runtime-core", entry, is_peer=False)
 
+
+def sockets(function: str) -> Contender:
+    return Contender("Bare sockets", f"with_sockets:{function}", is_peer=False)
+
+
+LOCAL_GPT2 = Contender("cpu", "ours_gpt2:gpt2", is_peer=False)
 
 ROWS = (
     Row(
@@ -185,5 +192,68 @@ ROWS = (
         to_unit=lambda share: share * 100,
         ours=ours("ours_queues:idle"),
         limit=0.1,
+    ),
+    Row(
+        name="remote-latency",
+        title="remote: a small launch and read",
+        unit="us",
+        to_unit=lambda seconds: seconds * 1e6,
+        ours=ours("ours_remote:launch_and_read"),
+        peers=(sockets("round_trip"),),
+        speedup=1 / 5,
+    ),
+    Row(
+        name="remote-upload",
+        title="remote: upload of 1 GB",
+        unit="GB/s",
+        to_unit=lambda seconds: BULK_NBYTES / seconds / 1e9,
+        ours=ours("ours_remote:upload"),
+        peers=(sockets("upload"),),
+        speedup=0.8,
+    ),
+    Row(
+        name="remote-download",
+        title="remote: download of 1 GB",
+        unit="GB/s",
+        to_unit=lambda seconds: BULK_NBYTES / seconds / 1e9,
+        ours=ours("ours_remote:download"),
+        peers=(sockets("download"),),
+        speedup=0.8,
+    ),
+    Row(
+        name="remote-memory",
+        title="remote: extra memory for that upload",
+        unit="MB",
+        to_unit=lambda nbytes: nbytes / 1e6,
+        ours=ours("ours_remote:extra_memory"),
+        limit=64,
+    ),
+    Row(
+        name="remote-replay",
+        title="remote: replay and read on a slow link",
+        unit="ms",
+        to_unit=lambda seconds: seconds * 1e3,
+        ours=ours("ours_remote:slow_replay"),
+        peers=(sockets("slow_round_trip"),),
+        speedup=1 / 1.1,
+    ),
+    Row(
+        name="remote-bytes",
+        title=f"remote: traffic for those {CHAIN_LENGTH:,} kernels",
+        unit="bytes",
+        to_unit=lambda nbytes: nbytes,
+        ours=ours("ours_remote:bytes_long"),
+        peers=(Contender("10 kernels on", "ours_remote:bytes_short", is_peer=False),),
+        speedup=1,
+    ),
+    Row(
+        name="remote-gpt2",
+        title="remote: GPT-2 124M over loopback",
+        unit="tokens/s",
+        to_unit=lambda seconds: 1 / seconds,
+        ours=ours("ours_remote:gpt2"),
+        peers=(LOCAL_GPT2,),
+        speedup=0.9,
+        oracle=LOCAL_GPT2,
     ),
 )

@@ -21,8 +21,8 @@ def version() -> str:
     return importlib.metadata.version("runtime-core")
 
 
-def gpt2() -> Measurement:
-    command = [sys.executable, str(SCRIPT), "--json", "--device", "cpu"]
+def gpt2(device: str = "cpu") -> Measurement:
+    command = [sys.executable, str(SCRIPT), "--json", "--device", device]
     command += ["--model", GPT2_MODEL, "--prompt", GPT2_PROMPT]
     command += ["--tokens", str(GPT2_TOKENS)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

@@ -13,6 +13,7 @@ import runtime_core as rc
 from runtime_core._cli import main
 from runtime_core_conformance.cases.kernels import add, plus
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote import connect, disconnect
 from runtime_core_remote._client._connect import choose_trust
 from runtime_core_remote._server import _listener
 from runtime_core_remote._server._settings import Settings
@@ -64,6 +65,31 @@ def test_a_token_in_a_spec_is_not_repeated(server, token, form):
     with pytest.raises(rc.Error) as raised:
         rc.device(form.format(token, server.url.removeprefix("remote://")))
     assert token not in str(raised.value) + server.log()
+
+
+def test_a_server_can_be_named_in_code_and_stop_with_its_input(token):
+    command = [
+        sys.executable,
+        "-m",
+        "runtime_core",
+        "serve",
+        "--port=0",
+        "--watch-stdin",
+    ]
+    command += ["--device=cpu", "--device=emu"]
+    variables = os.environ | {"RUNTIME_CORE_TOKEN": "its own"}
+    with subprocess.Popen(command, stdin=-1, stdout=-1, env=variables) as process:
+        url = process.stdout.readline().split()[-1].decode()
+        devices = connect(url.removeprefix("remote://"), token="its own", timeout_s=20)
+        assert [each.name for each in devices] == [f"{url}/cpu:0", f"{url}/emu:0"]
+        assert rc.device(url) is devices[0]
+        disconnect(url)
+        with pytest.raises(rc.DeviceLost, match="it was closed"):
+            devices[1].synchronize()
+        with pytest.raises(rc.DeviceUnavailable, match="the token is wrong"):
+            rc.device(url)
+        process.stdin.close()
+        assert process.wait(30) == 0
 
 
 def test_a_proof_works_only_once(server, dial, token):

@@ -282,23 +282,20 @@ def test_checks_are_forced_on(server, name, access):
     assert not whole.numpy().any()
 
 
-def test_no_value_escapes_the_range_that_the_checks_assume(server):
+def test_no_value_escapes_the_range_that_a_proof_assumes(server):
     """These indices are proved in range, and so get no check of their own."""
-
-    @rc.kernel(checked=False)
-    def probe(out, flags, step):
-        seen = kl.local(4, kl.i32)
-        seen[kl.i32(flags[0])] = 1
-        out[0] = seen[1]
-        for i in range(3, out.shape[0] // 2**20 + 4, max(step, 0)):
-            out[1] += 1
-            out[2] = i
-
-    dev = rc.device(server.url)
-    out, flags = dev.zeros(3, "i4"), dev.array([200], "u1").view(bool)
-    for step in (0, 2**31 - 1):
-        probe[1, 1](out, flags, step)
-    assert out.numpy().tolist() == [1, 1, 3]
+    b = ir.Builder("probe", checked=False)
+    out, flag = b.buffer("out", "i4"), b.buffer("flag", "?", 0)
+    start, step = b.cast(b.scalar("start", "u1"), "i8"), b.scalar("step", "i8")
+    table = b.table("table", np.array([0, 1], "i4"))
+    mark = b.load(table, [b.cast(b.load(flag, []), "i4")])
+    step = b.op("max", step, b.const(0, "i8"))
+    b.for_(start, b.shape(out, 0), step, lambda i: b.store(out, [i], mark))
+    probe, dev = rc.kernel(b.finish()), rc.device(server.url)
+    whole, odd_bool = dev.zeros(8, "i4"), dev.array(200, "u1").view(bool)
+    for start, step in [(6, 0), (1, 0), (3, 2**63 - 1)]:
+        probe[1, 1](whole[:4], odd_bool, start, step)
+    assert whole.numpy().tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
 
 
 def nested(depth):

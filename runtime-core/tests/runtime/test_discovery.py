@@ -108,6 +108,28 @@ def test_a_problem_is_reported_with_its_package_and_cause(report, name):
     assert cause in plugin["problem"]
 
 
+def test_a_driver_may_serve_several_specs_and_be_replaced(tmp_path, run_python):
+    source = GOOD.replace("return Idle()", "return drivers[-1]") + "drivers = []\n"
+    install(tmp_path / "site", "one", "one", source)
+    script = """
+        import runtime_core as rc
+        from fake_one import Idle, drivers
+
+        Idle.canonical_name = "one:7"
+        drivers.append(Idle())
+        first = rc.device("one:1")
+        assert first is rc.device("one:2") is rc.device("one:7")
+        drivers.append(Idle())
+        assert rc.device("one:1") is first
+        first.driver.should_reopen = lambda: True
+        second = rc.device("one:2")
+        assert second is rc.device("one:1") is not first
+        print(first.name, second.name, second.driver is drivers[1])
+    """
+    done = run_python(script, PYTHONPATH=str(tmp_path / "site"))
+    assert done.stdout == "one:7 one:7 True\n"
+
+
 def test_a_clash_names_both_packages(report):
     plugin = report["plugins"]["clash"]
     assert plugin["status"] == "broken"

@@ -304,7 +304,7 @@ def frame(content: object) -> bytes:
     return HEADER.pack(len(body)) + body
 
 
-def decode_requests(body: bytes | bytearray) -> list[Request]:
+def decode_requests(body: bytes | memoryview) -> list[Request]:
     """Raises `FormatError` unless every field has its type and range."""
     try:
         return _decode_requests(body)

@@ -15,7 +15,8 @@ def compile_kernel(kernel: ir.Kernel, device: Device) -> Compiled:
     """Check a kernel against the device's limits, add its checks, and compile it."""
     native = device.capabilities.native
     lowered, access, has_record = device._faults.lowerer.lower(kernel)
-    if "print" not in native and any(op.code == "print" for op in kernel.body.walk()):
+    prints = any(op.code == "print" for op in kernel.body.walk())
+    if prints and "print" not in native:
         device._faults.expect_lines()
     # A driver that does its own checks reports lines, so they are part of its program.
     as_written = "checks" in native
@@ -25,5 +26,12 @@ def compile_kernel(kernel: ir.Kernel, device: Device) -> Compiled:
         key, device._driver.compile(lowered)
     )
     return Compiled(
-        kernel.name, device, program, kernel.block, kernel.params, access, has_record
+        kernel.name,
+        device,
+        program,
+        kernel.block,
+        kernel.params,
+        access,
+        has_record,
+        prints,
     )

@@ -28,7 +28,7 @@ class Record:
     def __init__(self, driver: Driver, handle: Any) -> None:
         self._driver = driver
         self.view = View(handle, 0, self.NBYTES, (RECORD_LENGTH,))
-        self._head = None
+        self._head_view, self._head = self.view.part(0, _HEAD_NBYTES), None
         if driver.capabilities.dlpack_device == HOST:
             address = driver.address(handle)
             self._head = (ctypes.c_char * _HEAD_NBYTES).from_address(address)
@@ -39,10 +39,13 @@ class Record:
         # Host memory is glanced at first, as this is part of every wait.
         if self._head is not None and self._head.raw == _CLEAR:
             return None
-        head = self._read(DETAILS)
-        if not any(head):
+        head = bytearray(_CLEAR)
+        self._driver.copy_out(memoryview(head), self._head_view)
+        if head == _CLEAR:
             return None
-        words = self._read(min(LOG_START + head[CURSOR], RECORD_LENGTH))
+        count = min(LOG_START + array("q", head)[CURSOR], RECORD_LENGTH)
+        words = array("q", bytes(8 * count))
+        self._driver.copy_out(memoryview(words).cast("B"), self.view.part(0, 8 * count))
         self._clear()
         return words
 
@@ -52,10 +55,5 @@ class Record:
         marker.peek(memoryview(site), self.view.part(0, len(site)))
         return any(site)
 
-    def _read(self, count: int) -> Sequence[int]:
-        words = array("q", bytes(8 * count))
-        self._driver.copy_out(memoryview(words).cast("B"), self.view.part(0, 8 * count))
-        return words
-
     def _clear(self) -> None:
-        self._driver.copy_in(self.view.part(0, _HEAD_NBYTES), memoryview(_CLEAR))
+        self._driver.copy_in(self._head_view, memoryview(_CLEAR))

@@ -34,10 +34,18 @@ class Connection(NamedTuple):
     timeout_s: float
 
 
-def connect(host: str, port: int) -> Connection:
+class Access(NamedTuple):
+    """How to reach one server. What is None comes from the environment."""
+
+    token: str | None = None
+    tls: str | None = None
+    timeout_s: float | None = None
+
+
+def connect(host: str, port: int, access: Access) -> Connection:
     """Raises `DeviceUnavailable`, or `ArgumentError` for a bad setting."""
-    address, timeout_s = wire.join_address(host, port), _read_timeout()
-    if not (token := wire.read_token()):
+    address, timeout_s = wire.join_address(host, port), _read_timeout(access.timeout_s)
+    if not (token := (access.token or "").strip() or wire.read_token()):
         raise DeviceUnavailable(
             f"{wire.TOKEN_VARIABLE} is not set",
             hint="set it to the token that the server was given, or showed",
@@ -48,7 +56,7 @@ def connect(host: str, port: int) -> Connection:
             sock = socket.create_connection((host, port), timeout_s)
             on_failure.enter_context(sock)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if (trust := choose_trust(sock.getpeername()[0])) != "off":
+            if (trust := access.tls or choose_trust(sock.getpeername()[0])) != "off":
                 sock = on_failure.enter_context(_secure(sock, host, trust))
             sock.sendall(wire.GREETING.pack(wire.MAGIC, wire.VERSION))
             nonce = _expect(wire.Challenge, sock, address, deadline_s).nonce
@@ -77,15 +85,16 @@ def choose_trust(ip: str) -> str:
     return os.environ.get(TLS_VARIABLE, "").strip() or default
 
 
-def _read_timeout() -> float:
+def _read_timeout(given_s: float | None) -> float:
     text = os.environ.get(TIMEOUT_VARIABLE, "").strip() or "10"
+    text = text if given_s is None else str(given_s)
     try:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
     if not 0.1 <= seconds <= 1e6:
         raise ArgumentError(
-            f"{TIMEOUT_VARIABLE} is {text!r}",
+            f"{TIMEOUT_VARIABLE if given_s is None else 'timeout_s'} is {text!r}",
             hint="set it to a number of seconds from 0.1 to 1000000, or unset it",
         )
     return seconds

@@ -60,13 +60,17 @@ class RemoteDriver(Driver):
         return self._link.is_lost()
 
     def allocate(self, nbytes: int) -> int:
-        id, total = self.session.new_id(), self._used_nbytes + nbytes
-        if nbytes < _MIN_CONFIRMED_NBYTES and total <= self._safe_nbytes:
-            self._used_nbytes += nbytes
+        id = self.session.new_id()
+        # Counted first, so that another thread never sees less than the server does.
+        self._used_nbytes += nbytes
+        if nbytes < _MIN_CONFIRMED_NBYTES and self._used_nbytes <= self._safe_nbytes:
             self._link.post(wire.Allocate(id, self.index, nbytes))
-        else:
+            return id
+        try:
             self._link.ask(wire.TryAllocate(id, self.index, nbytes))
-            self._used_nbytes += nbytes
+        except MemoryError:
+            self._used_nbytes -= nbytes
+            raise
         return id
 
     def allocate_record(self, nbytes: int) -> RecordCopy:

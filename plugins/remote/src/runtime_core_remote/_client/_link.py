@@ -8,7 +8,6 @@ assignment, in which Python runs no signal handler.
 
 from __future__ import annotations
 
-import math
 import select
 import socket
 import threading
@@ -23,6 +22,7 @@ import msgspec
 from runtime_core import DeviceLost
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client._connect import TIMEOUT_VARIABLE, Connection
+from runtime_core_remote._spin import spin
 
 _BATCH_LENGTH = 256
 # How long requests gather, if no wait sends them sooner.
@@ -42,12 +42,15 @@ class _Payload:
     def is_done(self) -> bool:
         return sum(self.counts) == len(self.data)
 
-    def advance(self, move: Callable[[memoryview], int]) -> None:
+    def advance(self, move: Callable[[memoryview], int]) -> bool:
+        """Move one more part; True if it is then done."""
         counts = self.counts
         counts[:] = [sum(counts)]
-        counts.extend(map(move, [self.data[counts[0] :]]))
-        if not counts[-1]:
-            raise EOFError
+        if rest := self.data[counts[0] :]:
+            counts.extend(map(move, [rest]))
+            if not counts[-1]:
+                raise EOFError
+        return self.is_done()
 
 
 class Promise:
@@ -75,11 +78,14 @@ class Link:
         self._slice_s = min(0.05, connection.timeout_s / 10)
         shorter_s = min(connection.timeout_s, connection.welcome.timeout_s)
         self._beat = wire.Beat(min(shorter_s / 4, 2.5))
+        self._max_nbytes = wire.HEADER.size + connection.welcome.max_message_nbytes
         self._cause: DeviceLost | None = None
 
         self._sending = threading.Lock()
         self._pending: list[wire.Request | _Payload] = [self._beat]
+        self._outbox = bytearray()
         self._outgoing: _Payload | None = None
+        self._frames = 0
 
         self._receiving = threading.Lock()
         self._promises: dict[int, Promise] = {}
@@ -117,9 +123,9 @@ class Link:
         self._pending += (request, payload)
         self._drive(payload.is_done)
 
-    def submit(self, question: Any, into: memoryview | None = None) -> Promise:
-        """Queue a question. The bytes that follow its answer go to `into`."""
-        promise = self._promises[question.id] = Promise(into)
+    def submit(self, question: Any) -> Promise:
+        """Queue a question."""
+        promise = self._promises[question.id] = Promise(None)
         self.post(question)
         return promise
 
@@ -130,13 +136,18 @@ class Link:
     def result(self, promise: Promise) -> Any:
         """Wait, and give the answer's value or raise the server's error."""
         self._drive(promise.is_done)
-        if isinstance(reply := promise.reply, wire.Answer):
-            return reply.value
-        assert reply
-        raise reply.problem.to_error()
+        reply: Any = promise.reply
+        if type(reply) is wire.Failure:
+            raise reply.problem.to_error()
+        return reply.value
 
     def ask(self, question: Any, into: memoryview | None = None) -> Any:
-        return self.result(self.submit(question, into))
+        """Submit and wait. The bytes that follow the answer go to `into`."""
+        if self._cause:
+            self._raise()
+        promise = self._promises[question.id] = Promise(into)
+        self._pending.append(question)
+        return self.result(promise)
 
     def is_lost(self) -> bool:
         """Never blocks."""
@@ -144,6 +155,9 @@ class Link:
             while self._receive(0, False, bool):
                 pass
         return self._cause is not None
+
+    def close(self) -> None:
+        self._lose("it was closed")
 
     def disown(self) -> None:
         """In a forked child: give the link up, and leave it to the parent."""
@@ -175,42 +189,49 @@ class Link:
             while not self.is_lost():
                 with suppress(Empty):
                     self._alarm.get(timeout=self._beat.interval_s)
-                    time.sleep(_LINGER_S)
+                    self._linger()
                 self._is_quiet = True
                 if time.monotonic() - beat_s >= self._beat.interval_s:
                     self._pending.append(self._beat)
                     beat_s = time.monotonic()
-                self._drive(lambda: not (self._pending or self._outgoing))
+                self._drive(
+                    lambda: not (self._pending or self._outbox or self._outgoing)
+                )
         self._socket.close()
+
+    def _linger(self) -> None:
+        """Stay out of the way while other threads send frames, which take all along."""
+        frames = None
+        while frames != self._frames:
+            frames = self._frames
+            time.sleep(_LINGER_S)
 
     def _drive(self, is_done: Callable[[], bool], timeout_s: Any = None) -> bool:
         """Send and receive until `is_done`; False if time ran out first."""
-        deadline_s = math.inf if timeout_s is None else time.monotonic() + timeout_s
+        deadline_s = None if timeout_s is None else time.monotonic() + timeout_s
+        wait_s = self._slice_s
         while not is_done():
             if self._cause:
                 self._raise()
-            is_blocked = not self._send()
-            left_s = deadline_s - time.monotonic()
-            self._receive(max(0, min(left_s, self._slice_s)), is_blocked, is_done)
-            if left_s <= 0 and not self._cause:
-                return is_done()
+            if not wait_s:
+                return False
+            if deadline_s is not None:
+                wait_s = max(0, min(wait_s, deadline_s - time.monotonic()))
+            self._receive(wait_s, not self._send(), is_done)
         return True
 
     def _send(self) -> bool:
         """Send what the socket takes at once; True if that was everything."""
+        outbox, send = self._outbox, self._socket.send
         with self._sending:
             try:
-                while self._outgoing or self._pending:
-                    if not self._outgoing:
-                        payload, count = self._next_payload()
-                        self._outgoing, self._pending[:count] = payload, ()
-                    elif self._outgoing.is_done():
+                while outbox or self._outgoing or self._take_pending():
+                    if outbox:
+                        any(map(outbox.__delitem__, map(slice, map(send, [outbox]))))
+                    elif self._outgoing and self._outgoing.advance(send):
                         self._outgoing = None
-                    else:
-                        self._outgoing.advance(self._socket.send)
-                        if not self._outgoing.is_done():
-                            return False
-                        self._outgoing = None
+                    if outbox or self._outgoing:
+                        return False
             except BlockingIOError:
                 return False
             except ConnectionError as error:
@@ -220,23 +241,28 @@ class Link:
                 self._lose_by(error)
         return True
 
+    def _take_pending(self) -> bool:
+        """Make the next frame or payload the one that goes out; False if none waits."""
+        pending = self._pending
+        if not pending:
+            return False
+        batch = pending[:_BATCH_LENGTH]
+        if isinstance(batch[0], _Payload):
+            self._outgoing, pending[:1] = batch[0], ()
+            return True
+        if _Payload in map(type, batch):
+            del batch[list(map(type, batch)).index(_Payload) :]
+        while len(data := wire.frame(batch)) > self._max_nbytes and len(batch) > 1:
+            del batch[len(batch) // 2 :]
+        self._outbox[:], pending[: len(batch)] = data, ()
+        self._frames += 1
+        return True
+
     def _lose_by(self, error: OSError) -> None:
         # A signal handler's TimeoutError is no failure of the socket.
         if error.errno is None:
             raise error
         self._lose(error)
-
-    def _next_payload(self) -> tuple[_Payload, int]:
-        """What goes out next, and how many pending items that is."""
-        batch = self._pending[:_BATCH_LENGTH]
-        if isinstance(batch[0], _Payload):
-            return batch[0], 1
-        if _Payload in (kinds := list(map(type, batch))):
-            del batch[kinds.index(_Payload) :]
-        limit = wire.HEADER.size + self._connection.welcome.max_message_nbytes
-        while len(data := wire.frame(batch)) > limit and len(batch) > 1:
-            del batch[len(batch) // 2 :]
-        return _Payload(memoryview(data)), len(batch)
 
     def _receive(
         self, wait_s: float, is_blocked: bool, is_done: Callable[[], bool]
@@ -283,14 +309,15 @@ class Link:
             return 0
         poller = select.poll()
         poller.register(descriptor, events)
-        ready = poller.poll(wait_s * 1000)
+        ready = (wait_s and spin(poller)) or poller.poll(wait_s * 1000)
         return ready[0][1] if ready else 0
 
     def _read(self) -> bool:
         """Take in what has arrived; False if that is nothing."""
         with self._receiving:
             try:
-                self._digest()  # what an interrupted thread has left
+                if self._inbox or self._incoming:
+                    self._digest()  # an interrupted thread may have left that undone
                 if self._incoming:
                     self._incoming[0].advance(self._socket.recv_into)
                 else:
@@ -325,7 +352,7 @@ class Link:
             if end > len(inbox):
                 return
             reply = wire.decode_reply(inbox[start:end])
-            if isinstance(reply, wire.Answer | wire.Failure) and reply.id:
+            if isinstance(reply, (wire.Answer, wire.Failure)) and reply.id:
                 self._fulfil(reply.id, reply, end)
                 continue
             if isinstance(reply, wire.Report):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 
-from runtime_core import ArgumentError, DeviceLost, DeviceUnavailable
+from runtime_core import ArgumentError, Device, DeviceLost, DeviceUnavailable, device
 from runtime_core.backend import DeviceSpec
-from runtime_core_remote._client._connect import connect
+from runtime_core_remote._client._connect import Access, connect
 from runtime_core_remote._client._driver import RemoteDriver
 from runtime_core_remote._client._session import Session
+from runtime_core_remote._protocol import join_address
 
 _ADDRESS = re.compile(
     r"(?:\[(?P<ip6>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})"
@@ -18,6 +19,7 @@ _ADDRESS = re.compile(
 
 # The core opens one device at a time, so this needs no lock.
 _sessions: dict[tuple[str, int], tuple[Session, dict[int, RemoteDriver]]] = {}
+_access: dict[tuple[str, int], Access] = {}
 
 
 def _disown_all() -> None:
@@ -28,20 +30,42 @@ def _disown_all() -> None:
 os.register_at_fork(after_in_child=_disown_all)
 
 
-def open_driver(spec: DeviceSpec) -> RemoteDriver:
-    # No error repeats the spec, in case someone has put the token in it.
-    match = _ADDRESS.fullmatch(spec.address or "")
+def _parse(address: str) -> tuple[tuple[str, int], str | None]:
+    """The host and port, and the device."""
+    # No error repeats the address, in case someone has put the token in it.
+    match = _ADDRESS.fullmatch(re.sub(r"(?i)^remote://", "", address.strip()))
     if not match or not 0 < int(match["port"]) < 1 << 16:
         raise ArgumentError(
             "a remote device is written remote://HOST:PORT/DEVICE",
             hint="without /DEVICE it is the server's first; the token goes in "
             "RUNTIME_CORE_TOKEN",
         )
-    place = ((match["ip6"] or match["host"]).lower(), int(match["port"]))
+    return ((match["ip6"] or match["host"]).lower(), int(match["port"])), match[
+        "device"
+    ]
+
+
+def open_server(address: str, access: Access) -> list[Device]:
+    place = _parse(address)[0]
+    _access[place] = access
+    url = f"remote://{join_address(*place)}"
+    device(url)
+    return [device(f"{url}/{name}") for name in _sessions[place][0].welcome.devices]
+
+
+def close_server(address: str) -> None:
+    place = _parse(address)[0]
+    _access.pop(place, None)
+    if found := _sessions.pop(place, None):
+        found[0].link.close()
+
+
+def open_driver(spec: DeviceSpec) -> RemoteDriver:
+    place, name = _parse(spec.address or "")
     if place not in _sessions or _sessions[place][0].link.is_lost():
-        _sessions[place] = Session(connect(*place)), {}
+        _sessions[place] = Session(connect(*place, _access.get(place, Access()))), {}
     session, drivers = _sessions[place]
-    index = _find(match["device"], session)
+    index = _find(name, session)
     if index not in drivers:
         try:
             drivers[index] = RemoteDriver(session, index)
@@ -50,10 +74,10 @@ def open_driver(spec: DeviceSpec) -> RemoteDriver:
     return drivers[index]
 
 
-def _find(device: str | None, session: Session) -> int:
+def _find(name: str | None, session: Session) -> int:
     offered = session.welcome.devices
     try:
-        return offered.index(str(DeviceSpec.parse(device))) if device else 0
+        return offered.index(str(DeviceSpec.parse(name))) if name else 0
     except ValueError:
         raise DeviceUnavailable(
             f"the server at {session.address} does not offer that device",

@@ -32,6 +32,7 @@ from runtime_core_remote._server._worker import run_worker
 
 # Past this the oldest caller gives way, so idle connections cannot lock others out.
 _MAX_CALLERS = 256
+_STDIN = 0
 _STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -73,6 +74,8 @@ class _Listener:
             each.setblocking(False)
         self._selector.register(sock, selectors.EVENT_READ)
         self._selector.register(self._signals[0], selectors.EVENT_READ)
+        if settings.watch_stdin:
+            self._selector.register(_STDIN, selectors.EVENT_READ)
         signal.set_wakeup_fd(self._signals[1].fileno(), warn_on_full_buffer=False)
         for number in (*_STOPS, signal.SIGCHLD):
             signal.signal(number, self._on_signal)
@@ -89,6 +92,8 @@ class _Listener:
                         self._signals[0].recv(4096)
                     elif key.fd in self._callers:
                         self._advance(key.fd)
+                    elif key.fd == _STDIN:
+                        self._is_stopping |= not os.read(_STDIN, 4096)
         finally:
             # A worker has nothing to save, and may be inside an endless kernel.
             for worker in self._workers:

@@ -32,6 +32,7 @@ class Settings:
     max_ir: int = 4 << 20
     handshake_timeout: float = 5
     client_timeout: float = 60
+    watch_stdin: bool = False
 
     @staticmethod
     def of(options: argparse.Namespace) -> Settings:
@@ -126,4 +127,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="a session ends when its client is silent for this long "
         "(default: %(default)s)",
     )
+    add("--watch-stdin", action="store_true", help="stop when standard input ends")
     parser.set_defaults(**vars(Settings()))

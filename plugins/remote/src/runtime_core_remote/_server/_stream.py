@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import io
 import os
 import select
 import socket
@@ -19,12 +18,14 @@ from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._problems import describe
 from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._spin import spin
 
 _SHORTEST_BEAT_S, _LONGEST_BEAT_S = 0.02, 0.5
 # With this much unread, a client may be silent only because the socket is full.
 _BACKLOG_NBYTES = 16 << 10
 # Closing at once could discard the last message before the client has read it.
 _PARTING_S = 0.5
+_RECEIVE_NBYTES = 64 << 10
 _HUNG_UP = getattr(select, "POLLRDHUP", 0)
 
 
@@ -34,29 +35,39 @@ class Stream:
     def __init__(self, sock: socket.socket, settings: Settings, log: Log) -> None:
         sock.setblocking(True)
         self._socket, self._settings, self._log = sock, settings, log
-        self._file = io.BufferedReader(
-            io.FileIO(sock.fileno(), closefd=False), 64 << 10
-        )
+        self._received = memoryview(b"")
         self._sending, self._ending = threading.Lock(), threading.Lock()
         self._beat_s = _SHORTEST_BEAT_S
         self._reads = 0
+        self._poller = select.poll()
+        self._poller.register(sock, select.POLLIN)
 
     def receive(self) -> list[wire.Request]:
         """The requests of the next frame."""
-        header = self._file.read(wire.HEADER.size)
-        if len(header) < wire.HEADER.size:
-            raise EOFError
-        (nbytes,), limit = wire.HEADER.unpack(header), self._settings.max_message
-        wire.require_within(nbytes, limit, "a frame", "--max-message")
-        self.read_into(memoryview(body := bytearray(nbytes)))
-        return wire.decode_requests(body)
+        (nbytes,) = wire.HEADER.unpack(self._read(wire.HEADER.size))
+        wire.require_within(
+            nbytes, self._settings.max_message, "a frame", "--max-message"
+        )
+        return wire.decode_requests(self._read(nbytes))
 
     def read_into(self, data: memoryview) -> None:
-        while data:
-            if not (count := self._file.readinto1(data)):
+        count = min(len(data), len(self._received))
+        data[:count], self._received = self._received[:count], self._received[count:]
+        while data := data[count:]:
+            if not (count := self._socket.recv_into(data)):
                 raise EOFError
-            data = data[count:]
             self._reads += 1
+
+    def _read(self, nbytes: int) -> memoryview:
+        if not self._received:
+            spin(self._poller)
+            self._received = memoryview(self._socket.recv(_RECEIVE_NBYTES))
+            self._reads += 1
+        if nbytes > len(self._received):
+            self.read_into(data := memoryview(bytearray(nbytes)))
+        else:
+            data, self._received = self._received[:nbytes], self._received[nbytes:]
+        return data
 
     def send(self, reply: wire.Reply, payload: Iterable[memoryview] = ()) -> None:
         """Send a reply, and then the parts of its payload from their own memory."""

@@ -1,0 +1,86 @@
+"""The Ray actor that keeps one server."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._tls import pin_of
+
+
+class Access(NamedTuple):
+    """What a client needs. `tls` is a pin, or "off"."""
+
+    address: str
+    token: str
+    tls: str
+
+
+class Server:
+    """The server stops when its standard input closes, so it cannot outlive this."""
+
+    def start(self, device: str, flags: Sequence[str], tls: bool | None) -> Access:
+        """Serve on this node's address, with a token and a key that are made here."""
+        import ray
+
+        ip, token = ray.util.get_node_ip_address(), secrets.token_urlsafe()
+        command = [sys.executable, "-m", "runtime_core", "serve", "--watch-stdin"]
+        command += [f"--device={device}", f"--host={ip}", "--port=0", *flags]
+        # The server has read the key by the time that it prints its address.
+        with tempfile.TemporaryDirectory() as folder:
+            pin = "off"
+            if tls or (tls is None and not wire.is_loopback(ip)):
+                pin = _write_certificate(pem := Path(folder, "server.pem"))
+                command.append(f"--tls-cert={pem}")
+            else:
+                command.append("--insecure")
+            self._process = process = subprocess.Popen(
+                command,
+                env=os.environ | {wire.TOKEN_VARIABLE: token},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            )
+            assert process.stdout
+            output = ""
+            for line in process.stdout:
+                if found := re.match(r"Serving .* at remote://(\S+)", line):
+                    # Its log joins the actor's own, which Ray collects.
+                    threading.Thread(
+                        target=sys.stderr.writelines, args=[process.stdout], daemon=True
+                    ).start()
+                    return Access(found[1], token, pin)
+                output += line
+        raise RuntimeError(output.strip())
+
+
+def _write_certificate(path: Path) -> str:
+    """Write a new key with a certificate that it signs, and return the pin."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key, now = Ed25519PrivateKey.generate(), datetime.datetime.now(datetime.UTC)
+    name = x509.Name.from_rfc4514_string("CN=runtime-core")
+    # A client that pins it looks at neither its name nor its dates.
+    certificate = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), now, now
+    ).sign(key, None)
+    pem = forms.Encoding.PEM
+    path.write_bytes(
+        certificate.public_bytes(pem)
+        + key.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    )
+    return pin_of(certificate.public_bytes(forms.Encoding.DER))
