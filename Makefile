@@ -5,6 +5,8 @@ PROMPT = Alan Turing theorized that computers would one day become
 TOKENS = 40
 # More arguments for pytest, generate.py or the benchmarks: make test ARGS="-k jit"
 ARGS =
+# Processes that run tests. With 0 they run in pytest's own, as a debugger needs.
+JOBS = 2
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -31,7 +33,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
 
 test: lint ## Lint, then run all but the long tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
 
 lint: $(VENV)/.members $(VENV)/.tools ## Check style, types and import rules
 	$(BIN)/ruff check
@@ -40,7 +42,7 @@ lint: $(VENV)/.members $(VENV)/.tools ## Check style, types and import rules
 	$(BIN)/lint-imports
 
 test-long: $(VENV)/.members $(VENV)/.tools ## Run the long tests
-	$(BIN)/python -m pytest -m long $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal -m long $(ARGS)
 
 demo: $(VENV)/.members ## Simulate waves and write out/waves.png
 	$(BIN)/python examples/waves.py

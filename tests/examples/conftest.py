@@ -1,11 +1,25 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from runtime_core_remote._local import local_server
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def serve():
+    """Gives the spec of `cpu` on a new server with these flags."""
+    with ExitStack() as servers:
+        yield (
+            lambda *flags: (
+                servers.enter_context(local_server("--device=cpu", *flags)).url
+            )
+        )
 
 
 @pytest.fixture

@@ -123,6 +123,17 @@ def test_cuda_gives_the_same_tokens(generate):
     assert (report["token_ids"], report["captures"]) == (greedy(PROMPT, 20), 1)
 
 
+def test_servers_that_each_have_room_for_a_share_give_the_same_tokens(generate, serve):
+    nbytes = sum(array.nbytes for array in random_weights().values())
+    first, second = (serve(f"--max-memory={nbytes * 85 // 100}") for _ in range(2))
+    args = "--tokens", 20, "--json", "--device"
+    done = generate(PROMPT, *args, f"{first},{second}")
+    report = json.loads(done.stdout)
+    assert (report["token_ids"], report["captures"]) == (greedy(PROMPT, 20), 1)
+    assert not done.stderr
+    assert "cannot allocate" in generate(PROMPT, *args, first, status=1).stderr
+
+
 def test_text_streams_after_the_prompt(generate):
     text = bytes(greedy("a", 12)).decode(errors="replace")
     assert (

@@ -14,6 +14,12 @@ def test_each_step_equals_the_result_on_one_device(run_example, devices):
     assert output.count("equal to the result on one device") == 3
 
 
+def test_each_step_runs_across_servers(run_example, serve):
+    done = run_example("several_devices.py", serve(), serve(), serve())
+    assert done.stdout.count("equal to the result on one device") == 3
+    assert not done.stderr  # such as the warning that data passes through the client
+
+
 def test_the_vendors_example_crosses_the_host_and_two_peer_groups(run_example):
     output = run_example("vendor/driver.py").stdout
     assert "4 commands in 1 batch" in output

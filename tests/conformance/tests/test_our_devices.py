@@ -33,6 +33,20 @@ def verdict(conformance, spec, *args, **variables):
     return judge(conformance, spec, *args, **variables)
 
 
+@pytest.fixture
+def on_stand_in(conformance, tmp_path):
+    """The verdict on `cuda`. No process of the run may break a rule of the driver's."""
+
+    def run(*args, **settings):
+        (log := tmp_path / "violations").touch()
+        card = stand_in.environment(log=str(log), **settings)
+        result = judge(conformance, "cuda", *args, **card)
+        assert log.read_text() == ""
+        return result
+
+    return run
+
+
 def test_cpu_is_conformant(conformance):
     assert verdict(conformance, "cpu") == "conformant"
 
@@ -51,23 +65,22 @@ def test_another_device_is_conformant(conformance, spec):
 
 # On the stand-in, each architecture's real cubins are built and run.
 @pytest.mark.parametrize("capability", ARCHITECTURES)
-def test_cuda_passes_a_sample(conformance, capability):
-    card = stand_in.environment(capability=capability)
+def test_cuda_passes_a_sample(on_stand_in, capability):
     sample = "--sample", "0.006", "-k", "not test_process"
-    assert judge(conformance, "cuda", *sample, **card).startswith("passed")
+    assert on_stand_in(*sample, capability=capability).startswith("passed")
 
 
 @pytest.mark.long
-def test_another_device_is_conformant_on_the_cuda_stand_in(conformance):
-    assert judge(conformance, "cuda", **stand_in.environment()) == "conformant"
+def test_another_device_is_conformant_on_the_cuda_stand_in(on_stand_in):
+    assert on_stand_in() == "conformant"
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("capability", [c for c in ARCHITECTURES if c != "9.0"])
-def test_cuda_is_conformant_on_other_cards(conformance, capability):
+def test_cuda_is_conformant_on_other_cards(on_stand_in, capability):
     seed = ARCHITECTURES.index(capability) + 1
-    card = stand_in.environment(capability=capability, seed=seed, peer_access=seed % 2)
-    assert judge(conformance, "cuda", **card) == "conformant"
+    settings = {"capability": capability, "seed": seed, "peer_access": seed % 2}
+    assert on_stand_in(**settings) == "conformant"
 
 
 @pytest.mark.long
