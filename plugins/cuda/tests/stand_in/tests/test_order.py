@@ -264,6 +264,6 @@ def test_each_launch_records_the_events_of_its_nodes():
         ok(cu.cuGraphLaunch(executable, 0))
         fails(cu.cuEventQuery(events[1]), "NOT_READY")
         ok(cu.cuEventSynchronize(events[1]))
-        assert ok(cu.cuEventElapsedTime(*events)) > 0
+        assert ok(cu.cuEventElapsedTime(*events)) >= 0  # some clocks are coarse
     ok(cu.cuEventDestroy(events[0]))
     fails(cu.cuGraphLaunch(executable, 0), "INVALID_HANDLE", "was destroyed")
