@@ -115,7 +115,7 @@ class Cluster(Sequence[Device]):
     def replace(self, device: Device) -> Device:
         """Stop a device's server, if it still runs, and put a new one in its place.
 
-        Where its node has gone, Ray finds another. After a failure it can be tried again.
+        Where its node has gone, Ray finds another. If this fails, it can be repeated.
         """
         places = [i for i, own in self._devices.items() if own is device]
         if not places or not self._held:
@@ -241,7 +241,7 @@ def _join(address: str | None, timeout_s: float) -> None:
         if port.isdecimal() and host:
             # Ray itself would go on trying for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout_s).close()
-        ray.init(address or "auto")
+        ray.init(address or "auto", log_to_driver=False)
     except (OSError, ValueError, OverflowError) as error:
         raise DeviceUnavailable(
             f"there is no Ray cluster at {address or 'the default address'}: {error}",
