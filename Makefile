@@ -68,7 +68,7 @@ gpu-check: ## Test and measure cuda on a real card: out/gpu-check.md
 
 gpu-wheels: $(VENV)/.created ## Fetch the small wheels that gpu-check may need into .whl/
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest .whl \
-		--constraint $(PINS) hypothesis importlib-metadata pluggy
+		--constraint $(PINS) importlib-metadata pluggy
 
 gpu-rehearsal: $(VENV)/.members $(VENV)/.tools ## Run gpu-check on the stand-in driver
 	REHEARSAL=1 $(BIN)/python plugins/cuda/tests/stand_in $(MAKE) gpu-check \

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import time
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,6 @@ import stand_in
 from gpu_check._checks import Check
 
 TESTS = Path(__file__).parent
-ROOT = TESTS.parents[2]
 
 
 def gpu_check(python, tmp_path, *args, **variables):
@@ -48,12 +48,22 @@ def test_with_no_card_it_fails_at_once_and_says_why(bare_python, tmp_path):
     assert "Conformance:" not in report
 
 
-def test_a_missing_package_is_named_with_the_way_to_bring_it(bare_python, tmp_path):
-    if any((ROOT / ".whl").glob("zipp-*")):
-        pytest.skip("the wheel has been fetched")
-    next(tmp_path.glob("venv/lib/*/site-packages/zipp")).unlink()
-    done, _ = gpu_check(bare_python, tmp_path)
-    assert "lacks zipp; run `make gpu-wheels`" in done.stderr
+def test_a_missing_package_is_named_and_then_taken_from_its_wheel(
+    bare_python, tmp_path
+):
+    link = next(tmp_path.glob("venv/lib/*/site-packages/pluggy"))
+    package, wheels = link.resolve(), f"--wheels={tmp_path}"
+    link.unlink()
+    done, _ = gpu_check(bare_python, tmp_path, wheels)
+    assert "lacks pluggy; run `make gpu-wheels`" in done.stderr
+
+    with zipfile.ZipFile(tmp_path / "pluggy-1-py3-none-any.whl", "w") as wheel:
+        for path in package.glob("*.py"):
+            wheel.write(path, path.relative_to(package.parent))
+    done, _ = gpu_check(
+        bare_python, tmp_path, wheels, **stand_in.environment(devices=0)
+    )
+    assert "finds no card" in done.stderr
 
 
 @pytest.mark.parametrize(

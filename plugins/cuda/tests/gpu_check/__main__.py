@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu_check", description=__doc__)
     add = parser.add_argument
     add("--report", type=Path, default=ROOT / "out/gpu-check.md", metavar="FILE")
+    add("--wheels", type=Path, default=ROOT / ".whl", metavar="DIR")
     add("--limit", type=float, default=540, metavar="S", help="for the whole run")
     add("--sample", type=float, default=1, metavar="SHARE", help="of the suite")
     return parser.parse_args()
@@ -53,7 +54,7 @@ def main() -> int:
                 options.report.write_text(render(outcomes, options.sample), "utf-8")
 
     with tempfile.TemporaryDirectory() as folder:
-        variables = make_site(Path(folder)) | {
+        variables = make_site(Path(folder), options.wheels) | {
             "RUNTIME_CORE_CACHE": os.environ.get(
                 "RUNTIME_CORE_CACHE", f"{folder}/cache"
             ),

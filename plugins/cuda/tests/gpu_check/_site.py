@@ -9,27 +9,28 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[4]
-WHEELS = ROOT / ".whl"
 
 # None of these needs a C compiler.
 _MEMBERS = ["runtime-core", "plugins/cuda", "plugins/python-emu", "tests/conformance"]
 _MODULES = ["numpy", "ml_dtypes", "pytest", "cuda.bindings"]
-# What `make gpu-wheels` fetches.
-_CARRIED = ["importlib_metadata", "zipp", "pluggy", "hypothesis", "sortedcontainers"]
+# What `make gpu-wheels` fetches, with their dependencies. All are pure Python.
+_CARRIED = ["importlib_metadata", "pluggy"]
 
 
-def make_site(folder: Path) -> dict[str, str]:
+def make_site(folder: Path, wheels: Path) -> dict[str, str]:
     """Fill a folder, and return the variables with which a child process uses it."""
     for name in filter(_is_missing, _MODULES):
         raise SystemExit(f"this Python lacks {name}; name another with PYTHON=...")
+    for wheel in wheels.glob("*.whl"):
+        if _is_missing(wheel.name.partition("-")[0]):
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(folder)
     for name in filter(_is_missing, _CARRIED):
-        if not (wheel := max(WHEELS.glob(f"{name}-*.whl"), default=None)):
+        if not (folder / name).exists():
             raise SystemExit(
                 f"this Python lacks {name}; run `make gpu-wheels` on a machine with a "
-                f"network, and bring {WHEELS.name}/ along"
+                f"network, and bring {wheels.name}/ along"
             )
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(folder)
     for member in _MEMBERS:
         _write_metadata(ROOT / member, folder)
     paths = [folder, *(ROOT / member / "src" for member in _MEMBERS)]

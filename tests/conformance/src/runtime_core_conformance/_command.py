@@ -41,7 +41,6 @@ def run(options: argparse.Namespace) -> int:
 def _check(options: argparse.Namespace) -> None:
     """Refuse now what would otherwise spoil a long run at its end."""
     try:
-        import hypothesis  # noqa: F401
         import pytest  # noqa: F401
     except ModuleNotFoundError as error:
         raise DeviceUnavailable(
