@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -195,11 +195,14 @@ class Driver(ABC):
         graph_runner: Replays batches. None for the core's `SequentialRunner`.
         canonical_name: Set by a plugin that gives one driver for several specs. The
             default is the spec that opened it.
+        on_reuse: If set, gets the handle of cached memory that is about to serve
+            another buffer, and whose contents no longer matter.
     """
 
     capabilities: Capabilities = Capabilities()
     graph_runner: type[GraphRunner] | None = None
     canonical_name: str | None = None
+    on_reuse: Callable[[Any], None] | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
