@@ -96,6 +96,12 @@ $(VENV)/.examples: $(VENV)/.created $(PINS) runtime-core/pyproject.toml
 	$(INSTALL) --constraint $(PINS) --editable './runtime-core[examples]'
 	@touch $@
 
+# Not a part of `make test`, as its licence is proprietary. It asks for torch, which the
+# transport does not need.
+$(VENV)/.nixl: $(VENV)/.created
+	$(INSTALL) --no-deps nixl-cu12==1.5.1
+	@touch $@
+
 $(VENV)/.build: $(VENV)/.created $(PINS)
 	$(INSTALL) --constraint $(PINS) build
 	@touch $@
