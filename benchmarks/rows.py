@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks.contenders.with_sockets import BULK_NBYTES
+from benchmarks.contenders.with_sockets import BULK_NBYTES, COPY_NBYTES
 from benchmarks.workloads import CHAIN_LENGTH, MATMUL_FLOP
 
 
@@ -255,5 +255,42 @@ ROWS = (
         peers=(LOCAL_GPT2,),
         speedup=0.9,
         oracle=LOCAL_GPT2,
+    ),
+    Row(
+        name="hosts-copy",
+        title="hosts: 256 MB from server to server",
+        unit="GB/s",
+        to_unit=lambda seconds: COPY_NBYTES / seconds / 1e9,
+        ours=ours("ours_hosts:copy"),
+        peers=(sockets("copy"),),
+        speedup=0.7,
+    ),
+    Row(
+        name="hosts-copy-bytes",
+        title="hosts: the client's traffic for it",
+        unit="KB",
+        to_unit=lambda nbytes: nbytes / 1e3,
+        ours=ours("ours_hosts:copy_bytes"),
+        limit=10,
+    ),
+    Row(
+        name="hosts-step",
+        title="hosts: 100 kernels and one exchange",
+        unit="us",
+        to_unit=lambda seconds: seconds * 1e6,
+        ours=ours("ours_hosts:step"),
+        peers=(Contender("Ray", "with_ray:step", is_peer=False),),
+        speedup=4,
+    ),
+    Row(
+        name="hosts-bytes",
+        title="hosts: a replay on 16, 100 kernels each",
+        unit="bytes/host",
+        to_unit=lambda nbytes: nbytes,
+        ours=ours("ours_hosts:bytes_wide"),
+        peers=(
+            Contender("3 with 1 each on", "ours_hosts:bytes_narrow", is_peer=False),
+        ),
+        speedup=1 / 1.1,
     ),
 )

@@ -14,6 +14,7 @@ from benchmarks.measurement import Measurement, WrongResult, time_calls
 from benchmarks.workloads import Array
 
 BULK_NBYTES = 10**9
+COPY_NBYTES = 256 * 10**6
 DELAY_S = 0.005
 SMALL = bytes(range(64))
 
@@ -22,8 +23,8 @@ def version() -> str:
     return f"in Python {platform.python_version()}"
 
 
-def bulk_input() -> Array:
-    return np.arange(BULK_NBYTES // 4, dtype=np.int32)
+def bulk_input(nbytes: int = BULK_NBYTES) -> Array:
+    return np.arange(nbytes // 4, dtype=np.int32)
 
 
 def require_equal(found: Array, expected: Array) -> None:
@@ -108,22 +109,26 @@ def _receive(sock: socket.socket, array: Array) -> Array:
     return array
 
 
-def upload() -> Measurement:
+def upload(nbytes: int = BULK_NBYTES) -> Measurement:
     """Into memory that exists, as a buffer's does."""
 
     def take(sock: socket.socket) -> None:
-        array = np.empty(BULK_NBYTES // 4, np.int32)
+        array = np.empty(nbytes // 4, np.int32)
         while True:
             sock.sendall(_receive(sock, array)[-1:].data)
 
     with _connected(take) as sock:
-        host = bulk_input()
+        host = bulk_input(nbytes)
 
         def run() -> None:
             sock.sendall(host.data)
             require_equal(_receive(sock, np.empty(1, np.int32)), host[-1:])
 
         return Measurement(time_calls(run)[0])
+
+
+def copy() -> Measurement:
+    return upload(COPY_NBYTES)
 
 
 def download() -> Measurement:

@@ -30,6 +30,10 @@ with atheris.instrument_imports(include=["runtime_core.ir", "runtime_core_remote
     from runtime_core_remote._server._stream import Stream
 
 SETTINGS = Settings(device=["a", "b"], max_memory=1 << 20, max_message=64 << 10)
+# Nothing that the fuzzer makes up may be dialled.
+NO_PEERS = SimpleNamespace(
+    **dict.fromkeys(["invite", "dial", "drop", "find"], lambda _: None)
+)
 EDGES = [0, 1, -1, 2, 3, 4, 8, 63, 64, 65, 2**31, 2**56, 2**63, 2**64 - 1, -(2**63)]
 ODDITIES = [None, True, 1.5, math.inf, "", "x", [], {}, [[]], "int64", "bool", "view"]
 
@@ -91,7 +95,7 @@ def run_frames(data):
         theirs.shutdown(socket.SHUT_WR)
         stream = Stream(ours, SETTINGS, Mock())
         stream.send = lambda reply, payload=(): (wire.frame(reply), list(payload))
-        session = Session(stream, SETTINGS, Mock())
+        session = Session(stream, NO_PEERS, SETTINGS, Mock())
         while True:
             for request in stream.receive():
                 session.handle(request)
@@ -112,15 +116,17 @@ def frames_seeds():
         wire.LaunchNode(4, (s[4], 1, 1), [view, s[5]], s[6]),
         wire.CopyNode(0, 1, wire.Operand(2, 16, s[1], s[2], ()), view),
         wire.FillNode(1, wire.Operand(2, 0, None, 16, ()), b"ab"),
+        wire.ReceiveNode(0, s[4], view),
     ]
     slots = ["view", *["int64"] * 4, "int8", "record"]
     table = [(1, 8), 32, 16, 4, 1, 0, 3]
     start = [wire.Open(9, 0), wire.Open(9, 1), wire.Allocate(1, 0, 64)]
     start += [wire.TryAllocate(2, 1, 64), wire.NewRecord(3, 0)]
     compile_ = wire.Compile(4, 0, hashlib.sha256(text).digest(), text)
-    build = wire.Build(5, slots, nodes, [(), (0,), ()])
+    build = wire.Build(5, slots, nodes, [(), (0,), (), (1,)])
     for rest in [
         [wire.Upload((1, 0, 2), b"ab"), wire.Copy((2, 8, 8), (1, 0, 8)), wire.Free(3)],
+        [wire.Receive(1, (1, 0, 8)), wire.Send(1, (1, 4, 8)), wire.Discard(1)],
         [wire.Fill((1, 8, 8), b"ab"), wire.Download(9, (1, 0, 64)), wire.Free(1)],
         [
             compile_,
@@ -128,7 +134,7 @@ def frames_seeds():
             wire.Mark(9, 0),
         ],
         [compile_, build, wire.Replay(5, table), wire.Free(2), wire.Time(9, 5, table)],
-        [compile_, build, wire.Profile(9, 5, table), wire.Explain(9, 5, [*"abc"])],
+        [compile_, build, wire.Profile(9, 5, table), wire.Explain(9, 5, [*"abcd"])],
     ]:
         yield wire.frame(start + rest)
 

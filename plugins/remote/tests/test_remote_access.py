@@ -191,6 +191,8 @@ def test_the_command_refuses_such_an_address_before_it_binds(monkeypatch, capsys
         ("--tls-cert=missing.pem", "cannot load the certificate missing.pem"),
         ("--tls-key=key.pem", "needs --tls-cert"),
         (f"--cache-dir={os.devnull}/cache", "cannot keep a cache"),
+        ("--transport=nixl", "add --insecure"),
+        ("--allow-peer=nearby", "or a network such as"),
         ("--max-memory=lots", "not a size"),
         ("--max-sessions=0", "not a number from 1"),
     ],

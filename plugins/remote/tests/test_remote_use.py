@@ -113,7 +113,7 @@ def test_a_replay_and_read_are_one_question_of_a_size_that_ignores_the_kernels(r
 def test_a_graph_is_built_run_and_freed_on_the_server(relay):
     dev = rc.device(relay.url)
     graph = rc.jit(plus).capture(x := dev.zeros(4, "i4"), 1)
-    assert "on the server, QueueGraph runs" in graph.explain()
+    assert "QueueGraph runs 0" in graph.explain()
     assert graph(x, 5).numpy().tolist() == [5] * 4
     del graph
     gc.collect()

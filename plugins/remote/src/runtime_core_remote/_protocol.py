@@ -14,9 +14,11 @@ from runtime_core import ir
 from runtime_core.backend import Capabilities
 
 VERSION = 1
-MAGIC = b"RCREMOTE"
+MAGIC, PEER_MAGIC = b"RCREMOTE", b"RCTICKET"
 GREETING = struct.Struct("<8sI")
 HEADER = struct.Struct("<I")
+# The process of the worker that issued it, and random bytes.
+TICKET_NAME = struct.Struct("<I16s")
 PROOF_NBYTES = 32
 TOKEN_VARIABLE = "RUNTIME_CORE_TOKEN"
 
@@ -33,6 +35,7 @@ Number: TypeAlias = bool | int | float
 Span: TypeAlias = tuple[Id, Size, Size]
 View: TypeAlias = tuple[Id, Size, Size, tuple[Size, ...]]
 Table: TypeAlias = list[tuple[Id, Size] | Number]
+Address: TypeAlias = tuple[str, Annotated[int, msgspec.Meta(ge=1, le=65535)]]
 Location: TypeAlias = tuple[str, int, int]
 
 
@@ -50,6 +53,10 @@ class Beat(Message):
     """Shows that the client lives, and asks for an `Alive` this often."""
 
     interval_s: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Ping(Question):
+    pass
 
 
 class Open(Question):
@@ -140,6 +147,50 @@ class Launch(Message):
     record: Id | None
 
 
+class Ticket(Message):
+    name: Annotated[bytes, msgspec.Meta(min_length=20, max_length=20)]
+    secret: bytes
+    address: Address
+    pin: str | None
+    transport: str
+
+
+class Invite(Question):
+    """`name` is the other server's, for errors."""
+
+    name: Annotated[str, msgspec.Meta(max_length=300)]
+    timeout_s: Annotated[float, msgspec.Meta(ge=0.1, le=1e6)]
+
+
+class Dial(Invite):
+    ticket: Ticket
+    address: Address
+
+
+class Unlink(Message):
+    link: Id
+
+
+class Send(Message):
+    link: Id
+    src: Span
+
+
+class Receive(Message):
+    link: Id
+    dst: Span
+
+
+class Acknowledge(Message):
+    """The client knows of a loss: from this server, or else by itself."""
+
+    is_unprompted: bool
+
+
+class Discard(Message):
+    buffer: Id
+
+
 class Slot(Message):
     position: Size
 
@@ -172,7 +223,17 @@ class FillNode(Message):
     pattern: bytes
 
 
-Node: TypeAlias = LaunchNode | CopyNode | FillNode
+class SendNode(Message):
+    device: Size
+    link: Slot
+    view: Operand
+
+
+class ReceiveNode(SendNode):
+    pass
+
+
+Node: TypeAlias = LaunchNode | CopyNode | FillNode | SendNode | ReceiveNode
 
 
 class Build(Message):
@@ -204,6 +265,7 @@ class Explain(Question):
 
 Request: TypeAlias = (
     Beat
+    | Ping
     | Open
     | Allocate
     | TryAllocate
@@ -225,6 +287,13 @@ Request: TypeAlias = (
     | Time
     | Profile
     | Explain
+    | Invite
+    | Dial
+    | Unlink
+    | Send
+    | Receive
+    | Acknowledge
+    | Discard
 )
 
 

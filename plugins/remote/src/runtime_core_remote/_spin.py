@@ -7,14 +7,12 @@ import select
 import time
 
 # On loopback, sleeping and waking cost more than all the rest of a small request.
-_SPIN_S = float(os.environ.get("XSPIN", 150e-6))
-_Y = os.environ.get("XYIELD", "1") == "1"
+_SPIN_S = 150e-6
 
 
 def spin(poller: select.poll) -> list[tuple[int, int]]:
     """What `poller` finds within a moment."""
     deadline_s = time.monotonic() + _SPIN_S
     while not (ready := poller.poll(0)) and time.monotonic() < deadline_s:
-        if _Y:
-            os.sched_yield()
+        os.sched_yield()
     return ready

@@ -22,6 +22,33 @@ def pin_of(certificate: bytes) -> str:
     return PIN_PREFIX + hashlib.sha256(certificate).hexdigest()
 
 
+def read_exactly(sock: socket.socket, nbytes: int) -> bytes:
+    """From a blocking socket, and not a byte more."""
+    data = b""
+    while len(data) < nbytes:
+        if not (part := sock.recv(nbytes - len(data))):
+            raise ConnectionError("it closed the connection")
+        data += part
+    return data
+
+
+def secure_client(
+    sock: socket.socket, host: str | None, trust: list[str] | ssl.SSLContext
+) -> ssl.SSLSocket:
+    """Start TLS with a server whose certificate has a pin, or passes a context."""
+    pins = trust if isinstance(trust, list) else None
+    if isinstance(context := trust, list):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    secure = context.wrap_socket(sock, server_hostname=host)
+    shown = pin_of(secure.getpeercert(True) or b"")
+    if pins is not None and shown not in pins:
+        secure.close()
+        raise ssl.SSLError(0, f"its certificate, {shown}, is not pinned")
+    return secure
+
+
 def tunnel(secure: ssl.SSLSocket) -> tuple[socket.socket, ...]:
     """A plain socket that stands for `secure`, and then the sockets behind it."""
     plain, inner = socket.socketpair()
@@ -47,7 +74,7 @@ class _Lane:
         try:
             if is_empty:
                 self._fill()
-            else:
+            while not is_empty and self._start < self._end:
                 self._start += end.send(self._buffer[self._start : self._end])
         except ssl.SSLWantReadError:
             return end, select.POLLIN

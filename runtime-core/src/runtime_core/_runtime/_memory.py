@@ -113,6 +113,8 @@ class Allocator:
         except (KeyError, IndexError):
             return Storage(self, self._new_block(nbytes))
         self.cached_nbytes -= nbytes
+        if self._driver.on_reuse:
+            self._driver.on_reuse(block.view.handle)
         return Storage(self, block)
 
     def adopt(self, address: int, nbytes: int, owner: object) -> Storage:

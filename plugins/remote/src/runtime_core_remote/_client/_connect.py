@@ -15,7 +15,7 @@ import msgspec
 
 from runtime_core import ArgumentError, DeviceUnavailable
 from runtime_core_remote import _protocol as wire
-from runtime_core_remote._tls import PIN_PREFIX, pin_of, tunnel
+from runtime_core_remote._tls import PIN_PREFIX, secure_client, tunnel
 
 TIMEOUT_VARIABLE = "RUNTIME_CORE_REMOTE_TIMEOUT"
 TLS_VARIABLE = "RUNTIME_CORE_REMOTE_TLS"
@@ -29,6 +29,7 @@ class Connection(NamedTuple):
     """An authenticated stream. It is the first of `sockets`, and owns the others."""
 
     address: str
+    place: tuple[str, int]
     sockets: tuple[socket.socket, ...]
     welcome: wire.Welcome
     timeout_s: float
@@ -57,7 +58,7 @@ def connect(host: str, port: int, access: Access) -> Connection:
             on_failure.enter_context(sock)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if (trust := access.tls or choose_trust(sock.getpeername()[0])) != "off":
-                sock = on_failure.enter_context(_secure(sock, host, trust))
+                sock = on_failure.enter_context(secure_client(sock, host, _load(trust)))
             sock.sendall(wire.GREETING.pack(wire.MAGIC, wire.VERSION))
             nonce = _expect(wire.Challenge, sock, address, deadline_s).nonce
             sock.sendall(wire.prove(token, nonce))
@@ -76,7 +77,7 @@ def connect(host: str, port: int, access: Access) -> Connection:
             f"{TLS_VARIABLE}",
         ) from None
     sockets = tunnel(sock) if isinstance(sock, ssl.SSLSocket) else (sock,)
-    return Connection(address, sockets, welcome, timeout_s)
+    return Connection(address, (host, port), sockets, welcome, timeout_s)
 
 
 def choose_trust(ip: str) -> str:
@@ -100,29 +101,25 @@ def _read_timeout(given_s: float | None) -> float:
     return seconds
 
 
-def _secure(sock: socket.socket, host: str, trust: str) -> ssl.SSLSocket:
-    context, pins = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), []
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
+def _load(trust: str) -> list[str] | ssl.SSLContext:
+    """Pins, or a context with authorities."""
     try:
-        if trust == "system":
-            context.load_default_certs()
-        elif trust.lower().startswith(PIN_PREFIX):
+        if trust.lower().startswith(PIN_PREFIX):
             pins = [pin.strip() for pin in trust.lower().split(",")]
             if not all(map(_PIN.fullmatch, pins)):
                 raise ValueError("a pin has 64 hexadecimal digits")
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            return pins
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if trust == "system":
+            context.load_default_certs()
         else:
             context.load_verify_locations(trust)
+        return context
     except (OSError, ValueError) as error:
         raise ArgumentError(
             f"{TLS_VARIABLE} is {trust!r}: {error}",
             hint=f"use `system`, `off`, a PEM file, or pins such as {PIN_PREFIX}…",
         ) from None
-    secure = context.wrap_socket(sock, server_hostname=host)
-    if pins and (shown := pin_of(secure.getpeercert(True) or b"")) not in pins:
-        secure.close()
-        raise ssl.SSLError(0, f"its certificate, {shown}, is not pinned")
-    return secure
 
 
 def _expect(kind: type[_M], sock: socket.socket, address: str, deadline_s: float) -> _M:

@@ -21,7 +21,9 @@ from runtime_core.backend import (
     View,
 )
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._channel import Channel
 from runtime_core_remote._client._graph import RemoteGraph
+from runtime_core_remote._client._routes import can_link, find_link
 from runtime_core_remote._client._session import RecordCopy, Session
 
 # A smaller upload is copied into its request, and so can share a batch.
@@ -41,10 +43,10 @@ class RemoteDriver(Driver):
     graph_runner = RemoteGraph
 
     def __init__(self, session: Session, index: int) -> None:
-        self.session, self.index, self._link = session, index, session.link
+        self.session, self.index, self._channel = session, index, session.channel
         name = session.welcome.devices[index]
         self.canonical_name = f"remote://{session.address}/{name}"
-        offered = self._link.ask(wire.Open(session.new_id(), index))
+        offered = self._channel.ask(wire.Open(session.new_id(), index))
         # The server adds the checks itself, so it gets each kernel as written.
         self.capabilities = replace(
             wire.decode_capabilities(offered),
@@ -57,17 +59,17 @@ class RemoteDriver(Driver):
         self._prints = False
 
     def should_reopen(self) -> bool:
-        return self._link.is_lost()
+        return self._channel.is_lost()
 
     def allocate(self, nbytes: int) -> int:
         id = self.session.new_id()
         # Counted first, so that another thread never sees less than the server does.
         self._used_nbytes += nbytes
         if nbytes < _MIN_CONFIRMED_NBYTES and self._used_nbytes <= self._safe_nbytes:
-            self._link.post(wire.Allocate(id, self.index, nbytes))
+            self._channel.post(wire.Allocate(id, self.index, nbytes))
             return id
         try:
-            self._link.ask(wire.TryAllocate(id, self.index, nbytes))
+            self._channel.ask(wire.TryAllocate(id, self.index, nbytes))
         except MemoryError:
             self._used_nbytes -= nbytes
             raise
@@ -77,38 +79,46 @@ class RemoteDriver(Driver):
         return RecordCopy(self.session, self.index, nbytes)
 
     def free(self, handle: int, nbytes: int) -> None:
-        self._link.post(wire.Free(handle))
+        self._channel.post(wire.Free(handle))
         self._used_nbytes -= nbytes
 
     def copy_in(self, dst: View, data: memoryview) -> None:
         if type(dst.handle) is RecordCopy:
             _window(dst)[:] = data
         elif dst.nbytes <= _MAX_INLINE_NBYTES:
-            self._link.post(wire.Upload(dst[:3], bytes(data)))
+            self._channel.post(wire.Upload(dst[:3], bytes(data)))
         else:
             keep = self.session.welcome.has_cache and dst.nbytes >= _MIN_CACHED_NBYTES
             if not (keep and self._recall(dst, data)):
-                self._link.post_with(wire.Upload(dst[:3], None, keep), data)
+                self._channel.post_with(wire.Upload(dst[:3], None, keep), data)
 
     def copy_out(self, data: memoryview, src: View) -> None:
         if type(src.handle) is RecordCopy:
             data[:] = _window(src)
         else:
-            self._link.ask(wire.Download(self.session.new_id(), src[:3]), data)
+            self._channel.ask(wire.Download(self.session.new_id(), src[:3]), data)
 
     def copy(self, dst: View, src: View) -> None:
-        self._link.post(wire.Copy(dst[:3], src[:3]))
+        self._channel.post(wire.Copy(dst[:3], src[:3]))
 
     def transfer(self, target: Driver, dst: View, src: View) -> bool:
-        if is_direct := getattr(target, "session", None) is self.session:
+        if not isinstance(target, RemoteDriver):
+            return False
+        if target.session is self.session:
             self.copy(dst, src)
-        return is_direct
+            return True
+        if not can_link(self.session, target.session):
+            return False
+        here, there = find_link(self.session, target.session)
+        requests = wire.Send(here, src[:3]), wire.Receive(there, dst[:3])
+        Channel.post_together([self._channel, target._channel], requests)
+        return True
 
     def fill(self, dst: View, pattern: bytes) -> None:
-        self._link.post(wire.Fill(dst[:3], pattern))
+        self._channel.post(wire.Fill(dst[:3], pattern))
 
     def wait(self) -> None:
-        self._link.ask(wire.Wait(self.session.new_id(), self.index))
+        self._channel.ask(wire.Wait(self.session.new_id(), self.index))
 
     def mark(self) -> Marker:
         return _RemoteMarker(self)
@@ -122,7 +132,7 @@ class RemoteDriver(Driver):
         is_known = digest in session.digests
         request = wire.Compile(id, self.index, digest, None if is_known else text)
         session.require_fits(request, what)
-        self._link.ask(request)
+        self._channel.ask(request)
         session.digests.add(digest)
         if not self._prints and any(op.code == "print" for op in kernel.body.walk()):
             self._prints = True
@@ -132,12 +142,14 @@ class RemoteDriver(Driver):
     def compile_source(self, text: str, name: str) -> SourceModule:
         request = wire.CompileSource(self.session.new_id(), self.index, text, name)
         self.session.require_fits(request, "the source")
-        self._link.ask(request)
+        self._channel.ask(request)
         return _RemoteModule(self.session, request.id)
 
     def _recall(self, dst: View, data: memoryview) -> bool:
         digest = hashlib.sha256(data).digest()
-        return bool(self._link.ask(wire.Recall(self.session.new_id(), dst[:3], digest)))
+        return bool(
+            self._channel.ask(wire.Recall(self.session.new_id(), dst[:3], digest))
+        )
 
     def _show_last_lines(self) -> None:
         with suppress(DeviceLost):
@@ -151,7 +163,7 @@ def _window(view: View) -> memoryview:
 
 class RemoteProgram(Program):
     def __init__(self, session: Session, id: int, has_record: bool) -> None:
-        self.id, self.has_record, self._post = id, has_record, session.link.post
+        self.id, self.has_record, self._post = id, has_record, session.channel.post
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         values: Any = args  # a `View` is already what the protocol calls one
@@ -169,7 +181,7 @@ class _RemoteModule(SourceModule):
     def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
         session, id = self._session, self._session.new_id()
         types = [(p.dtype.name, getattr(p, "rank", None)) for p in params]
-        session.link.ask(wire.Specialize(id, self._id, types, block))
+        session.channel.ask(wire.Specialize(id, self._id, types, block))
         return RemoteProgram(session, id, has_record=False)
 
 
@@ -177,18 +189,19 @@ class _RemoteMarker(Marker):
     """The server answers when it is reached: its time, and the records with faults."""
 
     def __init__(self, driver: RemoteDriver) -> None:
-        self._driver, self._link = driver, driver.session.link
+        self._driver, self._channel = driver, driver.session.channel
         request = wire.Mark(driver.session.new_id(), driver.index)
-        self._promise = self._link.submit(request)
+        self._promise = self._channel.submit(request)
 
     def wait(self, timeout_s: float | None) -> bool:
-        return self._link.wait(self._promise, timeout_s)
+        is_reached = self._channel.wait(self._promise, timeout_s)
+        return is_reached and bool(self._channel.result(self._promise))
 
     def time_s(self) -> float:
-        return float(self._link.result(self._promise)[0])
+        return float(self._channel.result(self._promise)[0])
 
     def peek(self, data: memoryview, src: View) -> None:
         self._driver.copy_out(data, src)
-        faulted = self._link.result(self._promise)[1]
+        faulted = self._channel.result(self._promise)[1]
         if type(src.handle) is RecordCopy and src.handle.id in faulted:
             data[0] |= 1  # the fault itself comes with the next wait

@@ -1,8 +1,8 @@
-"""A graph that lives on the server. A replay sends only its table."""
+"""A graph that lives on its servers. A replay sends each of them only its table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from runtime_core import CompileError
@@ -19,7 +19,12 @@ from runtime_core.backend import (
     Timing,
 )
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._channel import Channel
+from runtime_core_remote._client._routes import can_link, find_link
 from runtime_core_remote._client._session import Session
+
+# The servers that exchange data, numbered. Their links' ids extend a replay's table.
+_Pairs = dict[tuple[Session, Session], int]
 
 
 def _session(driver: Any) -> Session:
@@ -31,96 +36,167 @@ def _index(driver: Any) -> int:
     return int(driver.index)
 
 
-def _field(value: Any) -> Any:
-    """A number, a slot or an operand, as the protocol has it."""
-    if isinstance(value, Slot):
-        return wire.Slot(value.position)
-    if not isinstance(value, Operand):
-        return value
-    base, offset, shift, nbytes, shape = value
-    if not isinstance(base, Slot):
-        base, offset = base.handle, base.offset + offset
-    is_fixed = not isinstance(shift, Slot)
-    return wire.Operand(
-        _field(base),
-        offset + _field(shift) if is_fixed else offset,
-        None if is_fixed else _field(shift),
-        _field(nbytes),
-        tuple(map(_field, shape)),
-    )
+class _Share:
+    """One server's nodes of a batch, with only the slots that they use.
 
+    Attributes:
+        numbers: Each node's number in the batch.
+    """
 
-def _node(node: Node) -> wire.Node:
-    if isinstance(node, LaunchNode):
-        program: Any = node.program
-        args, (x, y, z) = list(map(_field, node.args)), map(_field, node.grid)
-        record = args.pop().base if program.has_record else None
-        return wire.LaunchNode(program.id, (x, y, z), args, record)
-    device, dst = _index(node.driver), _field(node.dst)
-    if isinstance(node, FillNode):
-        return wire.FillNode(device, dst, node.pattern)
-    return wire.CopyNode(device, _index(node.target), dst, _field(node.src))
+    def __init__(self, session: Session, batch: Batch, pairs: _Pairs) -> None:
+        self._pairs = pairs
+        self.session, self.id, self._batch = session, session.new_id(), batch
+        self.numbers: list[int] = []
+        self._nodes: list[wire.Node] = []
+        self._slots: dict[Any, wire.Slot] = {}
+        self._kinds: list[str] = []
+        self._getters: list[Callable[[Sequence[Any]], Any]] = []
+
+    def add(self, number: int, node: Node) -> None:
+        self.numbers.append(number)
+        self._nodes.append(self._node(node))
+
+    def build(self) -> wire.Build:
+        # A hazard lies in one server's memory, so it joins two nodes of one share.
+        places = {number: place for place, number in enumerate(self.numbers)}
+        dependencies = [
+            tuple(places[j] for j in self._batch.dependencies[i] if j in places)
+            for i in self.numbers
+        ]
+        return wire.Build(self.id, self._kinds, self._nodes, dependencies)
+
+    def entries(self, table: Sequence[Any]) -> wire.Table:
+        return [get(table) for get in self._getters]
+
+    def _node(self, node: Node) -> wire.Node:
+        field = self._field
+        if isinstance(node, LaunchNode):
+            program: Any = node.program
+            args: list[Any] = list(node.args)
+            record = self._record(args.pop().base) if program.has_record else None
+            x, y, z = map(field, node.grid)
+            return wire.LaunchNode(program.id, (x, y, z), [*map(field, args)], record)
+        device, target = _index(node.driver), _index(node.target)
+        if isinstance(node, FillNode):
+            return wire.FillNode(device, field(node.dst), node.pattern)
+        if (other := _session(node.target)) is not self.session:
+            return wire.SendNode(device, self._link(other), field(node.src))
+        if (other := _session(node.driver)) is not self.session:
+            return wire.ReceiveNode(target, self._link(other), field(node.dst))
+        return wire.CopyNode(device, target, field(node.dst), field(node.src))
+
+    def _field(self, value: Any) -> Any:
+        """A number, a slot or an operand, as the protocol has it."""
+        if isinstance(value, Slot):
+            i = value.position
+            if (dtype := self._batch.slots[i]) is None:
+                return self._slot(i, wire.VIEW_SLOT, lambda table: table[i][:2])
+            return self._slot(i, dtype.name, lambda table: table[i])
+        if not isinstance(value, Operand):
+            return value
+        base, offset, shift, nbytes, shape = value
+        if not isinstance(base, Slot):
+            base, offset = base.handle, base.offset + offset
+        return wire.Operand(
+            self._field(base),
+            offset if isinstance(shift, Slot) else offset + shift,
+            self._field(shift) if isinstance(shift, Slot) else None,
+            self._field(nbytes),
+            tuple(map(self._field, shape)),
+        )
+
+    def _record(self, slot: Slot) -> wire.Slot:
+        i = slot.position
+        return self._slot(i, wire.RECORD_SLOT, lambda table: table[i].handle.id)
+
+    def _link(self, other: Session) -> wire.Slot:
+        pair = self.session, other
+        side = int(pair[::-1] in self._pairs)
+        place = self._pairs.setdefault(pair[::-1] if side else pair, len(self._pairs))
+        i = len(self._batch.slots) + place
+        return self._slot(other, "int64", lambda table: table[i][side])
+
+    def _slot(self, key: object, kind: str, get: Callable[[Any], Any]) -> wire.Slot:
+        if key not in self._slots:
+            self._slots[key] = wire.Slot(len(self._kinds))
+            self._kinds.append(kind)
+            self._getters.append(get)
+        return self._slots[key]
 
 
 class RemoteGraph(GraphRunner):
-    """Takes any commands on the devices of one session."""
+    """Takes any commands, but for copies between servers that have no link."""
 
     takes_transfers = True
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        self._session = session = _session(batch.nodes[0].driver)
-        self._id, self._link = session.new_id(), session.link
-        nodes = list(map(_node, batch.nodes))
-        slots = [wire.VIEW_SLOT if t is None else t.name for t in batch.slots]
-        for node in nodes:
-            if isinstance(node, wire.LaunchNode) and node.record:
-                slots[node.record.position] = wire.RECORD_SLOT
-        self._views, self._records = (
-            [i for i, slot in enumerate(slots) if slot == kind]
-            for kind in (wire.VIEW_SLOT, wire.RECORD_SLOT)
-        )
-        dependencies = list(map(tuple, batch.dependencies))
-        request = wire.Build(self._id, slots, nodes, dependencies)
+        shares: dict[Session, _Share] = {}
+        self._pairs: _Pairs = {}
+        for number, node in enumerate(batch.nodes):
+            for session in dict.fromkeys(map(_session, (node.driver, node.target))):
+                if session not in shares:
+                    shares[session] = _Share(session, batch, self._pairs)
+                shares[session].add(number, node)
+        self._shares = list(shares.values())
+        self._channels = [session.channel for session in shares]
+        requests = [share.build() for share in self._shares]
         try:
-            session.require_fits(request, "the graph")
+            for session, request in zip(shares, requests, strict=True):
+                session.require_fits(request, "the graph")
         except CompileError as error:
             raise BatchRefused(error.message) from None
-        self._link.post(request)
-        session.free_with(self, self._id)
+        for session, request in zip(shares, requests, strict=True):
+            session.channel.post(request)
+            session.free_with(self, request.id)
 
     @classmethod
     def accepts(cls, first: Node, node: Node) -> bool:
-        return _session(first.driver) is _session(node.driver) is _session(node.target)
+        source, target = _session(node.driver), _session(node.target)
+        return source is target or can_link(source, target)
 
     def replay(self, table: tuple[Argument, ...], /) -> None:
-        self._link.post(wire.Replay(self._id, self._entries(table)))
+        if len(self._shares) == 1:
+            (share,) = self._shares
+            share.session.channel.post(wire.Replay(share.id, share.entries(table)))
+            return
+        whole = self._with_links(table)
+        requests = [wire.Replay(s.id, s.entries(whole)) for s in self._shares]
+        Channel.post_together(self._channels, requests)
 
     def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
-        request = wire.Time(self._session.new_id(), self._id, self._entries(table))
-        promise = self._link.submit(request)
-        return lambda: float(self._link.result(promise))
+        read = self._measure(wire.Time, table)
+        return lambda: float(max(read()))
 
     def replay_profiled(
         self, table: tuple[Argument, ...], /
     ) -> Callable[[], Iterable[Timing]]:
-        request = wire.Profile(self._session.new_id(), self._id, self._entries(table))
-        promise, nodes = self._link.submit(request), self.batch.nodes
-        drivers = {_index(d): d for node in nodes for d in (node.driver, node.target)}
+        read = self._measure(wire.Profile, table)
         return lambda: [
-            Timing(node, drivers[device], *rest)
-            for node, device, *rest in self._link.result(promise)
+            Timing(share.numbers[node], share.session.drivers[device], *rest)
+            for share, timings in zip(self._shares, read(), strict=True)
+            for node, device, *rest in timings
         ]
 
-    def explain(self, label: Callable[[int], str]) -> Iterable[str]:
-        labels = list(map(label, range(len(self.batch.nodes))))
-        request = wire.Explain(self._session.new_id(), self._id, labels)
-        return list(self._link.ask(request))
+    def explain(self, label: Callable[[int], str]) -> Iterator[str]:
+        for share in self._shares:
+            session, labels = share.session, list(map(label, share.numbers))
+            yield f"on {session.address}:"
+            for line in session.channel.ask(
+                wire.Explain(session.new_id(), share.id, labels)
+            ):
+                yield f"  {line}"
 
-    def _entries(self, table: tuple[Argument, ...]) -> wire.Table:
-        entries: list[Any] = list(table)
-        for i in self._views:
-            entries[i] = entries[i][:2]
-        for i in self._records:
-            entries[i] = entries[i].handle.id
-        return entries
+    def _with_links(self, table: tuple[Argument, ...]) -> tuple[Any, ...]:
+        return (*table, *[find_link(a, b) for a, b in self._pairs])
+
+    def _measure(
+        self, kind: type[wire.Time | wire.Profile], table: tuple[Argument, ...]
+    ) -> Callable[[], list[Any]]:
+        whole = self._with_links(table)
+        requests = [
+            kind(s.session.new_id(), s.id, s.entries(whole)) for s in self._shares
+        ]
+        promises = list(map(Channel.expect, self._channels, requests))
+        Channel.post_together(self._channels, requests)
+        return lambda: list(map(Channel.result, self._channels, promises))

@@ -6,7 +6,7 @@ import os
 import re
 
 from runtime_core import ArgumentError, Device, DeviceLost, DeviceUnavailable, device
-from runtime_core.backend import DeviceSpec
+from runtime_core.backend import DeviceSpec, Driver
 from runtime_core_remote._client._connect import Access, connect
 from runtime_core_remote._client._driver import RemoteDriver
 from runtime_core_remote._client._session import Session
@@ -18,13 +18,13 @@ _ADDRESS = re.compile(
 )
 
 # The core opens one device at a time, so this needs no lock.
-_sessions: dict[tuple[str, int], tuple[Session, dict[int, RemoteDriver]]] = {}
+_sessions: dict[tuple[str, int], Session] = {}
 _access: dict[tuple[str, int], Access] = {}
 
 
 def _disown_all() -> None:
     while _sessions:
-        _sessions.popitem()[1][0].link.disown()
+        _sessions.popitem()[1].channel.disown()
 
 
 os.register_at_fork(after_in_child=_disown_all)
@@ -50,21 +50,24 @@ def open_server(address: str, access: Access) -> list[Device]:
     _access[place] = access
     url = f"remote://{join_address(*place)}"
     device(url)
-    return [device(f"{url}/{name}") for name in _sessions[place][0].welcome.devices]
+    return [device(f"{url}/{name}") for name in _sessions[place].welcome.devices]
 
 
 def close_server(address: str) -> None:
     place = _parse(address)[0]
     _access.pop(place, None)
-    if found := _sessions.pop(place, None):
-        found[0].link.close()
+    if found := _sessions.get(place):
+        found.channel.close()
 
 
-def open_driver(spec: DeviceSpec) -> RemoteDriver:
+def open_driver(spec: DeviceSpec) -> Driver:
     place, name = _parse(spec.address or "")
-    if place not in _sessions or _sessions[place][0].link.is_lost():
-        _sessions[place] = Session(connect(*place, _access.get(place, Access()))), {}
-    session, drivers = _sessions[place]
+    if place not in _sessions or _sessions[place].channel.is_lost():
+        fresh = Session(connect(*place, _access.get(place, Access())))
+        _drop_lost_sessions()
+        _sessions[place] = fresh
+    session = _sessions[place]
+    drivers = session.drivers
     index = _find(name, session)
     if index not in drivers:
         try:
@@ -72,6 +75,15 @@ def open_driver(spec: DeviceSpec) -> RemoteDriver:
         except DeviceLost as error:
             raise DeviceUnavailable(error.message, hint=error.hint) from None
     return drivers[index]
+
+
+def _drop_lost_sessions() -> None:
+    """A new session may be a lost one's replacement, with which the others go on."""
+    if lost := [place for place, each in _sessions.items() if each.channel.is_lost()]:
+        for place in lost:
+            del _sessions[place]
+        for session in _sessions.values():
+            session.note_loss(is_unprompted=True)
 
 
 def _find(name: str | None, session: Session) -> int:

@@ -1,4 +1,4 @@
-"""What the devices of one server share: a link, and the names of things on it."""
+"""What the devices of one server share: a channel, and the names of things on it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import sys
 import weakref
 
 from runtime_core import KernelFault
+from runtime_core.backend import Driver
 from runtime_core.ir import passes
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._channel import Channel
 from runtime_core_remote._client._connect import Connection
-from runtime_core_remote._client._link import Link
 
 
 class RecordCopy:
@@ -21,7 +22,7 @@ class RecordCopy:
 
     def __init__(self, session: Session, device: int, nbytes: int) -> None:
         self.id, self.data = session.new_id(), memoryview(bytearray(nbytes))
-        session.link.post(wire.NewRecord(self.id, device))
+        session.channel.post(wire.NewRecord(self.id, device))
         session.records[self.id] = self
         session.free_with(self, self.id)
 
@@ -30,6 +31,9 @@ class Session:
     """
     Attributes:
         digests: Those of the kernels that the server has.
+        drivers: Those that are open, by their index.
+        losses: How often the client has heard that a host was lost to this one.
+        is_linked: Whether it has ever had a link to another server.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -37,11 +41,23 @@ class Session:
         self.new_id = itertools.count(1).__next__
         self.digests: set[bytes] = set()
         self.records = weakref.WeakValueDictionary[int, RecordCopy]()
-        self.link = Link(connection, self._deliver)
+        self.place, self.timeout_s = connection.place, connection.timeout_s
+        self.drivers: dict[int, Driver] = {}
+        self.losses, self.is_linked = 0, False
+        self.channel = Channel(connection, self._deliver, self.note_loss)
+
+    def note_loss(self, is_unprompted: bool = False) -> None:
+        """Let waits pass again, and stop recycled memory from counting as damaged."""
+        if not self.is_linked:
+            return
+        self.losses += 1
+        self.channel.post_lightly(wire.Acknowledge(is_unprompted))
+        for driver in list(self.drivers.values()):
+            driver.on_reuse = lambda id: self.channel.post_lightly(wire.Discard(id))
 
     def free_with(self, owner: object, id: int) -> None:
         """Free something on the server once `owner` has gone."""
-        weakref.finalize(owner, self.link.post_lightly, wire.Free(id)).atexit = False
+        weakref.finalize(owner, self.channel.post_lightly, wire.Free(id)).atexit = False
 
     def require_fits(self, request: wire.Request, what: str) -> None:
         """Refuse here what would end the session."""

@@ -12,6 +12,7 @@ from typing import Any
 import runtime_core as rc
 from runtime_core.backend import HOST, Lowerer, Record, View
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._damage import Damage
 from runtime_core_remote._server._problems import describe, sendable
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._stream import Stream
@@ -42,6 +43,7 @@ class Device:
             )
         self.lowerer = Lowerer(self.capabilities, name)
         self.records_in_use: dict[int, Record] = {}
+        self.damage = Damage()
         self._used_nbytes = 0
         self._waiter = ThreadPoolExecutor(1)
         self._late: deque[Future[None]] = deque()
@@ -64,6 +66,7 @@ class Device:
 
     def free(self, handle: Any, nbytes: int) -> None:
         self.finish()
+        self.damage.forget(handle)
         self.driver.free(handle, nbytes)
         self._used_nbytes -= nbytes
 
@@ -79,7 +82,13 @@ class Device:
                 problem = describe(fault) if fault else None
                 self._stream.send(wire.Report(id, sendable(text), warning, problem))
 
+    def wait(self) -> None:
+        """Like `finish`, for a client that must hear if work has been skipped."""
+        self.finish()
+        self.damage.require_none()
+
     def mark(self, id: int) -> None:
+        self.damage.require_none()
         marker, records = self.driver.mark(), list(self.records_in_use.items())
 
         def reached() -> tuple[float, list[int]]:
@@ -122,6 +131,19 @@ class Device:
         for part in _parts(src):
             self.driver.copy_out(staging[: part.nbytes], part)
             yield staging[: part.nbytes]
+
+    def expose(self, view: View, is_read: bool) -> memoryview:
+        """Host memory for an idle view: its own, or else a copy to `commit`."""
+        if self._is_host:
+            return self._memory(view)
+        staging = memoryview(bytearray(view.nbytes))
+        if is_read and staging:
+            self.driver.copy_out(staging, view)
+        return staging
+
+    def commit(self, view: View, data: memoryview) -> None:
+        if data and not self._is_host:
+            self.driver.copy_in(view, data)
 
     def _memory(self, view: View) -> memoryview:
         start = self.driver.address(view.handle) + view.offset

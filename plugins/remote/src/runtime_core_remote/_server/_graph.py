@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import Any
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from runtime_core import ArgumentError, ir
 from runtime_core.backend import (
-    Batch,
-    BatchRefused,
     CopyNode,
     FillNode,
-    GraphRunner,
     LaunchNode,
+    Marker,
     Node,
     Operand,
     Record,
-    SequentialRunner,
+    Slot,
+    Timing,
     TransferNode,
 )
 from runtime_core.ir.passes import RECORD_LENGTH
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._damage import admit
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._objects import Objects
+from runtime_core_remote._server._parts import Part, split_into_parts
+from runtime_core_remote._server._peer import End, Exchange
+from runtime_core_remote._server._peers import Peers
 from runtime_core_remote._server._program import Program
+from runtime_core_remote._server._rounds import plan_rounds
 from runtime_core_remote._server._table import TableRules
+
+_Values = tuple[Any, ...]
+
+
+class _EndNode(NamedTuple):
+    is_send: bool
+    device: Device
+    link: Slot
+    view: Operand
 
 
 def require_pattern(pattern: bytes) -> None:
@@ -47,56 +59,173 @@ class Graph:
     """
 
     def __init__(
-        self, request: wire.Build, objects: Objects, device: Callable[[int], Device]
+        self,
+        request: wire.Build,
+        objects: Objects,
+        device: Callable[[int], Device],
+        peers: Peers,
     ) -> None:
-        self._objects, self._find_device = objects, device
+        self._objects, self._find_device, self._peers = objects, device, peers
         self._rules = TableRules(request.slots, objects)
         self.devices: dict[object, Device] = {}
-        nodes = list(map(self._node, request.nodes))
+        self._programs: dict[int, Program] = {}
+        self._nodes: list[Any] = list(map(self._node, request.nodes))
         self._rules.settle()
         # They only have to be free of cycles: a missing one lets a client's commands
         # race within its own buffers, as the threads of its kernels can anyway.
-        earlier = request.dependencies
+        nodes, earlier = self._nodes, request.dependencies
         is_ordered = all(j < i for i, after in enumerate(earlier) for j in after)
         if not nodes or len(earlier) != len(nodes) or not is_ordered:
             raise ArgumentError("a graph needs nodes that depend only on earlier ones")
-        self._parts = list(_split(nodes, self._rules.dtypes, earlier))
+
+        def parts(numbers: list[int]) -> list[Part]:
+            return list(split_into_parts(numbers, nodes, self._rules.dtypes, earlier))
+
+        is_transfer = [isinstance(node, _EndNode) for node in nodes]
+        self._spans_hosts = any(is_transfer)
+        self._rounds = [
+            (parts(before), transfers, parts(beside))
+            for before, transfers, beside in plan_rounds(is_transfer, earlier)
+        ]
 
     def replay(self, table: wire.Table) -> None:
-        values = self._rules.resolve(table)
-        for _, runner in self._parts:
-            runner.replay(values)
+        self._run(table, lambda part, values: part.runner.replay(values))
 
     def replay_timed(self, table: wire.Table) -> Callable[[], float]:
-        values = self._rules.resolve(table)
-        reads = [runner.replay_timed(values) for _, runner in self._parts]
+        if self._spans_hosts:
+            start_s = self._time_when_idle()
+            self.replay(table)
+            seconds = self._time_when_idle() - start_s
+            reads: list[Callable[[], float]] = [lambda: seconds]
+        else:
+            reads = []
+            self._run(table, lambda part, v: reads.append(part.runner.replay_timed(v)))
+        self._require_no_damage()
         return lambda: sum(read() for read in reads)
 
     def replay_profiled(self, table: wire.Table) -> Callable[[], list[object]]:
-        values = self._rules.resolve(table)
-        reads = [(span, runner.replay_profiled(values)) for span, runner in self._parts]
-        return lambda: [
-            (span[node], self.devices[driver].index, *rest)
-            for span, read in reads
-            for node, driver, *rest in read()
-        ]
+        reads: list[tuple[Sequence[int], Callable[[], Iterable[Timing]]]] = []
+        marks: dict[int, list[Marker]] = {}
+
+        def mark(numbers: list[int]) -> None:
+            for i in numbers:
+                marks.setdefault(i, []).append(self._nodes[i].device.driver.mark())
+
+        def timings() -> Iterator[object]:
+            for numbers, read in reads:
+                for node, driver, *rest in read():
+                    yield (numbers[node], self.devices[driver].index, *rest)
+            for number, markers in marks.items():
+                times_s = [each.time_s() for each in markers if each.wait(None)]
+                yield (number, self._nodes[number].device.index, "network", *times_s)
+
+        self._run(
+            table,
+            lambda part, v: reads.append(
+                (part.numbers, part.runner.replay_profiled(v))
+            ),
+            mark,
+        )
+        self._require_no_damage()
+        return lambda: list(timings())
 
     def explain(self, labels: Sequence[str]) -> Iterator[str]:
-        if len(labels) != self._parts[-1][0].stop:
+        if len(labels) != len(self._nodes):
             raise ArgumentError("a graph needs a label for each node")
-        for span, runner in self._parts:
-            own = [label[:40] for label in labels[span.start : span.stop]]
-            yield f"on the server, {type(runner).__name__} runs {own[0]} to {own[-1]}"
-            yield from runner.explain(own.__getitem__)
+
+        def describe(parts: list[Part]) -> Iterator[str]:
+            for numbers, runner in parts:
+                own = [labels[i][:40] for i in numbers]
+                yield f"{type(runner).__name__} runs {', '.join(own)}"
+                yield from (f"  {line}" for line in runner.explain(own.__getitem__))
+
+        for before, transfers, beside in self._rounds:
+            yield from describe(before)
+            for i in transfers:
+                verb = "send" if self._nodes[i].is_send else "receive"
+                yield f"{verb} {labels[i][:40]}"
+            yield from describe(beside)
+            if transfers:
+                yield "wait for those transfers"
+
+    def _run(
+        self,
+        table: wire.Table,
+        replay: Callable[[Part, _Values], object],
+        at_transfers: Callable[[list[int]], object] = lambda _: None,
+    ) -> None:
+        """`at_transfers` is called before a round's start, and after they end."""
+        values = self._rules.resolve(table)
+        for before, transfers, beside in self._rounds:
+            if not transfers:
+                self._run_parts(beside, values, replay)
+                continue
+            self._run_parts(before, values, replay)
+            at_transfers(transfers)
+            exchange = Exchange([self._end(i, values) for i in transfers])
+            try:
+                self._run_parts(beside, values, replay)
+            finally:
+                exchange.finish()  # or the links would keep memory that may be freed
+            at_transfers(transfers)
+
+    def _run_parts(
+        self,
+        parts: list[Part],
+        values: _Values,
+        replay: Callable[[Part, _Values], object],
+    ) -> None:
+        damaged = [d.damage.ranges for d in self.devices.values() if d.damage.ranges]
+        if not damaged or not any(
+            id(handle) in ranges
+            for handle in self._rules.handles(values)
+            for ranges in damaged
+        ):
+            for part in parts:
+                replay(part, values)
+            return
+        for node in (node for part in parts for node in part.runner.batch.nodes):
+            if self._admits(node, values):
+                node.run(values)
+
+    def _admits(self, node: Node, values: _Values) -> bool:
+        if isinstance(node, LaunchNode):
+            grid = [values[n.position] if type(n) is Slot else n for n in node.grid]
+            args = [a.resolve(values) if type(a) is Operand else a for a in node.args]
+            return all(grid) and self._programs[id(node.program)].admits(args)
+        source, target = self.devices[node.driver], self.devices[node.target]
+        reads = [] if isinstance(node, FillNode) else [node.src.resolve(values)]
+        return admit(
+            [(source.damage, view) for view in reads],
+            [(target.damage, node.dst.resolve(values))],
+        )
+
+    def _end(self, number: int, values: _Values) -> End:
+        is_send, device, link, view = self._nodes[number]
+        peer = self._peers.find(values[link.position])
+        return End(is_send, device, peer, view.resolve(values))
+
+    def _time_when_idle(self) -> float:
+        for device in self.devices.values():
+            device.driver.wait()
+        return time.perf_counter()
+
+    def _require_no_damage(self) -> None:
+        for device in self.devices.values():
+            device.damage.require_none()
 
     def _use(self, device: Device) -> Device:
         return self.devices.setdefault(device.driver, device)
 
-    def _node(self, node: wire.Node) -> Node:
+    def _node(self, node: wire.Node) -> Node | _EndNode:
         rules = self._rules
         if isinstance(node, wire.LaunchNode):
             return self._launch(node)
         device = self._use(self._find_device(node.device))
+        if isinstance(node, wire.SendNode):
+            link = rules.scalar(node.link, wire.DTYPES["int64"])
+            is_send = type(node) is wire.SendNode
+            return _EndNode(is_send, device, link, rules.span(node.view, device))
         if isinstance(node, wire.FillNode):
             require_pattern(node.pattern)
             dst = rules.span(node.dst, device, len(node.pattern))
@@ -111,6 +240,7 @@ class Graph:
     def _launch(self, node: wire.LaunchNode) -> LaunchNode:
         program, rules = self._objects.get(node.program, Program), self._rules
         device = self._use(program.device)
+        self._programs[id(program.compiled)] = program
         program.require_count(node.args)
         args: list[Any] = []
         for arg, param, check in zip(
@@ -128,42 +258,3 @@ class Graph:
             args += [record] * program.has_record
         grid = rules.grid(node.grid, program.max_grid)
         return LaunchNode(device.driver, program.compiled, grid, tuple(args))
-
-
-def _runner_of(node: Node) -> type[GraphRunner] | None:
-    """The device's own, if it takes this node."""
-    runner = node.driver.graph_runner
-    if not runner or runner is not node.target.graph_runner:
-        return None
-    is_offered = runner.takes_transfers or node.driver is node.target
-    return runner if is_offered and runner.accepts(node, node) else None
-
-
-def _split(
-    nodes: Sequence[Node],
-    slots: Sequence[ir.DType | None],
-    dependencies: Sequence[Sequence[int]],
-) -> Iterator[tuple[range, GraphRunner]]:
-    """The longest runs of nodes that one runner accepts."""
-
-    def within(span: range) -> list[list[int]]:
-        start = span.start
-        return [
-            sorted({j - start for j in dependencies[i] if j >= start}) for i in span
-        ]
-
-    start = 0
-    while start < len(nodes):
-        first, stop = nodes[start], start + 1
-        runner = _runner_of(first)
-        while stop < len(nodes) and _runner_of(nodes[stop]) is runner:
-            if runner and not runner.accepts(first, nodes[stop]):
-                break
-            stop += 1
-        span = range(start, stop)
-        batch = Batch(nodes[start:stop], slots, partial(within, span))
-        built: GraphRunner = SequentialRunner(batch)
-        with suppress(BatchRefused):
-            built = runner(batch) if runner else built
-        yield span, built
-        start = stop

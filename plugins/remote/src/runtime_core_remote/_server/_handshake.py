@@ -36,12 +36,14 @@ class Caller:
     Attributes:
         steps: Yields the event that it waits for, and ends once the proof is right.
             It raises `Error` or `OSError` if the caller is to be refused.
+        ticket: Set, with no proof, if it is another server. A worker will judge it.
     """
 
     def __init__(
         self, sock: socket.socket, peer: str, token: str, tls: ssl.SSLContext | None
     ) -> None:
         self.socket, self.peer, self.since_s = sock, peer, time.monotonic()
+        self.ticket: bytes | None = None
         self.steps = self._admit(token, tls)
 
     def refuse(self, message: str, hint: str | None = None) -> None:
@@ -64,6 +66,12 @@ class Caller:
             yield from _retry(secure.do_handshake)
         greeting = yield from self._read(wire.GREETING.size)
         magic, version = wire.GREETING.unpack(greeting)
+        if (magic, version) == (
+            wire.PEER_MAGIC,
+            wire.VERSION,
+        ) and first != _TLS_HANDSHAKE:
+            self.ticket = yield from self._read(wire.TICKET_NAME.size)
+            return
         if magic != wire.MAGIC:
             raise Error("the client does not speak this protocol")
         if tls and first != _TLS_HANDSHAKE:

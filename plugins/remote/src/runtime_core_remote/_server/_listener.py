@@ -16,17 +16,20 @@ import ssl
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from runtime_core import Error
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._handshake import Caller
 from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._peers import Door
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._start import (
     listen,
     load_tls,
     make_cache,
     name_devices,
+    require_transport,
 )
 from runtime_core_remote._server._worker import run_worker
 
@@ -39,11 +42,12 @@ _STOPS = (signal.SIGTERM, signal.SIGINT)
 def serve(settings: Settings) -> None:
     """Returns after SIGTERM or Ctrl-C, once every worker has gone."""
     tls, pin = load_tls(settings)
+    require_transport(settings)
     make_cache(settings)
     with listen(settings) as sock:
         names = name_devices(settings.device)
         token = wire.read_token() or secrets.token_urlsafe(24)
-        listener = _Listener(sock, replace(settings, device=names), token, tls)
+        listener = _Listener(sock, replace(settings, device=names), token, tls, pin)
         address = wire.join_address(*sock.getsockname()[:2])
         lines = [f"Serving {' '.join(names)} at remote://{address}"]
         if not wire.read_token():
@@ -54,6 +58,11 @@ def serve(settings: Settings) -> None:
         listener.run()
 
 
+class _Worker(NamedTuple):
+    log: Log
+    door: socket.socket
+
+
 class _Listener:
     def __init__(
         self,
@@ -61,11 +70,13 @@ class _Listener:
         settings: Settings,
         token: str,
         tls: ssl.SSLContext | None,
+        pin: str | None,
     ) -> None:
+        self._pin = pin
         self._socket, self._settings = sock, settings
         self._token, self._tls, self._log = token, tls, Log(token)
         self._callers: dict[int, Caller] = {}  # by descriptor, oldest first
-        self._workers: dict[int, Log] = {}  # by process id
+        self._workers: dict[int, _Worker] = {}  # by process id
         self._numbers = itertools.count(1)
         self._is_stopping = False
         self._selector = selectors.PollSelector()
@@ -130,8 +141,18 @@ class _Listener:
         else:
             if event:
                 self._selector.modify(descriptor, event)
+            elif (caller := self._take(descriptor)).ticket:
+                self._hand_over(caller, caller.ticket)
             else:
-                self._start_session(self._take(descriptor))
+                self._start_session(caller)
+
+    def _hand_over(self, caller: Caller, ticket: bytes) -> None:
+        with caller.socket:
+            try:
+                door = self._workers[wire.TICKET_NAME.unpack(ticket)[0]].door
+                socket.send_fds(door, [ticket], [caller.socket.fileno()])
+            except (KeyError, OSError):
+                self._log.write(f"refused {caller.peer}: no session takes its ticket")
 
     def _expire(self) -> float | None:
         """Refuse the callers that are late; give the time until the next one is."""
@@ -160,18 +181,22 @@ class _Listener:
             return
         log, parent = self._log.about(f"session {next(self._numbers)}"), os.getpid()
         try:
+            ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
             worker = os.fork()
         except OSError as error:
             self._refuse(caller, f"it cannot start a worker: {error}")
             return
         if worker:
-            self._workers[worker] = log
+            ours.setblocking(False)
+            self._workers[worker] = _Worker(log, ours)
+            theirs.close()
             caller.socket.close()
             return
         try:
             self._leave()
             log.write(f"started for {caller.peer} in process {os.getpid()}")
-            run_worker(caller.socket, self._settings, log, parent)
+            door = Door(theirs, caller.socket.getsockname()[:2], self._tls, self._pin)
+            run_worker(caller.socket, door, self._settings, log, parent)
         except BaseException as error:
             log.write(f"failed: {error!r}")
         finally:
@@ -184,17 +209,21 @@ class _Listener:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the listener acts on Ctrl-C
         others = [caller.socket for caller in self._callers.values()]
+        others += [worker.door for worker in self._workers.values()]
         for each in (self._socket, *self._signals, *others):
             each.close()
 
     def _reap(self, options: int) -> None:
         with suppress(ChildProcessError):
             while self._workers and (found := os.waitpid(-1, options))[0]:
-                log = self._workers.pop(found[0], None)
+                if found[0] not in self._workers:
+                    continue
+                log, door = self._workers.pop(found[0])
+                door.close()
                 status = os.waitstatus_to_exitcode(found[1])
                 # One with a status of 0 has logged why it ended.
-                if log and status and self._is_stopping:
+                if status and self._is_stopping:
                     log.write("ended: the server is stopping")
-                elif log and status:
+                elif status:
                     cause = signal.strsignal(-status) if status < 0 else status
                     log.write(f"ended: its worker crashed: {cause}")

@@ -12,6 +12,7 @@ import numpy as np
 from runtime_core import ArgumentError, backend, ir
 from runtime_core.backend import View
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._damage import admit
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._objects import Objects, out_of_range
 
@@ -53,11 +54,12 @@ class Program:
         compiled: backend.Program,
         params: Sequence[ir.Param],
         block: Sequence[int],
+        access: ir.Access,
         has_record: bool,
         objects: Objects,
     ) -> None:
         self.device, self.compiled, self.params = device, compiled, params
-        self.has_record, self._objects = has_record, objects
+        self.access, self.has_record, self._objects = access, has_record, objects
         self.max_grid = [_MAX_THREADS // threads for threads in block]
         self.checks = [
             self._view_check(p) if isinstance(p, ir.Array) else scalar_check(p.dtype)
@@ -78,8 +80,15 @@ class Program:
         args = tuple(map(call, self.checks, request.args))
         if self.has_record:
             args += (self._objects.use_record(request.record, self.device),)
-        if x and y and z:
+        if x and y and z and (not self.device.damage.ranges or self.admits(args)):
             self.compiled.launch(request.grid, args)
+
+    def admits(self, args: Sequence[Any]) -> bool:
+        """Whether a launch reads nothing damaged. If it does, its results are."""
+        reads, writes = (
+            [(self.device.damage, args[i]) for i in a] for a in self.access
+        )
+        return admit(reads, writes, is_kernel=True)
 
     def _view_check(self, param: ir.Array) -> Callable[[Any], View]:
         itemsize, rank = param.dtype.itemsize, param.rank

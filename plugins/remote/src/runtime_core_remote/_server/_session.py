@@ -11,11 +11,14 @@ from runtime_core import ArgumentError, CompileError, DeviceLost, Error, ir
 from runtime_core.backend import Operand, Record, TransferNode, View
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._cache import ContentCache
+from runtime_core_remote._server._damage import admit
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._graph import Graph, require_pattern, weigh
 from runtime_core_remote._server._kernels import read_kernel
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._objects import Buffer, FaultRecord, Module, Objects
+from runtime_core_remote._server._peer import End, Exchange
+from runtime_core_remote._server._peers import Peers
 from runtime_core_remote._server._problems import describe
 from runtime_core_remote._server._program import Program, require_block
 from runtime_core_remote._server._settings import Settings
@@ -27,7 +30,10 @@ _PROGRAM_WEIGHT = 32
 
 
 class Session:
-    def __init__(self, stream: Stream, settings: Settings, log: Log) -> None:
+    def __init__(
+        self, stream: Stream, peers: Peers, settings: Settings, log: Log
+    ) -> None:
+        self._peers = peers
         self._stream, self._settings, self._log = stream, settings, log
         self._objects = Objects()
         self._devices: dict[int, Device] = {}
@@ -36,6 +42,7 @@ class Session:
         self._cache = ContentCache(folder, settings.cache_size) if folder else None
         self._handlers: dict[type, Callable[[Any], object]] = {
             wire.Beat: lambda request: stream.beat_every(request.interval_s),
+            wire.Ping: self._answering(lambda _: None),
             wire.Open: self._answering(self._open),
             wire.Allocate: self._allocate,
             wire.TryAllocate: self._answering(self._allocate),
@@ -46,7 +53,7 @@ class Session:
             wire.Download: self._download,
             wire.Copy: self._copy,
             wire.Fill: self._fill,
-            wire.Wait: self._answering(lambda r: self._device(r.device).finish()),
+            wire.Wait: self._answering(lambda r: self._device(r.device).wait()),
             wire.Mark: lambda request: self._device(request.device).mark(request.id),
             wire.Compile: self._answering(self._compile),
             wire.CompileSource: self._answering(self._compile_source),
@@ -57,6 +64,13 @@ class Session:
             wire.Time: partial(self._measure, Graph.replay_timed),
             wire.Profile: partial(self._measure, Graph.replay_profiled),
             wire.Explain: self._answering(self._explain),
+            wire.Invite: self._answering(peers.invite),
+            wire.Dial: self._answering(peers.dial),
+            wire.Unlink: lambda request: peers.drop(request.link),
+            wire.Send: lambda request: self._transfer(True, request.link, request.src),
+            wire.Receive: lambda r: self._transfer(False, r.link, r.dst),
+            wire.Acknowledge: self._acknowledge,
+            wire.Discard: self._discard,
         }
 
     def handle(self, request: wire.Request) -> None:
@@ -64,7 +78,7 @@ class Session:
         try:
             self._handlers[type(request)](request)
         except Error as error:
-            if isinstance(error, DeviceLost) or not isinstance(request, wire.Question):
+            if type(error) is DeviceLost or not isinstance(request, wire.Question):
                 raise
             self._log.write(f"refused {type(request).__name__}: {error.message}")
             self._stream.send(wire.Failure(request.id, describe(error)))
@@ -111,6 +125,7 @@ class Session:
 
     def _upload(self, request: wire.Upload) -> None:
         (device, dst), data = self._objects.span(request.dst), request.data
+        device.damage.heal(dst)
         if data is not None:
             if len(data) != dst.nbytes:
                 raise ArgumentError("an upload's data is not the size of its range")
@@ -123,12 +138,15 @@ class Session:
 
     def _recall(self, request: wire.Recall) -> bool:
         (device, dst), cache = self._objects.span(request.dst), self._cache
+        device.damage.heal(dst)
         write = partial(device.write, dst)
         return cache is not None and cache.recall(request.digest, dst.nbytes, write)
 
     def _download(self, request: wire.Download) -> None:
         device, src = self._objects.span(request.src)
         device.finish()
+        if device.damage.ranges:
+            device.damage.require_none(src)
         self._stream.send(wire.Answer(request.id), device.read(src))
 
     def _copy(self, request: wire.Copy) -> None:
@@ -137,6 +155,8 @@ class Session:
         )
         if dst.nbytes != src.nbytes:
             raise ArgumentError("a copy's two ranges differ in size")
+        if not admit([(source.damage, src)], [(target.damage, dst)]):
+            return
         if source is target:
             source.driver.copy(dst, src)
         else:
@@ -147,7 +167,20 @@ class Session:
         require_pattern(request.pattern)
         if (dst.offset | dst.nbytes) % len(request.pattern):
             raise ArgumentError("a fill is not made of aligned elements")
+        device.damage.heal(dst)
         device.driver.fill(dst, request.pattern)
+
+    def _transfer(self, is_send: bool, link: int, span: wire.Span) -> None:
+        device, view = self._objects.span(span)
+        Exchange([End(is_send, device, self._peers.find(link), view)]).finish()
+
+    def _acknowledge(self, request: wire.Acknowledge) -> None:
+        for device in self._devices.values():
+            device.damage.acknowledge(request.is_unprompted)
+
+    def _discard(self, request: wire.Discard) -> None:
+        buffer = self._objects.get(request.buffer, Buffer)
+        buffer.device.damage.forget(buffer.handle)
 
     def _compile(self, request: wire.Compile) -> None:
         device, text = self._device(request.device), request.ir
@@ -162,12 +195,18 @@ class Session:
                 kernel, weight = read_kernel(text), _PROGRAM_WEIGHT + len(text) // 256
             self._objects.require_room(request.id, weight)
             require_block(kernel.block, device)
-            lowered, _, has_record = device.lowerer.lower(kernel)
+            lowered, access, has_record = device.lowerer.lower(kernel)
             compiled = device.driver.compile(lowered)
         except RecursionError:
             raise CompileError("the kernel nests too deeply for the server") from None
         program = Program(
-            device, compiled, kernel.params, kernel.block, has_record, self._objects
+            device,
+            compiled,
+            kernel.params,
+            kernel.block,
+            access,
+            has_record,
+            self._objects,
         )
         self._objects.add(request.id, program, weight)
         self._kernels[request.digest] = kernel, weight
@@ -193,12 +232,16 @@ class Session:
                 ir.Value(dtype) if rank is None else ir.Array("", dtype, rank)
             )
         compiled = module.source.specialize(params, block)
-        program = Program(module.device, compiled, params, block, False, self._objects)
+        every = frozenset(i for i, p in enumerate(params) if isinstance(p, ir.Array))
+        access = ir.Access(every, every)
+        program = Program(
+            module.device, compiled, params, block, access, False, self._objects
+        )
         self._objects.add(request.id, program, _PROGRAM_WEIGHT)
 
     def _build(self, request: wire.Build) -> None:
         self._objects.require_room(request.id, weight := weigh(request))
-        graph = Graph(request, self._objects, self._device)
+        graph = Graph(request, self._objects, self._device, self._peers)
         self._objects.add(request.id, graph, weight)
 
     def _measure(self, replay: Any, request: wire.Time | wire.Profile) -> None:

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import ipaddress
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 _N = TypeVar("_N", int, float)
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMGT])(i?B)?|B)?", re.IGNORECASE)
+
+
+class PeerRule(NamedTuple):
+    network: ipaddress.IPv4Network | ipaddress.IPv6Network
+    port: int | None
+
+    def admits(self, address: Any, port: int) -> bool:
+        return address in self.network and self.port in (None, port)
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,8 @@ class Settings:
     handshake_timeout: float = 5
     client_timeout: float = 60
     watch_stdin: bool = False
+    allow_peer: Sequence[PeerRule | None] | None = None
+    transport: str = "tcp"
 
     @staticmethod
     def of(options: argparse.Namespace) -> Settings:
@@ -44,6 +55,18 @@ def _to_nbytes(text: str) -> int:
         raise ValueError
     base = 1000 if (match[3] or "").upper() == "B" else 1024
     return int(float(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
+
+
+def _to_rule(text: str) -> PeerRule | None:
+    network, _, port = text.partition(",")
+    try:
+        if text == "none":
+            return None
+        return PeerRule(ipaddress.ip_network(network), int(port) if port else None)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not `none`, or a network such as 10.1.0.0/16 or 10.1.0.7,7411"
+        ) from None
 
 
 def _ranged(parse: Callable[[str], _N], low: _N, high: _N) -> Callable[[str], _N]:
@@ -126,6 +149,18 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="a session ends when its client is silent for this long "
         "(default: %(default)s)",
+    )
+    add(
+        "--allow-peer",
+        action="append",
+        type=_to_rule,
+        metavar="NETWORK[,PORT]",
+        help="dial only servers there, or `none`; may be repeated (default: any)",
+    )
+    add(
+        "--transport",
+        choices=["tcp", "nixl"],
+        help="for data to servers that have the same (default: %(default)s)",
     )
     add("--watch-stdin", action="store_true", help="stop when standard input ends")
     parser.set_defaults(**vars(Settings()))

@@ -7,10 +7,12 @@ import re
 import socket
 import ssl
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import runtime_core as rc
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._server._transport import NIXL_MODULE
 from runtime_core_remote._tls import pin_of
 
 _CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
@@ -55,6 +57,20 @@ def listen(settings: Settings) -> socket.socket:
             f"cannot listen on {wire.join_address(host, port)}: {error}",
             hint="choose another --host or --port; --port 0 takes a free one",
         ) from None
+
+
+def require_transport(settings: Settings) -> None:
+    if settings.transport != "nixl":
+        return
+    if not settings.insecure:
+        raise rc.ArgumentError(
+            "NIXL opens ports of its own, which check no token and have no TLS",
+            hint="add --insecure if only trusted machines can reach this one",
+        )
+    if not find_spec(NIXL_MODULE):
+        raise rc.DeviceUnavailable(
+            "NIXL is not installed", hint='pip install "runtime-core[nixl]"'
+        )
 
 
 def make_cache(settings: Settings) -> None:

@@ -38,7 +38,7 @@ class Stream:
         self._received = memoryview(b"")
         self._sending, self._ending = threading.Lock(), threading.Lock()
         self._beat_s = _SHORTEST_BEAT_S
-        self._reads = 0
+        self._reads, self._heard_s = 0, time.monotonic()
         self._poller = select.poll()
         self._poller.register(sock, select.POLLIN)
 
@@ -90,6 +90,10 @@ class Stream:
     def beat_every(self, interval_s: float) -> None:
         self._beat_s = min(max(interval_s, _SHORTEST_BEAT_S), _LONGEST_BEAT_S)
 
+    def silence_s(self) -> float:
+        """For how long the client has shown no sign of life."""
+        return time.monotonic() - self._heard_s
+
     def fail(self, error: Exception) -> NoReturn:
         """End the session, and tell the client why."""
         if isinstance(error, EOFError | ConnectionError):
@@ -109,14 +113,14 @@ class Stream:
         room.register(self._socket, select.POLLOUT)
         limit_s = self._settings.client_timeout
         beat = wire.frame(wire.Alive())
-        progress, heard_s = None, time.monotonic()
+        progress = None
         while not hangup.poll(1000 * self._beat_s):
             if os.getppid() != parent:
                 self._end("the server has gone")
             unread = self._unread_nbytes()
             if progress != (self._reads, unread) or unread >= _BACKLOG_NBYTES:
-                progress, heard_s = (self._reads, unread), time.monotonic()
-            elif time.monotonic() - heard_s > limit_s:
+                progress, self._heard_s = (self._reads, unread), time.monotonic()
+            elif self.silence_s() > limit_s:
                 self.fail(
                     TimeoutError(
                         f"the client was silent past the server's limit "

@@ -7,7 +7,7 @@ vary, and not with the nodes.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from runtime_core import ArgumentError, ir
@@ -144,6 +144,11 @@ class TableRules:
             numbers, ends, self._reaches, self._multiples, self._products, self._grids
         )
         return tuple(values)
+
+    def handles(self, values: Sequence[Any]) -> Iterator[Any]:
+        """Those of all memory that a replay with this resolved table may touch."""
+        yield from (buffer.handle for buffer in self._fixed.values())
+        yield from (values[i].handle for i in self._devices)
 
     def _position(self, slot: Any, kind: str, device: Device | None = None) -> int:
         position: int = slot.position

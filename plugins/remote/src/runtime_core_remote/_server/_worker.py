@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._peers import Door, Peers
 from runtime_core_remote._server._session import Session
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._stream import Stream
@@ -25,7 +26,7 @@ _RECURSION_LIMIT = 4000
 
 
 def run_worker(
-    sock: socket.socket, settings: Settings, log: Log, parent: int
+    sock: socket.socket, door: Door, settings: Settings, log: Log, parent: int
 ) -> NoReturn:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -50,7 +51,7 @@ def run_worker(
             )
         )
         threading.Thread(target=stream.watch, args=[parent], daemon=True).start()
-        session = Session(stream, settings, log)
+        session = Session(stream, Peers(door, stream, settings, log), settings, log)
         while True:
             for request in stream.receive():
                 session.handle(request)

@@ -1,9 +1,6 @@
 """A session's stream: batches go out, and replies find those who wait for them.
 
 A thread that waits moves the bytes itself, as a hand-over costs about a round trip.
-Ctrl-C may then strike at any call, and must not leave half a frame. So a count of moved
-bytes is stored by the native code that gets it, and each step is committed by one
-assignment, in which Python runs no signal handler.
 """
 
 from __future__ import annotations
@@ -12,7 +9,7 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -21,77 +18,42 @@ import msgspec
 
 from runtime_core import DeviceLost
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._boxes import (
+    BATCH_LENGTH,
+    Inbox,
+    Outbox,
+    Payload,
+    Promise,
+)
 from runtime_core_remote._client._connect import TIMEOUT_VARIABLE, Connection
 from runtime_core_remote._spin import spin
 
-_BATCH_LENGTH = 256
 # How long requests gather, if no wait sends them sooner.
 _LINGER_S = 0.001
-_RECEIVE_NBYTES = 32 << 10
-_MAX_REPLY_NBYTES = 1 << 28
 
 
-class _Payload:
-    """Memory that is sent, or received into, in parts."""
-
-    __slots__ = ("counts", "data")
-
-    def __init__(self, data: memoryview) -> None:
-        self.data, self.counts = data, [0]
-
-    def is_done(self) -> bool:
-        return sum(self.counts) == len(self.data)
-
-    def advance(self, move: Callable[[memoryview], int]) -> bool:
-        """Move one more part; True if it is then done."""
-        counts = self.counts
-        counts[:] = [sum(counts)]
-        if rest := self.data[counts[0] :]:
-            counts.extend(map(move, [rest]))
-            if not counts[-1]:
-                raise EOFError
-        return self.is_done()
-
-
-class Promise:
-    """The reply to a question, once it has come with all of its bytes."""
-
-    __slots__ = ("into", "reply")
-
-    def __init__(self, into: memoryview | None) -> None:
-        self.into = into
-        self.reply: wire.Answer | wire.Failure | None = None
-
-    def is_done(self) -> bool:
-        return self.reply is not None
-
-
-class Link:
-    """Any thread may call any method. All raise `DeviceLost` once the link is."""
+class Channel:
+    """Any thread may call any method. All raise `DeviceLost` once the channel is."""
 
     def __init__(
-        self, connection: Connection, on_report: Callable[[wire.Report], None]
+        self,
+        connection: Connection,
+        on_report: Callable[[wire.Report], None],
+        on_damage: Callable[[], None],
     ) -> None:
         self._connection, self._on_report = connection, on_report
+        self._on_damage = on_damage
         self._socket = connection.sockets[0]
         self._socket.setblocking(False)
         self._slice_s = min(0.05, connection.timeout_s / 10)
         shorter_s = min(connection.timeout_s, connection.welcome.timeout_s)
         self._beat = wire.Beat(min(shorter_s / 4, 2.5))
-        self._max_nbytes = wire.HEADER.size + connection.welcome.max_message_nbytes
         self._cause: DeviceLost | None = None
 
-        self._sending = threading.Lock()
-        self._pending: list[wire.Request | _Payload] = [self._beat]
-        self._outbox = bytearray()
-        self._outgoing: _Payload | None = None
-        self._frames = 0
-
-        self._receiving = threading.Lock()
-        self._promises: dict[int, Promise] = {}
-        self._inbox = bytearray()
-        self._incoming: tuple[_Payload, wire.Answer] | None = None
-        self._heard_s = time.monotonic()
+        self._outbox = Outbox(self._socket, connection.welcome.max_message_nbytes)
+        self._inbox = Inbox(self._socket, self._on_news)
+        self._pending, self._promises = self._outbox.pending, self._inbox.promises
+        self._pending.append(self._beat)
         # One thread polls the socket, and then rings the bells of the others.
         self._poller: int | None = None
         self._bells: list[SimpleQueue[None]] = []
@@ -107,8 +69,8 @@ class Link:
         if self._cause:
             self._raise()
         self.post_lightly(request)
-        if len(self._pending) >= _BATCH_LENGTH:
-            self._drive(lambda: len(self._pending) < _BATCH_LENGTH)
+        if len(self._pending) >= BATCH_LENGTH:
+            self._catch_up()
 
     def post_lightly(self, request: wire.Request) -> None:
         """Like `post`, but safe in a finaliser: it never blocks or raises."""
@@ -119,13 +81,41 @@ class Link:
 
     def post_with(self, request: wire.Request, data: memoryview) -> None:
         """Send a request and then `data`, from its own memory."""
-        payload = _Payload(data)
+        payload = Payload(data)
         self._pending += (request, payload)
         self._drive(payload.is_done)
 
+    @staticmethod
+    def post_together(
+        channels: Sequence[Channel], requests: Sequence[wire.Request]
+    ) -> None:
+        """Queue one request on each channel, in one step, and send them at once.
+
+        All servers thus see such requests in one order, which is why none deadlocks.
+        """
+        for channel in channels:
+            if channel._cause:
+                channel._raise()
+        try:
+            any(map(list.append, [channel._pending for channel in channels], requests))
+            for channel in channels:
+                channel._send()
+        finally:
+            for channel in channels:
+                if not channel._outbox.is_empty():
+                    channel._alarm.put(None)
+        for channel in channels:
+            if len(channel._pending) >= BATCH_LENGTH:
+                channel._catch_up()
+
+    def expect(self, question: Any) -> Promise:
+        """Call this before a question is posted."""
+        promise = self._promises[question.id] = Promise(None)
+        return promise
+
     def submit(self, question: Any) -> Promise:
         """Queue a question."""
-        promise = self._promises[question.id] = Promise(None)
+        promise = self.expect(question)
         self.post(question)
         return promise
 
@@ -138,7 +128,10 @@ class Link:
         self._drive(promise.is_done)
         reply: Any = promise.reply
         if type(reply) is wire.Failure:
-            raise reply.problem.to_error()
+            error = reply.problem.to_error()
+            if isinstance(error, DeviceLost):
+                self._on_damage()
+            raise error
         return reply.value
 
     def ask(self, question: Any, into: memoryview | None = None) -> Any:
@@ -160,7 +153,7 @@ class Link:
         self._lose("it was closed")
 
     def disown(self) -> None:
-        """In a forked child: give the link up, and leave it to the parent."""
+        """In a forked child: give the channel up, and leave it to the parent."""
         self._cause = self._cause or DeviceLost(
             f"the session with {self._connection.address} belongs to the process from "
             "which this one was forked",
@@ -168,6 +161,9 @@ class Link:
         )
         for each in self._connection.sockets:
             each.close()
+
+    def _catch_up(self) -> None:
+        self._drive(lambda: len(self._pending) < BATCH_LENGTH)
 
     def _raise(self) -> None:
         assert self._cause
@@ -184,26 +180,24 @@ class Link:
 
     def _tend(self) -> None:
         """Send what nobody waits for, and exchange beats."""
-        beat_s = time.monotonic()
+        beat_s = time.monotonic() + self._beat.interval_s
         with suppress(DeviceLost):
             while not self.is_lost():
                 with suppress(Empty):
-                    self._alarm.get(timeout=self._beat.interval_s)
+                    self._alarm.get(timeout=max(0, beat_s - time.monotonic()))
                     self._linger()
                 self._is_quiet = True
-                if time.monotonic() - beat_s >= self._beat.interval_s:
+                if time.monotonic() >= beat_s:
                     self._pending.append(self._beat)
-                    beat_s = time.monotonic()
-                self._drive(
-                    lambda: not (self._pending or self._outbox or self._outgoing)
-                )
+                    beat_s = time.monotonic() + self._beat.interval_s
+                self._drive(self._outbox.is_empty)
         self._socket.close()
 
     def _linger(self) -> None:
         """Stay out of the way while other threads send frames, which take all along."""
         frames = None
-        while frames != self._frames:
-            frames = self._frames
+        while frames != self._outbox.frames:
+            frames = self._outbox.frames
             time.sleep(_LINGER_S)
 
     def _drive(self, is_done: Callable[[], bool], timeout_s: Any = None) -> bool:
@@ -222,40 +216,15 @@ class Link:
 
     def _send(self) -> bool:
         """Send what the socket takes at once; True if that was everything."""
-        outbox, send = self._outbox, self._socket.send
-        with self._sending:
-            try:
-                while outbox or self._outgoing or self._take_pending():
-                    if outbox:
-                        any(map(outbox.__delitem__, map(slice, map(send, [outbox]))))
-                    elif self._outgoing and self._outgoing.advance(send):
-                        self._outgoing = None
-                    if outbox or self._outgoing:
-                        return False
-            except BlockingIOError:
-                return False
-            except ConnectionError as error:
-                self._read()  # the server may have said why
-                self._lose(error)
-            except OSError as error:
-                self._lose_by(error)
-        return True
-
-    def _take_pending(self) -> bool:
-        """Make the next frame or payload the one that goes out; False if none waits."""
-        pending = self._pending
-        if not pending:
+        try:
+            return self._outbox.send()
+        except BlockingIOError:
             return False
-        batch = pending[:_BATCH_LENGTH]
-        if isinstance(batch[0], _Payload):
-            self._outgoing, pending[:1] = batch[0], ()
-            return True
-        if _Payload in map(type, batch):
-            del batch[list(map(type, batch)).index(_Payload) :]
-        while len(data := wire.frame(batch)) > self._max_nbytes and len(batch) > 1:
-            del batch[len(batch) // 2 :]
-        self._outbox[:], pending[: len(batch)] = data, ()
-        self._frames += 1
+        except ConnectionError as error:
+            self._read()  # the server may have said why
+            self._lose(error)
+        except OSError as error:
+            self._lose_by(error)
         return True
 
     def _lose_by(self, error: OSError) -> None:
@@ -277,11 +246,14 @@ class Link:
             if is_done() or self._cause:
                 return False
             events = select.POLLIN | select.POLLOUT * is_blocked
-            if self._poll(events, wait_s) & ~select.POLLOUT or self._inbox:
+            if (
+                self._poll(events, wait_s) & ~select.POLLOUT
+                or not self._inbox.is_empty()
+            ):
                 if self._read():
                     return True
             timeout_s = self._connection.timeout_s
-            if now_s - self._heard_s > timeout_s - 2 * self._slice_s:
+            if now_s - self._inbox.heard_s > timeout_s - 2 * self._slice_s:
                 self._lose(
                     f"the server has been silent for {timeout_s:g} s",
                     f"{TIMEOUT_VARIABLE} sets that time",
@@ -314,62 +286,21 @@ class Link:
 
     def _read(self) -> bool:
         """Take in what has arrived; False if that is nothing."""
-        with self._receiving:
-            try:
-                if self._inbox or self._incoming:
-                    self._digest()  # an interrupted thread may have left that undone
-                if self._incoming:
-                    self._incoming[0].advance(self._socket.recv_into)
-                else:
-                    inbox, before = self._inbox, len(self._inbox)
-                    any(map(inbox.extend, map(self._socket.recv, [_RECEIVE_NBYTES])))
-                    if len(inbox) == before:
-                        raise EOFError
-                self._heard_s = time.monotonic()
-                self._digest()
-                return True
-            except BlockingIOError:
-                pass
-            except EOFError:
-                self._lose("the server has closed the connection")
-            except OSError as error:
-                self._lose_by(error)
-            except msgspec.DecodeError as error:
-                self._lose(f"the server has broken the protocol: {error}")
-            return False
+        try:
+            self._inbox.receive()
+            return True
+        except BlockingIOError:
+            pass
+        except EOFError:
+            self._lose("the server has closed the connection")
+        except OSError as error:
+            self._lose_by(error)
+        except msgspec.DecodeError as error:
+            self._lose(f"the server has broken the protocol: {error}")
+        return False
 
-    def _digest(self) -> None:
-        """Act on every reply that is whole."""
-        inbox, promises, start = self._inbox, self._promises, wire.HEADER.size
-        if self._incoming and self._incoming[0].is_done():
-            answer = self._incoming[1]
-            promises[answer.id].reply, self._incoming = answer, None
-            del promises[answer.id]
-        while len(inbox) >= start:
-            end = start + wire.HEADER.unpack_from(inbox)[0]
-            if end > _MAX_REPLY_NBYTES:
-                raise msgspec.DecodeError(f"a reply has {end:,} bytes")
-            if end > len(inbox):
-                return
-            reply = wire.decode_reply(inbox[start:end])
-            if isinstance(reply, (wire.Answer, wire.Failure)) and reply.id:
-                self._fulfil(reply.id, reply, end)
-                continue
-            if isinstance(reply, wire.Report):
-                self._on_report(reply)
-            elif isinstance(reply, wire.Failure):
-                self._lose(reply.problem.message, reply.problem.hint)
-            del inbox[:end]
-
-    def _fulfil(self, id: int, reply: wire.Answer | wire.Failure, end: int) -> None:
-        inbox, promise = self._inbox, self._promises.get(id)
-        if promise is None:
-            raise msgspec.DecodeError("it answered what nobody asked")
-        if promise.into is not None and isinstance(reply, wire.Answer):
-            head = inbox[end : end + len(promise.into)]
-            promise.into[: len(head)], end = head, end + len(head)
-            if rest := promise.into[len(head) :]:
-                self._incoming, inbox[:end] = (_Payload(rest), reply), b""
-                return
-        promise.reply, inbox[:end] = reply, b""
-        del self._promises[id]
+    def _on_news(self, reply: wire.Reply) -> None:
+        if isinstance(reply, wire.Report):
+            self._on_report(reply)
+        elif isinstance(reply, wire.Failure):
+            self._lose(reply.problem.message, reply.problem.hint)

@@ -1,0 +1,110 @@
+"""runtime-core across servers of `cpu` on loopback."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+import runtime_core as rc
+from benchmarks.contenders.ours_remote import count_up, version
+from benchmarks.contenders.with_sockets import (
+    COPY_NBYTES,
+    DELAY_S,
+    SlowLink,
+    bulk_input,
+    require_equal,
+)
+from benchmarks.measurement import Measurement, time_calls
+from benchmarks.workloads import Array
+from runtime_core_remote._local import local_server
+
+__all__ = ["version"]
+
+KERNELS_ON_EACH = 50
+
+
+@contextmanager
+def _two_servers() -> Iterator[list[rc.Device]]:
+    with local_server("--device=cpu") as a, local_server("--device=cpu") as b:
+        yield [rc.device(a.url), rc.device(b.url)]
+
+
+@contextmanager
+def _watched_hosts(count: int) -> Iterator[tuple[list[rc.Device], list[SlowLink]]]:
+    with local_server("--device=cpu") as server:
+        links = [SlowLink(int(server.url.rpartition(":")[2])) for _ in range(count)]
+        yield [rc.device(f"remote://127.0.0.1:{link.port}") for link in links], links
+
+
+def count_up_often(x: rc.Buffer, times: int = KERNELS_ON_EACH) -> None:
+    for _ in range(times):
+        count_up[1, 16](x)
+
+
+def copy() -> Measurement:
+    with _two_servers() as (a, b):
+        host = bulk_input(COPY_NBYTES)
+        x, y = a.array(host), b.empty(host.shape, host.dtype)
+
+        def run() -> None:
+            y.copy_from(x)
+            b.synchronize()
+
+        seconds = time_calls(run)[0]
+        require_equal(y.numpy(), host)
+        return Measurement(seconds)
+
+
+def copy_bytes() -> Measurement:
+    with _watched_hosts(2) as ((a, b), links):
+        x = a.empty(COPY_NBYTES, np.uint8)
+        x.fill(7)
+        require_equal(x.to(b)[-4:].numpy(), np.full(4, 7))
+        return Measurement(sum(link.nbytes for link in links))
+
+
+def step() -> Measurement:
+    with _two_servers() as (a, b):
+        x, y = a.zeros(16, np.int32), b.zeros(16, np.int32)
+
+        @rc.jit
+        def both(x: rc.Buffer, y: rc.Buffer) -> None:
+            count_up_often(x)
+            y.copy_from(x)
+            count_up_often(y)
+
+        def run() -> Array:
+            both(x, y)
+            return y.numpy()
+
+        seconds, calls = time_calls(run)
+        require_equal(y.numpy(), np.full(16, KERNELS_ON_EACH * (calls + 1)))
+        return Measurement(seconds)
+
+
+def _bytes_for_each(hosts: int, kernels: int) -> Measurement:
+    @rc.jit
+    def ring(buffers: list[rc.Buffer]) -> None:
+        for x, following in zip(buffers, buffers[1:] + buffers[:1], strict=True):
+            count_up_often(x, kernels)
+            following.copy_from(x)
+
+    with _watched_hosts(hosts) as (devices, links):
+        buffers, counts = [device.zeros(16, np.int32) for device in devices], []
+        for replay in range(1, 22):
+            before = sum(link.nbytes for link in links)
+            ring(buffers)
+            time.sleep(4 * DELAY_S)  # a replay has no reply to wait for
+            counts.append(sum(link.nbytes for link in links) - before)
+            require_equal(buffers[0].numpy(), np.full(16, replay * hosts * kernels))
+        return Measurement(statistics.median(counts) / hosts)
+
+
+def bytes_wide() -> Measurement:
+    return _bytes_for_each(16, 100)
+
+
+def bytes_narrow() -> Measurement:
+    return _bytes_for_each(3, 1)

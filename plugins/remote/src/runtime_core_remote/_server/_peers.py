@@ -1,0 +1,216 @@
+"""How two sessions come to trust each other: a ticket, passed on by their client.
+
+The invited server's listener hands each connection that names a ticket to the worker.
+TLS, and the proofs that both sides know the ticket's secret, then follow.
+"""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+import os
+import secrets
+import socket
+import ssl
+import threading
+import time
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from runtime_core import DeviceUnavailable
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._nixl import NixlTransport
+from runtime_core_remote._server._peer import Peer
+from runtime_core_remote._server._settings import Settings
+from runtime_core_remote._server._stream import Stream
+from runtime_core_remote._server._transport import LinkTransport, TcpTransport
+from runtime_core_remote._tls import read_exactly, secure_client, tunnel
+
+TICKET_LIFE_S = 30
+_MAX_LINKS = 1024
+_NONCE_NBYTES = 32
+_TRANSPORTS: dict[str, type[LinkTransport]] = {
+    "tcp": TcpTransport,
+    "nixl": NixlTransport,
+}
+
+
+class Door(NamedTuple):
+    """What a worker needs to be dialled.
+
+    Attributes:
+        callers: Brings a ticket's name and a connection from the listener.
+        address: The server's, as the session's client reached it.
+    """
+
+    callers: socket.socket
+    address: tuple[str, int]
+    tls: ssl.SSLContext | None
+    pin: str | None
+
+
+class _Invitation(NamedTuple):
+    request: wire.Invite
+    secret: bytes
+    until_s: float
+    sockets: list[socket.socket]
+
+
+def require_allowed(ip: str, port: int, has_tls: bool, settings: Settings) -> None:
+    """The operator's rules on whom this server dials."""
+    address = ipaddress.ip_address(ip)
+    address = getattr(address, "ipv4_mapped", None) or address
+    rules = settings.allow_peer
+    if rules is not None and not any(r and r.admits(address, port) for r in rules):
+        raise PermissionError("the server's --allow-peer leaves it out")
+    if not (has_tls or address.is_loopback or settings.insecure):
+        raise PermissionError("it has no TLS, and the server is not --insecure")
+
+
+def _proof(secret: bytes, role: bytes, nonce: bytes) -> bytes:
+    return hmac.digest(secret, role + nonce, "sha256")
+
+
+def _require_proof(sock: socket.socket, *fields: bytes) -> None:
+    if not hmac.compare_digest(read_exactly(sock, wire.PROOF_NBYTES), _proof(*fields)):
+        raise PermissionError("the other side does not know the ticket's secret")
+
+
+class Peers:
+    """A session's links, by the id of the request that made each."""
+
+    def __init__(
+        self, door: Door, stream: Stream, settings: Settings, log: Log
+    ) -> None:
+        self._door, self._stream = door, stream
+        self._settings, self._log = settings, log
+        self._links: dict[int, Peer] = {}
+        self._invitations: dict[bytes, _Invitation] = {}
+        self._admitting = threading.Lock()
+        self._doorman: threading.Thread | None = None
+
+    def invite(self, request: wire.Invite) -> wire.Ticket:
+        """A ticket for one link, which needs two connections."""
+        self._require_room(request.id)
+        name = wire.TICKET_NAME.pack(os.getpid(), secrets.token_bytes(16))
+        secret, until_s = secrets.token_bytes(32), time.monotonic() + TICKET_LIFE_S
+        self._invitations[name] = _Invitation(request, secret, until_s, [])
+        if not self._doorman:
+            self._doorman = threading.Thread(target=self._answer_door, daemon=True)
+            self._doorman.start()
+        door = self._door
+        return wire.Ticket(
+            name, secret, door.address, door.pin, self._settings.transport
+        )
+
+    def dial(self, request: wire.Dial) -> None:
+        """Try the address that the other server gave, and then the client's for it."""
+        self._require_room(request.id)
+        ticket, problems = request.ticket, []
+        own = self._settings.transport
+        transport = own if own == ticket.transport else "tcp"
+        for host, port in dict.fromkeys([ticket.address, request.address]):
+            try:
+                with ExitStack() as on_failure:
+                    sockets = [
+                        on_failure.enter_context(
+                            self._call(host, port, request, transport)
+                        )
+                        for _ in range(2)
+                    ]
+                    self._add(request, sockets, transport)
+                    on_failure.pop_all()
+                return
+            except (OSError, ValueError, OverflowError) as error:
+                problems.append(f"{wire.join_address(host, port)}: {error}")
+        raise DeviceUnavailable(f"cannot dial {'; nor '.join(problems)}")
+
+    def find(self, id: int) -> Peer | None:
+        if id not in self._links:
+            # The client may hear from the dialler before this side has finished.
+            with self._admitting:
+                return self._links.get(id)
+        return self._links[id]
+
+    def drop(self, id: int) -> None:
+        if peer := self.find(id):
+            peer.lose("the client has closed it")
+            del self._links[id]
+
+    def _require_room(self, id: int) -> None:
+        for name, each in list(self._invitations.items()):
+            if each.until_s < time.monotonic():
+                self._invitations.pop(name, None)
+        if id in self._links or len(self._links) + len(self._invitations) >= _MAX_LINKS:
+            raise DeviceUnavailable(
+                f"the id is in use, or a session's limit is {_MAX_LINKS} links"
+            )
+
+    def _add(
+        self, request: wire.Invite, sockets: list[socket.socket], transport: str
+    ) -> None:
+        data, beats = (
+            tunnel(each)[0] if isinstance(each, ssl.SSLSocket) else each
+            for each in sockets
+        )
+        kind = _TRANSPORTS[transport]
+        self._links[request.id] = Peer(
+            request.name, request.timeout_s, kind(data), beats, self._stream.silence_s
+        )
+        self._log.write(f"linked to {request.name} by {transport}")
+
+    def _call(
+        self, host: str, port: int, request: wire.Dial, transport: str
+    ) -> socket.socket:
+        ticket = request.ticket
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        require_allowed(str(address[0]), port, bool(ticket.pin), self._settings)
+        with ExitStack() as on_failure:
+            sock = on_failure.enter_context(socket.socket(family))
+            # Up to four addresses are tried: two from each side.
+            sock.settimeout(request.timeout_s / 4)
+            sock.connect(address)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.sendall(
+                wire.GREETING.pack(wire.PEER_MAGIC, wire.VERSION) + ticket.name
+            )
+            if ticket.pin:
+                sock = on_failure.enter_context(secure_client(sock, None, [ticket.pin]))
+            proof = _proof(ticket.secret, b"dial", read_exactly(sock, _NONCE_NBYTES))
+            nonce = secrets.token_bytes(_NONCE_NBYTES)
+            sock.sendall(proof + nonce + bytes([transport != "tcp"]))
+            _require_proof(sock, ticket.secret, b"accept", nonce)
+            on_failure.pop_all()
+        return sock
+
+    def _answer_door(self) -> None:
+        while True:
+            name, descriptors, *_ = socket.recv_fds(self._door.callers, 64, 1)
+            for descriptor in descriptors:
+                with self._admitting, ExitStack() as on_failure:
+                    try:
+                        sock = on_failure.enter_context(
+                            socket.socket(fileno=descriptor)
+                        )
+                        self._accept(name, sock, on_failure)
+                        on_failure.pop_all()
+                    except (OSError, ValueError) as error:
+                        self._log.write(f"refused a peer: {error}")
+
+    def _accept(self, name: bytes, sock: socket.socket, on_failure: ExitStack) -> None:
+        invitation = self._invitations.get(name)
+        if not invitation or invitation.until_s < time.monotonic():
+            raise PermissionError("its ticket is unknown, used or expired")
+        sock.settimeout(self._settings.handshake_timeout)
+        if tls := self._door.tls:
+            sock = on_failure.enter_context(tls.wrap_socket(sock, server_side=True))
+        sock.sendall(nonce := secrets.token_bytes(_NONCE_NBYTES))
+        _require_proof(sock, invitation.secret, b"dial", nonce)
+        proof = _proof(invitation.secret, b"accept", read_exactly(sock, _NONCE_NBYTES))
+        transport = self._settings.transport if read_exactly(sock, 1)[0] else "tcp"
+        sock.sendall(proof)
+        invitation.sockets.append(sock)
+        if len(invitation.sockets) == 2:
+            self._add(invitation.request, invitation.sockets, transport)
+            self._invitations.pop(name, None)
