@@ -66,9 +66,12 @@ bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make ben
 gpu-check: ## Test and measure cuda on a real card: out/gpu-check.md
 	PYTHONPATH=plugins/cuda/tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
 
-gpu-wheels: $(VENV)/.created ## Fetch the small wheels that gpu-check may need into .whl/
+gpu-wheels: $(VENV)/.members ## Put the small wheels and cubins for gpu-check in .whl/
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest .whl \
 		--constraint $(PINS) importlib-metadata pluggy
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade \
+		--target build/newest "nvidia-cuda-nvrtc<14"
+	$(BIN)/python plugins/cuda/tests/gpu_check/newest.py build/newest .whl
 
 gpu-rehearsal: $(VENV)/.members $(VENV)/.tools ## Run gpu-check on the stand-in driver
 	REHEARSAL=1 $(BIN)/python plugins/cuda/tests/stand_in $(MAKE) gpu-check \

@@ -70,6 +70,7 @@ def test_a_missing_package_is_named_and_then_taken_from_its_wheel(
     ("command", "limit_s", "verdict"),
     [
         ([sys.executable, "-c", "pass"], 60, "passed"),
+        ([sys.executable, "-c", "print('| MISSED |')"], 60, "missed its target"),
         ([sys.executable, "-c", "1 / 0"], 60, "FAILED"),
         ([sys.executable, "-c", "import signal; signal.pause()"], 0.2, "OUT OF TIME"),
         (["no such program"], 60, "not run"),

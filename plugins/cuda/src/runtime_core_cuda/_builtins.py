@@ -110,8 +110,9 @@ class Builtins:
     """
 
     def __init__(self, stream: Stream) -> None:
-        context = stream.context
-        module = Module(context, compile_cached(SOURCE, context.card.architecture))
+        module = Module(
+            stream, compile_cached(SOURCE, stream.context.card.architecture)
+        )
         self.copy, self.fill = (
             Function(stream, module, name, (_THREADS, 1, 1), POINTERS.size + 3 * 8)
             for name in ("rc_copy", "rc_fill")

@@ -52,7 +52,11 @@ class Context:
     def __enter__(self) -> Callable[..., Any]:
         if self._lost:
             self._ensure_usable()
-        (status,) = cu.cuCtxPushCurrent(self.handle)
+        try:
+            (status,) = cu.cuCtxPushCurrent(self.handle)
+        except BaseException:  # Ctrl-C, which Python raises once the call has returned
+            cu.cuCtxPopCurrent()
+            raise
         if status:
             raise self.error(status, cu.cuCtxPushCurrent)
         return self.call

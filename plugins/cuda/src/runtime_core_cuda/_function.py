@@ -11,7 +11,6 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from runtime_core import ir
-from runtime_core_cuda._context import Context
 from runtime_core_cuda._stream import Stream
 
 MAX_GRID_X, MAX_GRID_Y_Z = 2**31 - 1, 65_535
@@ -20,9 +19,12 @@ MAX_GRID_X, MAX_GRID_Y_Z = 2**31 - 1, 65_535
 class Module:
     """A loaded cubin. It is unloaded after the first wait that follows its last use."""
 
-    def __init__(self, context: Context, cubin: bytes) -> None:
+    def __init__(self, stream: Stream, cubin: bytes) -> None:
+        context = stream.context
         held = context.hold_for(self)
         with context as call:
+            # The driver may wait for running kernels anyway, and then ignores Ctrl-C.
+            stream.wait()
             self.handle = call(cu.cuModuleLoadData, cubin)
         held.callback(context.call, cu.cuModuleUnload, self.handle)
 

@@ -160,14 +160,16 @@ class CudaGraph(GraphRunner):
     ) -> None:
         """`mark` is called just before the launch, and just after it."""
         stream, words = self._queue.stream, self._pack(table)
-        with stream.context as call:
-            stream.make_room()
-            # Graph objects are not safe for threads, so the lock covers the update.
-            with stream.joined(self._others) if self._others else stream.lock:
-                executable.update(words)
-                mark()
-                call(cu.cuGraphLaunch, executable.handle, stream.handle)
-                mark()
+
+        # Graph objects are not safe for threads, so the lock covers the update too.
+        def launch() -> None:
+            executable.update(words)
+            mark()
+            stream.context.call(cu.cuGraphLaunch, executable.handle, stream.handle)
+            mark()
+
+        with stream.context:
+            stream.run_joined(self._others, launch)
 
 
 def _nothing() -> None:

@@ -58,7 +58,7 @@ class PrintedProgram(Program):
         built = build(kernel, stream.context.card.architecture)
         self.function = Function(
             stream,
-            Module(stream.context, built.cubin),
+            Module(stream, built.cubin),
             built.symbol,
             built.block,
             nbytes,

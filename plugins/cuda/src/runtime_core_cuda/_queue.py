@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import struct
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from cuda.bindings import driver as cu
 
@@ -48,9 +48,10 @@ class Queue:
         self.context.reaches(target.context)
         ends = dst, target.context.handle, src, self.context.handle
         with self.context as call:
-            self.stream.make_room()
-            with self.stream.joined([target.stream]):
-                call(cu.cuMemcpyPeerAsync, *ends, nbytes, self.stream.handle)
+            copy = partial(
+                call, cu.cuMemcpyPeerAsync, *ends, nbytes, self.stream.handle
+            )
+            self.stream.run_joined([target.stream], copy)
 
     def fill(self, dst: int, pattern: bytes, nbytes: int) -> None:
         if len(pattern) not in MEMSETS:

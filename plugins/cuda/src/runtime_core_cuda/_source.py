@@ -107,7 +107,7 @@ class CudaSource(SourceModule):
             ) from error
         self._types = [_describe(int(n)) for n in re.findall(r"Li(\d+)E", spelled)]
         self._stream, self._name = stream, name
-        self._module = Module(stream.context, cubin)
+        self._module = Module(stream, cubin)
 
     def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
         given = [_spellings(param) for param in params]

@@ -6,8 +6,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -103,23 +102,40 @@ class Stream:
         """Block until all that is queued so far is done."""
         self.record(Event(self)).wait()
 
-    @contextmanager
-    def joined(self, others: Sequence[Stream]) -> Iterator[None]:
-        """Like `lock`, and what is queued meanwhile is in the others' order too."""
+    def run_joined(
+        self, others: Sequence[Stream], queue_work: Callable[[], None]
+    ) -> None:
+        """Queue work here, with the lock held, that is in the others' order too."""
+        self.make_room()
+        if not others:
+            with self.lock:
+                return queue_work()
         for other in others:
             with other.context:
                 other.make_room()
-        with ExitStack() as stack:
-            # One order for all threads, or they could deadlock.
-            for stream in sorted([self, *others], key=id):
-                stack.enter_context(stream.lock)
+
+        def between_joins() -> None:
             for other in others:
                 self._follow(other)
-                stack.callback(other._follow, self)
-            yield
+            try:
+                queue_work()
+            finally:
+                for other in others:
+                    other._follow(self)
+
+        # One order for all threads, or they could deadlock.
+        _run_locked(sorted([self, *others], key=id), between_joins)
 
     def _follow(self, other: Stream) -> None:
         with other.context:
             other.record(other._handover)
         with self.context as call:
             call(cu.cuStreamWaitEvent, self.handle, other._handover.handle, 0)
+
+
+def _run_locked(streams: Sequence[Stream], action: Callable[[], None]) -> None:
+    # Only a plain `with` cannot be parted from its lock by Ctrl-C.
+    if not streams:
+        return action()
+    with streams[0].lock:
+        _run_locked(streams[1:], action)

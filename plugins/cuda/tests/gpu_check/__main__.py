@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from . import _checks
@@ -44,10 +44,11 @@ def main() -> int:
     options, start, outcomes = parse_arguments(), time.monotonic(), list[Outcome]()
     options.report.parent.mkdir(parents=True, exist_ok=True)
 
-    def run(checks: Sequence[Check], end: float) -> None:
+    def run(checks: Sequence[Check], end: float, jobs: int = 1) -> None:
         deadline = start + end * options.limit
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for outcome in pool.map(lambda c: c.run(variables, deadline), checks):
+        with ThreadPoolExecutor(jobs) as pool:
+            running = [pool.submit(c.run, variables, deadline) for c in checks]
+            for outcome in (each.result() for each in as_completed(running)):
                 print(f"{outcome.title}: {outcome.verdict}", flush=True)
                 outcomes.append(outcome)
                 # Each time, so that a run which is cut off leaves what it had.
@@ -58,18 +59,19 @@ def main() -> int:
             "RUNTIME_CORE_CACHE": os.environ.get(
                 "RUNTIME_CORE_CACHE", f"{folder}/cache"
             ),
+            "GPU_CHECK_WHEELS": str(options.wheels.resolve()),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTHONUNBUFFERED": "1",
         }
         run(_checks.machine(), 1)
         if outcomes[0].verdict == "passed":
-            run([_checks.benchmarks()], _BENCHMARKS_END)
+            run(_checks.benchmarks(), _BENCHMARKS_END)
             run([_checks.own_tests()], _OWN_TESTS_END)
-            run(_checks.concurrent(options.sample), 1)
+            run(_checks.concurrent(options.sample), 1, len(os.sched_getaffinity(0)))
         else:
             print(outcomes[0].output[-1000:], file=sys.stderr)
     print(f"The report is {options.report}")
-    return int(any(each.verdict not in ("passed", "not run") for each in outcomes))
+    return int(any(each.verdict in ("FAILED", "OUT OF TIME") for each in outcomes))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,12 @@ _CASES = ROOT / "tests/conformance/src/runtime_core_conformance/cases"
 _ON_DRIVER = "plugins/cuda/tests/on_driver"
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
 _ROWS = ["launch", "eager", "replay", "table", "saxpy", "softmax", "matmul"]
+_IN_GROUPS = "test_kernels and not tall and not deep"
+_SANITIZED = {
+    "memcheck": "test_kernels or test_graphs or overlapping or fill",
+    "racecheck": _IN_GROUPS,
+    "synccheck": _IN_GROUPS,
+}
 _VERSIONS = """
 import platform
 from importlib.metadata import distributions
@@ -33,7 +39,7 @@ for each in sorted(distributions(), key=lambda each: each.name):
 
 class Outcome(NamedTuple):
     title: str
-    verdict: Literal["passed", "FAILED", "OUT OF TIME", "not run"]
+    verdict: Literal["passed", "missed its target", "FAILED", "OUT OF TIME", "not run"]
     seconds: float
     output: str
 
@@ -67,6 +73,8 @@ class Check(NamedTuple):
             seconds, output = time.monotonic() - start, log.read().strip()
         if status is None:
             return Outcome(self.title, "OUT OF TIME", seconds, output)
+        if not status and "| MISSED" in output:
+            return Outcome(self.title, "missed its target", seconds, output)
         return Outcome(self.title, "FAILED" if status else "passed", seconds, output)
 
 
@@ -86,11 +94,9 @@ def machine() -> list[Check]:
     ]
 
 
-def benchmarks() -> Check:
-    rows = [f"--only=cuda-{name}" for name in _ROWS]
-    return Check(
-        "Benchmarks", [sys.executable, "-m", "benchmarks", "--rounds=1", *rows]
-    )
+def benchmarks() -> list[Check]:
+    command = [sys.executable, "-m", "benchmarks", "--rounds=1"]
+    return [Check(f"Benchmark: {r}", [*command, f"--only=cuda-{r}"]) for r in _ROWS]
 
 
 def own_tests() -> Check:
@@ -103,9 +109,14 @@ def concurrent(share: float) -> list[Check]:
     suite = [sys.executable, "-m", "runtime_core", "conformance", "cuda"]
     areas = sorted(init.parent.name for init in _CASES.glob("*/__init__.py"))
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-    chosen = [f"{_ON_DRIVER}/test_{name}.py" for name in ("kernels", "graphs")]
     return [
-        Check("compute-sanitizer", [*sanitizer, *_PYTEST, *chosen]),
+        *(
+            Check(
+                f"compute-sanitizer: {tool}",
+                [*sanitizer, f"--tool={tool}", *_PYTEST, _ON_DRIVER, "-k", keywords],
+            )
+            for tool, keywords in _SANITIZED.items()
+        ),
         *(
             Check(f"Conformance: {a}", [*suite, f"--area={a}", f"--sample={share}"])
             for a in areas

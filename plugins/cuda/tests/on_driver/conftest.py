@@ -37,10 +37,14 @@ def other():
 
 
 @pytest.fixture
-def stand_in():
-    if not is_stand_in():
-        pytest.skip("needs the stand-in")
-    return library.load()
+def counter():
+    """The stand-in, or None on a card, where a test then checks only its results."""
+    return library.load() if is_stand_in() else None
+
+
+@pytest.fixture
+def stand_in(counter):
+    return counter or pytest.skip("needs the stand-in")
 
 
 @pytest.fixture
@@ -51,8 +55,8 @@ def live(stand_in):
         # A graph lets go of its modules only when it is destroyed.
         for _ in range(2):
             gc.collect()
-            for spec in ("cuda:0", "cuda:1"):
-                rc.device(spec).synchronize()
+            for device in rc.devices():
+                device.synchronize()
         return {kind: n for kind, n in stand_in.live().items() if kind != "events"}
 
     return count

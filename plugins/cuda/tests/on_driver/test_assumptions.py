@@ -1,11 +1,15 @@
 """What the plugin and the stand-in assume of the driver, and a card can confirm."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 from cuda.bindings import driver as cu
-from support import SCALE, items, ok
+from support import items, ok
 
 import runtime_core as rc
+from runtime_core_cuda._function import Function, Module
 from runtime_core_cuda._nodes import Kernel, Memcpy
 
 
@@ -102,7 +106,13 @@ def test_copies_and_fills_of_2_gib_and_more_reach_the_end(dev, nbytes):
     assert items(y[:1]) + items(y[-1:]) == [2, 2]
 
 
-def test_the_driver_loads_this_nvrtcs_cubin(dev):
-    x = dev.array([2], "f4")
-    dev.compile_source(SCALE, "scale")[1, 1](x, x, 3.0, 1)
-    assert items(x) == [6]
+@pytest.mark.card
+def test_the_driver_loads_a_cubin_of_the_newest_nvrtc(dev):
+    stream = dev.driver.queue.stream
+    name = f"newest-sm_{stream.context.card.architecture}.cubin"
+    if not (path := Path(os.environ.get("GPU_CHECK_WHEELS", ""), name)).exists():
+        pytest.skip(f"`make gpu-wheels` has not brought {name}")
+    module, x = Module(stream, path.read_bytes()), dev.zeros(1, "i4")
+    function = Function(stream, module, "mark", (1, 1, 1), 8)
+    function.launch((1, 1, 1), x._view.handle.to_bytes(8, "little"))
+    assert items(x) == [7]

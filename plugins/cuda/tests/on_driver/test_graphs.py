@@ -1,6 +1,7 @@
 """What a replay asks of the driver, and what a graph leaves behind."""
 
 import gc
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -15,8 +16,12 @@ from runtime_core_cuda._layout import _thinned
 Result = cu.CUresult
 
 
-def graph_calls(stand_in, *call):
-    calls = calls_of(stand_in, *call).items()
+def graph_calls(stand_in, action, *args):
+    """The calls that concern graphs. A card cannot tell, and so matches any."""
+    if stand_in is None:
+        action(*args)
+        return ANY
+    calls = calls_of(stand_in, action, *args).items()
     return {name[7:]: n for name, n in calls if name.startswith("cuGraph")}
 
 
@@ -25,7 +30,7 @@ def scale():
     return rc.device("cuda").compile_source(SCALE, "scale", reads=(1,), writes=(0,))
 
 
-def test_a_replay_of_1000_kernels_with_all_new_arguments_makes_6_calls(dev, stand_in):
+def test_a_replay_of_1000_kernels_with_all_new_arguments_makes_6_calls(dev, counter):
     @rc.jit
     def step(cells, amounts):
         for cell, amount in zip(cells, amounts, strict=True):
@@ -38,16 +43,19 @@ def test_a_replay_of_1000_kernels_with_all_new_arguments_makes_6_calls(dev, stan
     counts = set()
     for turn in range(1, 131):
         amounts = range(turn, turn + 1000)
-        counts.add(calls_of(stand_in, step, cells[turn % 2], [*amounts]).total())
+        if counter:
+            counter.reset_calls()
+        step(cells[turn % 2], [*amounts])
+        counts.add(counter and counter.calls().total())
         dev.event().wait()
-    assert counts == {4, 6}
+    assert counts == ({4, 6} if counter else {None})
     assert step.stats.captures == 1
     for parity, whole in enumerate(wholes):
         turns = np.arange(2 - parity, 131, 2)
         assert_array_equal(whole.numpy()[:, 0], turns.sum() + 65 * np.arange(1000))
 
 
-def test_grids_and_copy_sizes_come_from_the_table_too(dev, stand_in):
+def test_grids_and_copy_sizes_come_from_the_table_too(dev, counter):
     @rc.jit
     def step(x, y, z, n):
         for _ in range(10):
@@ -58,7 +66,7 @@ def test_grids_and_copy_sizes_come_from_the_table_too(dev, stand_in):
     step(*(dev.zeros(5001, "i4") for _ in range(3)), 1)
     for n in (5000, 0, 257):
         buffers = [dev.zeros(5001, "i4") for _ in range(3)]
-        calls = graph_calls(stand_in, step, *buffers, n)
+        calls = graph_calls(counter, step, *buffers, n)
         assert calls == {"ExecKernelNodeSetParams": 1, "Launch": 1}
         assert items(buffers[1]) == [10] * n + [0] * (5001 - n)
         assert items(buffers[2]) == [0] + [7] * n + [0] * (5000 - n)
@@ -93,7 +101,7 @@ def test_a_chain_becomes_a_straight_line():
     assert list(_thinned(hazards)) == [[], [0], [1], [2], [], [4, 3], [5, 0]]
 
 
-def test_only_the_source_kernels_that_change_are_updated(dev, stand_in, scale):
+def test_only_the_source_kernels_that_change_are_updated(dev, counter, scale):
     @rc.jit
     def step(x, y, a, b):
         for _ in range(3):
@@ -103,7 +111,7 @@ def test_only_the_source_kernels_that_change_are_updated(dev, stand_in, scale):
     x, y = dev.array([1], "f4"), dev.array([1], "f4")
     step(x, y, 1.0, 1.0)
     for a, b, updates in [(2.0, 1.0, 3), (2.0, 5.0, 1)]:
-        calls = graph_calls(stand_in, step, x, y, a, b)
+        calls = graph_calls(counter, step, x, y, a, b)
         assert calls == {"ExecKernelNodeSetParams": updates, "Launch": 1}
     assert (items(x), items(y)) == ([64], [5])
     assert step.capture(x, y, a, b).explain().count("the host updates") == 4
@@ -251,9 +259,19 @@ def test_a_graph_that_cannot_be_built_runs_eagerly_and_leaves_nothing(
     x = dev.zeros(1, "i4")
     rc.jit(step)(x)
     before = live()
-    stand_in.inject(function, Result.CUDA_ERROR_OUT_OF_MEMORY, after)
+    stand_in.inject(function, Result.CUDA_ERROR_NOT_SUPPORTED, after)
     graph = rc.jit(step).capture(x)
     graph(x)
-    assert f"refused it: cuda:0 is out of memory: {function[:14]}" in graph.explain()
+    assert f"refused it: cuda:0: {function[:14]}" in graph.explain()
     assert live() == before
     assert items(x) == [22]
+
+
+def test_the_cache_is_emptied_to_make_room_for_a_graph(dev, stand_in):
+    x, step = dev.zeros(1, "i4"), rc.jit(lambda x: add.over(1)(x, x, 1))
+    add.over(1)(x, x, 1)
+    dev.empty(12_345)
+    stand_in.inject("cuGraphInstantiateWithFlags", Result.CUDA_ERROR_OUT_OF_MEMORY)
+    calls = calls_of(stand_in, step, x)
+    assert calls["cuMemFree"] > 1
+    assert (calls["cuGraphLaunch"], items(x)) == (1, [2])

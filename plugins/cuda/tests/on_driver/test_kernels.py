@@ -34,7 +34,9 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("grid", [(2, 65_537, 1), (1, 2, 65_536), (3, 5, 7)], ids=str)
+@pytest.mark.parametrize(
+    "grid", [(2, 65_537, 1), (1, 2, 65_536), (3, 5, 7)], ids=["tall", "deep", "small"]
+)
 def test_every_group_of_a_grid_runs_once(dev, grid, way):
     def step(out, sizes, x, y, z):
         count_groups[(x, y, z), 2](out, sizes)

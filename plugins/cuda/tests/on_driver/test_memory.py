@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -148,7 +149,17 @@ def test_the_queues_depth_is_bounded(dev):
 
 
 def test_a_long_kernel_lets_time_outs_and_ctrl_c_through(dev):
-    text = "__global__ void hold(volatile int *flag) { while (!*flag) {} }"
+    # It gives up after 30 s, as a card need not run the side stream beside it.
+    text = """
+        __device__ unsigned long long now() {
+            unsigned long long ns;
+            asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+            return ns;
+        }
+        __global__ void hold(volatile int *flag) {
+            for (auto start = now(); !*flag && now() - start < 30000000000;) {}
+        }
+    """
     flag, hold = dev.zeros(1, "i4"), dev.compile_source(text, "hold")
     dev.synchronize()
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -169,6 +180,28 @@ def test_a_long_kernel_lets_time_outs_and_ctrl_c_through(dev):
             ok(cu.cuStreamSynchronize(side))
             ok(cu.cuStreamDestroy(side))
     assert items(flag) == [1]
+
+
+def test_ctrl_c_during_copies_between_cards_leaves_no_lock_held(dev, other):
+    x, y = dev.zeros(1), other.zeros(1)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for i in range(300):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + i * 1e-6)
+                # Python swallows one that strikes inside a finaliser.
+                for _ in range(100):
+                    y.copy_from(x)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    (thread := threading.Thread(target=y.copy_from, args=[x], daemon=True)).start()
+    thread.join(60)
+    assert not thread.is_alive()
+
+
+def test_an_imports_owner_can_be_printed(dev):
+    assert "capsule" in repr(rc.from_dlpack(Producer(dev.zeros(4)))._storage.block)
 
 
 def test_times_add_up_across_changes_of_the_clocks_anchor(dev, monkeypatch):
