@@ -13,6 +13,7 @@ from runtime_core._jit._hazards import Extent, find_dependencies
 from runtime_core._jit._plan import Plan
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, Fill, Launch
+from runtime_core._runtime._discovery import open_devices
 from runtime_core._runtime._memory import Placeholder
 from runtime_core._symbolic import Var, split_constant, variable_name
 from runtime_core.backend import (
@@ -145,6 +146,20 @@ def _runner_of(node: Node) -> type[GraphRunner]:
     return node.driver.graph_runner or SequentialRunner
 
 
+def _build(runner: type[GraphRunner], batch: Batch) -> GraphRunner:
+    """A refusal for want of memory is tried again with empty caches."""
+    try:
+        return runner(batch)
+    except BatchRefused as refusal:
+        if not isinstance(refusal.__cause__, MemoryError):
+            raise
+    drivers = {driver for node in batch.nodes for driver in (node.driver, node.target)}
+    for device in open_devices():
+        if device._driver in drivers:
+            device._allocator._reclaim()
+    return runner(batch)
+
+
 def split_into_stages(commands: Sequence[Command], plan: Plan) -> Iterator[Stage]:
     """The longest runs of commands that one runner accepts."""
     start, note = 0, "the start of the step"
@@ -174,7 +189,7 @@ def split_into_stages(commands: Sequence[Command], plan: Plan) -> Iterator[Stage
         find = partial(find_dependencies, [extents(commands[i], plan) for i in span])
         batch = Batch(nodes, lowering.types[:filled], find)
         try:
-            built = runner(batch) if is_accepted else SequentialRunner(batch)
+            built = _build(runner, batch) if is_accepted else SequentialRunner(batch)
         except BatchRefused as refusal:
             built = SequentialRunner(batch)
             note += f"; {runner.__name__} refused it: {refusal.message}"

@@ -183,6 +183,6 @@ def consume(source: Any, stream: int | None = None) -> Tensor:
             f"{array.strides}), and buffers are contiguous",
             hint="copy it with device.array(…)",
         )
-    return Tensor(
-        array.__array_interface__["data"][0], array.shape, dtype, writable, array
-    )
+    # Its base owns the memory. Printing the array itself would read that on the host.
+    address = array.__array_interface__["data"][0]
+    return Tensor(address, array.shape, dtype, writable, array.base)
