@@ -15,7 +15,8 @@ def test_clusters_work_on_two_ray_nodes():
     pytest_command = [sys.executable, "-m", "pytest", "-q", "--tb=short", ON_RAY]
     done = subprocess.run(
         [sys.executable, ON_RAY / "isolate.py", *pytest_command],
-        env=os.environ | {"PYTEST_ADDOPTS": ""},
+        # One card for Ray to count, which no machine has.
+        env=os.environ | {"PYTEST_ADDOPTS": "", "CUDA_VISIBLE_DEVICES": "99"},
         capture_output=True,
         text=True,
         timeout=900,

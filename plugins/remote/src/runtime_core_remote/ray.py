@@ -6,11 +6,11 @@ Ray places the servers, watches them and cleans up. Commands and data never pass
 from __future__ import annotations
 
 import math
+import os
 import socket
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self, overload
 
@@ -100,17 +100,17 @@ class Cluster(Sequence[Device]):
                 f"timeout_s must be a number above 0, not {timeout_s!r}"
             )
         self._strategy, self._tls, self._timeout_s = strategy, tls, timeout_s
+        self._group: Any = None
         self._actors: dict[int, Any] = {}
         self._addresses: dict[int, str] = {}
         self._devices: dict[int, Device] = {}
-        with ExitStack() as held:
-            if not ray.is_initialized():
-                _join(address, timeout_s)
-                held.callback(ray.shutdown)
+        _connection.hold(self, address, timeout_s)
+        try:
             self._group = ray.util.placement_group(self._bundles, strategy)
-            held.callback(self._release)
             self._start(range(len(self._requests)))
-            self._held: ExitStack | None = held.pop_all()
+        except BaseException:
+            self.close()
+            raise
 
     def replace(self, device: Device) -> Device:
         """Stop a device's server, if it still runs, and put a new one in its place.
@@ -118,7 +118,7 @@ class Cluster(Sequence[Device]):
         Where its node has gone, Ray finds another. If this fails, it can be repeated.
         """
         places = [i for i, own in self._devices.items() if own is device]
-        if not places or not self._held:
+        if not places or self not in _connection.clusters:
             raise ArgumentError(
                 f"{device!r} is not a device of this cluster, or that has been closed"
             )
@@ -128,9 +128,14 @@ class Cluster(Sequence[Device]):
 
     def close(self) -> None:
         """Stop the servers, whose buffers then raise `DeviceLost`."""
-        held, self._held = self._held, None
-        if held:
-            held.close()
+        try:
+            for place in list(self._actors):
+                self._stop(place)
+            group, self._group = self._group, None
+            if group and ray.is_initialized():
+                ray.util.remove_placement_group(group)
+        finally:
+            _connection.release(self)
 
     def __enter__(self) -> Self:
         return self
@@ -227,16 +232,39 @@ class Cluster(Sequence[Device]):
         if (actor := self._actors.pop(place, None)) and ray.is_initialized():
             ray.kill(actor)
 
-    def _release(self) -> None:
-        for place in list(self._actors):
-            self._stop(place)
-        if ray.is_initialized():
-            ray.util.remove_placement_group(self._group)
+
+class _Connection:
+    """This process's connection to Ray, which all its clusters share.
+
+    Attributes:
+        clusters: The open ones. Ray would stop the servers of one that was collected.
+    """
+
+    def __init__(self) -> None:
+        self.clusters: set[Cluster] = set()
+        self._is_ours = False
+
+    def hold(self, cluster: Cluster, address: str | None, timeout_s: float) -> None:
+        if not ray.is_initialized():
+            _join(address or os.environ.get("RAY_ADDRESS"), timeout_s)
+            self._is_ours = True
+        self.clusters.add(cluster)
+
+    def release(self, cluster: Cluster) -> None:
+        self.clusters.discard(cluster)
+        if self._is_ours and not self.clusters:
+            self._is_ours = False
+            ray.shutdown()
+
+
+_connection = _Connection()
 
 
 def _join(address: str | None, timeout_s: float) -> None:
     """Connect to a cluster that exists. Without an address, Ray would start one."""
     try:
+        if address == "local":
+            raise ValueError("that asks Ray to start a new one")
         host, _, port = (address or "").rpartition("//")[2].rpartition(":")
         if port.isdecimal() and host:
             # Ray itself would go on trying for minutes.

@@ -1,5 +1,6 @@
 """A real Ray cluster of two nodes, on loopback."""
 
+import gc
 import os
 import re
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -92,7 +94,7 @@ def total(devices):
 def test_with_no_cluster_none_is_started():
     with socket.create_server(("127.0.0.1", 0)) as unused:
         closed = f"127.0.0.1:{unused.getsockname()[1]}"
-    for address in (None, closed):
+    for address in (None, closed, "local"):
         with pytest.raises(rc.DeviceUnavailable, match="there is no Ray cluster"):
             Cluster(["cpu"], address=address)
     assert not ray.is_initialized()
@@ -113,6 +115,16 @@ def test_a_client_that_is_killed_leaves_nothing_running(nodes):
             assert servers()
         finally:
             client.send_signal(signal.SIGKILL)
+
+
+def test_devices_last_until_their_own_cluster_is_closed(nodes):
+    first = Cluster("cpu", address=nodes.address)
+    second = weakref.ref(Cluster("cpu"))
+    gc.collect()
+    first.close()
+    assert second()[0].array([7]).numpy() == [7]
+    second().close()
+    assert not ray.is_initialized()
 
 
 @pytest.mark.usefixtures("joined")
@@ -139,7 +151,7 @@ def test_a_card_is_one_of_rays_gpus():
         Cluster(["cuda"])
     with Cluster([Request("emu", {"GPU": 1})]) as devices:
         assert devices[0].name.endswith("/emu:0")
-        assert all(b"CUDA_VISIBLE_DEVICES=0\0" in e for e in servers().values())
+        assert all(b"CUDA_VISIBLE_DEVICES=99\0" in e for e in servers().values())
         with pytest.raises(
             rc.DeviceUnavailable, match=r"1 of GPU \(it has 1, 0 free\)"
         ):
