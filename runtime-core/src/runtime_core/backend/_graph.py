@@ -178,7 +178,11 @@ class Batch:
 
 
 class BatchRefused(Error, NotImplementedError):
-    """A runner cannot replay a batch, so the core runs its commands one by one."""
+    """A runner cannot replay a batch, so the core runs its commands one by one.
+
+    If its cause is a `MemoryError`, the core first empties its caches and tries once
+    more.
+    """
 
 
 class GraphRunner(ABC):
