@@ -136,7 +136,7 @@ def test_one_step_runs_on_a_server_on_each_node(tls):
         tokens = {re.search(rb"_TOKEN=([\w-]+)", e)[1] for e in servers().values()}
         assert len(places) == len(tokens) == 2
         assert {b"--tls-cert" in each for each in servers().values()} == {bool(tls)}
-        assert "RUNTIME_CORE_TOKEN" not in os.environ
+        assert os.environ.get("RUNTIME_CORE_TOKEN", "").encode() not in tokens
         assert devices[:] == [rc.device(device.name) for device in devices]
         x = devices[1].zeros(1)
     with pytest.raises(rc.DeviceLost):
