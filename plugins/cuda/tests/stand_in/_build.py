@@ -7,6 +7,7 @@ import hashlib
 import json
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -35,8 +36,12 @@ _SERVE = (
 def library() -> Path:
     """The library's path. Processes may ask at once: one builds, and the rest wait."""
     # Imported here, because the translator runs without installed packages.
+    from unittest import SkipTest
+
     from cuda.pathfinder import find_nvidia_header_directory
 
+    if not shutil.which("c++"):
+        raise SkipTest("needs system package: g++")
     headers = find_nvidia_header_directory("cudart")
     if headers is None:
         raise RuntimeError("cuda.h is missing: install nvidia-cuda-runtime")

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import stand_in
+
 
 @pytest.fixture(scope="package")
 def _forker():
+    stand_in.environment()  # skips here if it cannot be built
     environment = {k: v for k, v in os.environ.items() if not k.startswith("STAND_IN_")}
     with subprocess.Popen(
         [sys.executable, "-m", "stand_in.tests.forker"],
