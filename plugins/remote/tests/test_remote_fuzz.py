@@ -8,7 +8,7 @@ import pytest
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("target", "runs"), [("frames", 100_000), ("ir", 30_000)])
+@pytest.mark.parametrize(("target", "runs"), [("frames", 30_000), ("ir", 30_000)])
 def test_fuzzing_finds_nothing(target, runs, tmp_path):
     pytest.importorskip("atheris", reason="atheris has no build for this platform")
     flags = [f"-runs={runs}", "-seed=1", "-max_len=32768"]

@@ -291,6 +291,18 @@ def test_recycled_memory_does_not_stay_damaged(new_host):
     assert scratch[:2].numpy().tolist() == [1, 2]
 
 
+def test_returning_memory_neither_hears_nor_hides_a_loss(new_host):
+    doomed, other = new_host(), new_host("emu")
+    x, kept = doomed.zeros(4, "i4"), other.array([9])
+    x.to(other).numpy()
+    doomed.relay.silence()
+    x.to(other)  # `emu` caches nothing, so this result is freed
+    os.kill(doomed.worker.pid, signal.SIGKILL)
+    assert kept.to(other).numpy()[0] == 9
+    with pytest.raises(rc.DeviceLost):
+        other.synchronize()
+
+
 def test_a_long_kernel_on_the_sender_is_no_loss(new_host, monkeypatch):
     monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "1")
     a, b = new_host(), new_host()

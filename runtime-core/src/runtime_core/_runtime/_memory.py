@@ -149,8 +149,10 @@ class Allocator:
         """Wait for the device, and return to it the blocks retired before that."""
         self._must_free, self._retired_import_nbytes = False, 0
         blocks = take_all(self.retired)
+        has_imports = any(block.owner is not None for block in blocks)
         try:
-            self._driver.wait()
+            if has_imports or not self._driver.queues_frees:
+                self._driver.wait()
         except BaseException:
             self.retired += blocks
             self._must_free = True

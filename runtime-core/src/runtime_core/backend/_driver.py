@@ -195,6 +195,8 @@ class Driver(ABC):
         graph_runner: Replays batches. None for the core's `SequentialRunner`.
         canonical_name: Set by a plugin that gives one driver for several specs. The
             default is the spec that opened it.
+        queues_frees: Whether `free` takes its place in the queue, so that the core
+            need not wait first.
         on_reuse: If set, gets the handle of cached memory that is about to serve
             another buffer, and whose contents no longer matter.
     """
@@ -202,6 +204,7 @@ class Driver(ABC):
     capabilities: Capabilities = Capabilities()
     graph_runner: type[GraphRunner] | None = None
     canonical_name: str | None = None
+    queues_frees: bool = False
     on_reuse: Callable[[Any], None] | None = None
 
     @abstractmethod

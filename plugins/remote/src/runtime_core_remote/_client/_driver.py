@@ -41,6 +41,7 @@ class RemoteDriver(Driver):
     """
 
     graph_runner = RemoteGraph
+    queues_frees = True
 
     def __init__(self, session: Session, index: int) -> None:
         self.session, self.index, self._channel = session, index, session.channel
