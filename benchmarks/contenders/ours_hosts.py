@@ -18,11 +18,14 @@ from benchmarks.contenders.with_sockets import (
 )
 from benchmarks.measurement import Measurement, time_calls
 from benchmarks.workloads import Array
+from runtime_core_remote import disconnect
 from runtime_core_remote._local import local_server
 
 __all__ = ["version"]
 
 KERNELS_ON_EACH = 50
+HOSTS = 16
+HOPS = 100
 
 
 @contextmanager
@@ -84,13 +87,18 @@ def step() -> Measurement:
         return Measurement(seconds)
 
 
-def _bytes_for_each(hosts: int, kernels: int) -> Measurement:
+def _ring(kernels: int) -> rc.Jitted:
     @rc.jit
     def ring(buffers: list[rc.Buffer]) -> None:
         for x, following in zip(buffers, buffers[1:] + buffers[:1], strict=True):
             count_up_often(x, kernels)
             following.copy_from(x)
 
+    return ring
+
+
+def _bytes_for_each(hosts: int, kernels: int) -> Measurement:
+    ring = _ring(kernels)
     with _watched_hosts(hosts) as (devices, links):
         buffers, counts = [device.zeros(16, np.int32) for device in devices], []
         for replay in range(1, 22):
@@ -103,8 +111,62 @@ def _bytes_for_each(hosts: int, kernels: int) -> Measurement:
 
 
 def bytes_wide() -> Measurement:
-    return _bytes_for_each(16, 100)
+    return _bytes_for_each(HOSTS, 100)
 
 
 def bytes_narrow() -> Measurement:
     return _bytes_for_each(3, 1)
+
+
+def _client_time_s(is_capture: bool) -> float:
+    """The calling thread's CPU time for one call of a ring of 100 kernels a host."""
+    with _watched_hosts(HOSTS) as (devices, _):
+        buffers = [device.zeros(16, np.int32) for device in devices]
+        ring, times = _ring(100), []
+        for call in range(1, 8):
+            ring = _ring(100) if is_capture else ring
+            start = time.thread_time()
+            ring(buffers)
+            times.append(time.thread_time() - start)
+            require_equal(buffers[0].numpy(), np.full(16, call * HOSTS * 100))
+        return statistics.median(times)
+
+
+def issue() -> Measurement:
+    return Measurement(_client_time_s(is_capture=False) / HOSTS)
+
+
+def capture() -> Measurement:
+    return Measurement(_client_time_s(is_capture=True) / (HOSTS * 101))
+
+
+def hop() -> Measurement:
+    @rc.jit
+    def back_and_forth(x: rc.Buffer, y: rc.Buffer) -> None:
+        for _ in range(HOPS):
+            count_up[1, 16](x)
+            y.copy_from(x)
+            x, y = y, x
+
+    with _two_servers() as (a, b):
+        x, y = a.zeros(16, np.int32), b.zeros(16, np.int32)
+
+        def run() -> Array:
+            back_and_forth(x, y)
+            return x.numpy()
+
+        seconds, calls = time_calls(run)
+        require_equal(x.numpy(), np.full(16, calls * HOPS))
+        return Measurement(seconds / HOPS)
+
+
+def link() -> Measurement:
+    with _two_servers() as (a, b):
+        x, times = a.array([7]), []
+        for _ in range(9):
+            disconnect(b.name)
+            b = rc.device(b.name)
+            start = time.perf_counter()
+            require_equal(x.to(b).numpy(), np.array([7]))
+            times.append(time.perf_counter() - start)
+        return Measurement(statistics.median(times))

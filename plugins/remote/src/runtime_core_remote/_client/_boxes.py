@@ -11,6 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -18,6 +19,7 @@ from runtime_core_remote import _protocol as wire
 
 BATCH_LENGTH = 256
 _RECEIVE_NBYTES = 32 << 10
+_PARTS_AT_ONCE = 32
 _MAX_REPLY_NBYTES = 1 << 28
 
 
@@ -132,7 +134,7 @@ class Inbox:
             if self._bytes or self._incoming:
                 self._digest()  # an interrupted thread may have left that undone
             if self._incoming:
-                self._incoming[0].advance(self._socket.recv_into)
+                self._receive_payload(self._incoming[0])
             else:
                 inbox, before = self._bytes, len(self._bytes)
                 any(map(inbox.extend, map(self._socket.recv, [_RECEIVE_NBYTES])))
@@ -140,6 +142,14 @@ class Inbox:
                     raise EOFError
             self.heard_s = time.monotonic()
             self._digest()
+
+    def _receive_payload(self, payload: Payload) -> None:
+        """Several parts at once, as the way back to here costs a fifth of each."""
+        move = self._socket.recv_into
+        is_done = payload.advance(move)
+        with suppress(BlockingIOError):
+            for _ in range(_PARTS_AT_ONCE):
+                is_done = is_done or payload.advance(move)
 
     def _digest(self) -> None:
         """Act on every reply that is whole."""
