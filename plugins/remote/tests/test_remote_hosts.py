@@ -232,6 +232,31 @@ def test_sharded_buffers_span_hosts(new_host):
     assert_array_equal(x.numpy(), values + 1)
 
 
+@pytest.mark.parametrize("way", [lambda step: step, rc.jit], ids=["eager", "replayed"])
+def test_collectives_keep_their_data_between_the_hosts(new_host, way):
+    hosts = [new_host() for _ in range(3)]
+    values = np.random.default_rng(0).integers(0, 99, (3, 90_000), "i4")
+    x, total = rc.split(values, hosts), values.sum(0, keepdims=True)
+
+    @way
+    def step(x):
+        reduced = rc.all_reduce(x), rc.reduce_scatter(x, axis=1)
+        return *reduced, rc.all_gather(x), rc.broadcast(x, 2), rc.all_to_all(x, 1)
+
+    def settled_traffic():
+        for host in hosts:
+            host.synchronize()
+        return traffic(*hosts)
+
+    before, results = settled_traffic(), step(x)
+    assert settled_traffic() - before < x.parts[0].nbytes // 4
+    for result, expected in zip(
+        results, [total, total, values, values[2:], values], strict=True
+    ):
+        assert_array_equal(result.numpy(), expected)
+        assert result.axis == 1 or np.array_equal(result.parts[-1].numpy(), expected)
+
+
 @pytest.mark.parametrize("how", ["crash", "freeze", "cut from the client"])
 def test_a_lost_host_fails_what_depends_on_it_and_no_more(new_host, monkeypatch, how):
     monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "2")
