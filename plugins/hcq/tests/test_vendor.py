@@ -198,6 +198,7 @@ def test_host_memory_shares_a_batch_with_device_memory(dev, sim):
 def test_swapped_host_memory_is_pinned_for_just_its_replay(dev, sim, spy):
     rows, device = np.arange(6).reshape(3, 2), sim().array([0, 0])
     step, pins = rc.jit(there_and_back), spy(SimulatedDriver, "pin")
+    bump.over(2)(device)  # the first launch uploads, which waits for the queue
     gate = hold(device.device)
     for row in (2, 0):
         step(rc.from_dlpack(rows)[row], device)
@@ -248,6 +249,7 @@ def test_a_device_that_cannot_reach_the_host_is_served_through_it(dev, sim):
 def test_a_failure_crosses_between_the_host_and_the_device(sim, failing):
     buffers = fresh().array([0]), sim().array([0])
     lost, other = buffers[failing].device, buffers[1 - failing].device
+    bump.over(1)(buffers[1])  # the first launch uploads, which waits for the queue
     hold(lost)
     rc.jit(there_and_back)(*buffers)
     events = [other.event(), lost.event()]

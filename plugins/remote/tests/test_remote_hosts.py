@@ -257,6 +257,26 @@ def test_collectives_keep_their_data_between_the_hosts(new_host, way):
         assert result.axis == 1 or np.array_equal(result.parts[-1].numpy(), expected)
 
 
+@pytest.mark.parametrize("way", [lambda step: step, rc.jit], ids=["eager", "replayed"])
+@pytest.mark.parametrize("is_one_server", [False, True])
+def test_a_read_hears_of_a_fault_that_its_data_has_passed(serve, way, is_one_server):
+    flags = [f"--device=cpu:{i}" for i in range(3)]
+    urls = [serve(*flags).url] * 3 if is_one_server else [serve(f).url for f in flags]
+    first, middle, last = (rc.device(f"{url}/cpu:{i}") for i, url in enumerate(urls))
+
+    @way
+    def step(x, i):
+        poke[1, 1](x, i)
+        return x.to(middle).to(last)
+
+    x = first.zeros(2, "i4")
+    for _ in range(10):
+        with pytest.raises(rc.KernelFault, match="index 2"):
+            step(x, 2).numpy()
+        assert step(x, 1).numpy().tolist() == [0, 1]
+    first.synchronize()
+
+
 @pytest.mark.parametrize("how", ["crash", "freeze", "cut from the client"])
 def test_a_lost_host_fails_what_depends_on_it_and_no_more(new_host, monkeypatch, how):
     monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "2")

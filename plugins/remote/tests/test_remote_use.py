@@ -55,7 +55,7 @@ def test_the_capabilities_are_those_of_the_servers_device(lavish_server):
 def test_only_a_wait_needs_a_reply(relay):
     dev, other = rc.device(relay.url), rc.device(f"{relay.url}/cpu:1")
     step = rc.jit(plus)
-    plus(dev.zeros(1, "i4"), 0).numpy()
+    plus(dev.zeros(1, "i4"), 0).to(other).numpy()
     start = len(relay.up)
     relay.flows_down.clear()
     x = dev.array(np.arange(1000, dtype="i4"))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import MethodType
@@ -18,7 +19,8 @@ from runtime_core._jit._plan import Arena, Plan
 from runtime_core._jit._profile import Probe, register
 from runtime_core._jit._recorder import Recording
 from runtime_core._runtime._buffer import Buffer, Kind
-from runtime_core._runtime._commands import Copy, HostCall
+from runtime_core._runtime._commands import Command, Copy, HostCall
+from runtime_core._runtime._device import Device
 from runtime_core._runtime._faults import Faults
 from runtime_core._runtime._memory import Placeholder, Storage, size_class
 from runtime_core._symbolic import Check, Var, definition, variable_name
@@ -211,6 +213,7 @@ class _Writer:
             commands = self._recording.commands[span.start : span.stop]
             self.probes[replay] = Probe(stage.runner, span.start, commands)
             source.line(f"{replay}({table})")
+            self._write_following(commands)
             return
         command = self._recording.commands[stage.span.start]
         if isinstance(command, Copy):
@@ -223,6 +226,17 @@ class _Writer:
                 *map(source.name, (command.buffers, command.writes)),
             ]
         source.line(f"{source.name(type(command))}({', '.join(fields)}).run()")
+
+    def _write_following(self, commands: Sequence[Command]) -> None:
+        """Let a wait for data hear of a fault on the device that it came from."""
+        sources: dict[Device, set[Device]] = defaultdict(set)
+        for copy in commands:
+            if isinstance(copy, Copy) and copy.src.device is not copy.dst.device:
+                copy.src.device._faults.expect_glance()
+                sources[copy.dst.device].add(copy.src.device)
+        name = self.source.name
+        for target, own in sources.items():
+            self.source.line(f"{name(target._faults.follow)}({name(frozenset(own))})")
 
     def _slot(self, item: Any) -> str:
         name = self.source.name

@@ -93,7 +93,11 @@ class Copy:
             return
         if to is source:
             to._driver.copy(dst, src)
-        elif not source._driver.transfer(to._driver, dst, src):
+            return
+        source._faults.expect_glance()
+        if source._driver.transfer(to._driver, dst, src):
+            to._faults.follow(frozenset([source]))
+        else:
             source.synchronize()
             copy_through_host(to._driver, dst, source._driver, src)
 

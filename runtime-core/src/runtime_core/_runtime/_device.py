@@ -140,6 +140,8 @@ class Device:
         faults.raise_own()
         if faults.orphans:
             faults.raise_orphaned()
+        if faults.own.sources:
+            faults.raise_upstream()
 
     def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
         key = (dtype, rank, writable)

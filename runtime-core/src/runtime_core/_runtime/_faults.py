@@ -7,9 +7,14 @@ import itertools
 import sys
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from runtime_core._errors import DeviceLost
 from runtime_core._runtime._memory import Allocator
 from runtime_core.backend import Driver, Lowerer, Marker, Record, View
+
+if TYPE_CHECKING:
+    from runtime_core._runtime._device import Device
 
 # Orders the clearing of records and the making of events.
 tick = itertools.count().__next__
@@ -48,6 +53,10 @@ class _Own(threading.local):
     view: View | None = None
     record: _ThreadRecord | None = None
     lease: _Lease | None = None
+    # When this thread last queued copies to here from each set of devices.
+    sources: dict[frozenset[Device], int] | None = None
+    # When it last waited for this device.
+    waited_at = -1
 
 
 class Faults:
@@ -65,6 +74,43 @@ class Faults:
         self.orphans: list[_ThreadRecord] = []
         self.lowerer = Lowerer(driver.capabilities, name)
         self._prints = False
+        self._marker: Marker | None = None
+
+    def follow(self, sources: frozenset[Device]) -> None:
+        """Note direct copies to here, so that this thread's next wait looks there."""
+        if self.own.sources is None:
+            self.own.sources = {}
+        self.own.sources[sources] = tick()
+
+    def expect_glance(self) -> None:
+        """Call this before the first direct copy from here is queued."""
+        self._marker = self._marker or self._driver.mark()
+
+    def raise_upstream(self) -> None:
+        """After a wait: raise this thread's fault on a device that has supplied data.
+
+        Its kernels before those copies have ended, so a glance at their record does,
+        and this waits for such a device only if it has a fault.
+        """
+        own, seen = self.own, {self}
+        pending, own.sources = list((own.sources or {}).items()), None
+        while pending:
+            sources, copied_at = pending.pop()
+            for device in sources:
+                faults = device._faults
+                if faults not in seen and faults.own.waited_at < copied_at:
+                    seen.add(faults)
+                    pending += (faults.own.sources or {}).items()
+                    if faults._glance():
+                        device.synchronize()
+
+    def _glance(self) -> bool:
+        marker = self._marker
+        try:
+            return bool(marker and marker.wait(0) and self.is_pending(marker, tick()))
+        except DeviceLost:  # the data has arrived, or the caller's own wait had failed
+            self._marker = None
+            return False
 
     def expect_lines(self) -> None:
         """Show what kernels print even in a program that never waits."""
@@ -88,6 +134,8 @@ class Faults:
 
     def raise_own(self) -> None:
         """Print this thread's lines and raise its fault, of work that has finished."""
+        if self._marker:
+            self.own.waited_at = tick()
         record = self.own.record
         if record and (words := record.take()):
             self._report(words)

@@ -152,6 +152,13 @@ class Channel:
     def close(self) -> None:
         self._lose("it was closed")
 
+    def catch_up(self) -> None:
+        """Return once all that has arrived is digested, by whichever thread."""
+        while not self.is_lost() and self._poll(select.POLLIN, 0):
+            time.sleep(0)
+        with self._receiving:
+            pass
+
     def disown(self) -> None:
         """In a forked child: give the channel up, and leave it to the parent."""
         self._cause = self._cause or DeviceLost(

@@ -202,6 +202,7 @@ class _RemoteMarker(Marker):
         return float(self._channel.result(self._promise)[0])
 
     def peek(self, data: memoryview, src: View) -> None:
+        self._channel.catch_up()  # a report may have come without a wait
         self._driver.copy_out(data, src)
         faulted = self._channel.result(self._promise)[1]
         if type(src.handle) is RecordCopy and src.handle.id in faulted:

@@ -45,6 +45,7 @@ class Device:
         self.records_in_use: dict[int, Record] = {}
         self.damage = Damage()
         self._used_nbytes = 0
+        self._opened = self.driver.mark()
         self._waiter = ThreadPoolExecutor(1)
         self._late: deque[Future[None]] = deque()
 
@@ -72,15 +73,25 @@ class Device:
 
     def finish(self) -> None:
         """Wait for all work, and send its late answers and then its reports."""
+        self.report()
+        self.records_in_use.clear()
+
+    def report(self) -> None:
+        """Like `finish`, in the middle of a replay that goes on with its records."""
         self.driver.wait()
         while self._late:
             self._late.popleft().result()
-        while self.records_in_use:
-            id, record = self.records_in_use.popitem()
+        for id, record in self.records_in_use.items():
             if words := record.take():
                 text, warning, fault = self.lowerer.report(words)
                 problem = describe(fault) if fault else None
                 self._stream.send(wire.Report(id, sendable(text), warning, problem))
+
+    def finish_if_faulted(self) -> None:
+        """Otherwise this waits for nothing."""
+        records, marker = self.records_in_use.values(), self._opened
+        if records and marker.wait(0) and any(r.shows_fault(marker) for r in records):
+            self.finish()
 
     def wait(self) -> None:
         """Like `finish`, for a client that must hear if work has been skipped."""

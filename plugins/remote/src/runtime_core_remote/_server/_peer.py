@@ -117,8 +117,9 @@ class Exchange:
     """Transfers that are under way together, after all work queued before them."""
 
     def __init__(self, ends: Sequence[End]) -> None:
+        # A fault goes to the client ahead of the data that it has spoiled.
         for device in {end.device for end in ends}:
-            device.driver.wait()
+            device.report()
         self._peers = list({end.peer: None for end in ends if end.peer})
         self._receives: list[tuple[End, memoryview, memoryview, int]] = []
         memories = [end.device.expose(end.view, is_read=end.is_send) for end in ends]

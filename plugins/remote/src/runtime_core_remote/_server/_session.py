@@ -53,7 +53,7 @@ class Session:
             wire.Download: self._download,
             wire.Copy: self._copy,
             wire.Fill: self._fill,
-            wire.Wait: self._answering(lambda r: self._device(r.device).wait()),
+            wire.Wait: self._answering(self._wait),
             wire.Mark: lambda request: self._device(request.device).mark(request.id),
             wire.Compile: self._answering(self._compile),
             wire.CompileSource: self._answering(self._compile_source),
@@ -142,9 +142,19 @@ class Session:
         write = partial(device.write, dst)
         return cache is not None and cache.recall(request.digest, dst.nbytes, write)
 
+    def _wait(self, request: wire.Wait) -> None:
+        self._device(request.device).wait()
+        self._report_faults()
+
+    def _report_faults(self) -> None:
+        """After a wait: another device may have supplied spoiled data."""
+        for device in self._devices.values():
+            device.finish_if_faulted()
+
     def _download(self, request: wire.Download) -> None:
         device, src = self._objects.span(request.src)
         device.finish()
+        self._report_faults()
         if device.damage.ranges:
             device.damage.require_none(src)
         self._stream.send(wire.Answer(request.id), device.read(src))

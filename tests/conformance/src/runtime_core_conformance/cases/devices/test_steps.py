@@ -80,3 +80,17 @@ def test_a_fault_in_a_step_is_raised_by_its_own_device(dev, other, mem):
     step(mem.zeros(2, np.int32), other.zeros(2, np.int32), 2)
     other.synchronize()
     assert fault_of(dev).index == (2,)
+
+
+@pytest.mark.parametrize("way", [lambda step: step, rc.jit], ids=["eager", "replayed"])
+def test_a_fault_is_raised_once_by_a_read_of_data_from_its_device(dev, other, mem, way):
+    @way
+    def step(x, i):
+        poke[1, 1](x, i)
+        return x.to(other)
+
+    x = mem.zeros(2, np.int32)
+    assert items(step(x, 1)) == [0, 1]
+    with pytest.raises(rc.KernelFault, match="index 2"):
+        step(x, 2).numpy()
+    other.synchronize()

@@ -122,6 +122,7 @@ def test_a_fault_stays_on_its_device(dev, other, x):
 
 def test_each_device_raises_its_own_fault(dev, other, x):
     there = x.to(other)
+    other.synchronize()
     poke[1, 1](x, 4)
     poke[1, 1](there, 5)
     assert (fault_of(other).index, fault_of(dev).index) == ((5,), (4,))

@@ -39,8 +39,7 @@ WAITS = {
     "empty numpy": lambda x, other: x[:0].numpy(),
     "event": lambda x, other: x.device.event().wait(),
     "timed event": lambda x, other: x.device.event().wait(60),
-    # A copy through the host is a wait, and a direct one is not.
-    "transfer": lambda x, other: (x.to(other).numpy(), x.device.synchronize()),
+    "transfer": lambda x, other: x.to(other).numpy(),
     "host call": lambda x, other: rc.host_call(pytest.fail, x),
     "bare host call": lambda x, other: rc.host_call(pytest.fail, "it was called"),
 }
