@@ -156,8 +156,8 @@ class Channel:
         """Return once all that has arrived is digested, by whichever thread."""
         while not self.is_lost() and self._poll(select.POLLIN, 0):
             time.sleep(0)
-        with self._receiving:
-            pass
+        if not self._cause:
+            self._read()  # waits for a thread that is in the middle of a reply
 
     def disown(self) -> None:
         """In a forked child: give the channel up, and leave it to the parent."""
