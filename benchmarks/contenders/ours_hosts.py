@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -36,8 +36,11 @@ def _two_servers() -> Iterator[list[rc.Device]]:
 
 @contextmanager
 def _watched_hosts(count: int) -> Iterator[tuple[list[rc.Device], list[SlowLink]]]:
-    with local_server("--device=cpu") as server:
-        links = [SlowLink(int(server.url.rpartition(":")[2])) for _ in range(count)]
+    with ExitStack() as stack:
+        servers = (
+            stack.enter_context(local_server("--device=cpu")) for _ in range(count)
+        )
+        links = [SlowLink(int(each.url.rpartition(":")[2])) for each in servers]
         yield [rc.device(f"remote://127.0.0.1:{link.port}") for link in links], links
 
 
