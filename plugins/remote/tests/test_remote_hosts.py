@@ -442,9 +442,8 @@ def test_servers_with_tls_use_it_between_them(serve, relay_to, dial, server, tmp
     assert_array_equal(rc.jit(lambda x: x.to(b).to(a))(a.array(host)).numpy(), host)
 
     # The same link, through a relay that can see it.
-    channel, tap, caller = a.driver.session.channel, relay_to(secure), dial(server)
+    channel, caller = a.driver.session.channel, dial(server)
     caller.log_in()
-    place = ("127.0.0.1", int(tap.url.rpartition(":")[2]))
     kind, name, secret, _, pin, transport = channel.ask(
         wire.Invite(1 << 40, "caller", 5)
     )
@@ -453,7 +452,9 @@ def test_servers_with_tls_use_it_between_them(serve, relay_to, dial, server, tmp
         ("sha256:0", wire.Failure),
         (pin, wire.Answer),
     ]:
-        tap.up.clear()
+        # A relay each, as the last bytes of a refused attempt may come at any time.
+        tap = relay_to(secure)
+        place = ("127.0.0.1", int(tap.url.rpartition(":")[2]))
         ticket = [kind, name, secret, place, shown, transport]
         caller.send(wire.Dial(caller.new_id(), "a", 1, ticket, place))
         assert isinstance(caller.receive(), outcome)
