@@ -445,7 +445,7 @@ def test_servers_with_tls_use_it_between_them(serve, relay_to, dial, server, tmp
     channel, caller = a.driver.session.channel, dial(server)
     caller.log_in()
     kind, name, secret, _, pin, transport = channel.ask(
-        wire.Invite(1 << 40, "caller", 5)
+        wire.Invite(1 << 40, "caller", 30)
     )
     for shown, outcome in [
         (None, wire.Failure),
