@@ -1,4 +1,4 @@
-"""`rc.jit`: the cache of captures behind a function, and graphs on their own."""
+"""`rc.jit`: the cache of captures behind a function."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
 from runtime_core._jit._capture import Capture, Miss, Stats
 from runtime_core._jit._explain import explain
-from runtime_core._jit._profile import timed
+from runtime_core._jit._graph import Graph as Graph
 from runtime_core._jit._recorder import Recording
-from runtime_core._jit._signature import Bounds, Signature, limit
+from runtime_core._jit._signature import Bounds, Signature, difference, limit
 from runtime_core._jit._verify import Line, compare, transcribe
 from runtime_core._jit._watch import no_collection
 from runtime_core._runtime._recording import refuse_while_recording, thread
@@ -63,14 +63,6 @@ def _make_binder(signature: inspect.Signature, name: str) -> Callable[..., Any]:
     }
     binder.__qualname__ = name
     return binder  # type: ignore[no-any-return]
-
-
-def _difference(old: dict[str, str], new: dict[str, str]) -> str:
-    """Why arguments that are described by `new` do not fit a capture."""
-    for path, text in new.items():
-        if old.get(path, text) != text:
-            return f"{path} is {text}, and was {old[path]}"
-    return "the buffers overlap, or are aligned, in another way"
 
 
 class Jitted:
@@ -268,7 +260,7 @@ class Jitted:
         elif reason is None and death:
             reason = f"{death} is a new object"
         elif reason is None and cached:
-            reason = _difference(cached[0].arguments, new.arguments)
+            reason = difference(cached[0].arguments, new.arguments)
         self._warned = True
         file, line, _ = caller()
         warnings.warn_explicit(
@@ -329,58 +321,6 @@ class _Method(partial[Any]):
 
     def __repr__(self) -> str:
         return f"<jitted {self._jitted()._name} of {self.__self__!r}>"
-
-
-class Graph:
-    """One capture, called like its function. `jitted.capture(…)` makes it.
-
-    It has no guards: it keeps the buffers and constants that it was recorded with.
-    """
-
-    def __init__(self, jitted: Jitted, capture: Capture, explanation: str) -> None:
-        self._jitted, self._capture, self._explanation = jitted, capture, explanation
-        self._leading: tuple[object, ...] = ()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Replay. Arguments that would need a new capture raise `ArgumentError`."""
-        return self._replay(self._capture.entry, args, kwargs)
-
-    def time(self, /, *args: Any, **kwargs: Any) -> float:
-        """Replay and wait, and return the seconds that the devices took.
-
-        That is the sum over the batches, without host calls and earlier work.
-        """
-        entry, seconds = timed(self._capture.entry)
-        self._replay(entry, args, kwargs)
-        return seconds()
-
-    def _replay(
-        self, entry: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        refuse_while_recording("a graph", "call its jitted function, which is inlined")
-        jitted = self._jitted
-        try:
-            values = jitted._bind(*self._leading, *args, **kwargs)
-        except TypeError as error:
-            raise ArgumentError(str(error)) from None
-        result = entry(values)
-        if type(result) is not Miss:
-            return result
-        with jitted._recorded(values, run=False) as recording:
-            reason = _difference(
-                self._capture.arguments, recording.signature.describe()
-            )
-        raise ArgumentError(
-            f"the arguments do not fit this graph of {jitted._name}: {reason}",
-            hint="capture another graph, or call the jitted function itself",
-        )
-
-    def explain(self) -> str:
-        """The arguments, the memory plan, the batches and the commands, as text."""
-        return self._explanation
-
-    def __repr__(self) -> str:
-        return f"<{self._explanation.partition(chr(10))[0]}>"
 
 
 @overload

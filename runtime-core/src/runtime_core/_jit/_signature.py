@@ -83,6 +83,14 @@ def limit(value: Any, path: str, low: Any, high: Any) -> Any:
     return value._trace.bounded(value, low, high) if isinstance(value, Var) else value
 
 
+def difference(old: dict[str, str], new: dict[str, str]) -> str:
+    """Why arguments that are described by `new` do not fit a capture."""
+    for path, text in new.items():
+        if old.get(path, text) != text:
+            return f"{path} is {text}, and was {old[path]}"
+    return "the buffers overlap, or are aligned, in another way"
+
+
 def _out_of_bounds(path: str, value: Any, low: Any, high: Any) -> Error:
     return ArgumentError(
         f"{path} is {value}, outside its bounds ({low}, {high})",

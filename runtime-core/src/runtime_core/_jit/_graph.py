@@ -1,0 +1,65 @@
+"""A capture on its own, without guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from runtime_core._errors import ArgumentError
+from runtime_core._jit._capture import Capture, Miss
+from runtime_core._jit._profile import timed
+from runtime_core._jit._signature import difference
+from runtime_core._runtime._recording import refuse_while_recording
+
+if TYPE_CHECKING:
+    from runtime_core._jit._function import Jitted
+
+
+class Graph:
+    """One capture, called like its function. `jitted.capture(…)` makes it.
+
+    It has no guards: it keeps the buffers and constants that it was recorded with.
+    """
+
+    def __init__(self, jitted: Jitted, capture: Capture, explanation: str) -> None:
+        self._jitted, self._capture, self._explanation = jitted, capture, explanation
+        self._leading: tuple[object, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Replay. Arguments that would need a new capture raise `ArgumentError`."""
+        return self._replay(self._capture.entry, args, kwargs)
+
+    def time(self, /, *args: Any, **kwargs: Any) -> float:
+        """Replay and wait, and return the seconds that the devices took.
+
+        That is the sum over the batches, without host calls and earlier work.
+        """
+        entry, seconds = timed(self._capture.entry)
+        self._replay(entry, args, kwargs)
+        return seconds()
+
+    def _replay(
+        self, entry: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        refuse_while_recording("a graph", "call its jitted function, which is inlined")
+        jitted = self._jitted
+        try:
+            values = jitted._bind(*self._leading, *args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(str(error)) from None
+        result = entry(values)
+        if type(result) is not Miss:
+            return result
+        with jitted._recorded(values, run=False) as recording:
+            reason = difference(self._capture.arguments, recording.signature.describe())
+        raise ArgumentError(
+            f"the arguments do not fit this graph of {jitted._name}: {reason}",
+            hint="capture another graph, or call the jitted function itself",
+        )
+
+    def explain(self) -> str:
+        """The arguments, the memory plan, the batches and the commands, as text."""
+        return self._explanation
+
+    def __repr__(self) -> str:
+        return f"<{self._explanation.partition(chr(10))[0]}>"
