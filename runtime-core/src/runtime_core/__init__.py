@@ -1,12 +1,8 @@
 """Write a kernel once in Python, run it on any device, and replay whole steps."""
 
-from runtime_core._collectives import (
-    all_gather,
-    all_reduce,
-    all_to_all,
-    broadcast,
-    reduce_scatter,
-)
+import importlib as _importlib
+import typing as _typing
+
 from runtime_core._errors import (
     ArgumentError,
     CaptureError,
@@ -19,8 +15,6 @@ from runtime_core._errors import (
     OutOfMemory,
     WaitTimeout,
 )
-from runtime_core._jit._function import Graph, Jitted, jit
-from runtime_core._jit._profile import Profile, Span, profile
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._device import Device, Event
 from runtime_core._runtime._discovery import find_device as device
@@ -31,6 +25,43 @@ from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._sharded import PerDevice, Sharded, replicate, split
 from runtime_core._symbolic import Var, cdiv, maximum, minimum
 from runtime_core.lang._kernel import function, kernel, kernel_from_source
+
+# These modules load when one of their names is first used, to keep start-up short.
+_LAZY = {
+    "_collectives": (
+        "all_gather",
+        "all_reduce",
+        "all_to_all",
+        "broadcast",
+        "reduce_scatter",
+    ),
+    "_jit._function": ("Graph", "Jitted", "jit"),
+    "_jit._profile": ("Profile", "Span", "profile"),
+}
+
+if _typing.TYPE_CHECKING:
+    from runtime_core._collectives import (
+        all_gather,
+        all_reduce,
+        all_to_all,
+        broadcast,
+        reduce_scatter,
+    )
+    from runtime_core._jit._function import Graph, Jitted, jit
+    from runtime_core._jit._profile import Profile, Span, profile
+else:  # a type checker that saw this would accept every misspelt name
+
+    def __getattr__(name):
+        for module, names in _LAZY.items():
+            if name in names:
+                home = _importlib.import_module(f"{__name__}.{module}")
+                return globals().setdefault(name, getattr(home, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

@@ -1,0 +1,47 @@
+"""The package's public names, of which the rarer ones load at their first use."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import runtime_core as rc
+
+
+def test_type_checkers_see_each_public_name_where_it_comes_from():
+    tree = ast.parse(Path(rc.__file__).read_text(encoding="utf-8"))
+    homes = {
+        alias.asname or alias.name: node.module
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    assert sorted(homes) == sorted(rc.__all__)
+    for module, names in rc._LAZY.items():
+        assert {homes[name] for name in names} == {f"runtime_core.{module}"}
+
+
+def test_a_lazy_name_is_listed_before_it_loads_and_then_works(run_python):
+    run_python(
+        """
+        import sys
+        import runtime_core as rc
+
+        lazy = [f"runtime_core.{module}" for module in rc._LAZY]
+        assert set(rc.__all__) <= set(dir(rc))
+        assert [module for module in lazy if module in sys.modules] == []
+
+        halves = rc.split([1.0, 2.0], ["cpu:0", "cpu:1"])
+        total = rc.jit(lambda parts: rc.all_reduce(parts))
+        assert [total(halves).numpy().tolist() for _ in range(2)] == [[3.0]] * 2
+        assert total.stats.captures == 1
+
+        from runtime_core import *
+        assert all(globals()[name] is getattr(rc, name) for name in rc.__all__)
+        """
+    )
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="has no attribute 'jitt'"):
+        _ = rc.jitt
