@@ -211,7 +211,9 @@ class _Writer:
             table = tuple_of(map(self._slot, stage.table))
             replay, span = source.name(stage.runner.replay), stage.span
             commands = self._recording.commands[span.start : span.stop]
-            self.probes[replay] = Probe(stage.runner, span.start, commands)
+            self.probes[replay] = Probe(
+                stage.runner, span.start, commands, self._recording.name
+            )
             source.line(f"{replay}({table})")
             self._write_following(commands)
             return
@@ -225,7 +227,8 @@ class _Writer:
                 tuple_of(map(self._value, command.args)),
                 *map(source.name, (command.buffers, command.writes)),
             ]
-        source.line(f"{source.name(type(command))}({', '.join(fields)}).run()")
+        kind, run = source.name(type(command)), source.name(type(command).run)
+        source.line(f"{run}({kind}({', '.join(fields)}))")
 
     def _write_following(self, commands: Sequence[Command]) -> None:
         """Let a wait for data hear of a fault on the device that it came from."""

@@ -16,6 +16,7 @@ from typing import Any, cast, overload
 from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
 from runtime_core._jit._capture import Capture, Miss, Stats
+from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import explain
 from runtime_core._jit._graph import Graph as Graph
 from runtime_core._jit._recorder import Recording
@@ -125,8 +126,9 @@ class Jitted:
         with no_collection(), self._recorded(self._values(args, kwargs)) as recording:
             capture = Capture(recording, self.stats, None)
             text = explain(self._name, recording, capture.plan, capture.stages)
+            contents = Contents.of(recording)
         self.stats.captures += 1
-        return Graph(self, capture, text)
+        return Graph(self, capture, text, contents)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._self_name = next(iter(self._signature.parameters), None)
@@ -189,7 +191,7 @@ class Jitted:
             self._self_name,
             self._bounds,
         )
-        recording = Recording()
+        recording = Recording(self._name)
         try:
             recording.run(
                 self._function, describe, self._call if run else lambda _: None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runtime_core._errors import ArgumentError
 from runtime_core._jit._capture import Capture, Miss
+from runtime_core._jit._contents import Contents
 from runtime_core._jit._profile import timed
 from runtime_core._jit._signature import difference
 from runtime_core._runtime._recording import refuse_while_recording
@@ -21,8 +23,11 @@ class Graph:
     It has no guards: it keeps the buffers and constants that it was recorded with.
     """
 
-    def __init__(self, jitted: Jitted, capture: Capture, explanation: str) -> None:
+    def __init__(
+        self, jitted: Jitted, capture: Capture, explanation: str, contents: Contents
+    ) -> None:
         self._jitted, self._capture, self._explanation = jitted, capture, explanation
+        self._contents = contents
         self._leading: tuple[object, ...] = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -60,6 +65,12 @@ class Graph:
     def explain(self) -> str:
         """The arguments, the memory plan, the batches and the commands, as text."""
         return self._explanation
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph, with its buffers' present contents, for `rc.load`."""
+        from runtime_core._jit.saved import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         return f"<{self._explanation.partition(chr(10))[0]}>"

@@ -34,7 +34,8 @@ class Recording:
 
     signature: Signature
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.trace = Trace()
         self.commands: list[Command] = []
         self.locations: list[Location] = []

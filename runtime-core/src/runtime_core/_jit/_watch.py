@@ -14,7 +14,7 @@ import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property, lru_cache, partial
 from types import (
     CodeType,
@@ -356,6 +356,11 @@ def _parts(value: Any, label: str) -> Iterator[tuple[object, str]]:
         yield (value.fget, value.fset), label
     elif issubclass(kind, staticmethod | classmethod):
         yield value.__func__, label
+    elif str(kind.__module__).startswith("runtime_core._schedule") and is_dataclass(
+        kind
+    ):
+        for field in fields(kind):
+            yield getattr(value, field.name), f"{label}.{field.name}"
     elif kind is cached_property:
         yield value.func, label
     elif kind is ReferenceType:

@@ -1,4 +1,4 @@
-"""Launching kernels: validation, specialisation, and the generated fast path."""
+"""Launching kernels: validation and specialisation."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from runtime_core import ir
-from runtime_core._dtypes import F32, F64, I32, INTEGERS, LIMITS
+from runtime_core._dtypes import I32, LIMITS
 from runtime_core._errors import ArgumentError, CompileError, Error
-from runtime_core._generate import Source, tuple_of
-from runtime_core._guards import Guard, same, write_guards
+from runtime_core._guards import Guard
 from runtime_core._runtime._arguments import (
     Constant,
     Parameter,
@@ -21,8 +21,9 @@ from runtime_core._runtime._arguments import (
     as_scalar,
     find_traits,
 )
-from runtime_core._runtime._buffer import Kind
+from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Compiled, Launch, submit
+from runtime_core._runtime._fast_launch import generate_launch
 from runtime_core._runtime._recording import outside_recording, thread
 from runtime_core._runtime._shapes import Shape, as_lengths, as_shape
 from runtime_core._runtime._sharded import by_device
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
 
 _MAX_THREADS = LIMITS[I32][1]
+# The margin leaves room for the spare threads of any device's last group.
+_MAX_LENGTH = _MAX_THREADS - 1024
 _MAX_GROUPS = 2**60
 # Versions of one specialisation, for constants that go back and forth.
 _MAX_VERSIONS = 8
@@ -69,27 +72,19 @@ class Kernel(ABC):
         if type(block) is int is type(grid) and grid > 0:
             site = self._sites.get(block)
             if site and grid * block <= _MAX_THREADS:
-                return partial(site.entry, (grid, 1, 1))
+                # A bound method is the cheapest partial application that Python has.
+                return MethodType(site.entry, (grid, 1, 1))
         dims = _as_block(block)
-        key = dims[0] if dims[1:] == (1, 1) else dims
-        site = self._sites.get(key) or self._sites.setdefault(key, _Site(self, dims))
-        return partial(site.entry, _as_grid(grid, dims))
+        return MethodType(self._site(dims).entry, _as_grid(grid, dims))
 
     def over(self, shape: Any) -> Callable[..., None]:
         """Launch one thread for each element of `shape`, the last axis fastest."""
-        shape = as_shape(shape) or (1,)
-        if len(shape) > 3:
-            raise ArgumentError(
-                f"over() takes up to 3 axes, not the shape {shape}",
-                hint="merge some axes with reshape",
-            )
-        for length in shape:
-            # The margin leaves room for the spare threads of any device's last group.
-            require(length, _MAX_THREADS - 1024, _too_many_threads, shape)
-        require(math.prod(shape), _MAX_GROUPS, _too_many_threads, shape)
-        key = "over" * len(shape)
-        site = self._sites.get(key) or self._sites.setdefault(key, _Site(self, None))
-        return partial(site.entry, shape)
+        if type(shape) is int:
+            shape = (shape,)
+        if not _is_plain(shape):
+            shape = _as_covered(shape)
+        site = self._sites.get("over" * len(shape)) or self._site(None, len(shape))
+        return MethodType(site.entry, shape)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(
@@ -110,11 +105,53 @@ class Kernel(ABC):
     def _compile(self, request: Request) -> tuple[Compiled, Sequence[Guard]]:
         """One specialisation, and the guards of the constants that it has read."""
 
+    def _prepare(self, extent: Any, block: Any, args: Sequence[Any]) -> list[Launch]:
+        """The commands of `self[extent, block](*args)`, valid but not yet submitted.
+
+        With a block of None, they are those of `self.over(extent)(*args)`.
+        """
+        dims = None if block is None else _as_block(block)
+        extent = _as_grid(extent, dims) if dims else _as_covered(extent)
+        site = self._site(dims, len(extent))
+        parts = [own for own, _ in by_device(self.name, args, {})] or [args]
+        return [site.prepare(extent, own, {})[0] for own in parts]
+
+    def _site(self, block: ir.Dim3 | None, rank: int = 0) -> _Site:
+        key: object = "over" * rank
+        if block:
+            key = block[0] if block[1:] == (1, 1) else block
+        return self._sites.get(key) or self._sites.setdefault(key, _Site(self, block))
+
     def _default_device(self) -> Device:
         """Where a launch with no buffers runs."""
         from runtime_core._runtime._discovery import find_device
 
         return find_device()
+
+
+def _is_plain(shape: Any) -> bool:
+    """Whether `_as_covered` would return a shape as it is, for the usual ones."""
+    if type(shape) is not tuple or not 1 <= len(shape) <= 3:
+        return False
+    size = 1
+    for length in shape:
+        if type(length) is not int or length < 1:
+            return False
+        size *= length
+    return size <= _MAX_LENGTH
+
+
+def _as_covered(value: Any) -> Shape:
+    shape = as_shape(value) or (1,)
+    if len(shape) > 3:
+        raise ArgumentError(
+            f"over() takes up to 3 axes, not the shape {shape}",
+            hint="merge some axes with reshape",
+        )
+    for length in shape:
+        require(length, _MAX_LENGTH, _too_many_threads, shape)
+    require(math.prod(shape), _MAX_GROUPS, _too_many_threads, shape)
+    return shape
 
 
 def _as_dim3(value: Any, what: str) -> Shape:
@@ -164,7 +201,13 @@ def _too_many_threads(extent: Shape, block: Shape | None = None) -> Error:
 class _Version:
     kernel: Compiled
     guards: Sequence[Guard]
-    entries: dict[tuple[type, ...], Callable[..., None]]
+    entries: dict[object, Callable[..., None]]
+
+
+def _usage(args: Sequence[Any]) -> object:
+    """What tells most calls that need different fast paths apart."""
+    classes = [arg._kind if isinstance(arg, Buffer) else type(arg) for arg in args]
+    return thread.recorder is None, *classes
 
 
 class _Site:
@@ -172,13 +215,14 @@ class _Site:
 
     Attributes:
         entry: Takes the extent (the grid, or the shape) and the arguments. It is the
-            fast path of the latest signature, which leaves all else to `launch`.
+            fast path of the latest call, which leaves all others to `_otherwise`.
     """
 
     def __init__(self, kernel: Kernel, block: ir.Dim3 | None) -> None:
         self._kernel, self._block = kernel, block
         self._versions: dict[tuple[Trait, ...], list[_Version]] = {}
         self._fast: Callable[..., None] | None = None
+        self._by_usage: dict[object, Callable[..., None]] = {}
         self.entry: Callable[..., None] = self._first
 
     def _first(self, extent: Shape, /, *args: Any, **kwargs: Any) -> None:
@@ -188,12 +232,43 @@ class _Site:
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__
 
+    def _otherwise(
+        self, tried: object, extent: Shape, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """Take a call that does not fit the fast path for the usage `tried`."""
+        usage = _usage(args)
+        fast = None if usage == tried else self._by_usage.get(usage)
+        if fast:
+            self.entry = self._fast = fast
+        try:
+            (fast or self.launch)(extent, *args, **kwargs)
+        except CompileError as error:
+            raise error.with_traceback(None) from error.__cause__
+
     def launch(self, extent: Shape, /, *args: Any, **kwargs: Any) -> None:
         """The general path."""
         if launches := list(by_device(self._kernel.name, args, kwargs)):
             for own_args, own_kwargs in launches:
                 self.launch(extent, *own_args, **own_kwargs)
             return
+        command, version, arguments = self.prepare(extent, args, kwargs)
+        submit(command)
+        if not kwargs and len(args) == len(arguments):
+            usage = _usage(args)
+            if usage not in version.entries:
+                version.entries[usage] = generate_launch(
+                    version.kernel,
+                    version.guards,
+                    arguments,
+                    None if self._block else len(extent),
+                    partial(self._otherwise, usage),
+                )
+            self.entry = self._fast = self._by_usage[usage] = version.entries[usage]
+
+    def prepare(
+        self, extent: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Launch, _Version, list[tuple[str, Trait, Any]]]:
+        """A valid command, its version, and each argument's label, trait and value."""
         name, recorder = self._kernel.name, thread.recorder
         parameters, values = self._kernel._bind(args, kwargs)
         traits = find_traits(name, parameters, values)
@@ -201,11 +276,11 @@ class _Site:
             version = self._version(traits, parameters, len(extent))
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__
+        labels = [f"{name}: {parameter.name!r}" for parameter in parameters]
+        arguments = list(zip(labels, traits, values, strict=True))
         operands = [
-            value
-            if isinstance(trait, Kind)
-            else as_scalar(value, trait, f"{name}: {p.name!r}")
-            for p, trait, value in zip(parameters, traits, values, strict=True)
+            value if isinstance(trait, Kind) else as_scalar(value, trait, label)
+            for label, trait, value in arguments
             if not isinstance(trait, Constant)
         ]
         grid = extent
@@ -217,14 +292,7 @@ class _Site:
             recorder.add_guards(version.guards)
         else:
             grid = tuple(map(int, grid))  # a symbolic length that has escaped raises
-        submit(Launch(version.kernel, grid, tuple(operands)))
-        if not recorder and not kwargs and len(args) == len(values):
-            types = tuple(map(type, args))
-            if types not in version.entries:
-                version.entries[types] = self._generate(
-                    version, traits, args, len(extent)
-                )
-            self.entry = self._fast = version.entries[types]
+        return Launch(version.kernel, grid, tuple(operands)), version, arguments
 
     def _version(
         self, traits: tuple[Trait, ...], parameters: Sequence[Parameter], rank: int
@@ -266,47 +334,3 @@ class _Site:
                 hint="move them to one with buffer.to(device)",
             )
         return next(iter(places), None) or self._kernel._default_device()
-
-    def _generate(
-        self, version: _Version, traits: Sequence[Trait], args: Sequence[Any], rank: int
-    ) -> Callable[..., None]:
-        """What `launch` did for these argument types, as one flat function."""
-        source, kernel = Source(), version.kernel
-        name = source.name
-        general = f"return {name(self.launch)}(extent, *args, **kwargs)"
-        source.line(
-            f"if kwargs or len(args) != {len(args)}: {general}",
-            f"if {name(thread)}.recorder: {general}",
-        )
-        variables = [f"a{i}" for i in range(len(args))]
-        source.line(f"{tuple_of(variables)} = args")
-        operands = []
-        for a, trait, arg in zip(variables, traits, args, strict=True):
-            wrong = f"type({a}) is not {name(type(arg))}"
-            if isinstance(trait, Constant):
-                value = name(trait.value)
-                wrong = f"{a} is not {value} and not {name(same)}({a}, {value})"
-            elif isinstance(trait, Kind):
-                wrong += f" or {a}._kind is not {name(trait)}"
-                operands.append(f"{a}._view")
-            elif type(arg) is int and trait in INTEGERS:
-                wrong += " or not {} <= {a} <= {}".format(*LIMITS[trait], a=a)
-                operands.append(a)
-            elif type(arg) is float and trait in (F32, F64):
-                operands.append(a)
-            else:
-                what = name(f"{self._kernel.name}: argument {a[1:]}")
-                operands.append(f"{name(as_scalar)}({a}, {name(trait)}, {what})")
-            source.line(f"if {wrong}: {general}")
-        write_guards(source, version.guards, lambda _: general)
-        source.line(f"if 0 in extent: {general}")
-        grid = "extent"
-        if self._block is None:
-            operands.append("extent[-1]")
-            outer = [f"extent[{axis}]" for axis in range(rank - 2, -1, -1)]
-            grid = tuple_of([f"-(-extent[-1] // {kernel.block[0]})", *outer, 1, 1][:3])
-        if kernel.has_record:
-            faults = kernel.device._faults
-            operands.append(f"{name(faults.own)}.view or {name(faults.view)}()")
-        source.line(f"{name(kernel.program.launch)}({grid}, {tuple_of(operands)})")
-        return source.function("extent, /, *args, **kwargs", "launch")

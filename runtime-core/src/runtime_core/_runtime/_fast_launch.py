@@ -1,0 +1,89 @@
+"""The fast path of a launch: what the general one did once, as one flat function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from runtime_core._dtypes import F32, F64, INTEGERS, LIMITS
+from runtime_core._generate import Source, tuple_of
+from runtime_core._guards import Guard, same, write_guards
+from runtime_core._runtime._arguments import Constant, Trait, as_scalar
+from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer
+from runtime_core._runtime._commands import Compiled, Launch
+from runtime_core._runtime._hook import divert_launch
+from runtime_core._runtime._recording import thread
+from runtime_core._symbolic import Var
+
+_PARAMETERS = "extent, /, *args, **kwargs"
+
+
+def generate_launch(
+    kernel: Compiled,
+    guards: Sequence[Guard],
+    arguments: Sequence[tuple[str, Trait, Any]],
+    over_rank: int | None,
+    otherwise: Callable[..., None],
+) -> Callable[..., None]:
+    """A function of the extent and the arguments, for launches like a valid one.
+
+    It records if this thread is now recording, and else runs the kernel.
+
+    Args:
+        arguments: Those of the valid launch, each with its label and its trait.
+        otherwise: Gets `(extent, args, kwargs)` of any call that is not alike.
+    """
+    source, records = Source(), thread.recorder is not None
+    name, variables = source.name, [f"a{i}" for i in range(len(arguments))]
+    leave = f"return {name(otherwise)}(extent, args, kwargs)"
+    source.line(
+        f"recorder = {name(thread)}.recorder",
+        f"if recorder is {'None' if records else 'not None'}: {leave}",
+        f"if kwargs or len(args) != {len(arguments)}: {leave}",
+        f"{tuple_of(variables)} = args",
+    )
+    operands = []
+    for a, (label, trait, arg) in zip(variables, arguments, strict=True):
+        wrong = f"type({a}) is not {name(type(arg))}"
+        if isinstance(trait, Constant):
+            value = name(trait.value)
+            wrong = f"{a} is not {value} and not {name(same)}({a}, {value})"
+        elif isinstance(trait, Kind):
+            wrong = f"type({a}) is not {name(Buffer)}"
+            if records:
+                wrong += (
+                    f" and (type({a}) is not {name(RecordedBuffer)}"
+                    f" or {a}._recorder is not recorder)"
+                )
+            wrong += f" or {a}._kind is not {name(trait)}"
+            operands.append(a if records else f"{a}._view")
+        elif type(arg) is int and trait in INTEGERS:
+            wrong += " or not {} <= {a} <= {}".format(*LIMITS[trait], a=a)
+            operands.append(a)
+        elif type(arg) is float and trait in (F32, F64):
+            operands.append(a)
+        else:
+            if isinstance(arg, Var):
+                wrong += f" or {a}._type is not {name(arg._type)}"
+            operands.append(f"{name(as_scalar)}({a}, {name(trait)}, {name(label)})")
+        source.line(f"if {wrong}: {leave}")
+    write_guards(source, guards, lambda _: leave)
+    grid = "extent"
+    if over_rank:
+        operands.append("extent[-1]")
+        outer = [f"extent[{axis}]" for axis in range(over_rank - 2, -1, -1)]
+        grid = tuple_of([f"-(-extent[-1] // {kernel.block[0]})", *outer, 1, 1][:3])
+    if records:
+        command = f"{name(Launch)}({name(kernel)}, {grid}, {tuple_of(operands)})"
+        if guards:
+            source.line(f"recorder.add_guards({name(guards)})")
+        source.line(f"recorder.add({command})")
+        return source.function(_PARAMETERS, "record")
+    if kernel.has_record:
+        faults = kernel.device._faults
+        operands.append(f"{name(faults.own)}.view or {name(faults.view)}()")
+    launch = name(kernel.program.launch)
+    source.line(f"if 0 in extent: {leave}", f"{launch}({grid}, {tuple_of(operands)})")
+    function = source.function(_PARAMETERS, "launch")
+    divert_launch(function, launch, kernel)
+    return function
