@@ -8,14 +8,10 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.cuda_rows import CARD_ROWS, LAUNCH_ROW
-from benchmarks.rows import ROWS
-from benchmarks.runner import Launcher, run_row
+from benchmarks.catalogue import ALL_ROWS, DEFAULT_ROWS, GROUPS, MEANS, select
+from benchmarks.runner import Launcher, run_rows
 from benchmarks.table import render
-from benchmarks.verdicts import judge
-
-DEFAULT_ROWS = (*ROWS, LAUNCH_ROW)
-ALL_ROWS = (*DEFAULT_ROWS, *CARD_ROWS)
+from benchmarks.verdicts import judge_all
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,9 +22,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--only",
         action="append",
-        choices=[row.name for row in ALL_ROWS],
+        choices=[*GROUPS, *(row.name for row in ALL_ROWS)],
         metavar="ROW",
-        help="run only this row (%(choices)s); may be repeated",
+        help="run only this group or row (%(choices)s); may be repeated",
     )
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="also write every figure to FILE"
@@ -72,10 +68,9 @@ def main() -> int:
     arguments = parse_arguments()
     machine = describe_machine()
     launch = Launcher(arguments.peers_python)
-    names = arguments.only or [row.name for row in DEFAULT_ROWS]
-    rows = [row for row in ALL_ROWS if row.name in names]
-    results = [run_row(row, launch, arguments.rounds) for row in rows]
-    lines = [line for result in results for line in judge(result)]
+    rows = select(arguments.only) if arguments.only else DEFAULT_ROWS
+    results = run_rows(rows, launch, arguments.rounds)
+    lines = judge_all(results, MEANS)
     outcomes = {result.row.name: result.outcomes for result in results}
 
     print(f"\n{machine}; rounds: {arguments.rounds}\n\n{render(lines)}")

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 WARM_UP_S = 0.2
@@ -35,6 +35,11 @@ def time_calls(run: Callable[[], object]) -> tuple[float, int]:
     warm_up = _repeat(run, WARM_UP_S, fewest=2)
     timed = _repeat(run, TIMED_S, fewest=FEWEST_CALLS)
     return statistics.median(timed), len(warm_up) + len(timed)
+
+
+def fastest(variants: Sequence[Callable[[], object]]) -> Callable[[], object]:
+    """Return the variant that a short trial finds fastest."""
+    return min(variants, key=lambda run: min(_repeat(run, WARM_UP_S, fewest=2)))
 
 
 def _repeat(run: Callable[[], object], for_s: float, fewest: int) -> list[float]:

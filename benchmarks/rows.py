@@ -4,16 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.contenders.with_sockets import BULK_NBYTES, COPY_NBYTES
-from benchmarks.workloads import CHAIN_LENGTH, MATMUL_FLOP
+from benchmarks.workloads import CHAIN_LENGTH
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A function in a module of `benchmarks.contenders`, as "module:function"."""
+    """A function in a module of `benchmarks.contenders`, as "module:function".
+
+    Any further parts, as in "module:function:text", are its arguments.
+    """
 
     label: str
     entry: str
     is_peer: bool = True
+    environment: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,24 @@ class Row:
     oracle: Contender | None = None
     """Gives the tokens that everyone must produce. It is not timed."""
     rss_limit_bytes: int | None = None
+    ceiling: Contender | None = None
+    """Gives the time that the hardware allows, where no peer can be beaten by much."""
+    ceiling_share: float = 1
+    """The share of the ceiling's speed that meets the target too."""
+
+    @property
+    def contenders(self) -> tuple[Contender, ...]:
+        """Those that are timed."""
+        return (self.ours, *self.peers, *([self.ceiling] if self.ceiling else []))
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A target for the geometric mean of the speed-ups of some rows."""
+
+    title: str
+    rows: tuple[Row, ...]
+    speedup: float
 
 
 def ours(entry: str) -> Contender:
@@ -45,60 +67,6 @@ def sockets(function: str) -> Contender:
 LOCAL_GPT2 = Contender("cpu", "ours_gpt2:gpt2", is_peer=False)
 
 ROWS = (
-    Row(
-        name="gpt2",
-        title="GPT-2 124M, float32",
-        unit="tokens/s",
-        to_unit=lambda seconds: 1 / seconds,
-        ours=ours("ours_gpt2:gpt2"),
-        peers=(Contender("NumPy", "with_numpy:gpt2"),),
-        speedup=1,
-        oracle=Contender("transformers", "with_transformers:gpt2"),
-        rss_limit_bytes=10**9,
-    ),
-    Row(
-        name="replay",
-        title=f"Replay of {CHAIN_LENGTH:,} tiny kernels",
-        unit="us",
-        to_unit=lambda seconds: seconds * 1e6,
-        ours=ours("ours:replay"),
-        peers=(Contender("Warp", "with_warp:replay"),),
-        speedup=1,
-    ),
-    Row(
-        name="eager",
-        title="Eager launch",
-        unit="us",
-        to_unit=lambda seconds: seconds / CHAIN_LENGTH * 1e6,
-        ours=ours("ours:eager"),
-        peers=(Contender("Warp", "with_warp:eager"),),
-        speedup=3,
-    ),
-    Row(
-        name="matmul",
-        title="16x16 tiled matmul, checks on",
-        unit="GFLOP/s",
-        to_unit=lambda seconds: MATMUL_FLOP / seconds / 1e9,
-        ours=ours("ours:matmul"),
-        peers=(
-            Contender("PoCL", "with_pocl:matmul"),
-            Contender("PoCL (unrolled)", "with_pocl:matmul_unrolled"),
-            Contender("Warp", "with_warp:matmul"),
-        ),
-        speedup=2,
-    ),
-    Row(
-        name="mandelbrot",
-        title="Mandelbrot",
-        unit="ms",
-        to_unit=lambda seconds: seconds * 1e3,
-        ours=ours("ours:mandelbrot"),
-        peers=(
-            Contender("PoCL", "with_pocl:mandelbrot"),
-            Contender("numba", "with_numba:mandelbrot"),
-        ),
-        speedup=2,
-    ),
     Row(
         name="emu-matmul",
         title="emu: 64x64x64 tiled matmul",

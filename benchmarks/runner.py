@@ -7,8 +7,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -56,10 +56,11 @@ class Result:
     ours: Outcome
     peers: list[Outcome]
     oracle: Outcome | None
+    ceiling: Outcome | None
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return [self.ours, *self.peers, *([self.oracle] if self.oracle else [])]
+        return [self.ours, *self.peers, *filter(None, (self.ceiling, self.oracle))]
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,13 @@ class Launcher:
         if python is None:
             raise Missing(f"there is no Python at {self.peers_python}")
         command = [os.path.abspath(python), "-m", "benchmarks.worker", contender.entry]
+        inherited = {k: v for k, v in os.environ.items() if k not in NOT_INHERITED}
         with tempfile.TemporaryDirectory() as folder:
             reply_file = Path(folder, "reply.json")
             done = subprocess.run(
                 [*command, reply_file],
                 cwd=ROOT,
-                env={k: v for k, v in os.environ.items() if k not in NOT_INHERITED},
+                env=inherited | dict(contender.environment),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
@@ -93,12 +95,35 @@ class Launcher:
         return reply["version"], Measurement(**reply["measurement"])
 
 
-def run_row(row: Row, launch: Launch, rounds: int) -> Result:
-    outcomes = {each: Outcome(each.label) for each in (row.ours, *row.peers)}
+def run_rows(rows: Sequence[Row], launch: Launch, rounds: int) -> list[Result]:
+    """Neighbouring rows that have a contender in common share its turns."""
+    heats: list[list[Row]] = []
+    for row in rows:
+        if heats and _belongs(row, heats[-1]):
+            heats[-1].append(row)
+        else:
+            heats.append([row])
+    return [result for heat in heats for result in _run_heat(heat, launch, rounds)]
+
+
+def _unlabelled(contender: Contender) -> Contender:
+    return replace(contender, label="")
+
+
+def _belongs(row: Row, heat: list[Row]) -> bool:
+    entered = {_unlabelled(each) for other in heat for each in other.contenders}
+    shares = not entered.isdisjoint(map(_unlabelled, row.contenders))
+    return shares and row.oracle == heat[0].oracle
+
+
+def _run_heat(rows: list[Row], launch: Launch, rounds: int) -> list[Result]:
+    contenders = {_unlabelled(each): each for row in rows for each in row.contenders}
+    outcomes = {key: Outcome(each.label) for key, each in contenders.items()}
+    ceilings = {row.ceiling for row in rows}
     oracle = tokens = None
-    if row.oracle:
-        oracle = Outcome(row.oracle.label)
-        _take_turn(row.oracle, oracle, launch)
+    if rows[0].oracle:
+        oracle = Outcome(rows[0].oracle.label)
+        _take_turn(rows[0].oracle, oracle, launch)
         if oracle.status == "ok":
             tokens = oracle.measurements[0].tokens
         else:
@@ -107,14 +132,29 @@ def run_row(row: Row, launch: Launch, rounds: int) -> Result:
                 outcome.status = "not run"
 
     # A shared machine's speed drifts, so the contenders alternate, in both directions.
-    order = list(outcomes)
+    order = list(contenders.items())
+    names = ", ".join(row.name for row in rows)
     for number in range(1, rounds + 1):
-        print(f"{row.name}: round {number} of {rounds}", file=sys.stderr)
-        for contender in order:
-            if outcomes[contender].status == "ok":
-                _take_turn(contender, outcomes[contender], launch, tokens)
+        print(f"{names}: round {number} of {rounds}", file=sys.stderr)
+        for key, contender in order:
+            if outcomes[key].status == "ok":
+                expected = None if contender in ceilings else tokens
+                _take_turn(contender, outcomes[key], launch, expected)
         order.reverse()
-    return Result(row, outcomes[row.ours], [outcomes[p] for p in row.peers], oracle)
+
+    def outcome_of(contender: Contender) -> Outcome:
+        return replace(outcomes[_unlabelled(contender)], label=contender.label)
+
+    return [
+        Result(
+            row,
+            outcome_of(row.ours),
+            [outcome_of(peer) for peer in row.peers],
+            oracle,
+            outcome_of(row.ceiling) if row.ceiling else None,
+        )
+        for row in rows
+    ]
 
 
 def _take_turn(

@@ -1,9 +1,11 @@
 """Holds a row's measurements against its targets."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from benchmarks.rows import Row
+from benchmarks.rows import Mean, Row
 from benchmarks.runner import Outcome, Result
 
 Verdict: TypeAlias = Literal["met", "MISSED", "FAILED", "not judged"]
@@ -19,6 +21,21 @@ class Line:
     speedup: float | None
     target: str
     verdict: Verdict
+    goal: float | None = None
+    """The least speed-up that meets the target."""
+
+
+def judge_all(results: Sequence[Result], means: Sequence[Mean]) -> list[Line]:
+    """A mean follows its last row, if all of its rows were run."""
+    lines: list[Line] = []
+    speeds: dict[Row, Line] = {}
+    for result in results:
+        speeds[result.row], *others = judge(result)
+        lines += [speeds[result.row], *others]
+        for mean in means:
+            if result.row in mean.rows and speeds.keys() >= set(mean.rows):
+                lines.append(_judge_mean(mean, [speeds[row] for row in mean.rows]))
+    return lines
 
 
 def judge(result: Result) -> list[Line]:
@@ -31,22 +48,41 @@ def judge(result: Result) -> list[Line]:
 
 
 def _judge_speed(result: Result) -> Line:
-    row, ours, peers = result.row, result.ours, result.peers
-    speedup = met = None
+    row, ours, peers, ceiling = result.row, result.ours, result.peers, result.ceiling
+    speedup = goal = met = None
+    target = f">= {row.speedup:.3g}x" if row.limit is None else f"<= {row.limit:g}"
     if row.limit is not None:
         met = ours.status == "ok" and row.to_unit(ours.seconds) <= row.limit
     # The peer that is absent might have been the fastest.
     elif all(outcome.status == "ok" for outcome in (ours, *peers)):
-        speedup = min(peer.seconds for peer in peers) / ours.seconds
-        met = speedup >= row.speedup
+        best = min(peer.seconds for peer in peers)
+        speedup, goal = best / ours.seconds, row.speedup
+        if ceiling and ceiling.status == "ok":
+            goal = min(goal, row.ceiling_share * best / ceiling.seconds)
+        met = speedup >= goal
+    if ceiling:
+        peers = [*peers, ceiling]
+        target += f", or {row.ceiling_share:g} of the ceiling"
     return Line(
         work=row.title,
         ours=_speed(row, ours),
         peers=[f"{_name(peer)}: {_speed(row, peer)}" for peer in peers],
         speedup=speedup,
-        target=f">= {row.speedup:.3g}x" if row.limit is None else f"<= {row.limit:g}",
+        target=target,
         verdict=_verdict(ours, met),
+        goal=goal,
     )
+
+
+def _judge_mean(mean: Mean, lines: list[Line]) -> Line:
+    speedups = [line.speedup for line in lines if line.speedup is not None]
+    speedup = None
+    verdict: Verdict = "not judged"
+    if len(speedups) == len(lines):
+        speedup = statistics.geometric_mean(speedups)
+        verdict = "met" if speedup >= mean.speedup else "MISSED"
+    target = f">= {mean.speedup:.3g}x"
+    return Line(mean.title, "", [], speedup, target, verdict, mean.speedup)
 
 
 def _judge_tokens(ours: Outcome, oracle: Outcome) -> Line:

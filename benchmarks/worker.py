@@ -1,6 +1,6 @@
-"""Runs one contender once: `python -m benchmarks.worker MODULE:FUNCTION REPLY_FILE`.
+"""Runs one contender once: `python -m benchmarks.worker ENTRY [REPLY_FILE]`.
 
-The reply goes to a file because peers print to standard output as they please.
+The runner names a file, because peers print to standard output as they please.
 """
 
 import importlib
@@ -14,18 +14,21 @@ from benchmarks.measurement import Missing
 
 
 def measure(entry: str) -> dict[str, Any]:
-    module_name, function_name = entry.split(":")
+    module_name, function_name, *arguments = entry.split(":")
     try:
         module = importlib.import_module(f"benchmarks.contenders.{module_name}")
     except ModuleNotFoundError as error:
         return {"missing": str(error)}
     try:
-        measurement = getattr(module, function_name)()
+        measurement = getattr(module, function_name)(*arguments)
+        return {"version": module.version(), "measurement": asdict(measurement)}
     except Missing as error:
         return {"missing": str(error)}
-    return {"version": module.version(), "measurement": asdict(measurement)}
 
 
 if __name__ == "__main__":
-    entry, reply_file = sys.argv[1:]
-    Path(reply_file).write_text(json.dumps(measure(entry)))
+    reply = json.dumps(measure(sys.argv[1]))
+    if sys.argv[2:]:
+        Path(sys.argv[2]).write_text(reply)
+    else:
+        print(reply)

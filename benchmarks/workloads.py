@@ -4,6 +4,8 @@ A contender gets its time from a `measure_*` function, which compares the result
 NumPy's first. `run` does the work once and waits; `read` fetches the result.
 """
 
+import statistics
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +19,9 @@ Run: TypeAlias = Callable[[], object]
 
 CHAIN_LENGTH = 1000
 CHAIN_WIDTH = 16
+# Timed together, as one replay takes little longer than reading the clock.
+SHORT_REPLAYS = 100
+CAPTURES = 3
 
 SIDE = 1024
 TILE = 16
@@ -29,6 +34,9 @@ MANDELBROT_STEPS = 256
 MANDELBROT_TOLERATED_SHARE = 0.005
 
 SAXPY_LENGTH = 1 << 24
+IN_PLACE_LENGTH = 1 << 25
+
+SOFTMAX_SHAPE = 4096, 1024
 
 EMULATED_SIDE = 64
 EMULATED_LENGTH = 65536
@@ -38,6 +46,14 @@ GPT2_PROMPT = "Alan Turing theorized that computers would one day become"
 # The prompt as GPT-2's tokenizer splits it, for peers that have none.
 GPT2_PROMPT_IDS = (36235, 39141, 18765, 1143, 326, 9061, 561, 530, 1110, 1716)
 GPT2_TOKENS = 65
+
+
+def check_close(result: Array, expected: Array, tolerance: float) -> None:
+    if result.shape != expected.shape:
+        raise WrongResult(f"the result's shape is {result.shape}, not {expected.shape}")
+    error = np.abs(result - expected).max()
+    if not error <= tolerance:  # written so that NaN fails
+        raise WrongResult(f"the result differs from NumPy's by up to {error:.3g}")
 
 
 def chain_input() -> Array:
@@ -56,6 +72,33 @@ def measure_chain(run: Run, read: Callable[[], Sequence[Array]]) -> Measurement:
     return Measurement(seconds)
 
 
+def measure_short_replays(run: Run, read: Callable[[], Sequence[Array]]) -> Measurement:
+    """Each call of `run` adds 1, `SHORT_REPLAYS` times, each to the next array."""
+    seconds, calls = time_calls(run)
+    arrays = read()
+    for array in arrays:
+        check_close(array, chain_input() + calls * SHORT_REPLAYS // len(arrays), 0)
+    return Measurement(seconds)
+
+
+def measure_capture(
+    capture: Callable[[int], object], read: Callable[[], Array], length: int
+) -> Measurement:
+    """`capture(n)` makes a new graph that adds 1, n times, runs it once and returns it.
+
+    That run is timed too, as either side might put off work until then.
+    """
+    capture(CHAIN_LENGTH)
+    times = []
+    for _ in range(CAPTURES):
+        start = time.perf_counter()
+        graph = capture(length)
+        times.append(time.perf_counter() - start)
+        del graph
+    check_close(read(), chain_input() + CHAIN_LENGTH + CAPTURES * length, 0)
+    return Measurement(statistics.median(times))
+
+
 def saxpy_inputs(length: int) -> tuple[Array, Array]:
     x, y = np.random.default_rng(2).random((2, length), np.float32)
     return x, y
@@ -70,6 +113,26 @@ def measure_saxpy(run: Run, read: Callable[[], Array], length: int) -> Measureme
     return Measurement(seconds)
 
 
+def measure_saxpy_in_place(run: Run, read: Callable[[], Array]) -> Measurement:
+    """`run` computes `y += 2 * x`."""
+    x, y = saxpy_inputs(IN_PLACE_LENGTH)
+    run()
+    check_close(read(), 2 * x + y, 0)
+    return Measurement(time_calls(run)[0])
+
+
+def softmax_input() -> Array:
+    return np.random.default_rng(5).standard_normal(SOFTMAX_SHAPE, np.float32)
+
+
+def measure_softmax(run: Run, read: Callable[[], Array]) -> Measurement:
+    seconds, _ = time_calls(run)
+    shares = np.exp(softmax_input(), dtype=np.float64)
+    shares /= shares.sum(axis=1, keepdims=True)
+    check_close(read() / shares, np.ones_like(shares), 1e-5)
+    return Measurement(seconds)
+
+
 def matmul_inputs(side: int = SIDE) -> tuple[Array, Array]:
     random = np.random.default_rng(1)
     a, b = (random.standard_normal((side, side), np.float32) for _ in range(2))
@@ -81,9 +144,7 @@ def measure_matmul(
 ) -> Measurement:
     seconds, _ = time_calls(run)
     a, b = matmul_inputs(side)
-    error = np.abs(read() - a.astype(np.float64) @ b).max()
-    if not error <= MATMUL_TOLERANCE:  # written so that NaN fails
-        raise WrongResult(f"the product is off by up to {error:.3g}")
+    check_close(read(), a.astype(np.float64) @ b, MATMUL_TOLERANCE)
     return Measurement(seconds)
 
 

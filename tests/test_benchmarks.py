@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 
 from benchmarks import measurement, workloads
+from benchmarks.catalogue import ALL_ROWS
 from benchmarks.measurement import Measurement, Missing, WrongResult
-from benchmarks.rows import ROWS, Contender
-from benchmarks.runner import Failed, Launcher, run_row
+from benchmarks.rows import Contender
+from benchmarks.runner import Failed, Launcher, run_rows
 from benchmarks.table import render
 from benchmarks.verdicts import judge
 
 ROOT = Path(__file__).resolve().parents[1]
-ROW = {row.name: row for row in ROWS}
+ROW = {row.name: row for row in ALL_ROWS}
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,7 @@ def judged(name, replies, rounds=1):
             raise reply
         return "1.2.3", reply if isinstance(reply, Measurement) else Measurement(reply)
 
-    return judge(run_row(ROW[name], launch, rounds))
+    return judge(*run_rows([ROW[name]], launch, rounds))
 
 
 def gpt2_verdicts(*, tokens=(1, 2), rss=10**9 - 1, numpy=(1, 2), oracle=None):
@@ -93,14 +94,14 @@ def test_mandelbrot_check_notices_a_loop_that_stops_early():
 
 @pytest.mark.parametrize(("ours", "verdict"), [(1.0, "met"), (1.01, "MISSED")])
 def test_target_is_held_against_the_fastest_peer(ours, verdict):
-    (line,) = judged("mandelbrot", {"runtime-core": ours, "PoCL": 9.0, "numba": 2.0})
-    assert (line.speedup, line.verdict) == (2.0 / ours, verdict)
+    (line,) = judged("mandelbrot", {"runtime-core": ours, "PoCL": 9.0, "numba": 3.0})
+    assert (line.speedup, line.verdict) == (3.0 / ours, verdict)
 
 
 def test_table_shows_the_median_round_its_range_and_the_version():
     replies = {"runtime-core": [1e-5, 9e-5, 2e-5], "Warp": 1e-4}
     table = render(judged("replay", replies, rounds=3))
-    for text in ("20 us (10-90)", "Warp 1.2.3: 100 us", "5.00x", ">= 1x", "met"):
+    for text in ("20 us (10-90)", "Warp 1.2.3: 100 us", "5.00x", ">= 4x", "met"):
         assert text in table
 
 
@@ -111,7 +112,7 @@ def test_contenders_alternate():
         turns.append(contender.label)
         return "1", Measurement(1.0)
 
-    run_row(ROW["eager"], launch, rounds=2)
+    run_rows([ROW["eager"]], launch, rounds=2)
     assert turns == ["runtime-core", "Warp", "Warp", "runtime-core"]
 
 

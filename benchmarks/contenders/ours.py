@@ -2,7 +2,8 @@
 
 import importlib.metadata
 import itertools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from benchmarks.measurement import Measurement, WrongResult
 from benchmarks.workloads import (
     CHAIN_LENGTH,
     CHAIN_WIDTH,
+    IN_PLACE_LENGTH,
     MANDELBROT_STEPS,
+    SHORT_REPLAYS,
     SIDE,
     TILE,
     Array,
@@ -22,14 +25,30 @@ from benchmarks.workloads import (
 
 SWAPPED_BUFFERS = 4
 
+Checks: TypeAlias = Literal["checked", "unchecked"]
+
 
 def version() -> str:
     return importlib.metadata.version("runtime-core")
 
 
-@rc.kernel
-def add_one(x: Any) -> None:
+def with_checks(
+    function: Callable[..., None], checks: Checks, fast_math: bool = False
+) -> Any:
+    return rc.kernel(checked=checks != "unchecked", fast_math=fast_math)(function)
+
+
+def increment(x: Any) -> None:
     x[kl.global_id(0)] += 1
+
+
+add_one = rc.kernel(increment)
+
+
+def add_scaled(y: Any, x: Any, a: float) -> None:
+    i = kl.global_id(0)
+    if i < y.shape[0]:
+        y[i] += a * x[i]
 
 
 def product_in_tiles(c: Any, a: Any, b: Any) -> None:
@@ -51,7 +70,6 @@ def product_in_tiles(c: Any, a: Any, b: Any) -> None:
 tiled_product = rc.kernel(product_in_tiles)
 
 
-@rc.kernel
 def escape_steps(steps: Any, real: Any, imaginary: Any) -> None:
     row, column = kl.global_id(0), kl.global_id(1)
     cx, cy = real[row, column], imaginary[row, column]
@@ -64,13 +82,18 @@ def escape_steps(steps: Any, real: Any, imaginary: Any) -> None:
     steps[row, column] = step
 
 
-def chain(x: rc.Buffer) -> None:
-    for _ in range(CHAIN_LENGTH):
-        add_one[1, CHAIN_WIDTH](x)
+def chain_of(length: int, checks: Checks = "checked") -> Callable[[rc.Buffer], None]:
+    kernel = with_checks(increment, checks)
+
+    def launch_all(x: rc.Buffer) -> None:
+        for _ in range(length):
+            kernel[1, CHAIN_WIDTH](x)
+
+    return launch_all
 
 
-def eager(spec: str = "cpu") -> Measurement:
-    device = rc.device(spec)
+def eager(spec: str, checks: Checks = "checked") -> Measurement:
+    device, chain = rc.device(spec), chain_of(CHAIN_LENGTH, checks)
     x = device.array(workloads.chain_input())
 
     def run() -> None:
@@ -80,20 +103,63 @@ def eager(spec: str = "cpu") -> Measurement:
     return workloads.measure_chain(run, lambda: [x.numpy()])
 
 
-def replay(spec: str = "cpu") -> Measurement:
+def replay(spec: str, checks: Checks = "checked") -> Measurement:
     device = rc.device(spec)
     buffers = [device.array(workloads.chain_input()) for _ in range(SWAPPED_BUFFERS)]
     turns = itertools.cycle(buffers)
-    step = rc.jit(chain)
+    step = rc.jit(chain_of(CHAIN_LENGTH, checks))
 
     def run() -> None:
         step(next(turns))
         device.synchronize()
 
     measurement = workloads.measure_chain(run, lambda: [x.numpy() for x in buffers])
+    _check_one_capture(step)
+    return measurement
+
+
+def replay_one() -> Measurement:
+    """The step's guards are on the globals that it reads, `add_one` among them."""
+    device = rc.device("cpu")
+    buffers = [device.array(workloads.chain_input()) for _ in range(SWAPPED_BUFFERS)]
+    turns = buffers * (SHORT_REPLAYS // SWAPPED_BUFFERS)
+
+    @rc.jit
+    def step(x: rc.Buffer) -> None:
+        add_one[1, CHAIN_WIDTH](x)
+
+    def run() -> None:
+        for x in turns:
+            step(x)
+            device.synchronize()
+
+    measurement = workloads.measure_short_replays(
+        run, lambda: [x.numpy() for x in buffers]
+    )
+    _check_one_capture(step)
+    return measurement
+
+
+def _check_one_capture(step: Any) -> None:
     if step.stats.captures != 1:
         raise WrongResult(f"{step.stats.captures} captures, where one should serve")
-    return measurement
+
+
+def capture(length: str) -> Measurement:
+    device = rc.device("cpu")
+    x = device.array(workloads.chain_input())
+
+    def chain(x: rc.Buffer, count: int) -> None:
+        for _ in range(count):
+            add_one[1, CHAIN_WIDTH](x)
+
+    def first_call(count: int) -> object:
+        step = rc.jit(chain, static=("count",))
+        step(x, count)
+        device.synchronize()
+        return step
+
+    return workloads.measure_capture(first_call, x.numpy, int(length))
 
 
 def prepare(
@@ -110,13 +176,20 @@ def prepare(
     return run, buffers[0].numpy
 
 
-def matmul() -> Measurement:
+def saxpy(checks: Checks = "checked") -> Measurement:
+    x, y = workloads.saxpy_inputs(IN_PLACE_LENGTH)
+    launch = with_checks(add_scaled, checks)[rc.cdiv(len(x), 256), 256]
+    return workloads.measure_saxpy_in_place(*prepare("cpu", launch, [y, x], 2.0))
+
+
+def matmul(checks: Checks = "checked") -> Measurement:
     arrays = [np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()]
-    launch = tiled_product[(SIDE // TILE, SIDE // TILE), (TILE, TILE)]
+    kernel = with_checks(product_in_tiles, checks)
+    launch = kernel[(SIDE // TILE, SIDE // TILE), (TILE, TILE)]
     return workloads.measure_matmul(*prepare("cpu", launch, arrays))
 
 
-def mandelbrot() -> Measurement:
+def mandelbrot(checks: Checks = "checked") -> Measurement:
     arrays = [np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()]
-    launch = escape_steps.over((SIDE, SIDE))
+    launch = with_checks(escape_steps, checks).over((SIDE, SIDE))
     return workloads.measure_mandelbrot(*prepare("cpu", launch, arrays))

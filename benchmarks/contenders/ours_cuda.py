@@ -131,7 +131,7 @@ def _time_issuing(chain: Callable[[rc.Buffer], None]) -> Measurement:
 
 
 def issue_with_table() -> Measurement:
-    return _time_issuing(ours.chain)
+    return _time_issuing(ours.chain_of(CHAIN_LENGTH))
 
 
 def issue_with_updates() -> Measurement:

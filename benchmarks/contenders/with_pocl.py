@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array
 
 from benchmarks import workloads
 from benchmarks.contenders.with_opencl_c import prepare
-from benchmarks.measurement import Measurement, Missing
-from benchmarks.workloads import MANDELBROT_STEPS, SIDE, TILE
+from benchmarks.measurement import Measurement, Missing, fastest
+from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH, MANDELBROT_STEPS, SIDE, TILE
 
 OPTIONS = [f"-DSIDE={SIDE}", f"-DTILE={TILE}", f"-DSTEPS={MANDELBROT_STEPS}"]
+
+ADD_ONE = "kernel void add_one(global float *x) { x[get_global_id(0)] += 1; }"
 
 TILED_PRODUCT = """
 kernel void tiled_product(
@@ -74,20 +77,31 @@ def _kernel(source: str, options: list[str]) -> Any:
     return program.build(OPTIONS + options).all_kernels()[0]
 
 
-def _matmul(options: list[str]) -> Measurement:
-    arrays = np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()
-    run, read = prepare(
-        _kernel(TILED_PRODUCT, options), (SIDE, SIDE), (TILE, TILE), arrays
-    )
-    return workloads.measure_matmul(run, read)
+def eager() -> Measurement:
+    """The kernel's argument is set once, so a launch only enqueues."""
+    kernel = _kernel(ADD_ONE, [])
+    queue = cl.CommandQueue(kernel.context)
+    x: Any = pyopencl.array.to_device(queue, workloads.chain_input())
+    kernel.set_args(x.data)
+    threads = (CHAIN_WIDTH,)
+
+    def run() -> None:
+        for _ in range(CHAIN_LENGTH):
+            cl.enqueue_nd_range_kernel(queue, kernel, threads, threads)
+        queue.finish()
+
+    return workloads.measure_chain(run, lambda: [x.get()])
 
 
 def matmul() -> Measurement:
-    return _matmul([])
-
-
-def matmul_unrolled() -> Measurement:
-    return _matmul(["-DUNROLLED"])
+    """Measure the faster of two builds: with the inner loop plain, and unrolled."""
+    arrays = np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()
+    reads = dict(
+        prepare(_kernel(TILED_PRODUCT, options), (SIDE, SIDE), (TILE, TILE), arrays)
+        for options in ([], ["-DUNROLLED"])
+    )
+    run = fastest(list(reads))
+    return workloads.measure_matmul(run, reads[run])
 
 
 def mandelbrot() -> Measurement:

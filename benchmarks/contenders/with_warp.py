@@ -6,7 +6,7 @@ import warp as wp
 
 from benchmarks import workloads
 from benchmarks.measurement import Measurement
-from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH, SIDE, TILE
+from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH, SHORT_REPLAYS, SIDE, TILE
 
 wp.set_module_options({"enable_backward": False})
 # Given as an object, the device need not be looked up by name at each launch.
@@ -39,9 +39,16 @@ def tiled_product(
     wp.tile_store(c, total, offset=(row, column))
 
 
-def chain(x: Any) -> None:
-    for _ in range(CHAIN_LENGTH):
+def chain(x: Any, length: int = CHAIN_LENGTH) -> None:
+    for _ in range(length):
         wp.launch(add_one, CHAIN_WIDTH, [x], device=CPU)
+
+
+def record(x: Any, length: int) -> Any:
+    wp.load_module(device=CPU)
+    with wp.ScopedCapture(device=CPU) as capture:
+        chain(x, length)
+    return capture.graph
 
 
 def eager() -> Measurement:
@@ -52,13 +59,32 @@ def eager() -> Measurement:
 def replay() -> Measurement:
     """Warp's graph keeps the array that it captured, so nothing is swapped here."""
     x = wp.array(workloads.chain_input(), device=CPU)
-    wp.load_module(device=CPU)
-    with wp.ScopedCapture(device=CPU) as capture:
-        chain(x)
-    graph = capture.graph
+    graph = record(x, CHAIN_LENGTH)
     return workloads.measure_chain(
         lambda: wp.capture_launch(graph), lambda: [x.numpy()]
     )
+
+
+def replay_one() -> Measurement:
+    x = wp.array(workloads.chain_input(), device=CPU)
+    graphs = [record(x, 1)] * SHORT_REPLAYS
+
+    def run() -> None:
+        for graph in graphs:
+            wp.capture_launch(graph)
+
+    return workloads.measure_short_replays(run, lambda: [x.numpy()])
+
+
+def capture(length: str) -> Measurement:
+    x = wp.array(workloads.chain_input(), device=CPU)
+
+    def record_and_run(count: int) -> object:
+        graph = record(x, count)
+        wp.capture_launch(graph)
+        return graph
+
+    return workloads.measure_capture(record_and_run, x.numpy, int(length))
 
 
 def matmul() -> Measurement:

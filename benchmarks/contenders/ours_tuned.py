@@ -1,0 +1,94 @@
+"""Kernels that are written to be fast on `cpu`. They run on every device."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from benchmarks import workloads
+from benchmarks.contenders.ours import Checks, prepare, version, with_checks
+from benchmarks.measurement import Measurement
+
+__all__ = ["matmul", "softmax", "version"]
+
+# A thread's share of the product. Its sums take 12 of AVX2's 16 registers.
+ROWS, COLUMNS = 6, 2
+
+
+def row_softmax(out: Any, x: Any) -> None:
+    """A group is one subgroup, and does one row."""
+    row, lane, lanes = kl.group_id(0), kl.local_id(0), kl.local_size(0)
+    top = -math.inf
+    for j in range(lane, x.shape[1], lanes):
+        top = max(top, x[row, j])
+    top = kl.subgroup_max(top)
+    total = 0.0
+    for j in range(lane, x.shape[1], lanes):
+        share = kl.exp(x[row, j] - top)
+        out[row, j] = share
+        total += share
+    scale = 1 / kl.subgroup_sum(total)
+    for j in range(lane, x.shape[1], lanes):
+        out[row, j] *= scale
+
+
+def pack_panels(panels: Any, b: Any) -> None:
+    """Cut `b` into panels of a few columns, so that each is one run in memory."""
+    k, panel, j = kl.global_id(0), kl.global_id(1), kl.global_id(2)
+    column = panel * panels.shape[2] + j
+    panels[panel, k, j] = b[k, column] if column < b.shape[1] else 0
+
+
+def panel_product(c: Any, a: Any, panels: Any) -> None:
+    """A group is one subgroup, and multiplies ROWS rows of `a` with one panel."""
+    first, last = kl.group_id(0) * ROWS, len(a) - 1
+    panel, lane, lanes = kl.group_id(1), kl.local_id(0), kl.local_size(0)
+    sums = kl.local((ROWS, COLUMNS), kl.f32)
+    for r in range(ROWS):
+        for j in range(COLUMNS):
+            sums[r, j] = 0
+    for k in range(a.shape[1]):
+        for r in range(ROWS):
+            for j in range(COLUMNS):
+                sums[r, j] += (
+                    a[min(first + r, last), k] * panels[panel, k, j * lanes + lane]
+                )
+    for r in range(ROWS):
+        for j in range(COLUMNS):
+            column = (panel * COLUMNS + j) * lanes + lane
+            if first + r <= last and column < c.shape[1]:
+                c[first + r, column] = sums[r, j]
+
+
+def softmax_launch(device: rc.Device, rows: int, checks: Checks = "checked") -> Any:
+    return with_checks(row_softmax, checks)[rows, device.capabilities.subgroup_size]
+
+
+def matmul_launch(checks: Checks = "checked") -> Any:
+    """Return a function of `c`, `a` and `b` that computes `c = a @ b`."""
+    pack = with_checks(pack_panels, checks)
+    multiply = with_checks(panel_product, checks, fast_math=True)
+
+    def launch(c: rc.Buffer, a: rc.Buffer, b: rc.Buffer) -> None:
+        lanes = c.device.capabilities.subgroup_size
+        depth, width = len(b), COLUMNS * lanes
+        count = rc.cdiv(b.shape[1], width)
+        panels = c.device.empty((count, depth, width))
+        pack.over((depth, count, width))(panels, b)
+        multiply[(rc.cdiv(len(a), ROWS), count), lanes](c, a, panels)
+
+    return launch
+
+
+def softmax(checks: Checks = "checked") -> Measurement:
+    x = workloads.softmax_input()
+    launch = softmax_launch(rc.device("cpu"), len(x), checks)
+    return workloads.measure_softmax(*prepare("cpu", launch, [np.zeros_like(x), x]))
+
+
+def matmul(checks: Checks = "checked") -> Measurement:
+    a, b = workloads.matmul_inputs()
+    arrays = [np.zeros_like(a), a, b]
+    return workloads.measure_matmul(*prepare("cpu", matmul_launch(checks), arrays))

@@ -1,0 +1,195 @@
+"""The rows of `cpu` against its peers: dispatch, kernels and GPT-2."""
+
+from dataclasses import replace
+
+from benchmarks.ordinary_workloads import PROGRAMS
+from benchmarks.rows import Contender, Mean, Row, ours
+from benchmarks.workloads import (
+    CHAIN_LENGTH,
+    IN_PLACE_LENGTH,
+    MATMUL_FLOP,
+    SHORT_REPLAYS,
+)
+
+
+def milliseconds(seconds: float) -> float:
+    return seconds * 1e3
+
+
+def gigaflops(seconds: float) -> float:
+    return MATMUL_FLOP / seconds / 1e9
+
+
+def checks(row: Row) -> Row:
+    """What bounds checks cost in `row`."""
+    unchecked = Contender("Unchecked", f"{row.ours.entry}:unchecked", is_peer=False)
+    return replace(
+        row,
+        name=f"{row.name}-checks",
+        title=f"{row.title}: bounds checks",
+        peers=(unchecked,),
+        speedup=1 / 1.1,
+    )
+
+
+def threads(row: Row) -> Row:
+    """What a second thread gains in `row`."""
+    one, two = (
+        replace(row.ours, environment=(("RUNTIME_CORE_CPU_THREADS", count),))
+        for count in "12"
+    )
+    return replace(
+        row,
+        name=f"{row.name}-threads",
+        title=f"{row.title}: two threads",
+        ours=two,
+        peers=(replace(one, label="One thread"),),
+        speedup=1.8,
+    )
+
+
+REPLAY = Row(
+    name="replay",
+    title=f"Replay of {CHAIN_LENGTH:,} tiny kernels",
+    unit="us",
+    to_unit=lambda seconds: seconds * 1e6,
+    ours=ours("ours:replay:cpu"),
+    peers=(Contender("Warp", "with_warp:replay"),),
+    speedup=4,
+)
+EAGER = Row(
+    name="eager",
+    title="Eager launch",
+    unit="us",
+    to_unit=lambda seconds: seconds / CHAIN_LENGTH * 1e6,
+    ours=ours("ours:eager:cpu"),
+    peers=(Contender("Warp", "with_warp:eager"),),
+    speedup=5,
+)
+CAPTURE = Row(
+    name="capture",
+    title="Capture of 10,000 kernels",
+    unit="ms",
+    to_unit=milliseconds,
+    ours=ours("ours:capture:10000"),
+    peers=(Contender("Warp", "with_warp:capture:10000"),),
+)
+
+DISPATCH_ROWS = (
+    REPLAY,
+    checks(REPLAY),
+    Row(
+        name="replay-one",
+        title="Replay of one kernel, and a wait",
+        unit="us",
+        to_unit=lambda seconds: seconds / SHORT_REPLAYS * 1e6,
+        ours=ours("ours:replay_one"),
+        peers=(Contender("Warp", "with_warp:replay_one"),),
+        speedup=1 / 2,
+    ),
+    EAGER,
+    replace(
+        EAGER,
+        name="eager-pocl",
+        title="Eager launch, against PoCL",
+        peers=(Contender("PoCL", "with_pocl:eager"),),
+        speedup=1,
+    ),
+    checks(EAGER),
+    CAPTURE,
+    replace(
+        CAPTURE,
+        name="capture-scale",
+        title="Capture of 100,000 kernels",
+        ours=ours("ours:capture:100000"),
+        peers=(replace(CAPTURE.ours, label="10,000 on"),),
+        speedup=1 / 12,
+    ),
+)
+
+SAXPY = Row(
+    name="saxpy",
+    title="saxpy",
+    unit="GB/s",
+    to_unit=lambda seconds: 12 * IN_PLACE_LENGTH / seconds / 1e9,
+    ours=ours("ours:saxpy"),
+    peers=(Contender("torch", "with_torch:saxpy"),),
+    speedup=0.95,
+)
+SOFTMAX = Row(
+    name="softmax",
+    title="Row softmax",
+    unit="ms",
+    to_unit=milliseconds,
+    ours=ours("ours_tuned:softmax"),
+    peers=(Contender("torch", "with_torch:softmax"),),
+)
+MATMUL = Row(
+    name="matmul",
+    title="16x16 tiled matmul",
+    unit="GFLOP/s",
+    to_unit=gigaflops,
+    ours=ours("ours:matmul"),
+    peers=(
+        Contender("PoCL", "with_pocl:matmul"),
+        Contender("Warp", "with_warp:matmul"),
+    ),
+    speedup=3,
+)
+BEST_MATMUL = Row(
+    name="best-matmul",
+    title="Best matmul",
+    unit="GFLOP/s",
+    to_unit=gigaflops,
+    ours=ours("ours_tuned:matmul"),
+    peers=(Contender("OpenBLAS", "with_openblas:matmul"),),
+    speedup=0.7,
+)
+MANDELBROT = Row(
+    name="mandelbrot",
+    title="Mandelbrot",
+    unit="ms",
+    to_unit=milliseconds,
+    ours=ours("ours:mandelbrot"),
+    peers=(
+        Contender("PoCL", "with_pocl:mandelbrot"),
+        Contender("numba", "with_numba:mandelbrot"),
+    ),
+    speedup=3,
+)
+
+KERNEL_ROWS = (
+    *(row for each in (SAXPY, SOFTMAX) for row in (each, checks(each))),
+    *(
+        row
+        for each in (MATMUL, BEST_MATMUL, MANDELBROT)
+        for row in (each, checks(each), threads(each))
+    ),
+)
+
+ORDINARY_ROWS = tuple(
+    Row(
+        name=name,
+        title=f"GPU-style {name}",
+        unit="ms",
+        to_unit=milliseconds,
+        ours=ours(f"ours_ordinary:measure:{name}"),
+        peers=(Contender("PoCL", f"with_pocl_ordinary:measure:{name}"),),
+    )
+    for name in PROGRAMS
+)
+ORDINARY_MEAN = Mean("GPU-style kernels, geometric mean", ORDINARY_ROWS, speedup=2)
+
+GPT2 = Row(
+    name="gpt2",
+    title="GPT-2 124M, float32",
+    unit="tokens/s",
+    to_unit=lambda seconds: 1 / seconds,
+    ours=ours("ours_gpt2:gpt2"),
+    peers=(Contender("NumPy", "with_numpy:gpt2"),),
+    speedup=1.1,
+    oracle=Contender("transformers", "with_transformers:gpt2"),
+    rss_limit_bytes=10**9,
+)
+
+GPT2_ROWS = (GPT2,)
