@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
+from keyword import iskeyword
 from types import MethodType
 from typing import Any
 
@@ -85,6 +86,10 @@ class Guard:
         return same(self.read(), self.value)
 
 
+def _is_plain(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not iskeyword(name)
+
+
 def write_guards(
     source: Source,
     guards: Iterable[Guard],
@@ -98,9 +103,14 @@ def write_guards(
     name = name or source.name
     missing, is_same = source.name(MISSING), source.name(same)
     for guard in guards:
-        read = guard.way.format(
-            name(guard.owner), source.name(guard.key), missing=missing
-        )
+        owner, key = name(guard.owner), guard.key
+        text = repr(key) if type(key) is str else source.name(key)
+        read = guard.way.format(owner, text, missing=missing)
+        # Operators are several times as fast as calls, unless they raise.
+        if guard.value is not MISSING and guard.way == NAME:
+            read = ITEM.format(owner, text)
+        elif guard.value is not MISSING and guard.way == ATTRIBUTE and _is_plain(key):
+            read = f"{owner}.{key}"
         value = name(guard.value)
         source.line(
             f"try: now = {read}",

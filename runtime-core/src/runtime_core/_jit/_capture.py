@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -38,12 +37,21 @@ class Miss:
         self.guard = guard
 
 
-@dataclass
 class Stats:
-    """How often a jitted function has been recorded, and how often replayed."""
+    """How often a jitted function has been recorded, and how often replayed.
 
-    captures: int = 0
-    replays: int = 0
+    Attributes:
+        reasons: Why each call after the first had to be recorded, oldest first. Only
+            the latest 1,000 are kept.
+    """
+
+    def __init__(self) -> None:
+        self.captures = self.replays = 0
+        self.reasons: list[str] = []
+
+    def __repr__(self) -> str:
+        reasons = f", reasons={self.reasons}" if self.reasons else ""
+        return f"Stats(captures={self.captures}, replays={self.replays}{reasons})"
 
 
 def _buffer(
@@ -61,7 +69,10 @@ class Capture:
         entry: Takes the bound arguments, and replays or returns a `Miss`.
         match: Only checks them: returns None or a `Miss`.
         arguments: What selects this capture, by path, for people.
+        transcript: What `verify` compares later recordings with.
     """
+
+    transcript: Sequence[Any] = ()
 
     def __init__(
         self,

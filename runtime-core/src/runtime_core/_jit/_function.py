@@ -1,4 +1,4 @@
-"""`rc.jit`: the cache of captures behind a function."""
+"""`rc.jit`: a function that replays its captures."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import inspect
 import os
 import re
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, update_wrapper
@@ -15,21 +14,21 @@ from typing import Any, cast, overload
 
 from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
+from runtime_core._jit._cache import Cache
 from runtime_core._jit._capture import Capture, Miss, Stats
+from runtime_core._jit._collection import no_collection
 from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import explain
 from runtime_core._jit._graph import Graph as Graph
 from runtime_core._jit._recorder import Recording
-from runtime_core._jit._signature import Bounds, Signature, difference, limit
-from runtime_core._jit._verify import Line, compare, transcribe
-from runtime_core._jit._watch import no_collection
+from runtime_core._jit._signature import Bounds, Signature, limit
+from runtime_core._jit._verify import compare, transcribe
+from runtime_core._names import importable_name
 from runtime_core._runtime._recording import refuse_while_recording, thread
 from runtime_core._symbolic import Var, caller
 
-_MAX_CAPTURES = 64
-# Captures for the same arguments differ by guards, and may hold buffers long replaced.
-_MAX_CAPTURES_BY_GUARD = 4
 _MISSES_BEFORE_WARNING = 8
+_MAX_REASONS = 1000
 
 # Every call looks for the variable, and `os.environ` takes a microsecond to find that
 # it is not set. The dict behind it does not.
@@ -70,7 +69,8 @@ class Jitted:
     """A function that records its commands once, and then replays them.
 
     Attributes:
-        stats: `captures` and `replays` so far. The call that records also replays.
+        stats: `captures` and `replays` so far, and the `reasons` for recording again.
+            The call that records also replays.
     """
 
     def __init__(
@@ -93,32 +93,30 @@ class Jitted:
         self._check_options()
         self._bind = _make_binder(self._signature, self._name)
         self._self_name: str | None = None
-        # Most recently used first. It is replaced, never changed, so needs no lock.
-        self._captures: tuple[Capture, ...] = ()
-        self._verified: dict[Capture, list[Line]] = {}
+        parameters = self._signature.parameters.values()
+        is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        # So many positional arguments are the parameters' values as they stand.
+        self._arity = len(parameters) if is_plain else -1
+        self._cache, self._verified = Cache(), Cache()
         self._misses = 0
+        self._replays_at_miss = 0
         self._warned = False
-        self._last_death: str | None = None
         self.stats = Stats()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            values = self._bind(*args, **kwargs)
-        except TypeError as error:
-            raise ArgumentError(str(error)) from None
+        if kwargs or len(args) != self._arity:
+            args = self._values(args, kwargs)
         if thread.recorder:
-            return self._inline(values)
-        if _MODE_KEY in _variables and _mode() != "on":
-            return self._miss(values)
-        captures = self._captures
-        for capture in captures:
-            result = capture.entry(values)
-            if type(result) is not Miss:
-                if capture is not captures[0]:
-                    self._put_first(capture)
-                self._misses = 0
-                return result
-        return self._miss(values)
+            return self._inline(args)
+        if _MODE_KEY in _variables and (mode := _mode()) != "on":
+            return self._call(args) if mode == "off" else self._record(args, True)
+        latest = self._cache.latest
+        result = latest(args)
+        if type(result) is Miss:
+            result = self._cache.replay_older(args, latest)
+            if type(result) is Miss:
+                return self._record(args, False)
+        return result
 
     def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it."""
@@ -135,6 +133,12 @@ class Jitted:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # Captures stay behind, as they belong to this process's devices.
+        options = self._function, self._static, self._bounds
+        state = {"_self_name": self._self_name}
+        return importable_name(self) or (Jitted, options, state)
 
     def __repr__(self) -> str:
         return f"<jitted {self._name}>"
@@ -200,29 +204,33 @@ class Jitted:
         finally:
             recording.close()
 
-    def _miss(self, values: tuple[Any, ...]) -> Any:
-        mode = _mode()
-        if mode == "off":
-            return self._call(values)
-        with self._recorded(values) as recording:
-            lines = transcribe(recording) if mode == "verify" else None
-            known = next((c for c in list(self._verified) if not c.match(values)), None)
-            if known and lines:
-                compare(self._name, self._verified[known], lines)
-                capture, single_use = known, None
+    def _record(self, values: tuple[Any, ...], verifies: bool) -> Any:
+        """Record a call and replay it."""
+        cache = self._verified if verifies else self._cache
+        known = cache.find(values) if verifies else None
+        rebound = cache.rebound(values)
+        with no_collection(), self._recorded(values) as recording:
+            single_use = recording.single_use
+            lines = transcribe(recording) if verifies else ()
+            if known:
+                compare(self._name, known.transcript, lines)
+            if known and not single_use:
+                capture = known
             else:
-                single_use = recording.single_use
-                on_death = None if single_use else partial(_forget, weakref.ref(self))
-                with no_collection():
-                    capture = Capture(recording, self.stats, on_death)
+                on_death = None if single_use else cache.on_death()
+                capture = Capture(recording, self.stats, on_death)
+                capture.transcript = lines
+                self._count(cache.reason(capture.arguments, rebound))
             # The capture may hold these only weakly, and must match this once.
             keep = recording.guards  # noqa: F841
-        if capture is known:
-            self._misses = 0
-        else:
-            self.stats.captures += 1
-            self._count_miss(capture, values, single_use)
-        result = capture.entry(values)
+        if single_use:
+            cache.lose(capture, single_use)
+        try:
+            result = capture.entry(values)
+        except BaseException:
+            if capture is not known:
+                cache.lose(capture, "the first replay raised")
+            raise
         if type(result) is Miss:
             raise CaptureError(
                 f"{result.guard or 'an argument'} changed while {self._name} was being "
@@ -230,60 +238,30 @@ class Jitted:
                 hint="pass it in as an argument",
             )
         if capture is not known and not single_use:
-            self._remember(capture, values, lines)
+            cache.add(capture, values)
         return result
 
-    def _remember(
-        self, capture: Capture, values: Any, lines: list[Line] | None
-    ) -> None:
-        cached = list(self._verified) if lines else self._captures
-        twins = [c for c in cached if (miss := c.match(values)) is None or miss.guard]
-        stale = twins[_MAX_CAPTURES_BY_GUARD - 1 :]
-        kept = [other for other in cached if other not in stale][: _MAX_CAPTURES - 1]
-        if lines:
-            self._verified = {capture: lines} | {c: self._verified[c] for c in kept}
-        else:
-            self._captures = (capture, *kept)
-
-    def _put_first(self, capture: Capture) -> None:
-        self._captures = (capture, *(c for c in self._captures if c is not capture))
-
-    def _count_miss(self, new: Capture, values: Any, reason: str | None) -> None:
-        self._misses += 1
-        death, self._last_death = self._last_death, None
-        if self._misses < _MISSES_BEFORE_WARNING or self._warned:
-            return
-        cached = [*self._captures, *self._verified]
-        guards = [
-            miss.guard for c in cached if (miss := c.match(values)) and miss.guard
-        ]
-        if reason is None and guards:
-            reason = f"{guards[0]} was rebound"
-        elif reason is None and death:
-            reason = f"{death} is a new object"
-        elif reason is None and cached:
-            reason = difference(cached[0].arguments, new.arguments)
-        self._warned = True
-        file, line, _ = caller()
-        warnings.warn_explicit(
-            f"{self._name} has been captured {self._misses} times in a row, "
-            f"last because {reason or 'its first replay raised'}. Recording is slow: "
-            "pass what varies as a number or a buffer",
-            RuntimeWarning,
-            file,
-            line,
-        )
-
-
-def _forget(reference: Callable[[], Jitted | None], dead: object) -> None:
-    """Drop the captures that needed an object which has died."""
-    if jitted := reference():
-        for capture in (*jitted._captures, *jitted._verified):
-            jitted._last_death = capture.needs(dead) or jitted._last_death
-        jitted._captures = tuple(c for c in jitted._captures if not c.needs(dead))
-        jitted._verified = {
-            c: v for c, v in jitted._verified.items() if not c.needs(dead)
-        }
+    def _count(self, reason: str | None) -> None:
+        """Count a call's capture, and warn once if there is nothing else."""
+        stats = self.stats
+        stats.captures += 1
+        if reason:
+            stats.reasons.append(reason)
+            del stats.reasons[:-_MAX_REASONS]
+        had_hits = stats.replays > self._replays_at_miss + 1
+        self._misses = 1 if had_hits else self._misses + 1
+        self._replays_at_miss = stats.replays
+        if self._misses >= _MISSES_BEFORE_WARNING and not self._warned:
+            self._warned = True
+            file, line, _ = caller()
+            warnings.warn_explicit(
+                f"{self._name} has been captured {self._misses} times in a row, last "
+                f"because {reason}. Recording is slow: pass what varies as a number "
+                "or a buffer",
+                RuntimeWarning,
+                file,
+                line,
+            )
 
 
 class _Method(partial[Any]):

@@ -83,7 +83,7 @@ def limit(value: Any, path: str, low: Any, high: Any) -> Any:
     return value._trace.bounded(value, low, high) if isinstance(value, Var) else value
 
 
-def difference(old: dict[str, str], new: dict[str, str]) -> str:
+def difference(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """Why arguments that are described by `new` do not fit a capture."""
     for path, text in new.items():
         if old.get(path, text) != text:

@@ -9,7 +9,6 @@ little, and takes each value before the code has a chance to rebind it.
 from __future__ import annotations
 
 import dis
-import gc
 import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
@@ -32,6 +31,7 @@ import numpy as np
 
 from runtime_core import _guards
 from runtime_core._guards import MISSING, Guard, is_trusted
+from runtime_core._jit._collection import no_collection
 from runtime_core._runtime._buffer import Buffer
 
 _ATOMS = {int, float, complex, bool, str, bytes, type(None), range, Buffer}
@@ -103,18 +103,6 @@ def root_array(array: Any) -> Any:
     while isinstance(array, np.ndarray) and array.base is not None:
         array = array.base
     return array.obj if isinstance(array, memoryview) else array
-
-
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Pause the collector, whose passes also make a long capture superlinear."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
 
 
 class Watcher:

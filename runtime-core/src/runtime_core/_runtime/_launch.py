@@ -14,6 +14,7 @@ from runtime_core import ir
 from runtime_core._dtypes import I32, LIMITS
 from runtime_core._errors import ArgumentError, CompileError, Error
 from runtime_core._guards import Guard
+from runtime_core._names import importable_name
 from runtime_core._runtime._arguments import (
     Constant,
     Parameter,
@@ -91,6 +92,17 @@ class Kernel(ABC):
             f"the kernel {self.name} cannot be called without a number of threads",
             hint=_HOW_TO_LAUNCH.format(self.name),
         )
+
+    def __reduce__(self) -> str:
+        if name := importable_name(self):
+            return name
+        raise ArgumentError(
+            f"the kernel {self.name} cannot be pickled: no module has it by name",
+            hint="define it with @rc.kernel at the top level of a module",
+        )
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
 
     def __repr__(self) -> str:
         return f"Kernel({self.name!r})"

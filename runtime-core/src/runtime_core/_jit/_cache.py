@@ -1,0 +1,129 @@
+"""The captures of one function, and why a call found none that fits."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from runtime_core._jit._capture import Capture, Miss
+from runtime_core._jit._signature import difference
+
+_MAX_CAPTURES = 64
+# Captures for the same arguments differ by guards, and may hold buffers long replaced.
+_MAX_CAPTURES_BY_GUARD = 4
+_MAX_LOSSES = 256
+
+_MISS = Miss()
+
+
+class _Loss(NamedTuple):
+    """A capture that is not in the cache: its arguments' description, and the cause."""
+
+    arguments: Mapping[str, str]
+    cause: str
+
+
+class Cache:
+    """Its tuples are replaced, never changed, so that it needs no lock.
+
+    Attributes:
+        captures: Most recently used first.
+        latest: The entry of the first of them.
+    """
+
+    def __init__(self) -> None:
+        self._losses: tuple[_Loss, ...] = ()
+        self._hold(())
+
+    def replay_older(self, values: tuple[Any, ...], tried: object) -> Any:
+        """Replay any capture whose entry is not `tried`, or return a `Miss`."""
+        for capture in self.captures:
+            if capture.entry is not tried:
+                result = capture.entry(values)
+                if type(result) is not Miss:
+                    self._put_first(capture)
+                    return result
+        return _MISS
+
+    def find(self, values: tuple[Any, ...]) -> Capture | None:
+        """The capture that would replay a call."""
+        return next((c for c in self.captures if not c.match(values)), None)
+
+    def add(self, capture: Capture, values: tuple[Any, ...]) -> None:
+        """Keep a capture that was recorded for `values`."""
+        cached = self.captures
+        twins = [c for c in cached if (miss := c.match(values)) is None or miss.guard]
+        stale = twins[_MAX_CAPTURES_BY_GUARD - 1 :]
+        kept = [capture, *(other for other in cached if other not in stale)]
+        for other in kept[_MAX_CAPTURES:]:
+            self.lose(other, f"its capture left the cache, which keeps {_MAX_CAPTURES}")
+        self._hold(tuple(kept[:_MAX_CAPTURES]))
+        self._losses = self._other_losses(capture)
+
+    def lose(self, capture: Capture, cause: str) -> None:
+        """Note why a capture is not kept, for the next call that needs it."""
+        others = self._other_losses(capture)[: _MAX_LOSSES - 1]
+        self._losses = (_Loss(capture.arguments, cause), *others)
+
+    def on_death(self) -> Callable[[object], None]:
+        """The callback for a capture's weak references."""
+        return partial(_forget, weakref.ref(self))
+
+    def rebound(self, values: tuple[Any, ...]) -> str | None:
+        """The label of a guard that alone keeps a capture from replaying a call."""
+        misses = (capture.match(values) for capture in self.captures)
+        return next((miss.guard for miss in misses if miss and miss.guard), None)
+
+    def reason(self, arguments: Mapping[str, str], rebound: str | None) -> str | None:
+        """Why a call had to be recorded, unless it was the first.
+
+        `rebound` is what that method gave before the function ran.
+        """
+
+        def differing(known: _Loss) -> list[str]:
+            paths = arguments.keys() | known.arguments.keys()
+            return [p for p in paths if arguments.get(p) != known.arguments.get(p)]
+
+        known = [*self._losses, *(_Loss(c.arguments, "") for c in self.captures)]
+        if not known:
+            return None
+        nearest = min(known, key=lambda each: len(differing(each)))
+        paths = differing(nearest)
+        if nearest.cause and not paths:
+            return nearest.cause
+        if rebound:
+            return f"{rebound} was rebound"
+        if any(nearest.cause == _has_died(path) for path in paths):
+            return nearest.cause
+        return difference(nearest.arguments, arguments)
+
+    def _other_losses(self, capture: Capture) -> tuple[_Loss, ...]:
+        return tuple(loss for loss in self._losses if loss[0] != capture.arguments)
+
+    def _put_first(self, capture: Capture) -> None:
+        # The replay may have run Python that ended the capture's place in the cache.
+        if capture in (cached := self.captures):
+            self._hold((capture, *(other for other in cached if other is not capture)))
+
+    def _hold(self, captures: tuple[Capture, ...]) -> None:
+        self.captures = captures
+        self.latest = captures[0].entry if captures else _miss
+
+
+def _miss(values: object) -> Miss:
+    return _MISS
+
+
+def _has_died(label: str) -> str:
+    return f"{label} is a new object"
+
+
+def _forget(reference: Callable[[], Cache | None], dead: object) -> None:
+    """Drop the captures that needed an object which has died."""
+    if cache := reference():
+        for capture in cache.captures:
+            if label := capture.needs(dead):
+                cache.lose(capture, _has_died(label))
+        cache._hold(tuple(c for c in cache.captures if not c.needs(dead)))
