@@ -349,7 +349,15 @@ class Report(Message):
     fault: Problem | None
 
 
-Reply: TypeAlias = Challenge | Welcome | Alive | Answer | Failure | Report
+class Alert(Message):
+    """Follows a fault's report, or data from `link` that followed an alert there."""
+
+    number: int
+    link: Id | None
+    its_number: int
+
+
+Reply: TypeAlias = Challenge | Welcome | Alive | Answer | Failure | Report | Alert
 
 _ERRORS = {kind.__name__: kind for kind in rc.Error.__subclasses__()}
 

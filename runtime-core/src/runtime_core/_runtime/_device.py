@@ -192,6 +192,19 @@ def _as_timeout(timeout_s: Any) -> float | None:
     return float(min(timeout_s, _LONGEST_WAIT_S))
 
 
+def _raise_fault(device: Device, deadline: float | None, timeout_s: Any) -> None:
+    # A later kernel may be writing the record, so it is read at the queue's end.
+    if deadline is not None:
+        if not device._driver.mark().wait(max(0.0, deadline - time.monotonic())):
+            raise WaitTimeout(
+                f"a kernel has faulted on {device.name}, and the work after the "
+                f"event did not end within {timeout_s} s",
+                hint="wait again to get the KernelFault",
+            )
+    device._driver.wait()
+    device._after_wait()
+
+
 class Event:
     """A mark in a device's queue."""
 
@@ -213,7 +226,8 @@ class Event:
 
         Raises:
             WaitTimeout: Time ran out. The work goes on.
-            KernelFault: A kernel that this thread launched has faulted.
+            KernelFault: A kernel that this thread launched has faulted, here or on a
+                device whose data has come here.
         """
         device, start = self._device, time.monotonic()
         limit_s = _as_timeout(timeout_s)
@@ -223,19 +237,13 @@ class Event:
                 + "".join(f"\n  {line}" for line in device._driver.describe_queues()),
                 hint="the work goes on; wait again",
             )
-        if not device._faults.is_pending(self._marker, self._marked_at):
-            return
-        # A later kernel may be writing the record, so it is read at the queue's end.
-        if limit_s is not None:
-            left_s = max(0.0, start + limit_s - time.monotonic())
-            if not device._driver.mark().wait(left_s):
-                raise WaitTimeout(
-                    f"a kernel has faulted on {device.name}, and the work after the "
-                    f"event did not end within {timeout_s} s",
-                    hint="wait again to get the KernelFault",
-                )
-        device._driver.wait()
-        device._after_wait()
+        faults = device._faults
+        deadline = None if limit_s is None else start + limit_s
+        if faults.is_pending(self._marker, self._marked_at):
+            _raise_fault(device, deadline, timeout_s)
+        if faults.own.sources:
+            for supplier in faults.faulted_suppliers(self._marked_at):
+                _raise_fault(supplier, deadline, timeout_s)
 
     def elapsed_s(self, later: Event) -> float:
         """Wait for both events, and return the seconds from this one to `later`."""

@@ -6,7 +6,7 @@ import atexit
 import itertools
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from runtime_core._errors import DeviceLost
@@ -87,27 +87,35 @@ class Faults:
         self._marker = self._marker or self._driver.mark()
 
     def raise_upstream(self) -> None:
-        """After a wait: raise this thread's fault on a device that has supplied data.
+        """After a wait for all work: raise this thread's fault on a supplier."""
+        for device in self.faulted_suppliers(tick()):
+            device.synchronize()
+        # Only now, as each wait raises one fault, and another supplier may have more.
+        self.own.sources = None
 
-        Its kernels before those copies have ended, so a glance at their record does,
-        and this waits for such a device only if it has a fault.
+    def faulted_suppliers(self, reached_at: int) -> Iterator[Device]:
+        """The devices whose data has come here, by any way, and that show a fault.
+
+        The work here from before `reached_at` has ended, and so have their kernels
+        before those copies. A glance at their records therefore does, with no wait.
         """
-        own, seen = self.own, {self}
-        pending, own.sources = list((own.sources or {}).items()), None
+        pending, seen = [(self, reached_at)], {self: reached_at}
         while pending:
-            sources, copied_at = pending.pop()
-            for device in sources:
-                faults = device._faults
-                if faults not in seen and faults.own.waited_at < copied_at:
-                    seen.add(faults)
-                    pending += (faults.own.sources or {}).items()
-                    if faults._glance():
-                        device.synchronize()
+            target, needed_at = pending.pop()
+            for sources, copied_at in list((target.own.sources or {}).items()):
+                before = min(copied_at, needed_at)
+                for device in sources:
+                    faults = device._faults
+                    if seen.get(faults, -1) < before:
+                        seen[faults] = before
+                        pending.append((faults, before))
+                        if faults.own.waited_at < before and faults._glance(before):
+                            yield device
 
-    def _glance(self) -> bool:
+    def _glance(self, before: int) -> bool:
         marker = self._marker
         try:
-            return bool(marker and marker.wait(0) and self.is_pending(marker, tick()))
+            return bool(marker and marker.wait(0) and self.is_pending(marker, before))
         except DeviceLost:  # the data has arrived, or the caller's own wait had failed
             self._marker = None
             return False

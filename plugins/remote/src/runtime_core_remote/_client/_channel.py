@@ -38,7 +38,7 @@ class Channel:
     def __init__(
         self,
         connection: Connection,
-        on_report: Callable[[wire.Report], None],
+        on_report: Callable[[wire.Report | wire.Alert], None],
         on_damage: Callable[[], None],
     ) -> None:
         self._connection, self._on_report = connection, on_report
@@ -119,9 +119,9 @@ class Channel:
         self.post(question)
         return promise
 
-    def wait(self, promise: Promise, timeout_s: float | None) -> bool:
-        """False if time ran out before the reply came."""
-        return self._drive(promise.is_done, timeout_s)
+    def wait(self, is_done: Callable[[], bool], timeout_s: float | None) -> bool:
+        """Take in replies until `is_done`. False if time ran out first."""
+        return self._drive(is_done, timeout_s)
 
     def result(self, promise: Promise) -> Any:
         """Wait, and give the answer's value or raise the server's error."""
@@ -151,13 +151,6 @@ class Channel:
 
     def close(self) -> None:
         self._lose("it was closed")
-
-    def catch_up(self) -> None:
-        """Return once all that has arrived is digested, by whichever thread."""
-        while not self.is_lost() and self._poll(select.POLLIN, 0):
-            time.sleep(0)
-        if not self._cause:
-            self._read()  # waits for a thread that is in the middle of a reply
 
     def disown(self) -> None:
         """In a forked child: give the channel up, and leave it to the parent."""
@@ -307,7 +300,7 @@ class Channel:
         return False
 
     def _on_news(self, reply: wire.Reply) -> None:
-        if isinstance(reply, wire.Report):
+        if isinstance(reply, wire.Report | wire.Alert):
             self._on_report(reply)
         elif isinstance(reply, wire.Failure):
             self._lose(reply.problem.message, reply.problem.hint)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import hashlib
 import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -96,8 +97,10 @@ class RemoteDriver(Driver):
     def copy_out(self, data: memoryview, src: View) -> None:
         if type(src.handle) is RecordCopy:
             data[:] = _window(src)
+            src.handle.read_at = self.session.new_id()
         else:
             self._channel.ask(wire.Download(self.session.new_id(), src[:3]), data)
+            self.session.alerts.trace_all()
 
     def copy(self, dst: View, src: View) -> None:
         self._channel.post(wire.Copy(dst[:3], src[:3]))
@@ -120,6 +123,7 @@ class RemoteDriver(Driver):
 
     def wait(self) -> None:
         self._channel.ask(wire.Wait(self.session.new_id(), self.index))
+        self.session.alerts.trace_all()
 
     def mark(self) -> Marker:
         return _RemoteMarker(self)
@@ -187,23 +191,33 @@ class _RemoteModule(SourceModule):
 
 
 class _RemoteMarker(Marker):
-    """The server answers when it is reached: its time, and the records with faults."""
+    """The server answers once it is reached.
+
+    The answer has its time, the session's records with faults, and the count of alerts.
+    """
 
     def __init__(self, driver: RemoteDriver) -> None:
         self._driver, self._channel = driver, driver.session.channel
-        request = wire.Mark(driver.session.new_id(), driver.index)
-        self._promise = self._channel.submit(request)
+        self._id = driver.session.new_id()
+        self._promise = self._channel.submit(wire.Mark(self._id, driver.index))
 
     def wait(self, timeout_s: float | None) -> bool:
-        is_reached = self._channel.wait(self._promise, timeout_s)
-        return is_reached and bool(self._channel.result(self._promise))
+        deadline_s = None if timeout_s is None else time.monotonic() + timeout_s
+        if not self._channel.wait(self._promise.is_done, timeout_s):
+            return False
+        session = self._driver.session
+        _, faulted, alerts = self._channel.result(self._promise)
+        for record in filter(None, map(session.records.get, faulted)):
+            record.seen_by = max(record.seen_by, self._id)
+        return session.alerts.trace(alerts, deadline_s)
 
     def time_s(self) -> float:
         return float(self._channel.result(self._promise)[0])
 
     def peek(self, data: memoryview, src: View) -> None:
-        self._channel.catch_up()  # a report may have come without a wait
-        self._driver.copy_out(data, src)
-        faulted = self._channel.result(self._promise)[1]
-        if type(src.handle) is RecordCopy and src.handle.id in faulted:
-            data[0] |= 1  # the fault itself comes with the next wait
+        if type(src.handle) is RecordCopy:
+            data[:] = _window(src)
+            # The fault itself comes with the next wait.
+            data[0] |= src.handle.seen_by > src.handle.read_at
+        else:
+            self._driver.copy_out(data, src)

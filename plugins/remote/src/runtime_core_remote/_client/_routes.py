@@ -91,6 +91,8 @@ def _link(a: Session, b: Session) -> None:
             problems.append(f"{caller.address} {error.message}")
         else:
             a.is_linked = b.is_linked = True
+            caller.alerts.links[dial.id] = host.alerts
+            host.alerts.links[invite.id] = caller.alerts
             _note(caller, host, (dial.id, invite.id))
             return
     raise DeviceUnavailable(

@@ -10,6 +10,7 @@ from runtime_core import KernelFault
 from runtime_core.backend import Driver
 from runtime_core.ir import passes
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._alerts import Alerts
 from runtime_core_remote._client._channel import Channel
 from runtime_core_remote._client._connect import Connection
 
@@ -18,10 +19,15 @@ class RecordCopy:
     """Stands for a record on the server, whose contents arrive with each wait.
 
     Looking for a fault therefore costs no round trip of its own.
+
+    Attributes:
+        seen_by: The id of the last marker that has seen a fault in it.
+        read_at: An id from when it was last read, after a wait had brought its faults.
     """
 
     def __init__(self, session: Session, device: int, nbytes: int) -> None:
         self.id, self.data = session.new_id(), memoryview(bytearray(nbytes))
+        self.seen_by = self.read_at = 0
         session.channel.post(wire.NewRecord(self.id, device))
         session.records[self.id] = self
         session.free_with(self, self.id)
@@ -45,6 +51,7 @@ class Session:
         self.drivers: dict[int, Driver] = {}
         self.losses, self.is_linked = 0, False
         self.channel = Channel(connection, self._deliver, self.note_loss)
+        self.alerts = Alerts(self.channel)
 
     def note_loss(self, is_unprompted: bool = False) -> None:
         """Let waits pass again, and stop recycled memory from counting as damaged."""
@@ -64,7 +71,10 @@ class Session:
         nbytes, limit = len(wire.encode([request])), self.welcome.max_message_nbytes
         wire.require_within(nbytes, limit, what, "--max-message")
 
-    def _deliver(self, report: wire.Report) -> None:
+    def _deliver(self, report: wire.Report | wire.Alert) -> None:
+        if isinstance(report, wire.Alert):
+            self.alerts.note(report)
+            return
         try:
             print(end=report.text)
             if report.warning:

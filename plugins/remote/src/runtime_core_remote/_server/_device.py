@@ -12,6 +12,7 @@ from typing import Any
 import runtime_core as rc
 from runtime_core.backend import HOST, Lowerer, Record, View
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._alerts import Alerts
 from runtime_core_remote._server._damage import Damage
 from runtime_core_remote._server._problems import describe, sendable
 from runtime_core_remote._server._settings import Settings
@@ -28,9 +29,19 @@ class Device:
     Attributes:
         capabilities: Those that the operator lets clients have.
         records_in_use: By id, those that work since the last wait may have written.
+        suppliers: The session's devices that have copied to another. All share it.
     """
 
-    def __init__(self, index: int, name: str, settings: Settings, stream: Stream):
+    def __init__(
+        self,
+        index: int,
+        name: str,
+        settings: Settings,
+        stream: Stream,
+        alerts: Alerts,
+        suppliers: set[Device],
+    ) -> None:
+        self.alerts, self.suppliers = alerts, suppliers
         self.index, self.name, self.driver = index, name, rc.device(name).driver
         self._stream, self._max_nbytes = stream, settings.max_memory
         own = self.driver.capabilities
@@ -86,12 +97,14 @@ class Device:
                 text, warning, fault = self.lowerer.report(words)
                 problem = describe(fault) if fault else None
                 self._stream.send(wire.Report(id, sendable(text), warning, problem))
+                if fault:
+                    self.alerts.follow_report()
 
-    def finish_if_faulted(self) -> None:
-        """Otherwise this waits for nothing."""
-        records, marker = self.records_in_use.values(), self._opened
-        if records and marker.wait(0) and any(r.shows_fault(marker) for r in records):
-            self.finish()
+    def report_suppliers(self) -> None:
+        """After a wait: report on those that show a fault, and wait for no other."""
+        for other in self.suppliers:
+            if other is not self and other._find_faults(other.records_in_use):
+                other.report()
 
     def wait(self) -> None:
         """Like `finish`, for a client that must hear if work has been skipped."""
@@ -100,11 +113,13 @@ class Device:
 
     def mark(self, id: int) -> None:
         self.damage.require_none()
-        marker, records = self.driver.mark(), list(self.records_in_use.items())
+        marker, alerts = self.driver.mark(), self.alerts.count
+        in_use = [(d, dict(d.records_in_use)) for d in {self, *self.suppliers}]
 
-        def reached() -> tuple[float, list[int]]:
+        def reached() -> tuple[float, list[int], int]:
             marker.wait(None)
-            return marker.time_s(), [i for i, r in records if r.shows_fault(marker)]
+            faulted = [i for each, own in in_use for i in each._find_faults(own)]
+            return marker.time_s(), faulted, alerts
 
         self.answer_later(id, reached)
 
@@ -155,6 +170,13 @@ class Device:
     def commit(self, view: View, data: memoryview) -> None:
         if data and not self._is_host:
             self.driver.copy_in(view, data)
+
+    def _find_faults(self, records: dict[int, Record]) -> list[int]:
+        """The ids of those that show one, without waiting for any work."""
+        marker = self._opened
+        if not (records and marker.wait(0)):
+            return []
+        return [id for id, record in records.items() if record.shows_fault(marker)]
 
     def _memory(self, view: View) -> memoryview:
         start = self.driver.address(view.handle) + view.offset

@@ -235,6 +235,7 @@ class Graph:
         rules.same_size(dst, src)
         if target is device:
             return CopyNode(device.driver, dst, src)
+        device.suppliers.add(device)
         return TransferNode(device.driver, target.driver, dst, src)
 
     def _launch(self, node: wire.LaunchNode) -> LaunchNode:

@@ -34,7 +34,7 @@ class FaultRecord:
         self.record = Record(driver, handle)
 
     def free(self) -> None:
-        self.device.finish()
+        """Only once no work or marker uses it."""
         if self._is_ordinary:
             self.device.driver.free(self.record.view.handle, Record.NBYTES)
 

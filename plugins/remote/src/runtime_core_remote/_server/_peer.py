@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 from runtime_core import DeviceLost
 from runtime_core.backend import Ring, View
+from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._transport import HERE, THERE, LinkTransport
 
-# Goes before each transfer's data: its size, and why it is damaged if it is.
-_STATUS = struct.Struct("<Q248s")
+# Goes before each transfer's data: its size, the sender's count of alerts, how far
+# those that are new to the link have yet to go, and why it is damaged if it is.
+_STATUS = struct.Struct("<QQH238s")
 # For how many seconds the sender has not heard from its client.
 _BEAT = struct.Struct("<f")
 # Of the time-out. The rest is for beats and news to travel.
@@ -30,17 +32,18 @@ class Peer:
 
     Attributes:
         cause: Why it is lost, if it is.
+        alerts: How many of the session's the other side has been told of.
     """
 
     def __init__(
         self,
-        name: str,
-        timeout_s: float,
+        request: wire.Invite,
         transport: LinkTransport,
         beats: socket.socket,
         client_silence_s: Callable[[], float],
     ) -> None:
-        self._name, self._timeout_s = name, timeout_s
+        self.id, self._name = request.id, request.name
+        self._timeout_s, self.alerts = request.timeout_s, 0
         self._transport, self._beats = transport, beats
         self.sends = transport.connect(HERE, THERE).send
         self.receives = transport.connect(THERE, HERE).receive
@@ -117,9 +120,10 @@ class Exchange:
     """Transfers that are under way together, after all work queued before them."""
 
     def __init__(self, ends: Sequence[End]) -> None:
-        # A fault goes to the client ahead of the data that it has spoiled.
+        # A fault is reported before the data that it has spoiled leaves.
         for device in {end.device for end in ends}:
             device.report()
+            device.report_suppliers()
         self._peers = list({end.peer: None for end in ends if end.peer})
         self._receives: list[tuple[End, memoryview, memoryview, int]] = []
         memories = [end.device.expose(end.view, is_read=end.is_send) for end in ends]
@@ -130,7 +134,9 @@ class Exchange:
                     device.damage.add(view, (peer and peer.cause) or "a link is gone")
             elif is_send:
                 cause = (device.damage.find(view) or "").encode()
-                status = memoryview(_STATUS.pack(view.nbytes, cause))
+                count, hops = device.alerts.count, device.alerts.hops_since(peer.alerts)
+                status = memoryview(_STATUS.pack(view.nbytes, count, hops, cause))
+                peer.alerts = count
                 _post(peer.sends, status, data)
             else:
                 status = memoryview(bytearray(_STATUS.size))
@@ -146,13 +152,15 @@ class Exchange:
             peers = [peer for peer in peers if not peer.advance(slice_s)]
         for (_, device, peer, view), status, data, position in self._receives:
             assert peer
-            nbytes, text = _STATUS.unpack(status)
+            nbytes, count, hops, text = _STATUS.unpack(status)
             cause: str | None = text.rstrip(b"\0").decode(errors="replace")
             if peer.receives.completed.value() < position:
                 cause = peer.cause
             elif nbytes != view.nbytes:
                 peer.lose("a send and its receive differ in size")
                 cause = peer.cause
+            elif hops:
+                device.alerts.pass_on(peer.id, count, hops)
             if cause:
                 device.damage.add(view, cause)
             else:

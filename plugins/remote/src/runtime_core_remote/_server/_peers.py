@@ -156,7 +156,7 @@ class Peers:
         )
         kind = _TRANSPORTS[transport]
         self._links[request.id] = Peer(
-            request.name, request.timeout_s, kind(data), beats, self._stream.silence_s
+            request, kind(data), beats, self._stream.silence_s
         )
         self._log.write(f"linked to {request.name} by {transport}")
 

@@ -10,6 +10,7 @@ from typing import Any
 from runtime_core import ArgumentError, CompileError, DeviceLost, Error, ir
 from runtime_core.backend import Operand, Record, TransferNode, View
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._alerts import Alerts
 from runtime_core_remote._server._cache import ContentCache
 from runtime_core_remote._server._damage import admit
 from runtime_core_remote._server._device import Device
@@ -35,8 +36,9 @@ class Session:
     ) -> None:
         self._peers = peers
         self._stream, self._settings, self._log = stream, settings, log
-        self._objects = Objects()
+        self._objects, self._alerts = Objects(), Alerts(stream)
         self._devices: dict[int, Device] = {}
+        self._suppliers: set[Device] = set()
         self._kernels: dict[bytes, tuple[ir.Kernel, int]] = {}
         folder = settings.cache_dir
         self._cache = ContentCache(folder, settings.cache_size) if folder else None
@@ -96,8 +98,14 @@ class Session:
         if index >= len(names):
             raise ArgumentError(f"the server has no device {index}")
         if index not in self._devices:
-            device = Device(index, names[index], self._settings, self._stream)
-            self._devices[index] = device
+            self._devices[index] = Device(
+                index,
+                names[index],
+                self._settings,
+                self._stream,
+                self._alerts,
+                self._suppliers,
+            )
         return self._devices[index].capabilities
 
     def _allocate(self, request: wire.Allocate | wire.TryAllocate) -> None:
@@ -118,6 +126,9 @@ class Session:
         if isinstance(item, Buffer):
             item.device.free(item.handle, item.nbytes)
         elif isinstance(item, FaultRecord):
+            # A marker on any device may still look at it.
+            for device in self._devices.values():
+                device.finish()
             item.free()
         elif not isinstance(item, Graph | Module):
             raise ArgumentError(f"this session has nothing to free as {request.id}")
@@ -143,18 +154,14 @@ class Session:
         return cache is not None and cache.recall(request.digest, dst.nbytes, write)
 
     def _wait(self, request: wire.Wait) -> None:
-        self._device(request.device).wait()
-        self._report_faults()
-
-    def _report_faults(self) -> None:
-        """After a wait: another device may have supplied spoiled data."""
-        for device in self._devices.values():
-            device.finish_if_faulted()
+        device = self._device(request.device)
+        device.wait()
+        device.report_suppliers()
 
     def _download(self, request: wire.Download) -> None:
         device, src = self._objects.span(request.src)
         device.finish()
-        self._report_faults()
+        device.report_suppliers()
         if device.damage.ranges:
             device.damage.require_none(src)
         self._stream.send(wire.Answer(request.id), device.read(src))
@@ -170,6 +177,7 @@ class Session:
         if source is target:
             source.driver.copy(dst, src)
         else:
+            source.suppliers.add(source)
             TransferNode(source.driver, target.driver, _fixed(dst), _fixed(src)).run(())
 
     def _fill(self, request: wire.Fill) -> None:

@@ -94,3 +94,13 @@ def test_a_fault_is_raised_once_by_a_read_of_data_from_its_device(dev, other, me
     with pytest.raises(rc.KernelFault, match="index 2"):
         step(x, 2).numpy()
     other.synchronize()
+
+
+@pytest.mark.parametrize("way", [lambda step: step, rc.jit], ids=["eager", "replayed"])
+def test_a_fault_is_raised_once_by_an_event_after_its_data(dev, other, mem, way):
+    step = way(lambda x, i: (poke[1, 1](x, i), x.to(other)))
+    x = mem.zeros(2, np.int32)
+    # A copy through the host is itself a wait.
+    with pytest.raises(rc.KernelFault, match="index 2"):
+        step(x, 2), other.event().wait()
+    other.event().wait()

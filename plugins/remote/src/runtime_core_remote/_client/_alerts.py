@@ -1,0 +1,70 @@
+"""Finding the reports of faults that data from another server has overtaken."""
+
+from __future__ import annotations
+
+import time
+from weakref import WeakValueDictionary
+
+from runtime_core import DeviceLost
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._channel import Channel
+
+
+class Alerts:
+    """Those that one session has had. Any thread may call any method.
+
+    Attributes:
+        links: By a link's id, the alerts of the session at its other end.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self.links = WeakValueDictionary[int, Alerts]()
+        self._channel = channel
+        self._count = self._traced = 0
+        # By link, the latest alert at its other end that came before data.
+        self._causes: dict[int, int] = {}
+
+    def note(self, alert: wire.Alert) -> None:
+        if alert.link:
+            self._causes[alert.link] = alert.its_number
+        self._count = alert.number
+
+    def trace_all(self) -> None:
+        """Like `trace`, for all alerts so far and without a deadline."""
+        if self._count > self._traced:
+            self.trace(self._count, None)
+
+    def trace(self, count: int, deadline_s: float | None) -> bool:
+        """Take in the reports behind the first `count`. False if time ran out.
+
+        Their servers have sent them already, so this waits for no work.
+
+        Raises:
+            DeviceLost: Once, if such a report is lost with its server.
+        """
+        pending, traced = [(self, count)], dict[Alerts, int]()
+        while pending:
+            alerts, count = pending.pop()
+            if count <= traced.get(alerts, alerts._traced):
+                continue
+            if not alerts._wait_for(count, deadline_s):
+                return False
+            traced[alerts] = count
+            for link, number in list(alerts._causes.items()):
+                if other := alerts.links.get(link):
+                    pending.append((other, number))
+        for alerts, count in traced.items():
+            alerts._traced = count
+        return True
+
+    def _wait_for(self, count: int, deadline_s: float | None) -> bool:
+        left_s = None if deadline_s is None else max(0, deadline_s - time.monotonic())
+        try:
+            return self._channel.wait(lambda: self._count >= count, left_s)
+        except DeviceLost as error:
+            self._count = count
+            raise DeviceLost(
+                "this depends on a kernel that has faulted, and the report is lost: "
+                + error.message,
+                hint=error.hint,
+            ) from None
