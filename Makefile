@@ -17,6 +17,7 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 PEERS := .venv-bench
 POCL := $(CURDIR)/$(PEERS)/pocl
 POCL_VENDORS := $(POCL)/etc/OpenCL/vendors
+LLAMA := $(CURDIR)/$(PEERS)/llama
 
 PROJECTS := $(wildcard runtime-core/pyproject.toml plugins/*/pyproject.toml \
 	tests/*/pyproject.toml)
@@ -58,8 +59,10 @@ dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in d
 
 # A peer that does not install is reported as missing, and the others still run.
 bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make bench ARGS="--only matmul"
-	-@$(MAKE) --no-print-directory --silent --keep-going $(PEERS)/.packages $(PEERS)/.pocl
+	-@$(MAKE) --no-print-directory --silent --keep-going \
+		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.llama
 	@if [ -f $(PEERS)/.pocl ]; then export OCL_ICD_VENDORS="$(POCL_VENDORS)"; fi; \
+		PATH="$$PATH:$(LLAMA)/bin" \
 		$(BIN)/python -m benchmarks --peers-python $(PEERS)/bin/python $(ARGS)
 
 # It runs where there may be no network, so it sets nothing up.
@@ -127,4 +130,14 @@ ifneq ($(shell command -v micromamba),)
 	@touch $@
 else
 	@echo "micromamba is not on PATH, so the system's PoCL is used, if there is one"
+endif
+
+$(PEERS)/.llama: $(PEERS)/.created
+ifneq ($(shell command -v micromamba),)
+	@echo "Installing llama.cpp in $(PEERS)"
+	micromamba create --yes --quiet --prefix "$(LLAMA)" \
+		--override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+	@touch $@
+else
+	@echo "micromamba is not on PATH, so llama.cpp is used only if it is on PATH"
 endif
