@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from keyword import iskeyword
 from types import MethodType
 from typing import Any
@@ -28,7 +28,7 @@ _TRUSTED = sys.stdlib_module_names | {"numpy", "ml_dtypes", "runtime_core"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
-@cache
+@lru_cache(maxsize=1024)
 def is_trusted(module_name: object) -> bool:
     """Whether a module belongs to Python, NumPy or us, so that guards stop at it."""
     top = str(module_name).partition(".")[0]
@@ -36,7 +36,8 @@ def is_trusted(module_name: object) -> bool:
         # A user's own module may share a name with a standard one.
         file = getattr(sys.modules.get(top), "__file__", None)
         return file is None or file.startswith(_STANDARD_LIBRARY)
-    return top in _TRUSTED
+    # Each named tuple's `__new__` has such a module of its own.
+    return top in _TRUSTED or top.startswith("namedtuple_")
 
 
 def same(a: Any, b: Any) -> bool:

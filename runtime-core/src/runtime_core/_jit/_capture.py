@@ -6,7 +6,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import MethodType
+from types import CodeType, MethodType, ModuleType
 from typing import Any
 
 from runtime_core._errors import CaptureError
@@ -21,9 +21,12 @@ from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Command, Copy, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._faults import Faults
+from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._memory import Placeholder, Storage, size_class
 from runtime_core._symbolic import Check, Var, definition, variable_name
 from runtime_core.backend import View
+
+_HELD_STRONGLY = (type, Buffer, CodeType, Kernel, MethodType, ModuleType)
 
 
 class Miss:
@@ -186,7 +189,7 @@ class _Writer:
 
     def _object(self, value: Any) -> str:
         """The expression for an object, which is held weakly where it can be."""
-        if self._on_death is None or isinstance(value, type | Buffer | MethodType):
+        if self._on_death is None or isinstance(value, _HELD_STRONGLY):
             return self.source.name(value)
         if id(value) not in self._weak:
             try:

@@ -25,6 +25,7 @@ from runtime_core._runtime._recording import refuse_while_recording, thread
 from runtime_core._runtime._shapes import Shape, as_shape, check_empty
 from runtime_core._symbolic import Var, bounds, caller
 from runtime_core.backend import Capabilities, Driver, Program, View
+from runtime_core.backend._record import CLEAR_HEAD
 
 _REALS: Any = (int, float, np.integer, np.floating)
 # Thirty years, which every driver can convert to its own units.
@@ -137,11 +138,9 @@ class Device:
         faults = self._faults
         if self._allocator.retired:
             self._allocator.wait_and_free()
-        faults.raise_own()
-        if faults.orphans:
-            faults.raise_orphaned()
-        if faults.own.sources:
-            faults.raise_upstream()
+        # Most waits have nothing to report, and each call would add a tenth to them.
+        if faults.own.head.raw != CLEAR_HEAD or faults.orphans or faults.has_peers:
+            faults.raise_any()
 
     def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
         key = (dtype, rank, writable)

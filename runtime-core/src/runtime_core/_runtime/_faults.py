@@ -7,11 +7,13 @@ import itertools
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 from runtime_core._errors import DeviceLost
 from runtime_core._runtime._memory import Allocator
 from runtime_core.backend import Driver, Lowerer, Marker, Record, View
+from runtime_core.backend._record import CLEAR_HEAD
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -51,6 +53,8 @@ class _Lease:
 
 class _Own(threading.local):
     view: View | None = None
+    # Its `raw` is `CLEAR_HEAD` only if the record is known to hold nothing.
+    head: Any = SimpleNamespace(raw=CLEAR_HEAD)
     record: _ThreadRecord | None = None
     lease: _Lease | None = None
     # When this thread last queued copies to here from each set of devices.
@@ -65,6 +69,7 @@ class Faults:
     Attributes:
         own: This thread's record, once it has launched a kernel with checks.
         orphans: The records of threads that have ended.
+        has_peers: Whether there have been direct copies to or from the device.
         lowerer: Knows every place that can fault, in the kernels compiled so far.
     """
 
@@ -73,18 +78,27 @@ class Faults:
         self.own = _Own()
         self.orphans: list[_ThreadRecord] = []
         self.lowerer = Lowerer(driver.capabilities, name)
-        self._prints = False
+        self.has_peers = self._prints = False
         self._marker: Marker | None = None
 
     def follow(self, sources: frozenset[Device]) -> None:
         """Note direct copies to here, so that this thread's next wait looks there."""
+        self.has_peers = True
         if self.own.sources is None:
             self.own.sources = {}
         self.own.sources[sources] = tick()
 
     def expect_glance(self) -> None:
         """Call this before the first direct copy from here is queued."""
+        self.has_peers = True
         self._marker = self._marker or self._driver.mark()
+
+    def raise_any(self) -> None:
+        """After a wait for all work: print this thread's lines, and raise its fault."""
+        self.raise_own()
+        self.raise_orphaned()
+        if self.own.sources:
+            self.raise_upstream()
 
     def raise_upstream(self) -> None:
         """After a wait for all work: raise this thread's fault on a supplier."""
@@ -132,6 +146,7 @@ class Faults:
         if own.view is None:
             record = _ThreadRecord(self._driver, self._allocator)
             own.record, own.lease = record, _Lease(record, self.orphans)
+            own.head = record._head or SimpleNamespace(raw=None)
             own.view = record.view
         return own.view
 

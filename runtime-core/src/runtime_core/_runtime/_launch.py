@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from runtime_core import ir
 from runtime_core._dtypes import I32, LIMITS
@@ -209,11 +209,17 @@ def _too_many_threads(extent: Shape, block: Shape | None = None) -> Error:
     )
 
 
-@dataclass
-class _Version:
+class _FastPath(NamedTuple):
+    """A generated function, and what it tells `_Site._otherwise` that it is."""
+
+    token: object
+    function: Callable[..., None]
+
+
+class _Version(NamedTuple):
     kernel: Compiled
     guards: Sequence[Guard]
-    entries: dict[object, Callable[..., None]]
+    fast_paths: dict[object, _FastPath]
 
 
 def _usage(args: Sequence[Any]) -> object:
@@ -233,27 +239,30 @@ class _Site:
     def __init__(self, kernel: Kernel, block: ir.Dim3 | None) -> None:
         self._kernel, self._block = kernel, block
         self._versions: dict[tuple[Trait, ...], list[_Version]] = {}
-        self._fast: Callable[..., None] | None = None
-        self._by_usage: dict[object, Callable[..., None]] = {}
+        self._by_usage: dict[object, _FastPath] = {}
+        self._latest: _FastPath | None = None
         self.entry: Callable[..., None] = self._first
 
     def _first(self, extent: Shape, /, *args: Any, **kwargs: Any) -> None:
-        # A launcher that was made before the first launch keeps calling this.
         try:
-            (self._fast or self.launch)(extent, *args, **kwargs)
+            self._otherwise(None, extent, args, kwargs)
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__
 
     def _otherwise(
         self, tried: object, extent: Shape, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
-        """Take a call that does not fit the fast path for the usage `tried`."""
-        usage = _usage(args)
-        fast = None if usage == tried else self._by_usage.get(usage)
-        if fast:
-            self.entry = self._fast = fast
+        """Take a call that does not fit the fast path whose token is `tried`."""
+        # A launcher that is kept goes on calling the entry of its own time.
+        path = self._latest
+        if path and path.token is tried:
+            path = self._by_usage.get(_usage(args))
+            if path and path.token is not tried:
+                self._latest, self.entry = path, path.function
+            else:
+                path = None
         try:
-            (fast or self.launch)(extent, *args, **kwargs)
+            (path.function if path else self.launch)(extent, *args, **kwargs)
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__
 
@@ -267,15 +276,15 @@ class _Site:
         submit(command)
         if not kwargs and len(args) == len(arguments):
             usage = _usage(args)
-            if usage not in version.entries:
-                version.entries[usage] = generate_launch(
-                    version.kernel,
-                    version.guards,
-                    arguments,
-                    None if self._block else len(extent),
-                    partial(self._otherwise, usage),
+            if usage not in version.fast_paths:
+                token, rank = object(), None if self._block else len(extent)
+                otherwise = partial(self._otherwise, token)
+                function = generate_launch(
+                    version.kernel, version.guards, arguments, rank, otherwise
                 )
-            self.entry = self._fast = self._by_usage[usage] = version.entries[usage]
+                version.fast_paths[usage] = _FastPath(token, function)
+            path = self._by_usage[usage] = version.fast_paths[usage]
+            self._latest, self.entry = path, path.function
 
     def prepare(
         self, extent: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -323,7 +332,7 @@ class _Site:
                     hint="use a smaller block and more groups",
                 )
             request = Request(device, traits, block, None if self._block else rank)
-            version = _Version(*self._kernel._compile(request), entries={})
+            version = _Version(*self._kernel._compile(request), fast_paths={})
         older = self._versions.get(traits, [])
         self._versions[traits] = [version, *older[: _MAX_VERSIONS - 1]]
         return version

@@ -11,7 +11,7 @@ from runtime_core.backend._driver import HOST, Driver, Marker, View
 from runtime_core.ir.passes._record import CURSOR, DETAILS, LOG_START, RECORD_LENGTH
 
 _HEAD_NBYTES = 8 * DETAILS
-_CLEAR = bytes(_HEAD_NBYTES)
+CLEAR_HEAD = bytes(_HEAD_NBYTES)
 
 
 class Record:
@@ -36,12 +36,11 @@ class Record:
 
     def take(self) -> Sequence[int] | None:
         """Its words if it holds anything, which it then forgets. Call after a wait."""
-        # Host memory is glanced at first, as this is part of every wait.
-        if self._head is not None and self._head.raw == _CLEAR:
+        if self._head is not None and self._head.raw == CLEAR_HEAD:
             return None
-        head = bytearray(_CLEAR)
+        head = bytearray(CLEAR_HEAD)
         self._driver.copy_out(memoryview(head), self._head_view)
-        if head == _CLEAR:
+        if head == CLEAR_HEAD:
             return None
         count = min(LOG_START + array("q", head)[CURSOR], RECORD_LENGTH)
         words = array("q", bytes(8 * count))
@@ -56,4 +55,4 @@ class Record:
         return any(site)
 
     def _clear(self) -> None:
-        self._driver.copy_in(self._head_view, memoryview(_CLEAR))
+        self._driver.copy_in(self._head_view, memoryview(CLEAR_HEAD))

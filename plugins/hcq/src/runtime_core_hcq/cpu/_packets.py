@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runtime_core import ir
@@ -62,8 +62,9 @@ class CpuProgram(Program):
         packets.packet(_processor.OP_EXEC, [record, *map(Slot, range(count))])
         self._submit = packets.stream(formats).submit
 
-    def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
-        self._submit(grid, args)
+    @property
+    def launch(self) -> Callable[[ir.Dim3, tuple[Argument, ...]], None]:
+        return self._submit  # no Python between the core and the queue
 
 
 class PacketEncoder(Encoder):
@@ -163,18 +164,18 @@ class PacketEncoder(Encoder):
         words[header] = opcode | (len(words) - header) << 8
 
     def _address(self, operand: Operand) -> None:
-        base, fixed, shift = operand.base, operand.offset, operand.shift
-        slots = [part for part in (base, shift) if isinstance(part, Slot)]
+        base, fixed, shift, _, _ = operand
         if isinstance(base, View):
             fixed += base.handle + base.offset
-        if isinstance(shift, int):
-            fixed += shift
-        if not slots:
-            self._words.append(fixed)
-            return
-        self._patched(slots[0], fixed)
-        for slot in slots[1:]:
-            self._patches.extend((len(self._words) - 1, slot.position, 0, True))
+            if isinstance(shift, Slot):
+                self._patched(shift, fixed)
+            else:
+                self._words.append(fixed + shift)
+        elif isinstance(shift, Slot):
+            self._patched(base, fixed)
+            self._patches.extend((len(self._words) - 1, shift.position, 0, True))
+        else:
+            self._patched(base, fixed + shift)
 
     def _patched(self, slot: Any, addend: int) -> None:
         patch = (len(self._words), slot.position, addend & _WORD_MASK, False)
