@@ -37,6 +37,10 @@ _LAZY = {
     ),
     "_jit._function": ("Graph", "Jitted", "jit"),
     "_jit._profile": ("Profile", "Span", "profile"),
+    "_jit.saved": ("load",),
+    "_runtime._placeholder": ("Placeholder",),
+    "_schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
+    "_schedule._run": ("run_schedule",),
 }
 
 if _typing.TYPE_CHECKING:
@@ -49,6 +53,10 @@ if _typing.TYPE_CHECKING:
     )
     from runtime_core._jit._function import Graph, Jitted, jit
     from runtime_core._jit._profile import Profile, Span, profile
+    from runtime_core._jit.saved import load
+    from runtime_core._runtime._placeholder import Placeholder
+    from runtime_core._schedule._items import Allocate, Copy, Fill, HostCall, Launch
+    from runtime_core._schedule._run import run_schedule
 else:  # a type checker that saw this would accept every misspelt name
 
     def __getattr__(name):
@@ -66,22 +74,28 @@ def __dir__() -> list[str]:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Allocate",
     "ArgumentError",
     "Buffer",
     "CaptureError",
     "CompileError",
+    "Copy",
     "Device",
     "DeviceLost",
     "DeviceUnavailable",
     "Error",
     "Event",
+    "Fill",
     "FormatError",
     "Graph",
+    "HostCall",
     "Jitted",
     "Kernel",
     "KernelFault",
+    "Launch",
     "OutOfMemory",
     "PerDevice",
+    "Placeholder",
     "Profile",
     "Sharded",
     "Span",
@@ -100,10 +114,12 @@ __all__ = [
     "jit",
     "kernel",
     "kernel_from_source",
+    "load",
     "maximum",
     "minimum",
     "profile",
     "reduce_scatter",
     "replicate",
+    "run_schedule",
     "split",
 ]

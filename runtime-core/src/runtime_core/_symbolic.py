@@ -1,18 +1,27 @@
-"""Numbers that are parameters of a recording, and the arithmetic on them."""
+"""Numbers whose values come later, and the arithmetic on them.
+
+A variable is a parameter of one recording, or it is free: a user made it, and each run
+of a schedule gives it a value.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Number
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from runtime_core._dtypes import LIMITS, NUMBERS, as_dtype
 from runtime_core._errors import ArgumentError, CaptureError, Error, Location
 
 Bound: TypeAlias = int | float  # a float only when infinite
@@ -75,13 +84,19 @@ def _baking(what: str, instead: str = "") -> Any:
 
 
 class Var:
-    """A number that changes from replay to replay.
+    """A number whose value comes later: in each replay, or in `run_schedule`.
 
-    It supports Python's arithmetic, with Python's results. Anything that needs its
-    value now raises `CaptureError`.
+    A jitted function gets one for each number that it is passed. For a schedule, make
+    your own. It supports Python's arithmetic, with Python's results, and anything that
+    needs its value now raises.
+
+    Args:
+        low, high: Inclusive limits. A size that depends on the variable needs them.
+        dtype: `int`, `float`, or a dtype for a NumPy scalar.
     """
 
     __slots__ = (
+        "__weakref__",
         "_constant",
         "_function",
         "_high",
@@ -109,6 +124,24 @@ class Var:
     _function: Callable[..., Any] | None
     _operands: tuple[Any, ...]
 
+    def __init__(
+        self, name: str, low: Any = None, high: Any = None, *, dtype: Any = int
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise ArgumentError(
+                f"a variable's name must be text, not {name!r}",
+                hint='write rc.Var("n", 1, 4096)',
+            )
+        kind = dtype if dtype is int or dtype is float else _scalar_type(dtype)
+        limits = _limits(name, kind, low, high)
+        _FREE.define(self, name, kind, None, ())
+        self._names = frozenset({name})
+        self._low, self._high = limits
+
+    @property
+    def _is_free(self) -> bool:
+        return self._trace is _FREE
+
     __add__, __radd__ = _binary(operator.add), _binary(operator.add, True)
     __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, True)
     __mul__, __rmul__ = _binary(operator.mul), _binary(operator.mul, True)
@@ -132,8 +165,21 @@ class Var:
     )
     __index__ = __int__ = _baking("a Python int, as in range()")
     __float__ = __complex__ = _baking("a Python float")
-    __hash__ = _baking("a key")
     __array__ = _baking("an element of a NumPy array")
+
+    def __hash__(self) -> int:
+        if not self._is_free:
+            self.refuse("a key")
+        return id(self)
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        self.refuse("a pickle")
+
+    def __copy__(self) -> Var:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Var:
+        return self
 
     def __neg__(self) -> Any:
         return self._trace.apply(operator.neg, self)
@@ -176,7 +222,7 @@ class Var:
 
     def _as_text(self, reader: FrameType) -> str:
         # Our messages mean the expression. A user means the value, maybe as a key.
-        if not _is_ours(reader):
+        if not _is_ours(reader) and not self._is_free:
             self.refuse("text", "show it with repr() or rc.host_call(print, …)")
         return self._text
 
@@ -191,6 +237,14 @@ class Var:
 
     def refuse(self, what: str, instead: str = "") -> NoReturn:
         """Raise the error for a use that needs the value now."""
+        if self._is_free:
+            raise ArgumentError(
+                f"{self._text} has a value only in rc.run_schedule, so it cannot be "
+                f"used as {what}",
+                at=caller(),
+                hint="use it in a schedule's shapes, indices, grids and arguments, or "
+                "use a plain number",
+            )
         self._trace.ensure_open(self)
         hint = f"record once for each value: rc.jit(static={self.parameters()!r})"
         raise CaptureError(
@@ -227,7 +281,7 @@ class Trace:
     def __init__(self) -> None:
         self.steps: list[Var | Check] = []
         self.is_open = True
-        self._known: dict[object, Var] = {}
+        self._known: MutableMapping[object, Var] = {}
         self._checked: set[object] = set()
 
     def parameter(self, text: str, name: str, kind: type) -> Var:
@@ -262,13 +316,16 @@ class Trace:
             if isinstance(operand, Var):
                 operand._trace.ensure_open(operand)
                 if operand._trace is not self:
+                    if operand._is_free:
+                        return _FREE.apply(function, *operands, kind=kind)
                     operand.refuse("a part of another recording")
         if all(type_of(operand) is int for operand in operands):
             result = self._apply_to_ints(function, operands)
             if result is not None:
                 return result
         key = (function, *map(_key, operands))
-        if key not in self._known:
+        var = self._known.get(key)
+        if var is None:
             name = getattr(function, "__name__", "f")
             form = _SYMBOLS.get(
                 function, f"{name}({', '.join(['{}'] * len(operands))})"
@@ -282,7 +339,7 @@ class Trace:
                 var = self._new(text, kind, function, operands)
             var._low, var._high = _bounds_of(kind, function, operands)
             self._known[key] = var
-        return self._known[key]
+        return var
 
     def add_check(self, check: Check) -> None:
         """Test a condition before every replay."""
@@ -290,6 +347,17 @@ class Trace:
         if key not in self._checked:
             self._checked.add(key)
             self.steps.append(check)
+
+    @contextmanager
+    def about(self, subject: str) -> Iterator[None]:
+        """Name `subject` in the errors of the checks that are added meanwhile."""
+        first = len(self.steps)
+        yield
+        for i, step in enumerate(self.steps[first:], first):
+            if isinstance(step, Check):
+                self.steps[i] = replace(
+                    step, error=partial(_about, subject, step.error)
+                )
 
     def _apply_to_ints(self, function: Callable[..., Any], operands: Any) -> Any:
         a, b = operands[0], operands[-1]
@@ -322,11 +390,12 @@ class Trace:
         if not terms:
             return constant
         items = tuple(sorted(terms.items()))
-        atoms: list[Any] = [self.steps[index] for index, _ in items]
+        atoms = [self._variable(index) for index, _ in items]
         factors = [factor for _, factor in items]
         if factors == [1] and not constant:
-            return atoms[0]  # type: ignore[no-any-return]
-        if (items, constant) not in self._known:
+            return atoms[0]
+        var = self._known.get((items, constant))
+        if var is None:
             text = _sum_text(factors, map(_bracketed, atoms), constant)
             var = self._new(text, int, None, tuple(atoms))
             var._terms, var._constant = dict(items), constant
@@ -338,13 +407,23 @@ class Trace:
                 constant + sum(side) for side in zip(*ends, strict=True)
             )
             self._known[items, constant] = var
-        return self._known[items, constant]
+        return var
 
     def _new(
         self, text: str, kind: type, function: Callable[..., Any] | None, operands: Any
     ) -> Var:
-        var = Var()
-        var._trace, var._index, var._type = self, len(self.steps), kind
+        return self.define(object.__new__(Var), text, kind, function, operands)
+
+    def define(
+        self,
+        var: Var,
+        text: str,
+        kind: type,
+        function: Callable[..., Any] | None,
+        operands: Any,
+    ) -> Var:
+        """Make a blank variable one of this trace's."""
+        var._trace, var._index, var._type = self, self._enter(var), kind
         var._text = text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"
         var._function, var._operands = function, tuple(operands)
         var._names = frozenset().union(
@@ -352,8 +431,85 @@ class Trace:
         )
         var._low, var._high = -math.inf, math.inf
         var._terms, var._constant = {var._index: 1}, 0
-        self.steps.append(var)
         return var
+
+    def _enter(self, var: Var) -> int:
+        self.steps.append(var)
+        return len(self.steps) - 1
+
+    def _variable(self, index: int) -> Var:
+        return self.steps[index]  # type: ignore[return-value]
+
+
+class _FreeTrace(Trace):
+    """The free variables of all threads. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._known = WeakValueDictionary()
+        self._variables: MutableMapping[int, Var] = WeakValueDictionary()
+        self._indices = itertools.count()
+
+    def apply(
+        self, function: Callable[..., Any], *operands: Any, kind: type | None = None
+    ) -> Any:
+        return super().apply(function, *map(self._own, operands), kind=kind)
+
+    def add_check(self, check: Check) -> None:
+        """A schedule does each thing again with the values, and checks it then."""
+
+    def _own(self, operand: Any) -> Any:
+        """A recording's parameter takes part through a free variable that equals it."""
+        if not isinstance(operand, Var) or operand._trace is self:
+            return operand
+        operand._trace.ensure_open(operand)
+        var = self._new(operand._text, operand._type, operand._type, (operand,))
+        var._low, var._high = bounds(operand)
+        return var
+
+    def _enter(self, var: Var) -> int:
+        self._variables[index := next(self._indices)] = var
+        return index
+
+    def _variable(self, index: int) -> Var:
+        return self._variables[index]
+
+
+_FREE = _FreeTrace()
+
+
+def _scalar_type(dtype: Any) -> type:
+    if (found := as_dtype(dtype)) not in NUMBERS:
+        raise ArgumentError("a variable cannot be a bool", hint="use an int")
+    return found.type  # type: ignore[no-any-return]
+
+
+def _limits(name: str, kind: type, low: Any, high: Any) -> tuple[Bound, Bound]:
+    """The limits of a new free variable, within those of its type."""
+    is_integer = issubclass(kind, int | np.integer)
+    least, most = LIMITS.get(kind is not int and np.dtype(kind), (-math.inf, math.inf))
+    ends = []
+    for end, default in ((low, least), (high, most)):
+        if isinstance(end, Var):
+            end.refuse("a variable's limit")
+        end = default if end is None else end
+        end = end.item() if isinstance(end, np.generic) else end
+        is_valid = type(end) is int or (
+            type(end) is float and (math.isinf(end) or not is_integer)
+        )
+        ends.append(end if is_valid else math.nan)
+    if not max(ends[0], least) <= min(ends[1], most):
+        raise ArgumentError(
+            f"the limits of {name} are ({low!r}, {high!r})",
+            hint=f"give the lowest and the highest {kind.__name__}, or None",
+        )
+    return max(ends[0], least), min(ends[1], most)
+
+
+def _about(subject: str, make: Callable[..., Error], *values: Any) -> Error:
+    error = make(*values)
+    error.message = f"{subject}: {error.message}"
+    return error
 
 
 def _key(value: object) -> object:
@@ -423,6 +579,8 @@ def _interval(
         ends = [-a[0], -a[1]]
     elif function is operator.mul:
         ends = [_product(x, y) for x in a for y in b]
+    elif function is operator.floordiv and not finite and 0 < b[0] == b[1]:
+        ends = [end // b[0] if math.isfinite(end) else end for end in a]
     elif function is operator.mod and b[0] > 0:
         ends = [0, b[1] - 1]
     elif function is operator.and_ and max(a[0], b[0]) >= 0:
@@ -455,6 +613,14 @@ def bounds(value: Any) -> tuple[Bound, Bound]:
         return value._low, value._high
     number = int(value) if isinstance(value, int | np.integer) else value
     return (number, number) if isinstance(number, int) else (-math.inf, math.inf)
+
+
+def any_free(*values: object) -> bool:
+    """Whether any of the values is a variable that awaits a schedule's run."""
+    for value in values:  # noqa: SIM110 (each view comes here, and a generator is slow)
+        if type(value) is Var and value._is_free:
+            return True
+    return False
 
 
 def split_constant(value: Size) -> tuple[int, Size]:

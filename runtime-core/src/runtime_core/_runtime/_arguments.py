@@ -112,8 +112,8 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
         hint = "pass a buffer or a number, or annotate the parameter with kl.const"
         if annotation is not None:
             hint = f"pass a number, or remove the annotation of {name!r}"
-        elif issubclass(kind, np.ndarray | list):
-            hint = "upload it with device.array(…), or share it with rc.from_dlpack"
+        else:
+            hint = host_data_hint(arg) or hint
         raise ArgumentError(
             f"{kernel}: {name!r} cannot be a {kind.__name__}", hint=hint
         )
@@ -126,6 +126,18 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
             hint="round it yourself, or annotate a float type",
         )
     return annotation
+
+
+def host_data_hint(value: object) -> str | None:
+    """What to do with something that was passed for a buffer, if it is array-like."""
+    kind = type(value)
+    if hasattr(kind, "_steps") and kind.__module__.startswith("runtime_core."):
+        return "a placeholder gets its buffer only in rc.run_schedule"
+    if hasattr(kind, "__dlpack__"):
+        return "upload it with device.array(…), or share it with rc.from_dlpack"
+    if hasattr(kind, "__array__") or issubclass(kind, list | tuple | memoryview):
+        return "upload it with device.array(…)"
+    return None
 
 
 def as_scalar(value: Any, dtype: DType, what: str) -> Any:

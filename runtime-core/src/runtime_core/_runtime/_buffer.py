@@ -14,6 +14,7 @@ from runtime_core._dtypes import DType, as_dtype
 from runtime_core._errors import ArgumentError, CaptureError, Error
 from runtime_core._runtime import _dlpack
 from runtime_core._runtime._commands import Copy, Fill, submit
+from runtime_core._runtime._hook import hook
 from runtime_core._runtime._memory import Placeholder, Storage
 from runtime_core._runtime._recording import (
     Recorder,
@@ -21,8 +22,14 @@ from runtime_core._runtime._recording import (
     refuse_while_recording,
     thread,
 )
-from runtime_core._runtime._shapes import Shape, indexed, require_equal, reshaped
-from runtime_core._symbolic import Size, Var, bounds, caller
+from runtime_core._runtime._shapes import (
+    Shape,
+    indexed,
+    reinterpreted,
+    require_equal,
+    reshaped,
+)
+from runtime_core._symbolic import Size, Var, any_free, bounds, caller
 from runtime_core.backend import View
 
 if TYPE_CHECKING:
@@ -126,10 +133,12 @@ class Buffer:
         refuse_while_recording("reading a buffer to the host", _READ_HINT)
         self._ensure_usable()
         array, device = np.empty(self._view.shape, self._kind.dtype), self._kind.device
-        if array.size:
-            device._driver.copy_out(_bytes_of(array), self._view)
-        else:
+        if not array.size:
             device._driver.wait()
+        elif timer := hook.timer:
+            timer.download(self, _bytes_of(array))
+        else:
+            device._driver.copy_out(_bytes_of(array), self._view)
         device._after_wait()
         return array
 
@@ -139,18 +148,11 @@ class Buffer:
         The shape must be the same, and so must the dtype of a buffer or a NumPy array.
         Host data is read before this returns.
         """
-        if (
-            isinstance(source, Buffer | np.ndarray)
-            and as_dtype(source.dtype) != self.dtype
-        ):
-            raise ArgumentError(
-                f"cannot copy {source.dtype} into a buffer of {self.dtype}",
-                hint="convert with astype() on the host, or with a kernel",
-            )
         if isinstance(source, Buffer):
-            self._require_shape(source.shape)
-            submit(Copy(self, source))
+            submit(self._copy_command(source))
             return
+        if isinstance(source, np.ndarray):
+            self._require_dtype(source.dtype)
         array = host_array(source, self.dtype)
         self._require_shape(array.shape)
         if recorder := thread.recorder:
@@ -160,17 +162,14 @@ class Buffer:
             submit(Copy(self, constant, is_upload=True))
             return
         self._ensure_usable(writes=True)
-        if array.size:
+        if array.size and (timer := hook.timer):
+            timer.upload(self, _bytes_of(array))
+        elif array.size:
             self.device._driver.copy_in(self._view, _bytes_of(array))
 
     def fill(self, value: Any) -> None:
         """Set every element to one number."""
-        element = host_array(value, self.dtype)
-        if element.ndim:
-            raise ArgumentError(
-                "fill takes one number", hint="use copy_from for arrays"
-            )
-        submit(Fill(self, element.tobytes()))
+        submit(self._fill_command(value))
 
     def to(self, device: Device | str) -> Buffer:
         """A copy on `device`, even if that is this buffer's own."""
@@ -183,19 +182,16 @@ class Buffer:
     def reshape(self, *shape: Any) -> Buffer:
         """A view with another shape, in which one length may be -1."""
         wanted = shape[0] if len(shape) == 1 else shape
-        return self._derive(0, reshaped(self.shape, wanted), self.dtype)
+        shape = reshaped(self.shape, wanted)
+        if any_free(*shape):
+            return self._for_schedule().reshape(wanted)  # type: ignore[no-any-return]
+        return self._derive(0, shape, self.dtype)
 
     def view(self, dtype: Any) -> Buffer:
         """The same bytes as another dtype. The last axis makes up for the width."""
-        dtype, shape = as_dtype(dtype), self.shape
-        old, new = self.dtype.itemsize, dtype.itemsize
-        if new != old:
-            if not shape:
-                raise _cannot_view(shape, self.dtype, dtype)
-            row = shape[-1] * old
-            require_equal(row % new, 0, _cannot_view, shape, self.dtype, dtype)
-            shape = (*shape[:-1], row // new)
-        if new > old:
+        dtype = as_dtype(dtype)
+        shape, new = reinterpreted(self.shape, self.dtype, dtype), dtype.itemsize
+        if new > self.dtype.itemsize:
             storage = self._storage
             if isinstance(storage, Placeholder):
                 storage.alignment = max(storage.alignment, new)
@@ -204,8 +200,13 @@ class Buffer:
         return self._derive(0, shape, dtype)
 
     def __getitem__(self, key: Any) -> Buffer:
-        """A view, by leading indices and at most one slice after them."""
+        """A view, by leading indices and at most one slice after them.
+
+        With an `rc.Var` of your own in `key` it is an `rc.Placeholder`, for a schedule.
+        """
         first, shape = indexed(self.shape, key)
+        if any_free(first, *shape):
+            return self._for_schedule()[key]  # type: ignore[no-any-return]
         return self._derive(first * self.dtype.itemsize, shape, self.dtype)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -282,6 +283,31 @@ class Buffer:
             and repr(self._view[1:]) == repr(other._view[1:])
         )
 
+    def _copy_command(self, source: Buffer) -> Copy:
+        self._require_dtype(source.dtype)
+        self._require_shape(source.shape)
+        return Copy(self, source)
+
+    def _fill_command(self, value: Any) -> Fill:
+        element = host_array(value, self.dtype)
+        if element.ndim:
+            raise ArgumentError(
+                "fill takes one number", hint="use copy_from for arrays"
+            )
+        return Fill(self, element.tobytes())
+
+    def _for_schedule(self) -> Any:
+        from runtime_core._runtime._placeholder import placeholder_for
+
+        return placeholder_for(self)
+
+    def _require_dtype(self, dtype: DType) -> None:
+        if as_dtype(dtype) != self.dtype:
+            raise ArgumentError(
+                f"cannot copy {dtype} into a buffer of {self.dtype}",
+                hint="convert with astype() on the host, or with a kernel",
+            )
+
     def _require_shape(self, shape: Shape) -> None:
         if len(shape) != self.ndim:
             raise _wrong_shape(shape, self.shape)
@@ -344,13 +370,6 @@ def _wrong_shape(given: Shape, own: Shape) -> Error:
     return ArgumentError(
         f"cannot copy the shape {given} into a buffer of shape {own}",
         hint="reshape or slice one of them",
-    )
-
-
-def _cannot_view(shape: Shape, old: DType, new: DType) -> Error:
-    return ArgumentError(
-        f"the last axis of {old} {shape} is not a whole number of {new} elements",
-        hint="reshape the buffer first",
     )
 
 

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runtime_core import ir
 from runtime_core._errors import DeviceLost
+from runtime_core._runtime._hook import hook
 from runtime_core._runtime._recording import thread
 from runtime_core._symbolic import Size
-from runtime_core.backend import Program
+from runtime_core.backend import Driver, Program
 from runtime_core.backend._graph import copy_through_host
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ class Compiled:
 
     Attributes:
         params: Without the record, which follows them if `has_record`.
+        source: The IR as written, before `over` and any lowering. None for native
+            source.
+        over_rank: The rank of the shape, if it is launched through `over`.
     """
 
     name: str
@@ -41,6 +45,8 @@ class Compiled:
     access: ir.Access
     has_record: bool
     prints: bool = False
+    source: ir.Kernel | None = None
+    over_rank: int | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -94,12 +100,26 @@ class Copy:
         if to is source:
             to._driver.copy(dst, src)
             return
-        source._faults.expect_glance()
-        if source._driver.transfer(to._driver, dst, src):
-            to._faults.follow(frozenset([source]))
-        else:
+        # The source's marker must have been reached by the time that the data arrives.
+        is_expected = _are_related(source._driver, to._driver)
+        if is_expected:
+            source._faults.expect_glance()
+        if not source._driver.transfer(to._driver, dst, src):
             source.synchronize()
             copy_through_host(to._driver, dst, source._driver, src)
+            return
+        if not is_expected and source._faults._marker is None:
+            source._faults.expect_glance()
+            source._driver.wait()
+        to._faults.follow(frozenset([source]))
+
+
+def _are_related(source: Driver, target: Driver) -> bool:
+    """Whether a direct copy is to be expected. Only trying it tells for certain."""
+    if type(source) is type(target):
+        return type(source).transfer is not Driver.transfer
+    runner = source.graph_runner
+    return bool(runner and runner is target.graph_runner and runner.takes_transfers)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -169,5 +189,7 @@ def submit(command: Command) -> None:
         buffer._ensure_usable(writes)
     if recorder := thread.recorder:
         recorder.add(command)
+    elif timer := hook.timer:
+        timer.run(command)
     else:
         command.run()

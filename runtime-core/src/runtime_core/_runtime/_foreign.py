@@ -15,7 +15,7 @@ from runtime_core._runtime._commands import Compiled
 from runtime_core._runtime._compile import compile_kernel
 from runtime_core._runtime._launch import Kernel, Request
 from runtime_core.backend import SourceModule
-from runtime_core.ir.passes._cover import cover_shape, needs_groups
+from runtime_core.ir.passes._cover import needs_groups
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -120,10 +120,8 @@ class IrKernel(Kernel):
                     f"with {param.rank} axes, not "
                     + ("one of {} with {}".format(*given) if given else "a number")
                 )
-        if request.over_rank:
-            kernel = cover_shape(kernel, request.over_rank, request.block[0])
-        elif request.block != kernel.block:
+        if not request.over_rank and request.block != kernel.block:
             raise ArgumentError(
                 f"{self.name} has the fixed block {kernel.block}, not {request.block}"
             )
-        return compile_kernel(kernel, request.device), ()
+        return compile_kernel(kernel, request.device, request.over_rank), ()

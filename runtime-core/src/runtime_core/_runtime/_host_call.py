@@ -20,13 +20,23 @@ def host_call(
     the buffer is in `writes`; symbolic numbers arrive with their values. A pending
     `KernelFault` is raised instead of calling `fn`.
     """
+    submit(host_call_command(fn, args, writes))
+
+
+def as_several(writes: Any) -> list[Any]:
+    """A host call's `writes`, which may be one buffer."""
+    is_several = isinstance(writes, Iterable) and not isinstance(writes, Buffer)
+    return list(writes) if is_several else [writes]
+
+
+def host_call_command(
+    fn: Callable[..., object], args: tuple[Any, ...], writes: Any
+) -> HostCall:
     if not callable(fn):
         raise ArgumentError(f"host_call needs a function, not {type(fn).__name__}")
     buffers = [i for i, arg in enumerate(args) if isinstance(arg, Buffer)]
     written = []
-    is_several = isinstance(writes, Iterable) and not isinstance(writes, Buffer)
-    targets: Any = writes if is_several else [writes]
-    for target in targets:
+    for target in as_several(writes):
         places = [i for i in buffers if args[i]._is_same_view(target)]
         if not places:
             raise ArgumentError(
@@ -34,4 +44,4 @@ def host_call(
                 hint="write host_call(fn, out, x, writes=[out])",
             )
         written += places
-    submit(HostCall(fn, args, buffers, written))
+    return HostCall(fn, args, buffers, written)

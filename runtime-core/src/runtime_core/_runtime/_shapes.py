@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from runtime_core._dtypes import DType
 from runtime_core._errors import ArgumentError, Error, OutOfRange
 from runtime_core._symbolic import Size, Var, as_size, maximum, minimum, require
 from runtime_core.ir._nodes import MAX_RANK
@@ -77,6 +78,24 @@ def _wrong_size(old: Shape, new: Shape) -> Error:
         f"a buffer of shape {old} has {math.prod(old)} elements, "
         f"and cannot take the shape {new}",
         hint="keep the number of elements, or slice the buffer first",
+    )
+
+
+def reinterpreted(shape: Shape, old: DType, new: DType) -> Shape:
+    """The shape of the same bytes as another dtype. The last axis makes up for it."""
+    if new.itemsize == old.itemsize:
+        return shape
+    if not shape:
+        raise _cannot_view(shape, old, new)
+    row = shape[-1] * old.itemsize
+    require_equal(row % new.itemsize, 0, _cannot_view, shape, old, new)
+    return (*shape[:-1], row // new.itemsize)
+
+
+def _cannot_view(shape: Shape, old: DType, new: DType) -> Error:
+    return ArgumentError(
+        f"the last axis of {old} {shape} is not a whole number of {new} elements",
+        hint="reshape the buffer first",
     )
 
 

@@ -1,0 +1,1 @@
+"""Schedules: lists of commands over placeholders and variables, for compilers."""

@@ -1,0 +1,101 @@
+"""The items of a schedule. They only describe work; a run checks and lowers them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+from runtime_core import ir
+from runtime_core._errors import ArgumentError
+from runtime_core._runtime._buffer import Buffer
+from runtime_core._runtime._host_call import as_several
+from runtime_core._runtime._launch import Kernel
+from runtime_core._runtime._placeholder import Placeholder
+
+Memory: TypeAlias = Buffer | Placeholder
+
+
+def _freeze_arguments(item: Launch | HostCall) -> None:
+    if not isinstance(item.args, tuple | list):
+        raise ArgumentError(
+            f"the arguments of a {type(item).__name__} are a tuple or a list, "
+            f"not {item.args!r}",
+            hint="put a single one in a list too: [x]",
+        )
+    object.__setattr__(item, "args", tuple(item.args))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Launch:
+    """Run `kernel[grid, block](*args)`, or `kernel.over(over)(*args)`.
+
+    What it reads and writes is inferred from the kernel.
+
+    Attributes:
+        kernel: An `rc.Kernel`, or IR.
+        block: For IR, by default its own.
+    """
+
+    kernel: Kernel | ir.Kernel
+    args: Sequence[Any]
+    _: KW_ONLY
+    grid: Any = None
+    block: Any = None
+    over: Any = None
+
+    def __post_init__(self) -> None:
+        _freeze_arguments(self)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Copy:
+    """Overwrite `dst` from `src`, which has its shape and dtype, on any device."""
+
+    dst: Memory
+    src: Memory
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fill:
+    """Set every element of `dst` to one number."""
+
+    dst: Memory
+    value: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class HostCall:
+    """A custom op in Python, called as by `rc.host_call(fn, *args, writes=writes)`.
+
+    It may be the first to write a placeholder, whose array then holds anything.
+    """
+
+    fn: Callable[..., object]
+    args: Sequence[Any] = ()
+    _: KW_ONLY
+    writes: Memory | Iterable[Memory] = ()
+
+    def __post_init__(self) -> None:
+        _freeze_arguments(self)
+        object.__setattr__(self, "writes", tuple(as_several(self.writes)))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Allocate:
+    """Give `dst` memory if it has none, and count it as written. Nothing runs."""
+
+    dst: Memory
+
+
+Item: TypeAlias = Launch | Copy | Fill | HostCall | Allocate
+
+
+def describe(position: int, item: object) -> str:
+    """What messages call an item."""
+    what = type(item).__name__
+    if isinstance(item, Launch) and isinstance(item.kernel, Kernel | ir.Kernel):
+        what += f" {item.kernel.name}"
+    elif isinstance(item, HostCall) and hasattr(item.fn, "__name__"):
+        what += f" {item.fn.__name__}"
+    return f"item {position} ({what})"
