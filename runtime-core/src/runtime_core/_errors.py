@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 from typing import NamedTuple
 
 
@@ -21,6 +22,9 @@ class Location(NamedTuple):
 
     def excerpt(self) -> str:
         """The source line with a caret under the column, or "" with no source."""
+        # The name may come from a stored kernel, and reading a pipe would never end.
+        if os.path.exists(self.file) and not os.path.isfile(self.file):
+            return ""
         text = linecache.getline(self.file, self.line).rstrip()
         code = text.lstrip()
         if not code or self.column < 0:

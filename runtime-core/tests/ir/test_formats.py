@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,96 @@ def test_any_damage_gives_a_format_error_or_a_valid_kernel(request, name):
         except rc.FormatError:
             refused += 1
     assert refused > 1000
+
+
+@pytest.mark.parametrize("name", ["sample", "extras"])
+def test_text_parses_back(request, name):
+    text = ir.to_text(request.getfixturevalue(name), locations=True)
+    assert ir.to_text(ir.from_text(text), locations=True) == text
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("  ", "\t").replace("\n", " \n\n    "),
+        lambda text: text.replace("\n  ", "\n").replace(", ", ",").rstrip(),
+        lambda text: "# a note\n" + text.replace("\n", "  # why\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+    ],
+)
+def test_text_may_be_saved_again_by_any_editor(sample, save):
+    assert ir.digest(ir.from_text(save(ir.to_text(sample)))) == ir.digest(sample)
+
+
+def test_text_keeps_any_name_message_and_constant():
+    b = ir.Builder('a "b" #c', block=(2, 3), checked=False, fast_math=True)
+    names = ["", "7", "x", "x", "x.1", "é·", "with", "a\nb\u2028}"]
+    values = [b.scalar(name, "f8") for name in names]
+    values += [b.const(n, "f8") for n in (float("nan"), -float("inf"), -0.0, 5e-324)]
+    out = b.buffer("", "f8", rank=0)
+    for value in values:
+        b.store(out, [], value)
+    b.assert_(b.const(True, bool), "a > b # {\r\n")
+    copy = ir.from_text(ir.to_text(kernel := b.finish()))
+    assert ir.digest(copy) == ir.digest(kernel)
+    assert [param.name for param in copy.params] == [*names, ""]
+
+
+WRITTEN = """\
+kernel tenth(@x: float32[?]) block(4, 1, 1) checked {
+  %i: int32 = global_id <0>
+  %k: float32 = const <0.1>
+  %old: float32 = load @x %i
+  %new: float32 = mul %old, %k
+  store @x %i, %new
+}
+"""
+
+
+def test_text_written_by_hand_runs_and_its_faults_name_its_lines(dev):
+    kernel, x = ir.from_text(WRITTEN, file="tenth.ir"), dev.array([5, 6, 7], "f4")
+    rc.kernel(kernel)[1, 4](x)
+    with pytest.raises(rc.KernelFault, match=r"tenth\.ir:4"):
+        dev.synchronize()
+    assert np.array_equal(x.numpy(), np.float32([5, 6, 7]) * np.float32(0.1))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("kernel", "kernal", ":1: expected `kernel`"),
+        ("%old, %k", "%old, %j", ":5: %j is not defined"),
+        ("%old, %k", "%old %k", ":5: expected the end of the line, found '%k'"),
+        ("%old, %k", "%old, %i", ":5: the IR is invalid: mul"),
+        ("%new:", "%k:", ":5: %k is defined twice"),
+        ("%i: int32", "%i: int33", ":2: int33 is none of"),
+        ("<0.1>", "<0,1>", ":3: expected `>`"),
+        ("}\n", "", "found the end of the text"),
+        ("}\n", "}\n}", ":8: expected nothing after"),
+        ("  store", "if %i {\n" * 101, "nest more than 100"),
+    ],
+)
+def test_bad_text_is_a_format_error_at_its_line(old, new, message):
+    with pytest.raises(rc.FormatError, match=message):
+        ir.from_text(WRITTEN.replace(old, new))
+
+
+@pytest.mark.parametrize("name", ["sample", "extras"])
+@pytest.mark.parametrize("rounds", [150, pytest.param(20_000, marks=pytest.mark.long)])
+def test_any_damage_to_text_gives_a_format_error_or_a_kernel(request, name, rounds):
+    text = ir.to_text(request.getfixturevalue(name))
+    tokens, rng, refused = re.findall(r"\w+|\W", text), random.Random(0), 0
+    for _ in range(rounds):
+        changed, at = list(tokens), rng.randrange(len(tokens))
+        changed[at] = rng.choice([rng.choice(tokens), "", "\\", "1e999", "null", "²"])
+        try:
+            kernel = ir.from_text("".join(changed))
+        except rc.FormatError:
+            refused += 1
+        else:
+            assert ir.digest(ir.from_text(ir.to_text(kernel))) == ir.digest(kernel)
+    assert refused > rounds // 2

@@ -6,15 +6,28 @@ from typing import TYPE_CHECKING
 
 from runtime_core import ir
 from runtime_core._runtime._commands import Compiled
+from runtime_core._runtime._hook import hook
+from runtime_core.ir.passes._cover import cover_shape
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
 
 
-def compile_kernel(kernel: ir.Kernel, device: Device) -> Compiled:
-    """Check a kernel against the device's limits, add its checks, and compile it."""
+def compile_kernel(
+    source: ir.Kernel, device: Device, over_rank: int | None = None
+) -> Compiled:
+    """Check a kernel against the device's limits, add its checks, and compile it.
+
+    With `over_rank`, it is for `kernel.over(shape)` with that many axes.
+    """
+    kernel = source
+    if over_rank:
+        block_size = device.capabilities.preferred_block_size
+        kernel = cover_shape(source, over_rank, block_size)
     native = device.capabilities.native
     lowered, access, has_record = device._faults.lowerer.lower(kernel)
+    if timer := hook.timer:
+        timer.compiling(kernel, lowered, device)
     prints = any(op.code == "print" for op in kernel.body.walk())
     if prints and "print" not in native:
         device._faults.expect_lines()
@@ -34,4 +47,6 @@ def compile_kernel(kernel: ir.Kernel, device: Device) -> Compiled:
         access,
         has_record,
         prints,
+        source,
+        over_rank,
     )

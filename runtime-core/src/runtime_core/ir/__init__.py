@@ -32,6 +32,7 @@ from runtime_core.ir._ops import (
     SUBGROUP_COLLECTIVES,
     WRITES,
 )
+from runtime_core.ir._parse import from_text
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir._template import fill_template
@@ -82,6 +83,7 @@ __all__ = [
     "fill_template",
     "find_access",
     "from_json",
+    "from_text",
     "portable_mmas",
     "to_json",
     "to_text",

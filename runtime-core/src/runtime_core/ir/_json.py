@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
 from runtime_core._errors import CompileError, FormatError, Location
-from runtime_core.ir._mma import mma_from_dict, mma_to_dict
+from runtime_core.ir._mma import Mma, mma_from_dict, mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 from runtime_core.ir._verify import verify
 
@@ -22,8 +22,12 @@ _T = TypeVar("_T")
 
 def to_json(kernel: Kernel) -> str:
     """The kernel in the current format version."""
-    data = _Writer().kernel(kernel)
-    return json.dumps(data, separators=(",", ":"), default=mma_to_dict)
+    return json.dumps(to_data(kernel), separators=(",", ":"))
+
+
+def to_data(kernel: Kernel) -> dict[str, Any]:
+    """What `to_json` writes, for a larger document to include."""
+    return _Writer().kernel(kernel)
 
 
 def from_json(text: str | bytes) -> Kernel:
@@ -38,6 +42,11 @@ def from_json(text: str | bytes) -> Kernel:
         )
     except (ValueError, RecursionError) as error:
         raise FormatError(f"the IR is not valid JSON: {error}") from None
+    return from_data(data)
+
+
+def from_data(data: object) -> Kernel:
+    """Like `from_json`, for JSON that has been parsed."""
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FormatError(f'this JSON is not IR: its "format" is not "{FORMAT}"')
     if data.get("version") != FORMAT_VERSION:
@@ -100,13 +109,16 @@ class _Writer:
 
     def _op(self, op: Op) -> dict[str, Any]:
         file, line, column = op.location
-        attribute = op.attribute
+        attribute: Any = op.attribute
+        if isinstance(attribute, float):
+            attribute = attribute.hex()  # JSON has no infinity or NaN
+        elif isinstance(attribute, Mma):
+            attribute = mma_to_dict(attribute)
         entry = {
             "op": op.code,
             "operands": [self._ids[value] for value in op.operands],
             "array": self._ids[op.array] if op.array else None,
-            # JSON has no infinity or NaN.
-            "attribute": attribute.hex() if isinstance(attribute, float) else attribute,
+            "attribute": attribute,
             "regions": [self._region(region) for region in op.regions] or None,
             "results": self._declare(op.results),
             "at": [self._files.setdefault(file, len(self._files)), line, column],

@@ -21,7 +21,6 @@ from runtime_core._runtime._compile import compile_kernel
 from runtime_core._runtime._foreign import IrKernel
 from runtime_core._runtime._launch import Kernel, Request
 from runtime_core.ir._uniformity import find_divergence
-from runtime_core.ir.passes._cover import cover_shape
 from runtime_core.lang._calls import is_dtype
 from runtime_core.lang._context import Context
 from runtime_core.lang._expressions import Function
@@ -86,7 +85,7 @@ class PythonKernel(Kernel):
     def _compile(self, request: Request) -> tuple[Compiled, Sequence[Guard]]:
         try:
             kernel, guards = self._translate(request)
-            return compile_kernel(kernel, request.device), guards
+            return compile_kernel(kernel, request.device, request.over_rank), guards
         except RecursionError:
             raise CompileError(
                 f"kernel {self.name!r} nests too deeply",
@@ -116,9 +115,7 @@ class PythonKernel(Kernel):
                 arguments[name] = b.scalar(name, trait)
         Statements(context, self._definition, arguments).function()
         kernel = b.finish(verified=False)
-        if request.over_rank:
-            kernel = cover_shape(kernel, request.over_rank, request.block[0])
-        elif divergence := find_divergence(kernel):
+        if divergence := find_divergence(kernel):
             follows_return = divergence.control.location in context.returns
             raise divergence.error(_EARLY_RETURN_HINT if follows_return else None)
         ir.verify(kernel)

@@ -1,0 +1,13 @@
+"""Saved graphs. `docs/saved-graphs.md` is the format's specification.
+
+`_file` frames a manifest and the held bytes, and `_manifest` checks the manifest.
+`_save` writes one from a graph. `_load` records a new graph from one, by having
+`_program` issue each command as a user's code would: a file is trusted no further.
+"""
+
+from runtime_core._jit.saved._describe import describe
+from runtime_core._jit.saved._file import MAGIC
+from runtime_core._jit.saved._load import load
+from runtime_core._jit.saved._save import save
+
+__all__ = ["MAGIC", "describe", "load", "save"]
