@@ -6,7 +6,7 @@ import argparse
 import json
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -87,7 +87,7 @@ def _devices(options: argparse.Namespace) -> int:
 
 def _device_json(device: Device, offer: Offer) -> dict[str, Any]:
     capabilities = {
-        name: sorted(map(str, value)) if isinstance(value, frozenset) else value
+        name: sorted(map(str, value)) if isinstance(value, Set) else value
         for name, value in vars(device.capabilities).items()
     }
     capabilities["native_mmas"] = list(map(str, capabilities["native_mmas"]))

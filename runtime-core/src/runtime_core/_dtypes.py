@@ -1,11 +1,15 @@
-"""The element types that buffers and kernels can have."""
+"""The element types that buffers and kernels can have.
+
+Some releases of ml_dtypes take over a second to import, so that waits until one of its
+types is asked for. The tables and sets here hide the wait.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from runtime_core._errors import ArgumentError
@@ -25,43 +29,161 @@ U64: DType = np.dtype(np.uint64)
 F16: DType = np.dtype(np.float16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
-BF16: DType = np.dtype(ml_dtypes.bfloat16)
-F8E4M3FN: DType = np.dtype(ml_dtypes.float8_e4m3fn)
-F8E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
-F8E4M3FNUZ: DType = np.dtype(ml_dtypes.float8_e4m3fnuz)
-F8E5M2FNUZ: DType = np.dtype(ml_dtypes.float8_e5m2fnuz)
+
+_FROM_NUMPY = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)
+_FROM_ML_DTYPES = (
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+)
+
+
+class _Names(dict[DType, str]):
+    """The name of each supported dtype. `dtype.name` is computed at each read."""
+
+    def __missing__(self, dtype: DType) -> str:
+        if name := _late_name(dtype):
+            return name
+        raise KeyError(dtype)
+
+
+class _ByName(Mapping[str, DType]):
+    def __getitem__(self, name: str) -> DType:
+        if name not in _CANONICAL and name in _FROM_ML_DTYPES:
+            import ml_dtypes
+
+            _register(np.dtype(getattr(ml_dtypes, name)))
+        if not isinstance(name, str):
+            raise KeyError(name)
+        return _CANONICAL[name]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in DTYPES._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(DTYPES._names))
+
+    def __len__(self) -> int:
+        return len(DTYPES)
+
+
+class DTypeSet(Set[DType]):
+    """An immutable set of supported dtypes. Only iterating may import ml_dtypes."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = frozenset(names)
+
+    def __contains__(self, item: Any) -> bool:
+        return (NAMES.get(item) or _late_name(item)) in self._names
+
+    def __iter__(self) -> Iterator[DType]:
+        return (BY_NAME[name] for name in sorted(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __or__(self, other: Set[Any]) -> Set[Any]:
+        names = _names_in(other)
+        if len(names) < len(other):
+            return frozenset(self).union(other)
+        return DTypeSet(self._names | names)
+
+    def __and__(self, other: Set[Any]) -> DTypeSet:
+        return DTypeSet(self._names & _names_in(other))
+
+    def __sub__(self, other: Set[Any]) -> DTypeSet:
+        return DTypeSet(self._names - _names_in(other))
+
+    __ror__, __rand__ = __or__, __and__
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self))
+
+    def __repr__(self) -> str:
+        return f"{{{', '.join(sorted(self._names))}}}"
+
+    @classmethod
+    def _from_iterable(cls, items: Iterable[Any]) -> frozenset[Any]:
+        return frozenset(items)
+
+
+def _names_in(items: Iterable[Any]) -> frozenset[str]:
+    if isinstance(items, DTypeSet):
+        return items._names
+    return frozenset(NAMES[item] for item in items if item in DTYPES)
+
+
+def _register(dtype: DType) -> None:
+    NAMES[dtype] = name = dtype.name
+    _CANONICAL.update({dtype: dtype, dtype.type: dtype, name: dtype})
+
+
+def _late_name(item: object) -> str | None:
+    """The name of a supported dtype of ml_dtypes that is seen for the first time."""
+    if isinstance(item, np.dtype) and item.type.__name__ in _FROM_ML_DTYPES:
+        BY_NAME[item.type.__name__]
+        return NAMES.get(item)
+    return None
+
+
+NAMES = _Names()
+BY_NAME = _ByName()
+# By the dtype, its scalar type and its name.
+_CANONICAL: dict[object, DType] = {}
+for _dtype in _FROM_NUMPY:
+    _register(_dtype)
 
 SIGNED = frozenset({I8, I16, I32, I64})
 UNSIGNED = frozenset({U8, U16, U32, U64})
 INTEGERS = SIGNED | UNSIGNED
-SMALL_FLOATS = frozenset({F16, BF16, F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ})
-FLOATS = SMALL_FLOATS | {F32, F64}
-NUMBERS = INTEGERS | FLOATS
-DTYPES = NUMBERS | {BOOL}
+DTYPES = DTypeSet([*NAMES.values(), *_FROM_ML_DTYPES])
+NUMBERS = DTYPES - {BOOL}
+FLOATS = NUMBERS - INTEGERS
+SMALL_FLOATS = FLOATS - {F32, F64}
 
-# `dtype.name` is computed in Python at each read.
-NAMES = {dtype: dtype.name for dtype in DTYPES}
-BY_NAME = {name: dtype for dtype, name in NAMES.items()}
 LIMITS = {t: (int(np.iinfo(t).min), int(np.iinfo(t).max)) for t in INTEGERS}
 LIMITS[BOOL] = (0, 1)
 
-_CANONICAL: dict[object, DType] = {
-    key: dtype for dtype in DTYPES for key in (dtype, dtype.type)
-}
+
+def __getattr__(name: str) -> DType:
+    old = {"BF16": "bfloat16"} | {
+        n.replace("float8_", "F8").upper(): n for n in _FROM_ML_DTYPES
+    }
+    if name not in old:
+        raise AttributeError(name)
+    return BY_NAME[old[name]]
 
 
 def as_dtype(like: Any) -> DType:
     """The supported dtype that `like` names, in native byte order."""
-    if isinstance(like, np.dtype | type) and like in _CANONICAL:
+    if isinstance(like, np.dtype | type | str) and like in _CANONICAL:
         return _CANONICAL[like]
     try:
-        dtype = np.dtype(like)
-        return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder("=")]
+        dtype = BY_NAME[like] if like in BY_NAME else np.dtype(like)
+        return BY_NAME[NAMES[dtype if dtype.isnative else dtype.newbyteorder("=")]]
     except (TypeError, ValueError, KeyError, SyntaxError):
         raise ArgumentError(
             f"{like!r} is not a supported dtype",
-            hint=f"use one of {', '.join(sorted(BY_NAME))}",
+            hint=f"use one of {', '.join(BY_NAME)}",
         ) from None
+
+
+def is_number_type(kind: type) -> bool:
+    """Whether `kind` is exactly the NumPy scalar type of an integer or float dtype."""
+    if kind.__module__ not in ("numpy", "ml_dtypes"):
+        return False
+    return issubclass(kind, np.generic) and np.dtype(kind) in NUMBERS
+
+
+def float_info(dtype: DType) -> Any:
+    """`np.finfo`, for small floats too."""
+    if dtype in (F16, F32, F64):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def unsigned_like(dtype: DType) -> DType:
@@ -92,7 +214,7 @@ def _round(value: Number, dtype: DType) -> float:
     # they are given a value that is already on the type's grid.
     try:
         if value and math.isfinite(value):
-            info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+            info = float_info(dtype)
             leading = (
                 math.frexp(value)[1] if isinstance(value, float) else value.bit_length()
             )

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from runtime_core._dtypes import (
-    BF16,
     BY_NAME,
     F16,
     F32,
@@ -155,7 +154,8 @@ def portable_mmas(lanes: int) -> tuple[Mma, ...]:
     so lanes exchange nothing.
     """
     types = [(t, F32) for t in (F32, *sorted(SMALL_FLOATS, key=str))]
-    types += [(F16, F16), (BF16, BF16), (F64, F64), (I8, I32)]
+    bf16 = BY_NAME["bfloat16"]
+    types += [(F16, F16), (bf16, bf16), (F64, F64), (I8, I32)]
     shapes = [(8, 8, 8), (16, 8, 8), (16, 8, 16), (16, 16, 16)]
     return tuple(
         Mma(m, n, k, dtype, accumulator, *_portable_layouts(m, n, k, lanes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from runtime_core._dtypes import (
     BOOL,
@@ -50,7 +50,7 @@ _BINARY_FUNCTIONS = _codes("atan2 hypot fmod copysign")
 MATH_FUNCTIONS = _UNARY_FUNCTIONS | _BINARY_FUNCTIONS | {"pow"}
 
 # Ops whose operands all have the result's type: their arity and allowed types.
-_SAME_TYPE: dict[str, tuple[int, frozenset[DType]]] = {
+_SAME_TYPE: dict[str, tuple[int, Set[DType]]] = {
     code: (arity, dtypes)
     for codes, arity, dtypes in [
         (_codes("neg abs"), 1, NUMBERS),

@@ -1,10 +1,7 @@
 """The names that kernels use, usually imported as `kl`. See `docs/kernels.md`."""
 
-from ml_dtypes import bfloat16 as bf16
-from ml_dtypes import float8_e4m3fn as f8e4m3fn
-from ml_dtypes import float8_e4m3fnuz as f8e4m3fnuz
-from ml_dtypes import float8_e5m2 as f8e5m2
-from ml_dtypes import float8_e5m2fnuz as f8e5m2fnuz
+import typing as _typing
+
 from numpy import bool_
 from numpy import float16 as f16
 from numpy import float32 as f32
@@ -18,6 +15,7 @@ from numpy import uint16 as u16
 from numpy import uint32 as u32
 from numpy import uint64 as u64
 
+from runtime_core import _dtypes
 from runtime_core.lang._intrinsics import (
     acos,
     asin,
@@ -90,6 +88,25 @@ from runtime_core.lang._intrinsics import (
     trunc,
 )
 from runtime_core.lang._outside import external, pointer, table
+
+if _typing.TYPE_CHECKING:
+    from ml_dtypes import bfloat16 as bf16
+    from ml_dtypes import float8_e4m3fn as f8e4m3fn
+    from ml_dtypes import float8_e4m3fnuz as f8e4m3fnuz
+    from ml_dtypes import float8_e5m2 as f8e5m2
+    from ml_dtypes import float8_e5m2fnuz as f8e5m2fnuz
+else:  # ml_dtypes is slow to import
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        dtype = "bfloat16" if name == "bf16" else name.replace("f8", "float8_")
+        return globals().setdefault(name, _dtypes.BY_NAME[dtype].type)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "acos",
