@@ -25,6 +25,12 @@ class Source:
             self._namespace[name] = value
         return self._names[id(value)]
 
+    def own_name(self, value: object) -> str:
+        """Like `name`, but a global that nothing else uses, so it can be rebound."""
+        name = f"g{len(self._namespace)}"
+        self._namespace[name] = value
+        return name
+
     def let(self, expression: str) -> str:
         """Append an assignment to a new variable, and return that."""
         name = f"t{len(self._lines)}"

@@ -21,10 +21,13 @@ NAME = "{0}.get({1}, {missing})"
 CELL = "{0}.cell_contents"
 ATTRIBUTE = "getattr({0}, {1}, {missing})"
 OWN_ATTRIBUTE = "{0}.__dict__.get({1}, {missing})"
+OWN_NAMES = "'\\0'.join({0}.__dict__)"
+TYPE = "type({0})"
 ITEM = "{0}[{1}]"
 ITEMS = "tuple({0})"
 
 _TRUSTED = sys.stdlib_module_names | {"numpy", "ml_dtypes", "runtime_core"}
+_TOLD_BY_EQUALITY = (int, str, bytes, np.dtype, MethodType)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -44,15 +47,17 @@ def same(a: Any, b: Any) -> bool:
     """Whether two objects are one, or are immutable and cannot be told apart."""
     if a is b:
         return True
-    if type(a) is not type(b):
+    kind = type(a)
+    # An instance of a subclass may have attributes besides its value.
+    if kind is not type(b) or kind.__dictoffset__:
         return False
-    if isinstance(a, np.generic):
-        return bool(a.tobytes() == b.tobytes())
-    if isinstance(a, float | complex):
+    if issubclass(kind, np.generic):
+        return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
+    if issubclass(kind, float | complex | range):
         return repr(a) == repr(b)
-    if isinstance(a, tuple):
+    if issubclass(kind, tuple):
         return len(a) == len(b) and all(map(same, a, b))
-    return isinstance(a, int | str | bytes | range | np.dtype | MethodType) and a == b
+    return issubclass(kind, _TOLD_BY_EQUALITY) and a == b
 
 
 @cache
@@ -82,6 +87,10 @@ class Guard:
             return _reader(self.way)(self.owner, self.key)
         except Exception:
             return MISSING
+
+    def again(self) -> Guard:
+        """A guard for the same read, with what that gives now."""
+        return Guard(self.label, self.way, self.owner, self.key)
 
     def holds(self) -> bool:
         return same(self.read(), self.value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,21 +14,23 @@ from runtime_core._jit._plan import Plan
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, Fill, Launch
 from runtime_core._runtime._discovery import open_devices
+from runtime_core._runtime._faults import Faults
 from runtime_core._runtime._memory import Placeholder
 from runtime_core._symbolic import Var, split_constant, variable_name
 from runtime_core.backend import (
     Batch,
-    BatchRefused,
     CopyNode,
     FillNode,
     GraphRunner,
     LaunchNode,
     Node,
     Operand,
-    SequentialRunner,
     Slot,
     TransferNode,
+    build_runner,
+    leading_batch,
 )
+from runtime_core.backend._batching import runner_for
 from runtime_core.ir.passes import RECORD_LENGTH
 
 # No buffer lies here. Kernels that print all write it, so their lines stay in order.
@@ -43,13 +45,15 @@ class Stage:
         runner: None for a single command that the core runs itself.
         table: For each slot, what fills it: a variable, a placeholder, an arena, or a
             device's `Faults`.
-        note: Why this stage is not part of the one before it.
+        ending: Why the next command is not part of it; with no runner, what it is.
+        refusal: Why its runner is not the device's own, if it is not.
     """
 
     span: range
     runner: GraphRunner | None
     table: Sequence[Any]
-    note: str
+    ending: str
+    refusal: str | None = None
 
 
 class _Lowering:
@@ -60,39 +64,58 @@ class _Lowering:
         self.table: list[Any] = []
         self.types: list[DType | None] = []
         self._slots: dict[object, Slot] = {}
-        self._operands: dict[Buffer, Operand] = {}
+        self._operands: dict[Buffer | Faults, Operand] = {}
+        # For each node that `nodes` has given, the length of the table with it.
+        self.filled: list[int] = []
+
+    def nodes(self, commands: Iterable[Command]) -> Iterator[Node]:
+        """Those of the commands before the first that no runner can take."""
+        for command in commands:
+            if (node := self.lower(command)) is None:
+                return
+            self.filled.append(len(self.table))
+            yield node
 
     def lower(self, command: Command) -> Node | None:
         """The node of a command, or None if no runner can take it."""
+        if isinstance(command, Launch):
+            return self._launch(command)
         if isinstance(command, Fill):
             dst = command.dst
             return FillNode(dst.device._driver, self._operand(dst), command.pattern)
         if isinstance(command, Copy):
             return self._copy(command.dst, command.src)
-        if not isinstance(command, Launch):
-            return None
-        kernel = command.kernel
+        return None
+
+    def _launch(self, command: Launch) -> Node:
+        kernel, known = command.kernel, self._operands
         args = [
-            self._operand(arg)
+            known.get(arg) or self._operand(arg)
             if isinstance(param, ir.Array)
             else self._number(arg, param.dtype)
             for param, arg in zip(kernel.params, command.args, strict=True)
         ]
         if kernel.has_record:
             faults = kernel.device._faults
-            record = self._slot(faults, faults, None)
-            args.append(Operand(record, 0, 0, 8 * RECORD_LENGTH, (RECORD_LENGTH,)))
-        grid = tuple(map(self._number, command.grid))
+            args.append(known.get(faults) or self._record(faults))
+        grid: Any = command.grid
+        if Var in map(type, grid):
+            grid = tuple(map(self._number, grid))
         return LaunchNode(kernel.device._driver, kernel.program, grid, tuple(args))
+
+    def _record(self, faults: Faults) -> Operand:
+        slot = self._slot(faults, faults, None)
+        self._operands[faults] = Operand(
+            slot, 0, 0, 8 * RECORD_LENGTH, (RECORD_LENGTH,)
+        )
+        return self._operands[faults]
 
     def _copy(self, dst: Buffer, src: Buffer) -> Node | None:
         source, target = src.device._driver, dst.device._driver
         if source is target:
             return CopyNode(source, self._operand(dst), self._operand(src))
-        runner = source.graph_runner
-        if runner and runner is target.graph_runner and runner.takes_transfers:
-            return TransferNode(source, target, self._operand(dst), self._operand(src))
-        return None
+        node = TransferNode(source, target, self._operand(dst), self._operand(src))
+        return node if runner_for(node) else None
 
     def _slot(self, key: object, source: object, dtype: DType | None) -> Slot:
         if key not in self._slots:
@@ -142,56 +165,52 @@ def extents(command: Command, plan: Plan) -> list[Extent]:
     return found
 
 
-def _runner_of(node: Node) -> type[GraphRunner]:
-    return node.driver.graph_runner or SequentialRunner
-
-
-def _build(runner: type[GraphRunner], batch: Batch) -> GraphRunner:
-    """A refusal for want of memory is tried again with empty caches."""
-    try:
-        return runner(batch)
-    except BatchRefused as refusal:
-        if not isinstance(refusal.__cause__, MemoryError):
-            raise
-    drivers = {driver for node in batch.nodes for driver in (node.driver, node.target)}
+def _reclaim(nodes: Sequence[Node]) -> None:
+    drivers = {driver for node in nodes for driver in (node.driver, node.target)}
     for device in open_devices():
         if device._driver in drivers:
-            device._allocator._reclaim()
-    return runner(batch)
+            device._allocator.reclaim()
+
+
+def _why_ended(first: Node, following: Command | None, plan: Plan) -> str:
+    if following is None:
+        return "the step ends"
+    node = _Lowering(plan).lower(following)
+    if node is None:
+        return f"the next command is {_name_alone(following)}"
+    runner: Any = runner_for(first)
+    if (other := runner_for(node)) and other is not runner:
+        return f"the next command needs {other.__name__}"
+    if node.driver is not first.driver:
+        return (
+            f"the next command is on another device, and {runner.__name__} stops there"
+        )
+    return f"{runner.__name__} does not accept it with the next command"
+
+
+def _name_alone(command: Command) -> str:
+    is_copy = isinstance(command, Copy)
+    return "a copy between devices that share no runner" if is_copy else "a host call"
 
 
 def split_into_stages(commands: Sequence[Command], plan: Plan) -> Iterator[Stage]:
     """The longest runs of commands that one runner accepts."""
-    start, note = 0, "the start of the step"
+    start = 0
     while start < len(commands):
         lowering = _Lowering(plan)
-        first = lowering.lower(commands[start])
-        if first is None:
-            is_copy = isinstance(commands[start], Copy)
-            what = "a copy between devices" if is_copy else "a host call"
-            yield Stage(range(start, start + 1), None, (), f"{what} runs alone")
-            start, note = start + 1, f"after {what}"
-            continue
-        runner, nodes = _runner_of(first), [first]
-        is_accepted = runner.accepts(first, first)
-        filled = len(lowering.table)
-        for i in range(start + 1, len(commands)) if is_accepted else ():
-            node = lowering.lower(commands[i])
-            if (
-                node is None
-                or _runner_of(node) is not runner
-                or not runner.accepts(first, node)
-            ):
-                break
-            nodes.append(node)
-            filled = len(lowering.table)
-        span = range(start, start + len(nodes))
-        find = partial(find_dependencies, [extents(commands[i], plan) for i in span])
-        batch = Batch(nodes, lowering.types[:filled], find)
-        try:
-            built = _build(runner, batch) if is_accepted else SequentialRunner(batch)
-        except BatchRefused as refusal:
-            built = SequentialRunner(batch)
-            note += f"; {runner.__name__} refused it: {refusal.message}"
-        yield Stage(span, built, lowering.table[:filled], note)
-        start, note = span.stop, f"{runner.__name__} did not accept its first command"
+        rest = map(commands.__getitem__, range(start, len(commands)))
+        if nodes := leading_batch(lowering.nodes(rest)):
+            span = range(start, start + len(nodes))
+            filled = lowering.filled[len(nodes) - 1]
+            # A runner may outlive the capture, so its batch must not keep buffers.
+            touched = [extents(commands[i], plan) for i in span]
+            find = partial(find_dependencies, touched)
+            batch = Batch(nodes, lowering.types[:filled], find)
+            runner, refusal = build_runner(batch, partial(_reclaim, nodes))
+            following = commands[span.stop] if span.stop < len(commands) else None
+            ending = _why_ended(nodes[0], following, plan)
+            yield Stage(span, runner, lowering.table[:filled], ending, refusal)
+        else:
+            span = range(start, start + 1)
+            yield Stage(span, None, (), _name_alone(commands[start]))
+        start = span.stop

@@ -82,14 +82,16 @@ class Capture:
         recording: Recording,
         stats: Stats,
         on_death: Callable[[Any], None] | None,
+        is_single_use: bool = False,
     ) -> None:
         """With `on_death`, the capture has guards, and holds the user's objects weakly.
 
         It calls `on_death` when one of them has gone, as it can then never match again.
+        One that `is_single_use` needs no guards for its start, only for host calls.
         """
         writer = _Writer(recording, on_death)
         self.match = writer.source.function("args")
-        self.entry = writer.finish(stats)
+        self.entry = writer.finish(stats, is_single_use)
         register(self.entry, writer.probes)
         self.arguments = recording.signature.describe()
         self.plan, self.stages = writer.plan, writer.stages
@@ -147,7 +149,7 @@ class _Writer:
         self.stages = list(split_into_stages(recording.commands, self.plan))
         self._storages: dict[int, str] = {}
 
-    def finish(self, stats: Stats) -> Callable[..., Any]:
+    def finish(self, stats: Stats, is_single_use: bool) -> Callable[..., Any]:
         source, recording = self.source, self._recording
         for step in recording.trace.steps:
             if isinstance(step, Check):
@@ -167,6 +169,9 @@ class _Writer:
         source.line(f"{source.name(stats)}.replays += 1")
         for stage in self.stages:
             self._write_stage(stage)
+            is_host_call = isinstance(recording.commands[stage.span.start], HostCall)
+            if is_host_call and (self._on_death or is_single_use):
+                self._write_guards_after(stage.span.start, is_single_use)
         source.line(f"return {self._value(recording.result)}")
         return source.function("args", "replay")
 
@@ -184,12 +189,31 @@ class _Writer:
             name = partial(self._argument_or_object, node.value, variables[node.path])
             write_guards(source, guards, miss, name)
 
+    def _write_guards_after(self, host_call: int, is_single_use: bool) -> None:
+        """Raise if a host call rebinds what the rest of the step may depend on."""
+        source, recording = self.source, self._recording
+        if host_call == len(recording.commands) - 1 and not recording.fixes_result():
+            return
+        fail = partial(_fail, _rebound_by_host_call, recording.locations[host_call])
+
+        def refuse(guard: Guard) -> str:
+            return f"{source.name(fail)}({guard.label!r})"
+
+        groups = (
+            (recording.guards, self._object),
+            (recording.kernel_guards.values(), None),
+        )
+        for guards, name in groups:
+            if is_single_use:  # the function has rebound some of them itself
+                guards = [now for g in guards if (now := g.again()).holds()]
+            write_guards(source, guards, refuse, name)
+
     def _argument_or_object(self, argument: Any, variable: str, value: Any) -> str:
         return variable if value is argument else self._object(value)
 
     def _object(self, value: Any) -> str:
         """The expression for an object, which is held weakly where it can be."""
-        if self._on_death is None or isinstance(value, _HELD_STRONGLY):
+        if self._on_death is None or issubclass(type(value), _HELD_STRONGLY):
             return self.source.name(value)
         if id(value) not in self._weak:
             try:
@@ -220,18 +244,23 @@ class _Writer:
         self.source.line(f"if not {low} <= {high}: {fail}({values})")
 
     def _write_stage(self, stage: Stage) -> None:
-        source = self.source
+        source, recording, span = self.source, self._recording, stage.span
+        commands = recording.commands[span.start : span.stop]
+        command = commands[0]
+        run = source.own_name(
+            stage.runner.replay if stage.runner else type(command).run
+        )
+        self.probes[run] = Probe(
+            stage.runner,
+            span.start,
+            commands if stage.runner else (),
+            recording.name,
+            recording.unlogged,
+        )
         if stage.runner:
-            table = tuple_of(map(self._slot, stage.table))
-            replay, span = source.name(stage.runner.replay), stage.span
-            commands = self._recording.commands[span.start : span.stop]
-            self.probes[replay] = Probe(
-                stage.runner, span.start, commands, self._recording.name
-            )
-            source.line(f"{replay}({table})")
+            source.line(f"{run}({tuple_of(map(self._slot, stage.table))})")
             self._write_following(commands)
             return
-        command = self._recording.commands[stage.span.start]
         if isinstance(command, Copy):
             fields = [self._value(command.dst), self._value(command.src)]
         else:
@@ -241,8 +270,7 @@ class _Writer:
                 tuple_of(map(self._value, command.args)),
                 *map(source.name, (command.buffers, command.writes)),
             ]
-        kind, run = source.name(type(command)), source.name(type(command).run)
-        source.line(f"{run}({kind}({', '.join(fields)}))")
+        source.line(f"{run}({source.name(type(command))}({', '.join(fields)}))")
 
     def _write_following(self, commands: Sequence[Command]) -> None:
         """Let a wait for data hear of a fault on the device that it came from."""
@@ -308,6 +336,14 @@ class _Writer:
         sizes = map(self._number, (view.nbytes, view.shape))
         fields = [storage, name(buffer._kind), offset, *sizes]
         return f"{name(_buffer)}({', '.join(fields)})"
+
+
+def _rebound_by_host_call(label: str) -> CaptureError:
+    return CaptureError(
+        f"{label} was rebound during this host call, but the function had read it "
+        "beforehand, so the rest of the step has not run",
+        hint="rebind it between steps, or pass the value on in a buffer, with `writes`",
+    )
 
 
 def _fail(error: Callable[..., Any], location: Any, *values: Any) -> None:

@@ -18,7 +18,7 @@ from runtime_core._jit._cache import Cache
 from runtime_core._jit._capture import Capture, Miss, Stats
 from runtime_core._jit._collection import no_collection
 from runtime_core._jit._contents import Contents
-from runtime_core._jit._explain import explain
+from runtime_core._jit._explain import Outline
 from runtime_core._jit._graph import Graph as Graph
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
@@ -123,10 +123,10 @@ class Jitted:
         refuse_while_recording("capture()", "call the function, which is then inlined")
         with no_collection(), self._recorded(self._values(args, kwargs)) as recording:
             capture = Capture(recording, self.stats, None)
-            text = explain(self._name, recording, capture.plan, capture.stages)
+            outline = Outline(recording, capture.plan, capture.stages)
             contents = Contents.of(recording)
         self.stats.captures += 1
-        return Graph(self, capture, text, contents)
+        return Graph(self, capture, outline, contents)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._self_name = next(iter(self._signature.parameters), None)
@@ -218,7 +218,7 @@ class Jitted:
                 capture = known
             else:
                 on_death = None if single_use else cache.on_death()
-                capture = Capture(recording, self.stats, on_death)
+                capture = Capture(recording, self.stats, on_death, bool(single_use))
                 capture.transcript = lines
                 self._count(cache.reason(capture.arguments, rebound))
             # The capture may hold these only weakly, and must match this once.

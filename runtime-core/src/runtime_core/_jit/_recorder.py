@@ -12,9 +12,10 @@ import numpy as np
 from runtime_core import _guards
 from runtime_core._errors import CaptureError, Location
 from runtime_core._guards import MISSING, Guard, same
+from runtime_core._jit._reach import is_foreign_array, root_array
 from runtime_core._jit._remake import Recipe, recipe_for, walk
 from runtime_core._jit._signature import Signature
-from runtime_core._jit._watch import Watcher, root_array
+from runtime_core._jit._watch import Watcher
 from runtime_core._runtime._buffer import RecordedBuffer
 from runtime_core._runtime._commands import Command, HostCall
 from runtime_core._runtime._device import Device
@@ -28,6 +29,7 @@ class Recording:
 
     Attributes:
         locations: The user's line for each command.
+        definition: The function's first line, if it has one.
         temporaries: The memory that the function allocated.
         single_use: Why the next call must not reuse this recording, if it must not.
     """
@@ -39,7 +41,9 @@ class Recording:
         self.trace = Trace()
         self.commands: list[Command] = []
         self.locations: list[Location] = []
+        self.definition: Location | None = None
         self.temporaries: list[Placeholder] = []
+        self.unlogged: list[range] = []
         self.result: Any = None
         self.guards: list[Guard] = []
         self.kernel_guards: dict[int, Guard] = {}
@@ -57,6 +61,8 @@ class Recording:
     ) -> None:
         """Record `call(stand-ins)`, which calls `function`."""
         watcher = self._watcher
+        if code := getattr(function, "__code__", None):
+            self.definition = Location(code.co_filename, code.co_firstlineno, -1)
         with recording_into(self):
             self.signature = signature = describe(self.trace)
             watcher.add_root(function, getattr(function, "__name__", "self"))
@@ -75,6 +81,11 @@ class Recording:
                     # The caller's objects must not be left holding stand-ins.
                     for guard in rebound:
                         _restore(guard)
+        if refusal := watcher.refusal:
+            refusal.add_note(
+                "The function caught this and went on, as eager execution would not."
+            )
+            raise refusal
         signature.ensure_unchanged()
         self._check_result()
         self._check_host_calls()
@@ -115,6 +126,14 @@ class Recording:
                 values += objects_of(command)
         return walk(values, self.recipe)
 
+    def fixes_result(self) -> bool:
+        """Whether the result has a part that Python worked out while recording."""
+        parts = walk([self.result], self.recipe)
+        return not all(
+            part is None or isinstance(part, RecordedBuffer | Var) or self.recipe(part)
+            for part in parts
+        )
+
     def add(self, command: Command) -> None:
         self.commands.append(command)
         self.locations.append(caller())
@@ -140,6 +159,13 @@ class Recording:
                 if not isinstance(item, int | float):
                     self.check_upload(item)
         root = root_array(array)
+        if is_foreign_array(root):  # nothing tells whether its memory is from outside
+            raise CaptureError(
+                f"a {type(root).__name__} can change between calls, so a replay would "
+                "upload stale contents",
+                at=caller(),
+                hint="share it with rc.from_dlpack, outside the function",
+            )
         is_writable = not isinstance(array, np.ndarray) or array.flags.writeable
         # A read-only view still changes with the array that it shows.
         is_writable |= isinstance(root, np.ndarray) and root.flags.writeable
@@ -201,8 +227,9 @@ def _is_recorded(value: Any) -> bool:
 
 def _restore(guard: Guard) -> None:
     owner, key, value = guard.owner, guard.key, guard.value
-    if guard.way == _guards.CELL:
-        key = "cell_contents"
+    if guard.way == _guards.OWN_NAMES:
+        return  # each of them has a guard of its own
+    key = {_guards.CELL: "cell_contents", _guards.TYPE: "__class__"}.get(guard.way, key)
     if guard.way == _guards.NAME:
         if value is MISSING:
             del owner[key]

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from runtime_core._dtypes import NUMBERS
+from runtime_core._dtypes import is_number_type
 from runtime_core._errors import ArgumentError, CaptureError, Error
 from runtime_core._generate import Source, tuple_of
 from runtime_core._guards import same
 from runtime_core._jit._overlap import Held, overlap_pattern
+from runtime_core._jit._reach import is_foreign_array
 from runtime_core._jit._tree import Container
 from runtime_core._runtime._buffer import Buffer, RecordedBuffer
 from runtime_core._runtime._memory import Placeholder
@@ -22,16 +23,10 @@ from runtime_core.backend import View
 
 Bounds: TypeAlias = Mapping[str, tuple[Any, Any]]
 
-_SCALAR_TYPES = {
-    int,
-    float,
-    *(dtype.type for dtype in NUMBERS),
-    np.longlong,
-    np.ulonglong,
-}
 # Up to this many buffers are compared pair by pair, which beats sorting them.
 _MAX_PAIRED = 4
 _MAX_DEPTH = 64
+_UPLOAD_HINT = "upload it with device.array(…), or share it with rc.from_dlpack"
 
 
 @dataclass(frozen=True)
@@ -290,7 +285,7 @@ class Signature:
                 return Node(path, value, first.stand_in)
             self._first_use[value] = Node(path, value, self._buffer(value))
             return self._first_use[value]
-        if type(value) in _SCALAR_TYPES:
+        if type(value) in (int, float) or is_number_type(type(value)):
             number = value
             if not static:
                 number = self.inputs[path] = self._trace.parameter(
@@ -300,6 +295,11 @@ class Signature:
                 self._unused_bounds.discard(key)
                 number = limit(number, path, *self._bounds[key])
             return Node(path, value, number)
+        if isinstance(value, np.ndarray) or (is_foreign_array(value) and not static):
+            what = "a NumPy array" if type(value) is np.ndarray else _a(type(value))
+            raise ArgumentError(
+                f"the argument {path} is {what}, not a buffer", hint=_UPLOAD_HINT
+            )
         try:
             hash(value)
         except TypeError:
@@ -307,7 +307,7 @@ class Signature:
             raise ArgumentError(
                 f"the argument {path} is {_a(type(value))}, which is neither a "
                 "buffer, a number nor hashable",
-                hint="upload it with device.array(…), or share it with rc.from_dlpack"
+                hint=_UPLOAD_HINT
                 if is_array
                 else "pass its parts in a tuple, list, dict or dataclass",
             ) from None

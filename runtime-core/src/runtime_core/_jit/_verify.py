@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from enum import Enum
 from itertools import zip_longest
 from numbers import Number
@@ -45,7 +46,7 @@ def transcribe(recording: Recording) -> list[Line]:
     shown = (value for value in results if not recording.recipe(value))
     text = f"return {', '.join(map(namer.value, shown))}"
     detail = tuple(_summary(value, recording, namer) for value in results)
-    return [*lines, Line(text, detail, None)]
+    return [*lines, Line(text, detail, recording.definition)]
 
 
 def _identity(buffer: Buffer) -> int | None:
@@ -87,17 +88,26 @@ def _detail(command: Command, recording: Recording, namer: Namer) -> tuple[objec
     return memory
 
 
-def compare(name: str, cached: list[Line], fresh: list[Line]) -> None:
-    """Raise `CaptureError` at the first difference."""
+def compare(name: str, cached: Sequence[Line], fresh: Sequence[Line]) -> None:
+    """Raise `CaptureError` at the first command that differs, else at the result."""
     nothing = Line("nothing", (), None)
-    for i, (old, new) in enumerate(zip_longest(cached, fresh, fillvalue=nothing)):
+    commands = zip_longest(cached[:-1], fresh[:-1], fillvalue=nothing)
+    for i, (old, new) in enumerate(commands):
         if old[:2] != new[:2]:
-            unseen = " with another buffer, value or kernel" * (old.text == new.text)
-            raise CaptureError(
-                f"a replay of {name} would be stale at command {i}\n"
-                f"  captured: {old.text}\n  now:      {new.text}{unseen}",
-                at=new.location or old.location,
-                hint="the function depends on something that no guard sees, such as a "
-                "container changed in place, a clock or a random number; pass that in "
-                "as an argument",
-            )
+            raise _stale(name, f"at command {i}", old, new)
+    if cached[-1][:2] != fresh[-1][:2]:
+        raise _stale(name, "in its result", cached[-1], fresh[-1])
+
+
+def _stale(name: str, where: str, old: Line, new: Line) -> CaptureError:
+    location = new.location or old.location
+    moved = f", at {old.location}" * (old.location not in (None, location))
+    unseen = " with another buffer, value or kernel" * (old.text == new.text)
+    return CaptureError(
+        f"a replay of {name} would be stale {where}\n"
+        f"  captured: {old.text}{moved}\n  now:      {new.text}{unseen}",
+        at=location,
+        hint="the function depends on something that no guard sees, such as a "
+        "container changed in place, a clock or a random number; pass that in "
+        "as an argument",
+    )

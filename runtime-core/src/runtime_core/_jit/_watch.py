@@ -8,33 +8,25 @@ little, and takes each value before the code has a chance to rebind it.
 
 from __future__ import annotations
 
-import dis
+import gc
 import sys
-from collections import ChainMap, UserDict, UserList, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
-from functools import cached_property, lru_cache, partial
-from types import (
-    CodeType,
-    FrameType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter, methodcaller
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
-from weakref import ReferenceType
 
 import numpy as np
 
 from runtime_core import _guards
+from runtime_core._errors import CaptureError
 from runtime_core._guards import MISSING, Guard, is_trusted
+from runtime_core._jit._bytecode import dotted_names, importable, names_in, nested
 from runtime_core._jit._collection import no_collection
-from runtime_core._runtime._buffer import Buffer
+from runtime_core._jit._reach import ATOMS, own_attributes, parts_of, root_array
+from runtime_core._jit._tracer import Tracer
 
-_ATOMS = {int, float, complex, bool, str, bytes, type(None), range, Buffer}
 # What Python looks up on a class without the bytecode naming it.
 _IMPLICIT = (
     "__call__",
@@ -44,65 +36,6 @@ _IMPLICIT = (
     "__enter__",
     "__get__",
 )
-_BY_COMPUTED_NAME = {
-    *("getattr", "setattr", "hasattr", "vars", "__dict__"),
-    *("attrgetter", "asdict", "astuple"),
-}
-
-
-@dataclass(frozen=True)
-class _Names:
-    """The names in one code object."""
-
-    globals: frozenset[str]
-    cells: frozenset[str]
-    attributes: frozenset[str]
-    stored: frozenset[str]
-    modules: frozenset[str]
-    strings: frozenset[str]
-
-
-@lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> _Names:
-    instructions = list(dis.get_instructions(code))
-
-    def named(*parts: str) -> frozenset[str]:
-        found = (i for i in instructions if any(part in i.opname for part in parts))
-        # An opcode such as SET_FUNCTION_ATTRIBUTE matches, and names nothing.
-        return frozenset(i.argval for i in found if isinstance(i.argval, str))
-
-    return _Names(
-        globals=named("_GLOBAL", "LOAD_NAME"),
-        cells=named("DEREF") & set(code.co_freevars),
-        attributes=named("_ATTR", "LOAD_METHOD", "IMPORT_FROM"),
-        stored=named("STORE_ATTR"),
-        modules=named("IMPORT_NAME"),
-        strings=frozenset(
-            c for c in code.co_consts if type(c) is str and c.isidentifier()
-        ),
-    )
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _importable(name: str, package: object) -> Iterator[str]:
-    """The modules that `import name` may give, also as a relative import."""
-    yield from (name, name.partition(".")[0])
-    while isinstance(package, str) and package:
-        yield f"{package}.{name}".rstrip(".")
-        package = package.rpartition(".")[0]
-
-
-def root_array(array: Any) -> Any:
-    """The object that owns an array's memory."""
-    while isinstance(array, np.ndarray) and array.base is not None:
-        array = array.base
-    return array.obj if isinstance(array, memoryview) else array
 
 
 class Watcher:
@@ -112,6 +45,7 @@ class Watcher:
         arrays: The labels of the NumPy arrays found outside, by their root's id.
         seen: The objects found outside, by id.
         gap: Why guards may be missing, if they may.
+        refusal: A `CaptureError` that reached a handler which does not name it.
     """
 
     def __init__(self) -> None:
@@ -119,13 +53,15 @@ class Watcher:
         self.arrays: dict[int, str] = {}
         self.seen: dict[int, object] = {}
         self.gap: str | None = None
-        self._outer_trace: Any = None
-        self._trace = self._on_call
+        self.refusal: CaptureError | None = None
+        self._tracer = Tracer(self._start, self._on_exception)
+        # These four hold the ids of code objects, or are keyed by them.
         self._started: dict[int, CodeType] = {}
-        self._functions: dict[int, list[FunctionType]] = {}
         self._defined: set[int] = set()
+        self._functions: dict[int, list[FunctionType]] = defaultdict(list)
+        self._special_names: dict[int, set[str]] = defaultdict(set)
         self._pending: deque[tuple[object, str]] = deque()
-        self._owners: list[tuple[object, str]] = []
+        self._owners: dict[int, tuple[object, str]] = {}
         self._attributes: set[str] = set(_IMPLICIT)
         # Names that may be probed for, so that even their absence matters.
         self._probed: set[str] = set()
@@ -136,7 +72,6 @@ class Watcher:
         # Attributes that are not there yet. They matter only if the code sets them.
         self._absent: list[Guard] = []
         self._not_imported: set[str] = set()
-        self._has_failed = False
 
     def add_root(self, value: object, label: str) -> None:
         """Note an object that the function can reach from the start."""
@@ -151,7 +86,7 @@ class Watcher:
         """Add to `seen` what the function has stored outside."""
         self._pending += ((g.read(), g.label) for g in self.guards.values())
         for value in list(self.seen.values()):
-            self._pending.extend(_parts(value, ""))
+            self._pending.extend(parts_of(value, ""))
         self._explore()
 
     def close(self) -> None:
@@ -160,93 +95,90 @@ class Watcher:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        # A collection runs others' callbacks and finalisers, which would be guarded.
-        with no_collection(), self._tracing():
-            yield
-
-    @contextmanager
-    def _tracing(self) -> Iterator[None]:
-        self._outer_trace = sys.gettrace()
-        sys.settrace(self._trace)
         try:
-            yield
+            # A collection runs others' finalisers, which would be guarded.
+            with no_collection(), self._tracer.tracing():
+                yield
         finally:
-            is_replaced = sys.gettrace() is not self._trace
-            if self._has_failed or not is_replaced:
-                sys.settrace(self._outer_trace)
-            # At a debugger's prompt, Python calls no trace function at all.
-            if is_replaced or not self._started:
+            if not self._tracer.is_complete:
                 self.gap = "a debugger took over the tracing that finds guards"
             elif imported := self._not_imported & sys.modules.keys():
                 self.gap = f"the function imports {min(imported)}"
-            self.guards |= {g.identity: g for g in self._absent if not g.holds()}
+            for guard in list(self.guards.values()):
+                if guard.way == _guards.OWN_NAMES:
+                    self._absent += _added_attributes(guard)
+            self.guards = {
+                g.identity: g for g in self._absent if not g.holds()
+            } | self.guards
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        before = sys.gettrace()
-        sys.settrace(self._outer_trace if before is self._trace else before)
-        try:
-            yield
-        finally:
-            sys.settrace(before)
+    def paused(self) -> AbstractContextManager[None]:
+        return self._tracer.paused()
 
-    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
-        code = frame.f_code
-        if id(code) not in self._started:
-            self._started[id(code)] = code
-            if not is_trusted(frame.f_globals.get("__name__")):
-                self._has_failed = True  # if this raises, Python stops all tracing
-                self._start(code, frame.f_globals)
-                self._has_failed = False
-        if self._outer_trace is None:
-            return None
-        # A coverage tool goes on working, though it may install itself again.
-        local_trace = self._outer_trace(frame, event, arg)
-        sys.settrace(self._trace)
-        return local_trace
+    def _on_exception(self, error: BaseException, code: CodeType) -> None:
+        if isinstance(error, CaptureError):
+            if "CaptureError" not in code.co_names:
+                self.refusal = self.refusal or error
+            elif self.refusal is error:
+                self.refusal = None
+        elif isinstance(error, AttributeError) and id(error.obj) in self._owners:
+            self._probed.add(name := str(error.name))
+            self._add_attributes({name})
+            self._explore()
 
     def _start(self, code: CodeType, namespace: dict[str, Any]) -> None:
         if code.co_name == "<module>":
             return  # an import runs once, and is no part of the step
-        names = _names_in(code)
-        self._defined.update(map(id, _nested(code)))
-        for name in names.globals:
+        names = names_in(code)
+        self._started[id(code)] = code
+        for name in sorted(names.globals):
             self._guard(name, _guards.NAME, namespace, name)
-        for function in self._functions.get(id(code), ()):
-            self._guard_closure(function, code)
+        for function in self._functions[id(code)]:
+            self._guard_function(function, code)
+        if names.cells - {"__class__"}:
+            self._find_closures(code)
+        self._defined.update(map(id, nested(code)))
         for name in names.modules:
-            for module in _importable(name, namespace.get("__package__")):
+            for module in importable(name, namespace.get("__package__")):
                 if module not in sys.modules:
                     self._not_imported.add(module)
-                self._pending.append((sys.modules.get(module), module))
+                elif not is_trusted(module):
+                    self._guard(module, _guards.NAME, sys.modules, module)
         self._explore()
-        new = names.attributes - self._attributes
+        new = {*names.attributes, *self._special_names[id(code)]} - self._attributes
         new |= names.stored - self._stored
         self._stored |= names.stored
-        revisit = False
-        if _BY_COMPUTED_NAME & (names.globals | names.attributes):
+        if names.computes:
             self._probed |= names.strings
             new |= names.strings
-            revisit = self._all_attributes = True
+            self._all_attributes = True
         if self._all_attributes:
             new |= self._strings - self._attributes
-        self._attributes |= new
-        if new or revisit:
-            for owner, label in list(self._owners):
-                self._guard_attributes(owner, label, new)
+        if new or names.computes:
+            self._add_attributes(new)
         self._explore()
 
-    def _guard_closure(self, function: FunctionType, code: CodeType) -> None:
+    def _find_closures(self, code: CodeType) -> None:
+        """A function that nothing seen leads to has cells that its frame hides."""
+        if self._functions[id(code)] or id(code) in self._defined:
+            return
+        found = [f for f in gc.get_referrers(code) if type(f) is FunctionType]
+        self._pending += ((function, code.co_name) for function in found)
+        if not found:  # after gc.freeze()
+            self.gap = f"the closure of {code.co_qualname} cannot be found"
+
+    def _guard_function(self, function: FunctionType, code: CodeType) -> None:
         """Guard what `code`, which is the function's or nested in it, takes from it."""
         cells = zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         )
         for name, cell in cells:
-            if name in _names_in(code).cells:
+            if name in names_in(code).cells:
                 self._guard(name, _guards.CELL, cell)
-        if code is function.__code__:
-            defaults = [*(function.__defaults__ or ()), function.__kwdefaults__]
-            self._pending.append((defaults, f"a default of {function.__name__}"))
+        # Tools that reload edited modules replace these in place.
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            if code is function.__code__ and getattr(function, name):
+                label = f"{function.__name__}.{name}"
+                self._guard(label, _guards.ATTRIBUTE, function, name)
 
     def _guard(self, label: str, way: str, owner: object, key: object = None) -> None:
         guard = Guard(label, way, owner, key)
@@ -258,7 +190,7 @@ class Watcher:
             value, label = self._pending.popleft()
             if type(value) is str:
                 self._strings.add(value)
-            elif type(value) not in _ATOMS and id(value) not in self.seen:
+            elif type(value) not in ATOMS and id(value) not in self.seen:
                 self.seen[id(value)] = value
                 self._visit(value, label)
 
@@ -268,37 +200,66 @@ class Watcher:
             self.arrays[id(root_array(value))] = label
             return
         if kind is FunctionType:
-            module = value.__globals__.get("__name__")
-            self.seen.update((id(cell), cell) for cell in value.__closure__ or ())
-            for code in _nested(value.__code__):
-                self._functions.setdefault(id(code), []).append(value)
-                if id(code) in self._started and not is_trusted(module):
-                    self._guard_closure(value, code)
-        self._pending.extend(_parts(value, label))
+            self._visit_function(value)
+        elif kind is attrgetter or kind is methodcaller:
+            maker, args = value.__reduce__()
+            texts = (a for a in (*args, *getattr(maker, "args", ())) if type(a) is str)
+            self._add_attributes({n for text in texts for n in dotted_names(text)})
+        self._pending.extend(parts_of(value, label))
         is_ours = str(kind.__module__).partition(".")[0] in ("runtime_core", "numpy")
         if issubclass(kind, ModuleType | type):
             is_ours = is_trusted(
                 value.__name__ if kind is ModuleType else value.__module__
             )
-        if not is_ours and (hasattr(kind, "__slots__") or _own(value) is not None):
-            self._owners.append((value, label))
+        has_attributes = hasattr(kind, "__slots__") or own_attributes(value) is not None
+        if has_attributes and not is_ours:
+            self._owners[id(value)] = value, label
+            self._pending += ((each, each.__name__) for each in _classes(value))
+            if issubclass(kind, type):
+                self._visit_special_methods(value)
             self._guard_attributes(value, label, self._attributes)
 
+    def _visit_function(self, function: FunctionType) -> None:
+        self.seen.update((id(cell), cell) for cell in function.__closure__ or ())
+        for code in nested(function.__code__):
+            self._functions[id(code)].append(function)
+            if id(code) in self._started:
+                self._guard_function(function, code)
+
+    def _visit_special_methods(self, kind: type) -> None:
+        """No bytecode names `__neg__` for `-x`, so its name counts once it runs."""
+        for name, member in list(vars(kind).items()):
+            if name.startswith("__") and type(member) is FunctionType:
+                self._pending.append((member, f"{kind.__name__}.{name}"))
+                self._special_names[id(member.__code__)].add(name)
+                if id(member.__code__) in self._started:
+                    self._add_attributes({name})
+
+    def _add_attributes(self, names: set[str]) -> None:
+        self._attributes |= names
+        for owner, label in list(self._owners.values()):
+            self._guard_attributes(owner, label, names)
+
     def _guard_attributes(self, owner: Any, label: str, names: Iterable[str]) -> None:
-        own, is_class = _own(owner) or {}, issubclass(type(owner), type)
-        classes = [
-            kind
-            for kind in (owner if is_class else type(owner)).__mro__
-            if not is_trusted(kind.__module__)
-        ]
-        if self._all_attributes and not is_class and type(owner) is not ModuleType:
-            names = {*names, *own}
+        kind, own = type(owner), own_attributes(owner) or {}
+        is_class, classes = issubclass(kind, type), _classes(owner)
+        falls_back = not is_class and (
+            hasattr(kind, "__getattr__") or "__getattr__" in own
+        )
+        is_open = self._all_attributes and not is_class and kind is not ModuleType
+        if is_open:
+            names = {*names, *(name for name in own if type(name) is str)}
+        if is_open or falls_back:
+            self._guard(f"vars({label})", _guards.OWN_NAMES, owner)
+        is_plain = not falls_back and type(kind.__getattribute__) is not FunctionType
         for name in sorted(names):
             path = f"{label}.{name}"
-            home = next((kind for kind in classes if name in vars(kind)), None)
+            home = next((each for each in classes if name in vars(each)), None)
             inherited = vars(home)[name] if home else MISSING
             is_slot = type(inherited) is MemberDescriptorType and not is_class
-            if is_slot or (home and not hasattr(type(inherited), "__get__")):
+            is_data = home and not hasattr(type(inherited), "__get__")
+            is_own = name in own and not home and is_plain and not hasattr(kind, name)
+            if is_slot or is_data or is_own:
                 self._guard(path, _guards.ATTRIBUTE, owner, name)
                 continue
             # Reading a method or a property here would make an object, or run code.
@@ -306,55 +267,23 @@ class Watcher:
                 self._guard(path, _guards.OWN_ATTRIBUTE, owner, name)
             elif name in self._stored:
                 self._absent.append(Guard(path, _guards.OWN_ATTRIBUTE, owner, name))
-            for kind in classes if home else ():
-                self._guard(path, _guards.OWN_ATTRIBUTE, kind, name)
+            for each in classes if home else ():
+                self._guard(path, _guards.OWN_ATTRIBUTE, each, name)
+            if home and not is_class:
+                self._guard(f"type({label})", _guards.TYPE, owner)
 
 
-def _own(value: object) -> Any:
-    """An object's `__dict__`, found without running any code of its class."""
-    if issubclass(type(value), type):
-        return vars(value)
-    try:
-        return object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return None
+def _classes(owner: Any) -> list[type]:
+    """Those of the user's in which Python looks for an object's attributes."""
+    kind = owner if issubclass(type(owner), type) else type(owner)
+    return [each for each in kind.__mro__ if not is_trusted(each.__module__)]
 
 
-def _parts(value: Any, label: str) -> Iterator[tuple[object, str]]:
-    """What code can get out of an object without naming an attribute."""
-    kind = type(value)
-    if issubclass(kind, dict | MappingProxyType):
-        for key, item in list(value.items()):
-            if type(item) not in _ATOMS:
-                yield item, f"{label}[{key!r}]"
-    elif issubclass(kind, list | tuple | set | frozenset | deque):
-        for i, item in enumerate(list(value)):
-            if type(item) not in _ATOMS:
-                yield item, f"{label}[{i}]"
-    elif kind is MethodType:
-        yield value.__func__, label
-        yield value.__self__, "self"
-    elif issubclass(kind, UserDict | UserList | ChainMap):
-        yield _own(value), label
-    elif issubclass(kind, partial):
-        yield value.func, label
-        yield value.args, f"{label}.args"
-        yield value.keywords, f"{label}.keywords"
-    elif issubclass(kind, property):
-        yield (value.fget, value.fset), label
-    elif issubclass(kind, staticmethod | classmethod):
-        yield value.__func__, label
-    elif str(kind.__module__).startswith("runtime_core._schedule") and is_dataclass(
-        kind
-    ):
-        for field in fields(kind):
-            yield getattr(value, field.name), f"{label}.{field.name}"
-    elif kind is cached_property:
-        yield value.func, label
-    elif kind is ReferenceType:
-        yield value(), label
-    elif kind is FunctionType and is_trusted(value.__globals__.get("__name__")):
-        # A standard decorator's wrapper is not followed, but what it wraps is.
-        yield getattr(value, "__wrapped__", None), label
-    elif kind is not FunctionType and not issubclass(kind, type | ModuleType):
-        yield (_own(value) or {}).get("__wrapped__"), label
+def _added_attributes(names: Guard) -> Iterator[Guard]:
+    """For a guard on all of an object's names, one on each that has come since."""
+    if not names.holds():
+        label = names.label.removeprefix("vars(")[:-1]
+        for name in own_attributes(names.owner).keys() - str(names.value).split("\0"):
+            guard = Guard(f"{label}.{name}", _guards.OWN_ATTRIBUTE, names.owner, name)
+            guard.value = MISSING
+            yield guard

@@ -125,8 +125,8 @@ class Kernel(ABC):
         dims = None if block is None else _as_block(block)
         extent = _as_grid(extent, dims) if dims else _as_covered(extent)
         site = self._site(dims, len(extent))
-        parts = [own for own, _ in by_device(self.name, args, {})] or [args]
-        return [site.prepare(extent, own, {})[0] for own in parts]
+        parts = [own for own, _ in by_device(self.name, args, {})]
+        return [site.prepare(extent, own, {})[0] for own in parts or [[*args]]]
 
     def _site(self, block: ir.Dim3 | None, rank: int = 0) -> _Site:
         key: object = "over" * rank

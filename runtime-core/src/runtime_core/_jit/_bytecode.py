@@ -1,0 +1,90 @@
+"""The names that a piece of Python code may read or rebind."""
+
+from __future__ import annotations
+
+import dis
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+_BY_COMPUTED_NAME = {
+    *("getattr", "setattr", "hasattr", "vars", "dir", "__dict__"),
+    *("attrgetter", "methodcaller", "asdict", "astuple"),
+}
+
+
+class Names(NamedTuple):
+    """The names in one code object.
+
+    Attributes:
+        stored: The attributes that it sets.
+        strings: Its constants that could be names.
+        computes: Whether it may reach attributes that it does not spell as such.
+    """
+
+    globals: frozenset[str]
+    cells: frozenset[str]
+    attributes: frozenset[str]
+    stored: frozenset[str]
+    modules: frozenset[str]
+    strings: frozenset[str]
+    computes: bool
+
+
+@lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> Names:
+    instructions = [(i.opname, i.argval) for i in dis.get_instructions(code)]
+
+    def named(*parts: str) -> frozenset[str]:
+        found = (arg for op, arg in instructions if any(part in op for part in parts))
+        # An opcode such as SET_FUNCTION_ATTRIBUTE matches, and names nothing.
+        return frozenset(arg for arg in found if isinstance(arg, str))
+
+    texts = list(_texts(code.co_consts))
+    strings = frozenset(name for text in texts for name in dotted_names(text))
+    names = named("_GLOBAL", "LOAD_NAME")
+    attributes = named("_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+    if attributes & {"format", "format_map"}:
+        attributes = attributes.union(*(re.findall(r"\.(\w+)", t) for t in texts))
+    return Names(
+        globals=names | strings if "globals" in names else names,
+        cells=named("DEREF") & set(code.co_freevars),
+        attributes=attributes,
+        stored=named("STORE_ATTR"),
+        modules=named("IMPORT_NAME"),
+        strings=strings,
+        computes=not _BY_COMPUTED_NAME.isdisjoint(names | attributes)
+        or any(op == "MATCH_CLASS" for op, _ in instructions),
+    )
+
+
+def dotted_names(text: str) -> list[str]:
+    """The parts of a text such as "a.b", and nothing for any other."""
+    parts = text.split(".")
+    return parts if all(part.isidentifier() for part in parts) else []
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of each function and class defined in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def importable(name: str, package: object) -> Iterator[str]:
+    """The modules that `import name` may give, also as a relative import."""
+    yield from (name, name.partition(".")[0])
+    while isinstance(package, str) and package:
+        yield f"{package}.{name}".rstrip(".")
+        package = package.rpartition(".")[0]
+
+
+def _texts(constants: Iterable[object]) -> Iterator[str]:
+    for constant in constants:
+        if type(constant) is str:
+            yield constant
+        elif isinstance(constant, tuple | frozenset):
+            yield from _texts(constant)

@@ -1,0 +1,101 @@
+"""What code can get out of an object, found without running any code of the user's."""
+
+from __future__ import annotations
+
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import cached_property, partial, partialmethod
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+from weakref import (
+    ProxyTypes,
+    ReferenceType,
+    WeakKeyDictionary,
+    WeakSet,
+    WeakValueDictionary,
+)
+
+import numpy as np
+
+from runtime_core._guards import is_trusted
+from runtime_core._runtime._buffer import Buffer
+
+# These have neither parts nor attributes that can be rebound.
+ATOMS = {int, float, complex, bool, str, bytes, type(None), range, Buffer}
+_MAPPINGS = (dict, MappingProxyType, WeakKeyDictionary, WeakValueDictionary)
+_COLLECTIONS = (list, tuple, set, frozenset, deque, WeakSet)
+
+
+def root_array(array: Any) -> Any:
+    """The object that owns an array's memory."""
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array.obj if isinstance(array, memoryview) else array
+
+
+def is_foreign_array(value: object) -> bool:
+    """Whether an object is an array of a library other than NumPy."""
+    kind = type(value)
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | Buffer)
+
+
+def own_attributes(value: object) -> Any:
+    """An object's `__dict__`, or None."""
+    if issubclass(type(value), type):
+        return vars(value)
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+
+
+def parts_of(value: Any, label: str) -> Iterator[tuple[object, str]]:
+    """The objects that need no attribute's name to be reached, with their labels."""
+    kind = type(value)
+    if issubclass(kind, _MAPPINGS):
+        for key, item in list(value.items()):
+            is_plain = type(key) in ATOMS or type(key) is tuple
+            if type(key) not in ATOMS:
+                yield key, f"a key of {label}"
+            if type(item) not in ATOMS:
+                yield item, f"{label}[{repr(key) if is_plain else '…'}]"
+    elif issubclass(kind, _COLLECTIONS):
+        for i, item in enumerate(list(value)):
+            if type(item) not in ATOMS:
+                yield item, f"{label}[{i}]"
+    elif kind is MethodType:
+        yield value.__func__, label
+        yield value.__self__, "self"
+    elif issubclass(kind, UserDict | UserList | ChainMap):
+        yield own_attributes(value), label
+    elif issubclass(kind, partial | partialmethod):
+        yield value.func, label
+        yield value.args, f"{label}.args"
+        yield value.keywords, f"{label}.keywords"
+    elif issubclass(kind, property):
+        yield (value.fget, value.fset), label
+    elif issubclass(kind, staticmethod | classmethod):
+        yield value.__func__, label
+    elif _is_schedule_item(kind):
+        for field in fields(kind):
+            yield getattr(value, field.name), f"{label}.{field.name}"
+    elif kind is cached_property:
+        yield value.func, label
+    elif kind is ReferenceType:
+        yield value(), label
+    elif kind in ProxyTypes:
+        # A proxy shows its object only through that object's bound methods.
+        with suppress(ReferenceError, AttributeError):
+            yield value.__sizeof__.__self__, label
+    elif kind is FunctionType and is_trusted(value.__globals__.get("__name__")):
+        # A standard decorator's wrapper is not followed, but what it wraps is.
+        yield getattr(value, "__wrapped__", None), label
+    elif kind is not FunctionType and not issubclass(kind, type | ModuleType):
+        yield (own_attributes(value) or {}).get("__wrapped__"), label
+
+
+def _is_schedule_item(kind: type) -> bool:
+    is_ours = str(kind.__module__).startswith("runtime_core._schedule")
+    return is_ours and is_dataclass(kind)
