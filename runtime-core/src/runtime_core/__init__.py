@@ -36,8 +36,11 @@ _LAZY = {
         "reduce_scatter",
     ),
     "_jit._function": ("Graph", "Jitted", "jit"),
-    "_jit._profile": ("Profile", "Span", "profile"),
     "_jit.saved": ("load",),
+    "_profiling._autotune": ("Tuned", "autotune"),
+    "_profiling._profile": ("Profile", "profile"),
+    "_profiling._spans": ("Span",),
+    "_profiling._time_kernel": ("time_kernel",),
     "_runtime._placeholder": ("Placeholder",),
     "_schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
     "_schedule._run": ("run_schedule",),
@@ -52,8 +55,11 @@ if _typing.TYPE_CHECKING:
         reduce_scatter,
     )
     from runtime_core._jit._function import Graph, Jitted, jit
-    from runtime_core._jit._profile import Profile, Span, profile
     from runtime_core._jit.saved import load
+    from runtime_core._profiling._autotune import Tuned, autotune
+    from runtime_core._profiling._profile import Profile, profile
+    from runtime_core._profiling._spans import Span
+    from runtime_core._profiling._time_kernel import time_kernel
     from runtime_core._runtime._placeholder import Placeholder
     from runtime_core._schedule._items import Allocate, Copy, Fill, HostCall, Launch
     from runtime_core._schedule._run import run_schedule
@@ -99,11 +105,13 @@ __all__ = [
     "Profile",
     "Sharded",
     "Span",
+    "Tuned",
     "Var",
     "WaitTimeout",
     "all_gather",
     "all_reduce",
     "all_to_all",
+    "autotune",
     "broadcast",
     "cdiv",
     "device",
@@ -122,4 +130,5 @@ __all__ = [
     "replicate",
     "run_schedule",
     "split",
+    "time_kernel",
 ]

@@ -228,6 +228,14 @@ class Var:
 
     if not TYPE_CHECKING:  # it would hide misspelt attributes from the type checker
 
+        @property
+        def __class__(self):
+            # A user's isinstance(n, int) must take the branch that it takes eagerly.
+            asker = sys._getframe(1)
+            while asker.f_back and asker.f_globals.get("__name__") == "abc":
+                asker = asker.f_back
+            return Var if _is_ours(asker) or self._is_free else self._type
+
         def __getattr__(self, name):
             if name.startswith("_") or not hasattr(self._type, name):
                 raise AttributeError(f"a symbolic number has no attribute {name!r}")
@@ -481,13 +489,15 @@ _FREE = _FreeTrace()
 def _scalar_type(dtype: Any) -> type:
     if (found := as_dtype(dtype)) not in NUMBERS:
         raise ArgumentError("a variable cannot be a bool", hint="use an int")
-    return found.type  # type: ignore[no-any-return]
+    return found.type
 
 
 def _limits(name: str, kind: type, low: Any, high: Any) -> tuple[Bound, Bound]:
     """The limits of a new free variable, within those of its type."""
     is_integer = issubclass(kind, int | np.integer)
-    least, most = LIMITS.get(kind is not int and np.dtype(kind), (-math.inf, math.inf))
+    least, most = -math.inf, math.inf
+    if issubclass(kind, np.integer):
+        least, most = LIMITS[np.dtype(kind)]
     ends = []
     for end, default in ((low, least), (high, most)):
         if isinstance(end, Var):

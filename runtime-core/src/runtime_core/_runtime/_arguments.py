@@ -23,6 +23,7 @@ from runtime_core._dtypes import (
 )
 from runtime_core._errors import ArgumentError, Error
 from runtime_core._runtime._buffer import Buffer, Kind
+from runtime_core._runtime._sharded import Sharded
 from runtime_core._symbolic import Var, call, require, type_of
 
 
@@ -114,9 +115,8 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
             hint = f"pass a number, or remove the annotation of {name!r}"
         else:
             hint = host_data_hint(arg) or hint
-        raise ArgumentError(
-            f"{kernel}: {name!r} cannot be a {kind.__name__}", hint=hint
-        )
+        what = "NumPy array" if kind is np.ndarray else kind.__name__
+        raise ArgumentError(f"{kernel}: {name!r} cannot be a {what}", hint=hint)
     if annotation is None:
         return given
     wants_float = annotation is float or annotation in FLOATS
@@ -130,9 +130,13 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
 
 def host_data_hint(value: object) -> str | None:
     """What to do with something that was passed for a buffer, if it is array-like."""
+    from runtime_core._runtime._placeholder import Placeholder
+
     kind = type(value)
-    if hasattr(kind, "_steps") and kind.__module__.startswith("runtime_core."):
+    if isinstance(value, Placeholder):
         return "a placeholder gets its buffer only in rc.run_schedule"
+    if isinstance(value, Sharded):
+        return "use one of its parts"
     if hasattr(kind, "__dlpack__"):
         return "upload it with device.array(…), or share it with rc.from_dlpack"
     if hasattr(kind, "__array__") or issubclass(kind, list | tuple | memoryview):

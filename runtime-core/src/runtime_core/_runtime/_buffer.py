@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -30,7 +31,7 @@ from runtime_core._runtime._shapes import (
     reshaped,
 )
 from runtime_core._symbolic import Size, Var, any_free, bounds, caller
-from runtime_core.backend import View
+from runtime_core.backend import HOST, View
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -51,7 +52,7 @@ class Kind:
 def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
     """`data` as a C-contiguous array of a supported dtype, copied only if needed."""
     try:
-        array = np.asarray(data)
+        array = _as_numpy(data)
         _require_numbers(array)
         if dtype is None:
             dtype = as_dtype(array.dtype)
@@ -65,6 +66,31 @@ def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
             f"cannot make an array of {'numbers' if dtype is None else dtype}: {error}",
             hint="pass real numbers that fit the dtype, in rows of equal length",
         ) from None
+
+
+def _is_foreign(data: object) -> bool:
+    """Whether this is an array of a library other than NumPy."""
+    return hasattr(type(data), "__dlpack__") and not isinstance(
+        data, np.ndarray | Buffer
+    )
+
+
+def _as_numpy(data: Any) -> NDArray[Any]:
+    if not _is_foreign(data):
+        return np.asarray(data)
+    if thread.recorder:
+        raise CaptureError(
+            f"a {type(data).__name__} may change unseen, so a replay would upload "
+            "stale contents",
+            at=caller(),
+            hint="upload it outside, or share it with rc.from_dlpack, and pass the "
+            "buffer in",
+        )
+    if hasattr(data, "__array__"):
+        # A library may refuse this for the dtypes that NumPy itself lacks.
+        with suppress(TypeError):
+            return np.asarray(data)
+    return _dlpack.read(data)
 
 
 def _require_numbers(array: NDArray[Any]) -> None:
@@ -145,12 +171,14 @@ class Buffer:
     def copy_from(self, source: Any) -> None:
         """Overwrite the contents from a buffer on any device, or from the host.
 
-        The shape must be the same, and so must the dtype of a buffer or a NumPy array.
+        The shape must be the same, and so must the dtype of a buffer or an array.
         Host data is read before this returns.
         """
         if isinstance(source, Buffer):
             submit(self._copy_command(source))
             return
+        if _is_foreign(source):
+            source = host_array(source, None)
         if isinstance(source, np.ndarray):
             self._require_dtype(source.dtype)
         array = host_array(source, self.dtype)
@@ -232,11 +260,17 @@ class Buffer:
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
+        """A copy. With `copy=False`, the memory itself, as a DLPack export gives it."""
+        if copy is not False:
+            return np.asarray(self.numpy(), dtype)
+        is_cast = dtype is not None and np.dtype(dtype) != self.dtype
+        if is_cast or self.device.capabilities.dlpack_device != HOST:
             raise ArgumentError(
-                "np.asarray copies a buffer", hint="share memory with np.from_dlpack"
+                f"NumPy cannot use the memory of {self!r}"
+                + (f" as {np.dtype(dtype)}" if is_cast else ""),
+                hint="leave out copy=False",
             )
-        return np.asarray(self.numpy(), dtype)
+        return _dlpack.as_array(self._exported(copy=False))
 
     def __dlpack__(
         self,
@@ -247,14 +281,7 @@ class Buffer:
         copy: bool | None = None,
     ) -> Any:
         """Share the memory, once all queued work has finished."""
-        refuse_while_recording("a DLPack export", _READ_HINT)
-        self._ensure_usable()
-        place = self.__dlpack_device__()
-        buffer = self.to(self.device) if copy else self
-        self.device.synchronize()
-        tensor = _dlpack.Tensor(
-            buffer._start, buffer.shape, buffer.dtype, buffer._kind.writable, buffer
-        )
+        tensor, place = self._exported(bool(copy)), self.__dlpack_device__()
         return _dlpack.export(tensor, place, max_version, dl_device, bool(copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -267,7 +294,18 @@ class Buffer:
         )
 
     def __repr__(self) -> str:
-        return f"Buffer({self.dtype}{list(self.shape)} on {self.device.name})"
+        access = "" if self._kind.writable else ", read-only"
+        return f"Buffer({self.dtype}{list(self.shape)} on {self.device.name}{access})"
+
+    def _exported(self, copy: bool) -> _dlpack.Tensor:
+        refuse_while_recording("a DLPack export", _READ_HINT)
+        self._ensure_usable()
+        self.device._dlpack_device()  # raises if the device cannot share
+        buffer = self.to(self.device) if copy else self
+        self.device.synchronize()
+        return _dlpack.Tensor(
+            buffer._start, buffer.shape, buffer.dtype, buffer._kind.writable, buffer
+        )
 
     def _ensure_usable(self, writes: bool = False) -> None:
         if writes and not self._kind.writable:

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runtime_core import _dtypes
 from runtime_core._dtypes import DType, unsigned_like
@@ -19,18 +20,19 @@ from runtime_core._errors import ExchangeError
 from runtime_core.backend import HOST
 
 _UNSIGNED_CODE = 1
+# By name, as the small floats' library is imported only when one of them is used.
 _CODES = {
-    **dict.fromkeys(_dtypes.SIGNED, 0),
-    **dict.fromkeys(_dtypes.UNSIGNED, _UNSIGNED_CODE),
-    **dict.fromkeys((_dtypes.F16, _dtypes.F32, _dtypes.F64), 2),
-    _dtypes.BF16: 4,
-    _dtypes.BOOL: 6,
-    _dtypes.F8E4M3FN: 10,
-    _dtypes.F8E4M3FNUZ: 11,
-    _dtypes.F8E5M2: 12,
-    _dtypes.F8E5M2FNUZ: 13,
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (_UNSIGNED_CODE, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+    "bool": (6, 8),
+    "float8_e4m3fn": (10, 8),
+    "float8_e4m3fnuz": (11, 8),
+    "float8_e5m2": (12, 8),
+    "float8_e5m2fnuz": (13, 8),
 }
-_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _CODES.items()}
+_NAMES = {(*code, 1): name for name, code in _CODES.items()}
 _UNKNOWN_TO_NUMPY = _dtypes.SMALL_FLOATS - {_dtypes.F16}
 _READ_ONLY, _IS_COPIED = 1, 2
 
@@ -123,6 +125,11 @@ def _open(capsule: object) -> tuple[_Header, _Versioned | None]:
     )
 
 
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """A NumPy array over host memory, even of a dtype that NumPy cannot import."""
+    return np.asarray(_Exposed(tensor)).view(tensor.dtype)
+
+
 def export(
     tensor: Tensor,
     device: tuple[int, int],
@@ -145,7 +152,7 @@ def export(
     header, managed = _open(capsule)
     if managed is not None and is_copy:
         managed.flags |= _IS_COPIED
-    header.code = _CODES[tensor.dtype]
+    header.code, _ = _CODES[_dtypes.NAMES[tensor.dtype]]
     header.device_type, header.device_id = device
     return capsule
 
@@ -155,28 +162,7 @@ def consume(source: Any, stream: int | None = None) -> Tensor:
     if isinstance(source, np.ndarray) and source.dtype in _UNKNOWN_TO_NUMPY:
         bits = source.view(unsigned_like(source.dtype))
         return consume(bits)._replace(dtype=source.dtype)
-    on_stream = {} if stream is None else {"stream": stream}
-    try:
-        try:
-            capsule = source.__dlpack__(max_version=(1, 0), **on_stream)
-        except TypeError:  # a producer from before DLPack 1.0
-            capsule = source.__dlpack__(**on_stream)
-    except BufferError as error:
-        raise ExchangeError(
-            f"the {type(source).__name__} cannot be shared: {error}",
-            hint="copy it with device.array(…)",
-        ) from None
-    header, managed = _open(capsule)
-    writable = managed is None or not managed.flags & _READ_ONLY
-    dtype = _DTYPES.get((header.code, header.bits, header.lanes))
-    if dtype is None:
-        raise ExchangeError(
-            f"DLPack's type {header.code} with {header.bits} bits is not supported",
-            hint="convert it to real numbers of at most 64 bits first",
-        )
-    header.code = _UNSIGNED_CODE
-    header.device_type, header.device_id = HOST
-    array = np.from_dlpack(_Ready(capsule))
+    array, dtype, writable = _take(source, stream)
     if not array.flags.c_contiguous or not array.flags.aligned:
         raise ExchangeError(
             f"the array is strided or misaligned (shape {array.shape}, strides "
@@ -186,3 +172,41 @@ def consume(source: Any, stream: int | None = None) -> Tensor:
     # Its base owns the memory. Printing the array itself would read that on the host.
     address = array.__array_interface__["data"][0]
     return Tensor(address, array.shape, dtype, writable, array.base)
+
+
+def read(source: Any) -> NDArray[Any]:
+    """Another library's array in host memory, with any strides, as NumPy's."""
+    if tuple(map(int, source.__dlpack_device__())) != HOST:
+        raise ExchangeError(
+            f"the {type(source).__name__} is not in the host's memory",
+            hint="share it with rc.from_dlpack(…), or move it to the host first",
+        )
+    bits, dtype, _ = _take(source, None)
+    return bits.view(dtype)
+
+
+def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
+    """Its memory as unsigned integers, its true dtype, and whether it is writable."""
+    on_stream = {} if stream is None else {"stream": stream}
+    try:
+        try:
+            capsule = source.__dlpack__(max_version=(1, 0), **on_stream)
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = source.__dlpack__(**on_stream)
+    except BufferError as error:
+        raise ExchangeError(
+            f"the {type(source).__name__} cannot be shared: {error}",
+            hint="make a plain, dense array of it, or copy it with device.array(…)",
+        ) from None
+    header, managed = _open(capsule)
+    writable = managed is None or not managed.flags & _READ_ONLY
+    name = _NAMES.get((header.code, header.bits, header.lanes), "")
+    dtype = _dtypes.BY_NAME.get(name)
+    if dtype is None:
+        raise ExchangeError(
+            f"DLPack's type {header.code} with {header.bits} bits is not supported",
+            hint="convert it to real numbers of at most 64 bits first",
+        )
+    header.code = _UNSIGNED_CODE
+    header.device_type, header.device_id = HOST
+    return np.from_dlpack(_Ready(capsule)), dtype, writable

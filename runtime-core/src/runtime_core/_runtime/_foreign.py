@@ -51,6 +51,10 @@ class SourceKernel(Kernel):
         self._device, self._module = device, module
         self._declared = _positions(reads), _positions(writes)
 
+    def __repr__(self) -> str:
+        language = self._device.capabilities.source_language
+        return f"<kernel {self.name} in {language}, for {self._device.name}>"
+
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Sequence[Parameter], Sequence[Any]]:
@@ -99,6 +103,15 @@ class IrKernel(Kernel):
             Parameter(param.name, None if isinstance(param, ir.Array) else param.dtype)
             for param in kernel.params
         ]
+
+    def __repr__(self) -> str:
+        params = ", ".join(
+            f"{p.name}: {p.dtype}[{', '.join(':' * p.rank)}]"
+            if isinstance(p, ir.Array)
+            else f"{p.name}: {p.dtype}"
+            for p in self._ir.params
+        )
+        return f"<kernel {self.name}({params}) in IR, block {self._ir.block}>"
 
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -115,6 +115,14 @@ class Sharded:
             device.synchronize()
         return self.parts[0].numpy()
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError(
+                "the parts of a sharded buffer are not one memory",
+                hint="leave out copy=False",
+            )
+        return np.asarray(self.numpy(), dtype)
+
 
 def as_axis(axis: Any, rank: int) -> int:
     """From 0 up."""
