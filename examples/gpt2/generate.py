@@ -1,4 +1,4 @@
-"""Greedy text from GPT-2. All arithmetic is in kernels, and one capture does it all."""
+"""Greedy text from GPT-2. All arithmetic is in kernels, and one capture decodes."""
 
 import argparse
 import io
@@ -30,6 +30,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--model", default="openai-community/gpt2", metavar="NAME_OR_DIR"
     )
+    parser.add_argument(
+        "--weights",
+        choices=["float32", "float16"],
+        default="float32",
+        help="how matrices are stored; float16 halves the memory and decodes faster",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args()
     if not options.prompt:
@@ -43,11 +49,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def decode(model: GPT2, prompt: list[int], count: int) -> Iterator[tuple[int, float]]:
     """Each new token, and the seconds that its step took."""
-    # Reading the first token twice is harmless, and compiles even for a short prompt.
-    for position, token in [(0, prompt[0]), *enumerate(prompt[:-1])]:
-        model.step(token, position, 0)
-    model.device.synchronize()
+    model.read(prompt[:-1])
     token = prompt[-1]
+    # Adding a token twice is harmless, and keeps the capture out of the timed steps.
+    model.step(token, len(prompt) - 1, 0)
+    model.device.synchronize()
     for position in range(len(prompt) - 1, len(prompt) - 1 + count):
         start = time.perf_counter()
         token = int(model.step(token, position, 1).numpy()[0])
@@ -71,7 +77,7 @@ def generate(options: argparse.Namespace) -> None:
         print(
             f"note: the context of {context} leaves room for {count}", file=sys.stderr
         )
-    model = GPT2(checkpoint, devices)
+    model = GPT2(checkpoint, devices, options.weights)
 
     def show(text: str) -> None:
         if not options.json:

@@ -1,4 +1,4 @@
-"""The kernels of one GPT-2 decoding step."""
+"""The kernels of GPT-2. An activation has a row for each token."""
 
 import math
 from typing import Any
@@ -6,30 +6,38 @@ from typing import Any
 import runtime_core as rc
 import runtime_core.lang as kl
 
-# Rows that one subgroup multiplies together. Several streams keep memory busier.
-ROWS = 8
+# The rows that a subgroup multiplies together. On a Zen 3, six streams of weights keep
+# memory busiest, and six rows by two tokens fill 12 of the 16 vector registers.
+ROWS = 6
+THREAD_TOKENS = 2
 
 
 @rc.kernel
-def embed(x: Any, token: Any, position: Any) -> None:
-    i = kl.global_id(0)
-    x[i] = token[i] + position[i]
+def embed(x: Any, ids: Any, tokens: Any, positions: Any, start: int) -> None:
+    t, i = kl.global_id(0), kl.global_id(1)
+    x[t, i] = tokens[ids[t], i] + positions[start + t, i]
+
+
+@rc.kernel
+def put(cell: Any, value: int) -> None:
+    cell[0] = value
 
 
 @rc.kernel
 def layer_norm(out: Any, x: Any, weight: Any, bias: Any, epsilon: float) -> None:
-    """Launched as one group."""
-    first, stride, width = kl.local_id(0), kl.local_size(0), x.shape[0]
+    """A group does one token."""
+    t, first, stride = kl.group_id(0), kl.local_id(0), kl.local_size(0)
+    width = x.shape[1]
     total = 0.0
     for i in range(first, width, stride):
-        total += x[i]
+        total += x[t, i]
     mean = kl.group_sum(total) / width
     squares = 0.0
     for i in range(first, width, stride):
-        squares += (x[i] - mean) ** 2
+        squares += (x[t, i] - mean) ** 2
     scale = kl.rsqrt(kl.group_sum(squares) / width + epsilon)
     for i in range(first, width, stride):
-        out[i] = (x[i] - mean) * scale * weight[i] + bias[i]
+        out[t, i] = (x[t, i] - mean) * scale * weight[i] + bias[i]
 
 
 @rc.function
@@ -47,63 +55,124 @@ def relu(x: Any) -> Any:
     return max(x, 0)
 
 
-@rc.function
-def identity(x: Any) -> Any:
-    return x
+@rc.kernel(fast_math=True)
+def activate(x: Any, activation: kl.const) -> None:
+    i = kl.global_id(0)
+    x[i] = activation(x[i])
 
 
 @rc.kernel(fast_math=True)
-def linear(
-    out: Any,
-    x: Any,
-    weight: Any,
-    bias: Any,
-    activation: kl.const = identity,
-    residual: kl.const = False,
-) -> None:
-    """`activation(weight @ x + bias)`. A group is one subgroup, and does ROWS rows."""
-    first, last = kl.group_id(0) * ROWS, out.shape[0] - 1
+def linear(out: Any, x: Any, weight: Any, bias: Any, residual: bool) -> None:
+    """`weight @ x + bias` for one token, added to `out` if `residual`.
+
+    A group is one subgroup, and does ROWS rows. Its lanes divide the columns. The
+    rows lie far apart, so that the next group reads on where each of them ends: a
+    processor's prefetcher needs long runs.
+    """
+    first, gap, last = kl.group_id(0), kl.num_groups(0), len(weight) - 1
     sums = kl.local(ROWS, kl.f32)
     for r in range(ROWS):
         sums[r] = 0
-    for k in range(kl.local_id(0), x.shape[0], kl.local_size(0)):
+    for k in range(kl.local_id(0), len(x), kl.local_size(0)):
         for r in range(ROWS):
-            sums[r] += weight[min(first + r, last), k] * x[k]
+            sums[r] += weight[min(first + r * gap, last), k] * x[k]
     for r in range(ROWS):
-        total = kl.subgroup_sum(sums[r])
-        row = first + r
+        total, row = kl.subgroup_sum(sums[r]), first + r * gap
         if kl.local_id(0) == 0 and row <= last:
-            value = activation(total + bias[row])
-            out[row] = out[row] + value if residual else value
+            out[row] = total + bias[row] + (out[row] if residual else 0)
+
+
+@rc.kernel
+def pack(panels: Any, x: Any) -> None:
+    """Turn each few tokens of `x` into a panel that has a column for each."""
+    panel, column, k = kl.global_id(0), kl.global_id(1), kl.global_id(2)
+    t = panel * panels.shape[2] + column
+    panels[panel, k, column] = x[t, k] if t < len(x) else 0
 
 
 @rc.kernel(fast_math=True)
-def attend(out: Any, scores: Any, query: Any, past: Any, scale: float) -> None:
-    """Attention over `past[position, key or value, head]`. A subgroup does one head."""
-    head, lane, lanes = kl.group_id(0), kl.local_id(0), kl.local_size(0)
-    length, size = past.shape[0], query.shape[1]
+def linear_of_panels(
+    out: Any, panels: Any, weight: Any, bias: Any, residual: bool
+) -> None:
+    """`linear` for many tokens.
+
+    A group is one subgroup, and does ROWS rows. Its lanes divide a panel's tokens.
+    """
+    first, last = kl.group_id(0) * ROWS, len(weight) - 1
+    panel, lane, lanes = kl.group_id(1), kl.local_id(0), kl.local_size(0)
+    sums = kl.local((ROWS, THREAD_TOKENS), kl.f32)
+    for r in range(ROWS):
+        for j in range(THREAD_TOKENS):
+            sums[r, j] = bias[min(first + r, last)]
+    for k in range(weight.shape[1]):
+        for r in range(ROWS):
+            factor = weight[min(first + r, last), k]
+            for j in range(THREAD_TOKENS):
+                sums[r, j] += factor * panels[panel, k, j * lanes + lane]
+    for r in range(ROWS):
+        for j in range(THREAD_TOKENS):
+            t, row = (panel * THREAD_TOKENS + j) * lanes + lane, first + r
+            if t < len(out) and row <= last:
+                out[t, row] = sums[r, j] + (out[t, row] if residual else 0)
+
+
+@rc.kernel
+def remember(cache: Any, qkv: Any, start: int) -> None:
+    """Put keys and values in `cache[key or value, head, position]`."""
+    t, head, d = kl.global_id(0), kl.global_id(1), kl.global_id(2)
+    cache[0, head, start + t, d] = qkv[t, 1, head, d]
+    cache[1, head, start + t, d] = qkv[t, 2, head, d]
+
+
+@rc.kernel(fast_math=True)
+def attend(
+    out: Any,
+    scores: Any,
+    qkv: Any,
+    cache: Any,
+    start: int,
+    scale: float,
+    size: kl.const,
+    lanes: kl.const,
+) -> None:
+    """A group is one subgroup, and does one head of one token.
+
+    Its lanes divide the `size` numbers of a query, a key or a value.
+    """
+    t, head, lane = kl.group_id(0), kl.group_id(1), kl.local_id(0)
+    length = start + t + 1
+    query = kl.local(rc.cdiv(size, lanes), kl.f32)
+    mixed = kl.local(rc.cdiv(size, lanes), kl.f32)
+    for j in range(len(query)):
+        d = j * lanes + lane
+        query[j] = qkv[t, 0, head, d] * scale if d < size else 0
+        mixed[j] = 0
     top = -math.inf
-    for t in range(length):
+    for past in range(length):
         part = 0.0
-        for d in range(lane, size, lanes):
-            part += query[head, d] * past[t, 0, head, d]
-        score = kl.subgroup_sum(part) * scale
+        for j in range(len(query)):
+            if j * lanes + lane < size:
+                part += query[j] * cache[0, head, past, j * lanes + lane]
+        score = kl.subgroup_sum(part)
         top = max(top, score)
         if lane == 0:
-            scores[head, t] = score
+            scores[head, t, past] = score
     kl.barrier()
     total = 0.0
-    for t in range(lane, length, lanes):
-        weight = kl.exp(scores[head, t] - top)
-        scores[head, t] = weight
-        total += weight
+    for past in range(lane, length, lanes):
+        share = kl.exp(scores[head, t, past] - top)
+        scores[head, t, past] = share
+        total += share
     total = kl.subgroup_sum(total)
     kl.barrier()
-    for d in range(lane, size, lanes):
-        mixed = 0.0
-        for t in range(length):
-            mixed += scores[head, t] * past[t, 1, head, d]
-        out[head, d] = mixed / total
+    for past in range(length):
+        share = scores[head, t, past]
+        for j in range(len(mixed)):
+            if j * lanes + lane < size:
+                mixed[j] += share * cache[1, head, past, j * lanes + lane]
+    for j in range(len(mixed)):
+        if j * lanes + lane < size:
+            out[t, head, j * lanes + lane] = mixed[j] / total
 
 
 @rc.kernel

@@ -1,7 +1,6 @@
-"""GPT-2 with a key-value cache, as one jitted step."""
+"""GPT-2 with a key-value cache. A prompt is read at once, and a step is jitted."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import kernels
 import numpy as np
@@ -49,13 +48,19 @@ class GPT2:
     """The weights and the cache, on one device or divided among several.
 
     Each device holds a run of layers. The first also has the embeddings and the head.
+    Matrices are stored as `matrix_dtype`; all arithmetic is in float32.
 
     Attributes:
         step: `step(token, position, predict)` adds a token to the cache. If `predict`
             is 1, the buffer that it returns holds the likeliest next token.
     """
 
-    def __init__(self, checkpoint: Checkpoint, devices: Sequence[rc.Device]) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        devices: Sequence[rc.Device],
+        matrix_dtype: str = "float32",
+    ) -> None:
         config = checkpoint.config
         self.device = device = devices[0]
         self.heads = config.get("n_head", 12)
@@ -65,21 +70,26 @@ class GPT2:
             raise CheckpointError(f"the activation {activation} is not supported")
         self.activation = ACTIVATIONS[activation]
 
-        def upload(
-            key: str, to: rc.Device = device, transpose: bool = False
-        ) -> rc.Buffer:
-            tensor = checkpoint.tensor(key)
-            return to.array(tensor.T if transpose else tensor, np.float32)
+        def upload(key: str, to: rc.Device = device) -> rc.Buffer:
+            return to.array(checkpoint.tensor(key), np.float32)
 
-        def pair(name: str, to: rc.Device = device, transpose: bool = False) -> Pair:
-            return upload(f"{name}.weight", to, transpose), upload(f"{name}.bias", to)
+        def matrix(key: str, to: rc.Device = device) -> rc.Buffer:
+            tensor = checkpoint.tensor(key)
+            if max(tensor.max(), -tensor.min()) > float(np.finfo(matrix_dtype).max):
+                raise CheckpointError(f"{key} has values too large for {matrix_dtype}")
+            # A layer's matrices come as (inputs, outputs); the kernels read rows.
+            return to.array(tensor.T if key.startswith("h.") else tensor, matrix_dtype)
+
+        def pair(name: str, to: rc.Device = device) -> Pair:
+            load = matrix if name.endswith(LINEARS) else upload
+            return load(f"{name}.weight", to), upload(f"{name}.bias", to)
 
         # The largest tensor goes first, while there is room for its copies.
-        self.tokens, self.positions = upload("wte.weight"), upload("wpe.weight")
+        self.tokens, self.positions = matrix("wte.weight"), upload("wpe.weight")
         vocabulary, self.width = self.tokens.shape
         is_tied = config.get("tie_word_embeddings", True)
         self.head = (
-            self.tokens if is_tied else upload("lm_head.weight"),
+            self.tokens if is_tied else matrix("lm_head.weight"),
             device.zeros(vocabulary, np.float32),
         )
         self.final_norm = pair("ln_f")
@@ -88,12 +98,8 @@ class GPT2:
             config.get("n_layer", 12),
             vocabulary * (2 - is_tied) / (12 * self.width),
         )
-        # A checkpoint has matrices as (inputs, outputs); the kernel reads rows.
         self.layers = [
-            {
-                name: pair(f"h.{i}.{name}", place, name in LINEARS)
-                for name in NORMS + LINEARS
-            }
+            {name: pair(f"h.{i}.{name}", place) for name in NORMS + LINEARS}
             for i, place in enumerate(places)
         ]
         context, size = context_length(checkpoint), self.width // self.heads
@@ -102,58 +108,80 @@ class GPT2:
         self.scales = [
             scale / (i + 1 if by_depth else 1) for i in range(len(self.layers))
         ]
-        self.caches = [place.empty((context, 2, self.heads, size)) for place in places]
+        self.caches = [place.empty((2, self.heads, context, size)) for place in places]
         self.step = rc.jit(
             self._step, bounds={"position": (0, context - 1), "predict": (0, 1)}
         )
 
+    def read(self, tokens: Sequence[int]) -> None:
+        """Fill the cache from its start, with all the tokens at once."""
+        if tokens:
+            self._transform(self.device.array(tokens, np.int32), 0)
+
     def _step(self, token: int, position: int, predict: int) -> rc.Buffer:
-        x = self.device.empty(self.width)
-        kernels.embed.over(self.width)(x, self.tokens[token], self.positions[position])
+        ids = self.device.empty(1, np.int32)
+        kernels.put.over(1)(ids, token)
+        x = move(self._transform(ids, position), self.device)
+        # Empty grids skip the prediction.
+        logits = self._linear(
+            self._norm(x, self.final_norm), self.head, enabled=predict
+        )
+        choice = self.device.empty(1, np.int32)
+        kernels.argmax[predict, lanes(x)](choice, logits[0])
+        return choice
+
+    def _transform(self, ids: rc.Buffer, start: int) -> rc.Buffer:
+        """Pass tokens, the first at position `start`, through all the layers."""
+        x = self.device.empty((len(ids), self.width))
+        kernels.embed.over(x.shape)(x, ids, self.tokens, self.positions, start)
         for layer, cache, scale in zip(
             self.layers, self.caches, self.scales, strict=True
         ):
             x = move(x, cache.device)
             qkv = self._linear(self._norm(x, layer["ln_1"]), layer["attn.c_attn"])
-            qkv = qkv.reshape(3, self.heads, -1)
-            cache[position].copy_from(qkv[1:])
-            mixed = x.device.empty(qkv.shape[1:])
-            scores = x.device.empty((self.heads, position + 1))
-            kernels.attend[self.heads, lanes(x)](
-                mixed, scores, qkv[0], cache[: position + 1], scale
-            )
-            self._linear(mixed.reshape(-1), layer["attn.c_proj"], add_to=x)
-            hidden = self._linear(
-                self._norm(x, layer["ln_2"]), layer["mlp.c_fc"], self.activation
-            )
+            mixed = self._attend(qkv, cache, start, scale)
+            self._linear(mixed, layer["attn.c_proj"], add_to=x)
+            hidden = self._linear(self._norm(x, layer["ln_2"]), layer["mlp.c_fc"])
+            kernels.activate.over(hidden.size)(hidden.reshape(-1), self.activation)
             self._linear(hidden, layer["mlp.c_proj"], add_to=x)
-        x = move(x, self.device)
-        # Empty grids skip the prediction while the prompt is read.
-        logits = self._linear(
-            self._norm(x, self.final_norm), self.head, enabled=predict
+        return x
+
+    def _attend(
+        self, qkv: rc.Buffer, cache: rc.Buffer, start: int, scale: float
+    ) -> rc.Buffer:
+        count, size = len(qkv), cache.shape[-1]
+        qkv = qkv.reshape(count, 3, self.heads, size)
+        mixed = qkv.device.empty((count, self.heads, size))
+        scores = qkv.device.empty((self.heads, count, start + count))
+        kernels.remember.over(mixed.shape)(cache, qkv, start)
+        kernels.attend[(count, self.heads), lanes(qkv)](
+            mixed, scores, qkv, cache, start, scale, size, lanes(qkv)
         )
-        choice = self.device.empty(1, np.int32)
-        kernels.argmax[predict, lanes(x)](choice, logits)
-        return choice
+        return mixed.reshape(count, -1)
 
     def _norm(self, x: rc.Buffer, weights: Pair) -> rc.Buffer:
         out = x.device.empty(x.shape)
-        kernels.layer_norm[1, lanes(x)](out, x, *weights, self.epsilon)
+        kernels.layer_norm[len(x), lanes(x)](out, x, *weights, self.epsilon)
         return out
 
     def _linear(
         self,
         x: rc.Buffer,
         weights: Pair,
-        activation: Any = kernels.identity,
         *,
         add_to: rc.Buffer | None = None,
         enabled: int = 1,
     ) -> rc.Buffer:
-        rows = len(weights[0])
-        out = x.device.empty(rows) if add_to is None else add_to
-        groups = rc.cdiv(rows, kernels.ROWS) * enabled
-        kernels.linear[groups, lanes(x)](
-            out, x, *weights, activation, add_to is not None
-        )
+        (count, columns), rows = x.shape, len(weights[0])
+        out = x.device.empty((count, rows)) if add_to is None else add_to
+        groups, residual = rc.cdiv(rows, kernels.ROWS) * enabled, add_to is not None
+        if count == 1:
+            kernels.linear[groups, lanes(x)](out[0], x[0], *weights, residual)
+        else:
+            tokens = kernels.THREAD_TOKENS * lanes(x)
+            panels = x.device.empty((rc.cdiv(count, tokens), columns, tokens))
+            kernels.pack.over((len(panels), tokens, columns))(panels, x)
+            kernels.linear_of_panels[(groups, len(panels)), lanes(x)](
+                out, panels, *weights, residual
+            )
         return out

@@ -71,9 +71,16 @@ def generate(run_example, folder):
     return run
 
 
-def greedy(prompt, count):
+def require_opencl():
+    try:
+        rc.device("opencl")
+    except rc.DeviceUnavailable:
+        pytest.skip("needs system package: pocl-opencl-icd")
+
+
+def greedy(prompt, count, weights=None):
     """New tokens, each from the whole sequence in float64, with no cache."""
-    w = {name: array.astype("f8") for name, array in random_weights().items()}
+    w = {name: a.astype("f8") for name, a in (weights or random_weights()).items()}
 
     def norm(x, name):
         x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
@@ -108,11 +115,44 @@ def test_one_capture_gives_numpys_tokens(generate, each_dev):
     assert report == {"token_ids": expected, "text": text, "captures": 1}
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "cpu",
+        *(pytest.param(s, marks=pytest.mark.long) for s in ("emu", "opencl", "cuda")),
+    ],
+)
+def test_float16_weights_give_the_tokens_of_the_rounded_model(generate, folder, spec):
+    if spec == "opencl":
+        require_opencl()
+    # Each odd token's embedding is its neighbour's, scaled by less than float16 keeps.
+    # Only float32 prefers it; in float16 they tie, and the first wins.
+    weights = random_weights()
+    tokens = weights["wte.weight"]
+    tokens[:] = np.repeat(tokens[::2].astype("f2"), 2, axis=0)
+    tokens[1::2] *= 1 + 2**-13
+    save_file(weights, folder / "model.safetensors")
+    rounded = {
+        name: a.astype("f2") if a.ndim == 2 and name != "wpe.weight" else a
+        for name, a in weights.items()
+    }
+    expected = greedy("Grüße", 6, rounded)
+    assert expected != greedy("Grüße", 6, weights)
+    args = "--tokens", 6, "--json", "--device", spec, "--weights", "float16"
+    done = generate("Grüße", *args, **stand_in.environment() if spec == "cuda" else {})
+    assert json.loads(done.stdout)["token_ids"] == expected
+
+
+def test_a_weight_that_float16_cannot_hold_is_named(generate, folder):
+    weights = random_weights()
+    weights["h.1.mlp.c_fc.weight"][3, 4] = -70_000
+    save_file(weights, folder / "model.safetensors")
+    message = generate("a", "--weights", "float16", status=1).stderr
+    assert "h.1.mlp.c_fc.weight has values too large for float16" in message
+
+
 def test_opencl_gives_the_same_tokens(generate):
-    try:
-        rc.device("opencl")
-    except rc.DeviceUnavailable:
-        pytest.skip("needs system package: pocl-opencl-icd")
+    require_opencl()
     done = generate(PROMPT, "--tokens", 20, "--json", "--device", "opencl")
     assert json.loads(done.stdout)["token_ids"] == greedy(PROMPT, 20)
 
