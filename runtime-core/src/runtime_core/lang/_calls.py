@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from runtime_core import _symbolic, ir
@@ -65,8 +64,12 @@ _KNOWN: dict[object, Intrinsic] = {
     for function in functions
 }
 
-# Pure functions of constants, which Python evaluates.
-_STATIC = (np.dtype, np.iinfo, np.finfo, ml_dtypes.finfo)
+
+def _describes_types(function: object) -> bool:
+    """Whether Python evaluates it, as a pure function of constants."""
+    # ml_dtypes.finfo derives from NumPy's.
+    is_finfo = isinstance(function, type) and issubclass(function, np.finfo)
+    return is_finfo or function is np.dtype or function is np.iinfo
 
 
 def is_dtype(value: object) -> bool:
@@ -86,7 +89,7 @@ def call_builtin(
     """Translate a call. `target` is the variable that gets the result, if any."""
     if is_dtype(function):
         function, args = _intrinsics.cast, [*args, function]
-    elif any(function is static for static in _STATIC) and len(args) == 1:
+    elif _describes_types(function) and len(args) == 1:
         return function(as_kernel_dtype(args[0]))
     elif (function is min or function is max) and not kwargs:
         items = context.items(args[0], label) if len(args) == 1 else args

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import ml_dtypes
-
-from runtime_core._dtypes import DType, Number, unsigned_like
+from runtime_core._dtypes import DType, Number, float_info, unsigned_like
 from runtime_core.ir._builder import Builder
 from runtime_core.ir._nodes import Value
 
@@ -98,7 +96,7 @@ class Layout:
     """
 
     def __init__(self, dtype: DType) -> None:
-        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        info = float_info(dtype)
         self.width = 8 * dtype.itemsize
         self.mantissa = int(info.nmant)
         self.bias = 1 - int(info.minexp)

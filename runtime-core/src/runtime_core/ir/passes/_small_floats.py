@@ -6,11 +6,6 @@ import math
 from collections.abc import Sequence
 
 from runtime_core._dtypes import (
-    BF16,
-    F8E4M3FN,
-    F8E4M3FNUZ,
-    F8E5M2,
-    F8E5M2FNUZ,
     F16,
     F32,
     F64,
@@ -18,6 +13,7 @@ from runtime_core._dtypes import (
     I16,
     I32,
     INTEGERS,
+    NAMES,
     SMALL_FLOATS,
     U16,
     U32,
@@ -40,7 +36,7 @@ _REDUCTIONS = (GROUP_COLLECTIVES | SUBGROUP_COLLECTIVES) - {
 }
 _WIDENED = ARITHMETIC | COMPARISONS | _REDUCTIONS
 # These have no infinity, and their one NaN has the bits of -0.
-_FNUZ = frozenset({F8E4M3FNUZ, F8E5M2FNUZ})
+_FNUZ = frozenset({"float8_e4m3fnuz", "float8_e5m2fnuz"})
 _SINGLE = Layout(F32)
 
 
@@ -69,7 +65,7 @@ class _Widen(Rewriter):
         first, *rest = (self._widen(Expr(self.b, value)) for value in operands)
         if op.code == "fma":
             # A product of two bfloat16 can leave float32's range.
-            wide = F64 if dtype == BF16 else F32
+            wide = F64 if NAMES[dtype] == "bfloat16" else F32
             a, b, c = (x.cast(wide) for x in (first, *rest))
             result = _round_to_odd(*two_sum(a * b, c))
         else:
@@ -86,24 +82,28 @@ class _Widen(Rewriter):
         if dtype not in SMALL_FLOATS:
             return x.cast(dtype)
         # The other types overflow long before float32 has to round an integer.
-        if dtype == BF16 and x.dtype in INTEGERS and x.dtype.itemsize >= 4:
+        if NAMES[dtype] == "bfloat16" and x.dtype in INTEGERS and x.dtype.itemsize >= 4:
             x = _integer_to_sticky_float64(x)
         single = x.cast(F32)
         if x.dtype == F64:
             single = _round_to_odd(single, x - single.cast(F64))
         if dtype == F16 and self._native:
             return single.cast(F16)
-        bits = _to_bfloat16(single) if dtype == BF16 else _narrow(single, dtype)
+        bits = (
+            _to_bfloat16(single)
+            if NAMES[dtype] == "bfloat16"
+            else _narrow(single, dtype)
+        )
         return bits.cast(unsigned_like(dtype)).bitcast(dtype)
 
     def _widen(self, x: Expr) -> Expr:
         if x.constant is not None or (x.dtype == F16 and self._native):
             return x.cast(F32)
-        if x.dtype == BF16:
+        if NAMES[x.dtype] == "bfloat16":
             return (x.bits().cast(U32) << 16).bitcast(F32)
-        if x.dtype == F8E5M2 and self._native:
+        if NAMES[x.dtype] == "float8_e5m2" and self._native:
             return (x.bits().cast(U16) << 8).bitcast(F16).cast(F32)
-        if x.dtype in (F8E4M3FN, F8E4M3FNUZ) and self._native:
+        if NAMES[x.dtype] in ("float8_e4m3fn", "float8_e4m3fnuz") and self._native:
             return _with_specials(x, _widen_e4m3_through_float16(x))
         return _with_specials(x, _widen_finite(x))
 
@@ -132,9 +132,9 @@ def _with_specials(x: Expr, finite: Expr) -> Expr:
     small = Layout(x.dtype)
     bits = x.bits().cast(U32)
     magnitude = bits & small.sign - 1
-    if x.dtype in _FNUZ:
+    if NAMES[x.dtype] in _FNUZ:
         return select(bits.eq(small.sign), math.nan, finite)
-    if x.dtype == F8E4M3FN:
+    if NAMES[x.dtype] == "float8_e4m3fn":
         return select(magnitude.eq(small.sign - 1), math.nan, finite)
     special = (finite.bits() | _SINGLE.exponent_mask).bitcast(F32)
     return select(magnitude >= small.exponent_mask, special, finite)
@@ -162,9 +162,9 @@ def _narrow(x: Expr, dtype: DType) -> Expr:
     magnitude = select(size < small.smallest_normal, subnormal, normal)
     sign = x.bits() >> 32 - small.width & small.sign
     # The bits after those of the largest number are what overflow must give.
-    if dtype in _FNUZ:
+    if NAMES[dtype] in _FNUZ:
         return select(magnitude.eq(0), 0, magnitude.op("min", small.sign) | sign)
-    if dtype == F8E4M3FN:
+    if NAMES[dtype] == "float8_e4m3fn":
         return magnitude.op("min", small.sign - 1) | sign
     magnitude = magnitude.op("min", small.exponent_mask)
     return select(x.ne(x), small.sign - 1, magnitude) | sign
