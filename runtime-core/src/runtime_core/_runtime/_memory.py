@@ -170,7 +170,7 @@ class Allocator:
             self.retired += blocks
         self._must_free = True
 
-    def _reclaim(self) -> None:
+    def reclaim(self) -> None:
         gc.collect()  # buffers in reference cycles
         for allocator in self._neighbours:
             allocator._retire_cache()
@@ -186,7 +186,7 @@ class Allocator:
         try:
             handle = driver.allocate(nbytes)
         except MemoryError:
-            self._reclaim()
+            self.reclaim()
             try:
                 handle = driver.allocate(nbytes)
             except MemoryError as error:

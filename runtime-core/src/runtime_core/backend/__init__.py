@@ -1,5 +1,6 @@
 """What a device plugin implements. `docs/plugins.md` is the guide."""
 
+from runtime_core.backend._batching import build_runner, leading_batch
 from runtime_core.backend._cache import DiskCache
 from runtime_core.backend._driver import (
     HOST,
@@ -66,6 +67,8 @@ __all__ = [
     "TransferNode",
     "Transport",
     "View",
+    "build_runner",
     "find_function",
     "hookimpl",
+    "leading_batch",
 ]

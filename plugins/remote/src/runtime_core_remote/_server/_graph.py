@@ -134,9 +134,11 @@ class Graph:
             raise ArgumentError("a graph needs a label for each node")
 
         def describe(parts: list[Part]) -> Iterator[str]:
-            for numbers, runner in parts:
+            for numbers, runner, refusal in parts:
                 own = [labels[i][:40] for i in numbers]
                 yield f"{type(runner).__name__} runs {', '.join(own)}"
+                if refusal:
+                    yield f"  one by one, as {refusal}"
                 yield from (f"  {line}" for line in runner.explain(own.__getitem__))
 
         for before, transfers, beside in self._rounds:

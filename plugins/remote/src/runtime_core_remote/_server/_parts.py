@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from runtime_core import ir
 from runtime_core.backend import (
     Batch,
-    BatchRefused,
     GraphRunner,
     Node,
-    SequentialRunner,
+    build_runner,
+    leading_batch,
 )
 
 
 class Part(NamedTuple):
-    """A runner, and the numbers that its nodes have in the whole graph."""
+    """The numbers of some nodes in the whole graph, and what `build_runner` gave."""
 
     numbers: Sequence[int]
     runner: GraphRunner
+    refusal: str | None
 
 
-def _runner_of(node: Node) -> type[GraphRunner] | None:
-    """The device's own, if it takes this node."""
-    runner = node.driver.graph_runner
-    if not runner or runner is not node.target.graph_runner:
-        return None
-    is_offered = runner.takes_transfers or node.driver is node.target
-    return runner if is_offered and runner.accepts(node, node) else None
+def _reclaim(nodes: Sequence[Node]) -> None:
+    """A session caches no memory, but a driver frees dropped graphs after a wait."""
+    gc.collect()
+    for driver in {driver for node in nodes for driver in (node.driver, node.target)}:
+        driver.wait()
 
 
 def split_into_parts(
@@ -49,16 +48,9 @@ def split_into_parts(
 
     start = 0
     while start < len(numbers):
-        first, stop = nodes[numbers[start]], start + 1
-        runner = _runner_of(first)
-        while stop < len(numbers) and _runner_of(nodes[numbers[stop]]) is runner:
-            if runner and not runner.accepts(first, nodes[numbers[stop]]):
-                break
-            stop += 1
-        run = numbers[start:stop]
-        batch = Batch([nodes[i] for i in run], slots, partial(within, run))
-        built: GraphRunner = SequentialRunner(batch)
-        with suppress(BatchRefused):
-            built = runner(batch) if runner else built
-        yield Part(run, built)
-        start = stop
+        rest = (nodes[numbers[i]] for i in range(start, len(numbers)))
+        taken = leading_batch(rest)
+        run = numbers[start : start + len(taken)]
+        batch = Batch(taken, slots, partial(within, run))
+        yield Part(run, *build_runner(batch, partial(_reclaim, taken)))
+        start += len(taken)

@@ -213,8 +213,8 @@ class Session:
                 kernel, weight = read_kernel(text), _PROGRAM_WEIGHT + len(text) // 256
             self._objects.require_room(request.id, weight)
             require_block(kernel.block, device)
-            lowered, access, has_record = device.lowerer.lower(kernel)
-            compiled = device.driver.compile(lowered)
+            lowered = device.lowerer.lower(kernel)
+            compiled = device.driver.compile(lowered.kernel)
         except RecursionError:
             raise CompileError("the kernel nests too deeply for the server") from None
         program = Program(
@@ -222,8 +222,8 @@ class Session:
             compiled,
             kernel.params,
             kernel.block,
-            access,
-            has_record,
+            lowered.access,
+            lowered.has_record,
             self._objects,
         )
         self._objects.add(request.id, program, weight)
