@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import secrets
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from runtime_core import DeviceUnavailable
+from runtime_core_remote._child import start_server
 from runtime_core_remote._protocol import TOKEN_VARIABLE, read_token
 
 
@@ -31,19 +29,8 @@ def local_server(*flags: str, **variables: str) -> Iterator[LocalServer]:
             os.environ[TOKEN_VARIABLE] = secrets.token_urlsafe()
             cleanup.callback(os.environ.pop, TOKEN_VARIABLE, None)
         log = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "log")
-        with log.open("w") as errors:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "runtime_core", "serve", "--port=0", *flags],
-                env=os.environ | variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                text=True,
-            )
+        with log.open("w+", errors="replace") as file:
+            process, address = start_server(flags, variables, file)
         cleanup.enter_context(process)
         cleanup.callback(process.terminate)
-        assert process.stdout
-        if not (url := re.search(r"remote://\S+", process.stdout.readline())):
-            process.wait()
-            raise DeviceUnavailable(f"no server started: {log.read_text().strip()}")
-        yield LocalServer(url[0], process, log)
+        yield LocalServer(f"remote://{address}", process, log)

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import datetime
-import os
-import re
 import secrets
-import subprocess
 import sys
 import tempfile
 import threading
@@ -15,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._child import start_server
 from runtime_core_remote._tls import pin_of
 
 
@@ -34,36 +32,20 @@ class Server:
         import ray
 
         ip, token = ray.util.get_node_ip_address(), secrets.token_urlsafe()
-        command = [sys.executable, "-m", "runtime_core", "serve", "--watch-stdin"]
-        command += [f"--device={device}", f"--host={ip}", "--port=0", *flags]
+        flags = ["--watch-stdin", f"--device={device}", f"--host={ip}", *flags]
         # The server has read the key by the time that it prints its address.
         with tempfile.TemporaryDirectory() as folder:
             pin = "off"
             if tls or (tls is None and not wire.is_loopback(ip)):
                 pin = _write_certificate(pem := Path(folder, "server.pem"))
-                command.append(f"--tls-cert={pem}")
+                flags.append(f"--tls-cert={pem}")
             else:
-                command.append("--insecure")
-            self._process = process = subprocess.Popen(
-                command,
-                env=os.environ | {wire.TOKEN_VARIABLE: token},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-            )
-            assert process.stdout
-            output = ""
-            for line in process.stdout:
-                if found := re.match(r"Serving .* at remote://(\S+)", line):
-                    # Its log joins the actor's own, which Ray collects.
-                    threading.Thread(
-                        target=sys.stderr.writelines, args=[process.stdout], daemon=True
-                    ).start()
-                    return Access(found[1], token, pin)
-                output += line
-        raise RuntimeError(output.strip())
+                flags.append("--insecure")
+            self._process, address = start_server(flags, {wire.TOKEN_VARIABLE: token})
+        # Its log joins the actor's own, which Ray collects.
+        log = self._process.stdout
+        threading.Thread(target=sys.stderr.writelines, args=[log], daemon=True).start()
+        return Access(address, token, pin)
 
 
 def _write_certificate(path: Path) -> str:
