@@ -125,11 +125,11 @@ def test_a_profile_and_a_timed_replay_follow_the_hazards(sim, far):
     graph = rc.jit(relay).capture(x, y)
     with rc.profile() as profile:
         graph(x, y)
-    first, send, *_, last = profile.spans
+    first, send, *rest, last = profile.spans
     assert [(s.device, s.queue, s.after) for s in (first, send, last)] == [
         ("sim:0", "compute", ()),
         ("sim:0", "copy 1", (0,)),
-        (y.device.name, "compute", (1,)),
+        (y.device.name, "compute", (1 + len(rest),)),
     ]
     assert 0 < first.start_s < first.end_s < send.start_s < send.end_s
     assert graph.time(x, y) > 0

@@ -143,13 +143,45 @@ def test_copies_between_a_servers_devices_stay_there(relay, second, wrap):
 
 def test_a_profile_names_each_device_of_a_graph(server):
     dev, other = rc.device(server.url), rc.device(f"{server.url}/emu")
+    x = dev.zeros(4, "i4")
     with rc.profile() as profile:
-        rc.jit(lambda x: plus(plus(x, 1).to(other), 1))(dev.zeros(4, "i4"))
+        rc.jit(lambda x: plus(plus(x, 1).to(other), 1))(x)
     assert [(span.name, span.device) for span in profile.spans] == [
         ("add", dev.name),
         ("copy", other.name),
         ("add", other.name),
     ]
+
+
+def test_a_profile_has_eager_commands_as_the_server_timed_them(relay):
+    dev, other = rc.device(relay.url), rc.device(f"{relay.url}/cpu:1")
+    x = plus(dev.zeros(4, "i4"), 0)
+    with rc.profile() as profile:
+        x.fill(1)
+        dev.synchronize()
+        start = len(relay.up)
+        y = plus(x, 1).to(other)
+        dev.synchronize()
+        sent = {type(request) for frame in relay.requests(start) for request in frame}
+        assert y.numpy().tolist() == [2] * 4
+    assert wire.Profile in sent
+    assert wire.Launch not in sent
+    assert [(s.name, s.device, s.after) for s in profile.spans] == [
+        ("fill", dev.name, ()),
+        ("add", dev.name, (0,)),
+        ("copy", dev.name, (1,)),
+        ("download", other.name, (2,)),
+    ]
+    moments = [moment for s in profile.spans for moment in (s.start_s, s.end_s)]
+    assert moments == sorted(moments)
+
+
+def test_a_profile_outlasts_its_server(relay):
+    x = rc.device(relay.url).zeros(4, "i4")
+    with rc.profile() as profile:
+        plus(x, 1).device.synchronize()
+        relay.cut()
+    assert [span.name for span in profile.spans] == ["add"]
 
 
 def test_a_step_may_use_two_servers_and_a_local_device(dev, relay, server):

@@ -1,4 +1,5 @@
 import time
+from collections import defaultdict
 
 import pytest
 
@@ -42,13 +43,25 @@ def test_a_profile_has_every_command_with_its_dependencies(buffers):
         rc.jit(step)(*buffers)
     jitted(*buffers)
 
+    after = defaultdict(set)
+    for span in profile.spans:
+        earlier = [profile.spans[i] for i in span.after]
+        after[4 * span.replay + span.command, span.name].update(
+            4 * other.replay + other.command
+            for other in earlier
+            if (other.replay, other.command) != (span.replay, span.command)
+        )
+    assert after == {
+        (0, "fill"): set(),
+        (1, "nap"): {0},
+        (2, "copy"): {1},
+        (3, "nap"): {2},
+        (4, "fill"): {1, 2},
+        (5, "nap"): {4},
+        (6, "copy"): {3, 5},
+        (7, "nap"): {6},
+    }
     spans = {(span.replay, span.command): span for span in profile.spans}
-    assert [(s.name, s.after) for s in spans.values()] == [
-        ("fill", ()),
-        ("nap", (0,)),
-        ("copy", (1,)),
-        ("nap", (2,)),
-    ] * 2
     for replay in (0, 1):
         first, second = spans[replay, 1], spans[replay, 3]
         assert [first.device, second.device] == [b.device.name for b in buffers]

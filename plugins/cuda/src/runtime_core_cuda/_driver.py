@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 
-from runtime_core import OutOfMemory, ir
+from runtime_core import OutOfMemory, cfamily, ir
 from runtime_core.backend import Driver, Marker, Program, SourceModule, View
 from runtime_core_cuda import _memory
 from runtime_core_cuda._card import Card
+from runtime_core_cuda._dialect import CudaCpp
 from runtime_core_cuda._graph import CudaGraph
 from runtime_core_cuda._memory import Foreign, address_of
 from runtime_core_cuda._program import PrintedProgram
@@ -67,6 +68,9 @@ class CudaDriver(Driver):
 
     def compile(self, kernel: ir.Kernel) -> Program:
         return PrintedProgram(self.queue.stream, kernel)
+
+    def show_code(self, kernel: ir.Kernel) -> str:
+        return cfamily.to_source(kernel, CudaCpp(kernel, self._card.architecture)).text
 
     def compile_source(self, text: str, name: str) -> SourceModule:
         return CudaSource(self.queue.stream, text, name)

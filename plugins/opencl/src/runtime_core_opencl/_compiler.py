@@ -38,12 +38,15 @@ class Compiler:
 
     def compile(self, kernel: ir.Kernel) -> Program:
         self._queue.check()
-        source = cfamily.to_source(kernel, OpenClC(self._traits))
+        source = self.to_source(kernel)
         function = self.load(self._cached(source.text), source.name, source.block)
         by_value = passes_by_value(kernel.params, self._traits)
         return PrintedProgram(
             self._queue, function, kernel.params, source.block, by_value
         )
+
+    def to_source(self, kernel: ir.Kernel) -> cfamily.Source:
+        return cfamily.to_source(kernel, OpenClC(self._traits))
 
     def load(self, program: Any, name: str, block: ir.Dim3) -> Any:
         """A `cl.Kernel` that can run with this block."""

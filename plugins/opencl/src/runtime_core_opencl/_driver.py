@@ -129,6 +129,9 @@ class OpenClDriver(Driver):
     def compile(self, kernel: ir.Kernel) -> Program:
         return self._compiler.compile(kernel)
 
+    def show_code(self, kernel: ir.Kernel) -> str:
+        return self._compiler.to_source(kernel).text
+
     def compile_source(self, text: str, name: str) -> SourceModule:
         return OpenClSource(self._compiler, self._queue, text, name)
 

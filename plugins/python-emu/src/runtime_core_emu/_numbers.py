@@ -7,7 +7,6 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from runtime_core import ir
@@ -47,6 +46,8 @@ def _to_float64(x: Values) -> Values:
 
 def _round(x: Values, dtype: ir.DType) -> Values:
     """To nearest, ties to even. `astype` alone rounds twice, through float32."""
+    import ml_dtypes  # slow to import, and only small floats come here
+
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     last_place = np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant
     on_grid: Values = np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place)

@@ -4,6 +4,8 @@ import hmac
 import ipaddress
 import os
 import struct
+from collections.abc import Set
+from dataclasses import replace
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
@@ -367,6 +369,8 @@ def _plain(value: Any) -> Any:
         return value.name
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Set):
+        return list(value)
     return float(value) if isinstance(value, float) else int(value)
 
 
@@ -390,7 +394,8 @@ def decode_requests(body: bytes | memoryview) -> list[Request]:
 
 
 def decode_capabilities(fields: object) -> Capabilities:
-    return msgspec.convert(fields, Capabilities, dec_hook=lambda _, name: DTYPES[name])
+    found = msgspec.convert(fields, Capabilities, dec_hook=lambda _, name: DTYPES[name])
+    return replace(found, dtypes=frozenset(found.dtypes))
 
 
 def read_token() -> str:

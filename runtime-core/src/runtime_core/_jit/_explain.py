@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+import math
+import reprlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from runtime_core._guards import MISSING
 from runtime_core._jit._batch import Stage
 from runtime_core._jit._plan import Plan
 from runtime_core._jit._recorder import Recording
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, Fill, Launch
-from runtime_core._symbolic import Var
+from runtime_core._runtime._memory import Storage
+from runtime_core._symbolic import Var, bounds
 
 
 class Namer:
@@ -57,45 +60,103 @@ class Namer:
         return ", ".join(map(self.value, values))
 
 
-def explain(
-    name: str, recording: Recording, plan: Plan, stages: Sequence[Stage]
-) -> str:
-    """The parameters, the memory, and each batch with its commands and their order."""
-    namer, commands = Namer(recording), recording.commands
-    batches = sum(stage.runner is not None for stage in stages)
-    lines = [
-        f"graph {name}: {len(commands)} command{'s' * (len(commands) != 1)} "
-        f"in {batches} batch{'es' * (batches != 1)}",
-        "arguments:",
-    ]
-    lines += (
-        f"  {path}: {text}" for path, text in recording.signature.describe().items()
-    )
-    planned = sum(arena.nbytes for arena in plan.arenas.values())
-    lines.append(
-        f"temporaries: {len(plan.offsets)}, of {plan.unplanned_nbytes:,} bytes, "
-        f"planned into {planned:,}"
-    )
-    for stage in stages:
-        if stage.runner:
-            runner = type(stage.runner).__name__
-            lines.append(
-                f"batch on {runner} with {len(stage.table)} slots ({stage.note}):"
-            )
-        else:
-            lines.append(f"between batches ({stage.note}):")
+class Outline:
+    """What a graph keeps of its recording, to explain itself.
+
+    It holds none of the caller's arguments, and spells no command until it is asked.
+    """
+
+    def __init__(
+        self, recording: Recording, plan: Plan, stages: Sequence[Stage]
+    ) -> None:
+        self.name, self.plan, self.stages = recording.name, plan, stages
+        self.commands, self.locations = recording.commands, recording.locations
+        self.namer = Namer(recording)
+        signature = recording.signature
+        self._arguments = signature.describe()
+        for node in signature.nodes:
+            if isinstance(node.stand_in, Var) and math.inf not in map(
+                abs, limits := bounds(node.stand_in)
+            ):
+                self._arguments[node.path] += " from {} to {}".format(*limits)
+        guards = [*recording.guards, *recording.kernel_guards.values()]
+        self._guards = list(
+            dict.fromkeys(f"{g.label} is {_brief(g.value)}" for g in guards)
+        )
+        self._temporaries = recording.temporaries
+
+    def title(self) -> str:
+        batches = sum(stage.runner is not None for stage in self.stages)
+        return (
+            f"graph {self.name}: {_count(len(self.commands), 'command')} "
+            f"in {batches} batch{'es' * (batches != 1)}"
+        )
+
+    def text(self) -> str:
+        """What selects the capture, its memory, and its batches."""
+        arguments = [f"{path}: {text}" for path, text in self._arguments.items()]
+        lines = [
+            self.title(),
+            *_section("arguments", arguments),
+            *_section("guards, which only the jitted function checks", self._guards),
+            *_section("memory", list(self._memory())),
+        ]
+        for stage in self.stages:
+            lines += _section(", ".join(heading(stage)), list(self._commands(stage)))
+        return "\n".join(lines)
+
+    def _memory(self) -> Iterator[str]:
+        plan = self.plan
+        planned = sum(arena.nbytes for arena in plan.arenas.values())
+        yield (
+            f"temporaries: {len(plan.offsets)}, of {plan.unplanned_nbytes:,} bytes, "
+            f"planned into {planned:,}"
+        )
+        if len(plan.arenas) > 1:
+            yield from (f"  {a.nbytes:,} on {d.name}" for d, a in plan.arenas.items())
+        used = {b._storage for command in self.commands for b, _, _ in command.uses()}
+        results = [t for t in self._temporaries if t in used and t not in plan.offsets]
+        yield f"results: {len(results)}, of {sum(t.nbytes for t in results):,} bytes"
+        held = [m.block.view.nbytes for m in used if isinstance(m, Storage)]
+        yield f"held: {len(held)}, of {sum(held):,} bytes"
+
+    def _commands(self, stage: Stage) -> Iterator[str]:
+        runner = stage.runner
+        if stage.refusal:
+            yield f"they run one by one, as {stage.refusal}"
         for place, i in enumerate(stage.span):
-            earlier = stage.runner.batch.dependencies[place] if stage.runner else ()
+            earlier = runner.batch.dependencies[place] if runner else ()
             after = ", ".join(str(stage.span[j]) for j in earlier)
-            lines.append(
-                f"  {i}: {namer.command(commands[i])}"
-                f"{f', after {after}' if after else ''}  # {recording.locations[i]}"
+            yield (
+                f"{i}: {self.namer.command(self.commands[i])}"
+                f"{f', after {after}' if after else ''}  # {self.locations[i]}"
             )
-        if stage.runner:
-            queues = stage.runner.explain(partial(_label, stage.span))
-            lines += (f"  {line}" for line in queues)
-    return "\n".join(lines)
+        if runner:
+            yield from runner.explain(lambda node: str(stage.span[node]))
 
 
-def _label(span: range, node: int) -> str:
-    return str(span[node])
+def heading(stage: Stage) -> tuple[str, str]:
+    """What a stage is, and why it is no longer."""
+    if stage.runner is None:
+        return "between batches", stage.ending
+    runner, slots = type(stage.runner).__name__, _count(len(stage.table), "slot")
+    return f"batch on {runner} with {slots}", f"which ends because {stage.ending}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _section(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"{title}:{'' if lines else ' none'}", *(f"  {line}" for line in lines)]
+
+
+def _brief(value: Any) -> str:
+    """A guard's value, without calling the user's own `repr`."""
+    if value is MISSING:
+        return "unset"
+    if type(value) in (bool, int, float, str, type(None)) or isinstance(
+        value, np.generic
+    ):
+        return reprlib.repr(value)
+    return repr(value) if type(value) is Buffer else f"the same {type(value).__name__}"

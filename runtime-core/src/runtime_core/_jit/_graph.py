@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from runtime_core._errors import ArgumentError
 from runtime_core._jit._capture import Capture, Miss
 from runtime_core._jit._contents import Contents
+from runtime_core._jit._explain import Outline
 from runtime_core._jit._profile import timed
 from runtime_core._jit._signature import difference
 from runtime_core._runtime._recording import refuse_while_recording
@@ -24,9 +25,9 @@ class Graph:
     """
 
     def __init__(
-        self, jitted: Jitted, capture: Capture, explanation: str, contents: Contents
+        self, jitted: Jitted, capture: Capture, outline: Outline, contents: Contents
     ) -> None:
-        self._jitted, self._capture, self._explanation = jitted, capture, explanation
+        self._jitted, self._capture, self._outline = jitted, capture, outline
         self._contents = contents
         self._leading: tuple[object, ...] = ()
 
@@ -63,8 +64,14 @@ class Graph:
         )
 
     def explain(self) -> str:
-        """The arguments, the memory plan, the batches and the commands, as text."""
-        return self._explanation
+        """The arguments, guards and memory, and each batch with why it ends."""
+        return self._outline.text()
+
+    def dot(self) -> str:
+        """The commands, batches and dependencies, in Graphviz's DOT language."""
+        from runtime_core._jit._dot import to_dot
+
+        return to_dot(self._outline)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, with its buffers' present contents, for `rc.load`."""
@@ -73,4 +80,4 @@ class Graph:
         save(self, path)
 
     def __repr__(self) -> str:
-        return f"<{self._explanation.partition(chr(10))[0]}>"
+        return f"<{self._outline.title()}>"

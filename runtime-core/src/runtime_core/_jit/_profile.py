@@ -1,141 +1,78 @@
-"""Timing replays. A capture's entry names each runner's `replay` as a global, so
-another function can take its place, and an ordinary replay checks nothing."""
+"""Timing replays. A capture's entry names what runs each stage as a global, so another
+function can take its place, and an ordinary replay checks nothing."""
 
 from __future__ import annotations
 
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runtime_core._runtime._commands import Command, Launch
-from runtime_core.backend import Argument, Driver, GraphRunner, Timing
+from runtime_core._runtime._hook import divert
+from runtime_core.backend import Argument, GraphRunner
 
-
-@dataclass(frozen=True)
-class Span:
-    """One command of one replay. A copy between peer groups has one at each end.
-
-    Attributes:
-        command: Its number in `explain()`.
-        replay: Counts the batches that the profile has seen, from 0.
-        start_s: On the device's own clock, as is `end_s`.
-        after: The commands of this batch on which it depends.
-    """
-
-    name: str
-    command: int
-    replay: int
-    device: str
-    queue: str
-    start_s: float
-    end_s: float
-    after: tuple[int, ...]
+if TYPE_CHECKING:
+    from runtime_core._runtime._commands import Command
+    from runtime_core._runtime._timer import Timer
+    from runtime_core._runtime._work import Tasks
 
 
 class Probe:
-    """One batch of a capture, and what a profile says of its commands."""
+    """One stage of a capture, which is described only if somebody listens.
+
+    Args:
+        runner: None for a command that runs alone. It is then the global's argument.
+        unlogged: The numbers of the capture's commands that stay out of the debug log.
+    """
 
     def __init__(
-        self, runner: GraphRunner, first: int, commands: Sequence[Command]
+        self,
+        runner: GraphRunner | None,
+        first: int,
+        commands: Sequence[Command],
+        graph: str,
+        unlogged: Sequence[range],
     ) -> None:
-        self.runner, self._first = runner, first
-        self._names = [
-            c.kernel.name if isinstance(c, Launch) else type(c).__name__.lower()
-            for c in commands
-        ]
-        devices = {c.kernel.device for c in commands if isinstance(c, Launch)}
-        for command in commands:
-            if not isinstance(command, Launch):
-                devices.update(buffer.device for buffer, _, _ in command.uses())
-        self._devices: dict[Driver, str] = {d._driver: d.name for d in devices}
+        self.runner, self._origin = runner, (graph, first, unlogged)
+        # A host call would keep the user's objects alive.
+        self._commands = commands if runner else ()
 
-    def span(self, replay: int, timing: Timing) -> Span:
-        node, driver, queue, start_s, end_s = timing
-        after = tuple(self._first + i for i in self.runner.batch.dependencies[node])
-        name, device = self._names[node], self._devices[driver]
-        return Span(
-            name, self._first + node, replay, device, queue, start_s, end_s, after
-        )
+    def divert_to(self, timer: Timer) -> Callable[..., None]:
+        from runtime_core._runtime._work import Origin
 
+        if self.runner:
+            return partial(self._replay, timer, self.runner)
+        return partial(timer.run_alone, Origin(*self._origin))
 
-class Profile:
-    """What `rc.profile()` has recorded."""
+    def _replay(
+        self, timer: Timer, runner: GraphRunner, table: tuple[Argument, ...]
+    ) -> None:
+        timer.replay(runner, self._tasks, table)
 
-    def __init__(self) -> None:
-        self._spans: list[Span] = []
-        self._pending: list[tuple[Probe, Callable[[], Iterable[Timing]]]] = []
-        self._replays = 0
-        self._lock = threading.Lock()
+    @cached_property
+    def _tasks(self) -> Tasks:
+        from runtime_core._runtime._work import Origin, Tasks, task_of
 
-    @property
-    def spans(self) -> list[Span]:
-        """Wait for the replays so far, and give their commands in order."""
-        with self._lock:
-            while self._pending:
-                probe, read = self._pending[0]
-                timings = sorted(read(), key=lambda timing: timing.node)
-                self._spans += [probe.span(self._replays, t) for t in timings]
-                self._replays += 1
-                del self._pending[0]
-            return list(self._spans)
+        assert self.runner
+        tasks = map(task_of, self._commands, self.runner.batch.nodes)
+        return Tasks(tasks, Origin(*self._origin))
 
 
-_lock = threading.RLock()
-_profiles: list[Profile] = []
-_entries: weakref.WeakKeyDictionary[Any, Mapping[str, Probe]] = (
-    weakref.WeakKeyDictionary()
-)
-
-
-def _profiled(probe: Probe, table: tuple[Argument, ...]) -> None:
-    read = probe.runner.replay_profiled(table)
-    for each in list(_profiles):
-        each._pending.append((probe, read))
-
-
-def _switch(entry: Any, probes: Mapping[str, Probe]) -> None:
+def register(entry: Any, probes: Mapping[str, Probe]) -> None:
+    """Let listeners see an entry. `probes` are by the global that runs each stage."""
+    entry.probes = probes
     for name, probe in probes.items():
-        replay = partial(_profiled, probe) if _profiles else probe.runner.replay
-        entry.__globals__[name] = replay
-
-
-def register(entry: Callable[..., Any], probes: Mapping[str, Probe]) -> None:
-    """Let profiles see an entry. `probes` are by the global that replays each batch."""
-    with _lock:
-        _entries[entry] = probes
-        _switch(entry, probes)
-
-
-@contextmanager
-def profile() -> Iterator[Profile]:
-    """Time every command that any thread replays inside a `with` block."""
-
-    def change(edit: Callable[[Profile], None]) -> None:
-        with _lock:
-            edit(own)
-            for entry, probes in list(_entries.items()):
-                _switch(entry, probes)
-
-    own = Profile()
-    change(_profiles.append)
-    try:
-        yield own
-    finally:
-        change(_profiles.remove)
+        divert(entry, name, probe.divert_to)
 
 
 def timed(entry: Any) -> tuple[Callable[..., Any], Callable[[], float]]:
     """A twin of an entry, and a function that waits and sums its batches' times."""
     reads: list[Callable[[], float]] = []
 
-    def replay(probe: Probe, table: tuple[Argument, ...]) -> None:
-        reads.append(probe.runner.replay_timed(table))
+    def replay(runner: GraphRunner, table: tuple[Argument, ...]) -> None:
+        reads.append(runner.replay_timed(table))
 
-    names = {name: partial(replay, probe) for name, probe in _entries[entry].items()}
+    runners = {name: probe.runner for name, probe in entry.probes.items()}
+    names = {name: partial(replay, each) for name, each in runners.items() if each}
     twin = FunctionType(entry.__code__, entry.__globals__ | names)
     return twin, lambda: sum(read() for read in reads)

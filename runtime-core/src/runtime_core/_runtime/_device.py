@@ -19,6 +19,7 @@ from runtime_core._runtime import _dlpack
 from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer, host_array
 from runtime_core._runtime._faults import Faults, tick
 from runtime_core._runtime._foreign import SourceKernel
+from runtime_core._runtime._hook import follow_environment
 from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._memory import Allocator, Storage
 from runtime_core._runtime._recording import refuse_while_recording, thread
@@ -39,6 +40,7 @@ class Device:
     """
 
     def __init__(self, name: str, driver: Driver) -> None:
+        follow_environment()
         self._name = name
         self._driver = driver
         self._allocator = Allocator(driver, name)
@@ -132,7 +134,8 @@ class Device:
         return find_device, (self._name,)
 
     def __repr__(self) -> str:
-        return f"Device({self._name!r})"
+        description = self.capabilities.description
+        return f"<device {self._name}{f': {description}' if description else ''}>"
 
     def _after_wait(self) -> None:
         faults = self._faults

@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from runtime_core._runtime._recording import thread
+
 if TYPE_CHECKING:
     from runtime_core._runtime._commands import Compiled
     from runtime_core._runtime._timer import Timer
@@ -25,7 +27,9 @@ Diversion: TypeAlias = "Callable[[Timer], Callable[..., None]]"
 class _Hook:
     """While there is a `timer`, all work that is not recorded goes through it."""
 
-    timer: Timer | None = None
+    def __init__(self) -> None:
+        self.timer: Timer | None = None
+        self.debug_value = ""
 
 
 class _Log(threading.local):
@@ -69,9 +73,26 @@ def set_timer(timer: Timer | None) -> None:
 
 @contextmanager
 def unlogged() -> Iterator[None]:
-    """Keep this thread's work out of the debug log. A profile still sees it."""
+    """Keep this thread's work out of the debug log, also in replays of it.
+
+    A profile still sees it.
+    """
     before, log.is_off = log.is_off, True
+    recorder = thread.recorder
+    first = len(recorder.commands) if recorder else 0
     try:
         yield
     finally:
         log.is_off = before
+        if recorder:
+            recorder.unlogged.append(range(first, len(recorder.commands)))
+
+
+def follow_environment() -> None:
+    """Turn the debug log on or off if `RUNTIME_CORE_DEBUG` has changed."""
+    value = os.environ.get("RUNTIME_CORE_DEBUG", "")
+    if value != hook.debug_value:
+        from runtime_core._runtime._log import set_level
+
+        set_level(value)
+        hook.debug_value = value

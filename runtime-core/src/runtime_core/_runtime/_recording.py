@@ -18,7 +18,14 @@ if TYPE_CHECKING:
 
 
 class Recorder(Protocol):
-    """What the runtime needs from the JIT while a function is being recorded."""
+    """What the runtime needs from the JIT while a function is being recorded.
+
+    Attributes:
+        unlogged: The numbers of the commands that stay out of the debug log.
+    """
+
+    commands: list[Command]
+    unlogged: list[range]
 
     def add(self, command: Command) -> None:
         """Take a validated command instead of running it."""

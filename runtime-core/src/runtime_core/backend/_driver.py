@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -77,7 +77,7 @@ class Capabilities:
     max_shared_nbytes: int = 32 << 10
     max_local_nbytes: int = 16 << 10
     max_constant_nbytes: int = 64 << 10
-    dtypes: frozenset[ir.DType] = ir.DTYPES
+    dtypes: Set[ir.DType] = ir.DTYPES
     subnormals: bool = True
     exact_division: bool = True
     atomics64: bool = True
@@ -285,6 +285,10 @@ class Driver(ABC):
     def describe_queues(self) -> Sequence[str]:
         """What each busy queue is doing or waiting for, to explain a time-out."""
         return ()
+
+    def show_code(self, kernel: ir.Kernel) -> str | None:
+        """The text that `compile` generates for a kernel, if any, for the debug log."""
+        return None
 
     def compile_source(self, text: str, name: str) -> SourceModule:
         """Compile the kernel `name` from `capabilities.source_language`.

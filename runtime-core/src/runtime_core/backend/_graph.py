@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from runtime_core import ir
 from runtime_core._errors import Error
@@ -146,7 +149,20 @@ class Timing(NamedTuple):
     end_s: float
 
 
-def _seconds(*markers: Marker) -> list[float]:
+_turns = WeakKeyDictionary[Driver, Any]()
+os.register_at_fork(after_in_child=_turns.clear)
+
+
+def between_markers(driver: Driver, run: Callable[[], None]) -> tuple[Marker, Marker]:
+    """Mark the queue around some work, with no other thread's timed work between."""
+    with _turns.setdefault(driver, threading.RLock()):
+        start = driver.mark()
+        run()
+        return start, driver.mark()
+
+
+def times_s(*markers: Marker) -> list[float]:
+    """Wait, and give the time at which each was reached."""
     for marker in markers:
         marker.wait(None)
     return [marker.time_s() for marker in markers]
@@ -226,7 +242,7 @@ class GraphRunner(ABC):
         starts = [driver.mark() for driver in drivers]
         self.replay(table)
         pairs = list(zip(starts, [driver.mark() for driver in drivers], strict=True))
-        return lambda: max(end - start for start, end in (_seconds(*p) for p in pairs))
+        return lambda: max(end - start for start, end in (times_s(*p) for p in pairs))
 
     def replay_profiled(
         self, table: tuple[Argument, ...], /
@@ -235,15 +251,13 @@ class GraphRunner(ABC):
 
         By default the nodes run one by one, between markers.
         """
-        marked = []
-        for node in self.batch.nodes:
-            driver = node.target
-            start = driver.mark()
-            node.run(table)
-            marked.append((driver, start, driver.mark()))
+        marked = [
+            (node.target, between_markers(node.target, partial(node.run, table)))
+            for node in self.batch.nodes
+        ]
         return lambda: [
-            Timing(i, driver, "compute", *_seconds(start, end))
-            for i, (driver, start, end) in enumerate(marked)
+            Timing(i, driver, "compute", *times_s(*markers))
+            for i, (driver, markers) in enumerate(marked)
         ]
 
     def explain(self, label: Callable[[int], str]) -> Iterable[str]:

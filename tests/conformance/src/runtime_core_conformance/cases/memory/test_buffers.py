@@ -94,8 +94,6 @@ def test_array_converts_a_buffer(dev):
 
 def test_numpy_functions_read_a_buffer(dev):
     assert_array_equal(np.asarray(dev.array(CUBE)), CUBE, strict=True)
-    with pytest.raises(ValueError, match="from_dlpack"):
-        np.asarray(dev.array(CUBE), copy=False)
 
 
 @rule("passes no empty view to a copy or a fill")

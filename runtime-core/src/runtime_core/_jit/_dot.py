@@ -1,0 +1,86 @@
+"""A capture in Graphviz's DOT language."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from runtime_core._jit._batch import extents
+from runtime_core._jit._explain import Outline, heading
+from runtime_core._jit._hazards import Extent, find_dependencies
+from runtime_core._runtime._commands import Command, HostCall, Launch
+
+# Graphviz reads entities in any label, and gives a backslash several meanings.
+_ESCAPES = {"\\": "\\\\", '"': '\\"', "&": "&amp;"}
+# Older versions refuse a string of 16 KiB, and no line that long could be read.
+_MAX_LINE, _MAX_LINES = 120, 16
+
+
+def to_dot(outline: Outline) -> str:
+    """A node for each command, a box for each batch, and an edge for each hazard."""
+    lines = [f"label={_quote(outline.title())};", "labelloc=t;", "node [shape=box];"]
+    for number, stage in enumerate(outline.stages):
+        nodes = [_node(outline, i) for i in stage.span]
+        if stage.runner:
+            label = _quote(*heading(stage))
+            inside = [f"  {line}" for line in (f"label={label};", *nodes)]
+            nodes = [f"subgraph cluster_{number} {{", *inside, "}"]
+        lines += nodes
+    lines += _edges(outline)
+    return "".join(["digraph {\n", *(f"  {line}\n" for line in lines), "}\n"])
+
+
+def _node(outline: Outline, number: int) -> str:
+    command = outline.commands[number]
+    buffers = (
+        f"{'writes' if writes else 'reads'} {outline.namer.value(buffer)}"
+        for buffer, reads, writes in command.uses()
+        if reads or writes
+    )
+    label = _quote(f"{number}: {_title(command)}", *dict.fromkeys(buffers))
+    tooltip = _quote(str(outline.locations[number]))
+    style = "" if isinstance(command, Launch) else ", style=rounded"
+    return f"c{number} [label={label}, tooltip={tooltip}{style}];"
+
+
+def _title(command: Command) -> str:
+    if isinstance(command, Launch):
+        return f"{command.kernel.name} on {command.kernel.device.name}"
+    if isinstance(command, HostCall):
+        function = command.function
+        return f"host call {getattr(function, '__name__', type(function).__name__)}"
+    devices = dict.fromkeys(buffer.device.name for buffer, _, _ in command.uses())
+    return f"{type(command).__name__.lower()} on {' from '.join(devices)}"
+
+
+def _edges(outline: Outline) -> Iterator[str]:
+    """Solid where data flows, and dashed where memory is only written again."""
+    commands = outline.commands
+    touched = [extents(command, outline.plan) for command in commands]
+    # Without the plan, temporaries that share bytes are apart.
+    unplanned = [_uses(command) for command in commands]
+    for later, earlier in enumerate(find_dependencies(touched)):
+        for i in earlier:
+            flows = any(
+                max(a.start, b.start) < min(a.end, b.end)
+                for a, _ in unplanned[i]
+                for b, reads in unplanned[later]
+                if a.writes and reads
+            )
+            yield f"c{i} -> c{later}{'' if flows else ' [style=dashed]'};"
+
+
+def _uses(command: Command) -> list[tuple[Extent, bool]]:
+    return [(Extent(b._start, b._end, w), reads) for b, reads, w in command.uses()]
+
+
+def _quote(*lines: str) -> str:
+    """A string that shows as these lines, whatever is in them."""
+    shown = [*lines[: _MAX_LINES - 1], "..."] if len(lines) > _MAX_LINES else lines
+    return '"' + "\\n".join(map(_escape, shown)) + '"'
+
+
+def _escape(line: str) -> str:
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    if len(text) > _MAX_LINE:
+        text = f"{text[: _MAX_LINE // 2]}...{text[-_MAX_LINE // 2 :]}"
+    return "".join(_ESCAPES.get(c, c) for c in text)

@@ -1,0 +1,102 @@
+"""From timed work to spans on one clock, with the hazards between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from runtime_core._jit._hazards import Extent, find_dependencies
+from runtime_core._runtime._device import Device
+from runtime_core._runtime._memory import invent_address
+from runtime_core._runtime._work import Done, Origin, Work
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Span:
+    """One run of one command. A copy over a network has one at each end.
+
+    Attributes:
+        kind: "kernel", "copy", "fill", "upload", "download" or "host call".
+        start_s: From the start of the profile, as is `end_s`.
+        shapes: Each buffer's, such as "float32[2, 3]".
+        nbytes: What it copies or fills, or the size of the buffers of a kernel.
+        after: The positions in `Profile.spans` of those that it had to follow.
+        graph: The jitted function that was replayed. None for an eager command, as are
+            the next two.
+        command: Its number in `explain()`.
+        replay: Counts the batches that the profile has seen, from 0.
+    """
+
+    name: str
+    kind: str
+    device: str
+    queue: str
+    start_s: float
+    end_s: float
+    shapes: tuple[str, ...]
+    nbytes: int
+    after: tuple[int, ...]
+    graph: str | None
+    command: int | None
+    replay: int | None
+
+    @property
+    def duration_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+def find_spans(
+    works: Sequence[Work], shifts_s: Mapping[Device | None, float]
+) -> list[Span]:
+    """`shifts_s` turn each device's times, and under None the host's, into a span's."""
+    commands: list[tuple[Done, Origin | None, int | None]] = []
+    replays = itertools.count()
+    for work in works:
+        origin = work.tasks.origin
+        replay = next(replays) if origin else None
+        commands += [(done, origin, replay) for done in work.commands()]
+    spaces = defaultdict[object, int](invent_address)
+    hazards = find_dependencies(_extents(done, spaces) for done, _, _ in commands)
+
+    spans: list[Span] = []
+    # For each command, the position of its span on each device.
+    places: list[dict[Device | None, int]] = []
+    for (done, origin, replay), earlier in zip(commands, hazards, strict=True):
+        places.append({})
+        own = places[-1]
+        for device, queue, start_s, end_s in done.times:
+            after = set(own.values())
+            for other in (places[i] for i in earlier):
+                if device in other:
+                    after.add(other[device])
+                elif not any(at[0] in other for at in done.times):
+                    after.add(max(other.values()))
+            own[device] = len(spans)
+            spans.append(
+                Span(
+                    name=done.task.name,
+                    kind=done.task.kind,
+                    device=device.name if device else "host",
+                    queue=queue,
+                    start_s=start_s + shifts_s[device],
+                    end_s=end_s + shifts_s[device],
+                    shapes=done.shapes,
+                    nbytes=done.nbytes,
+                    after=tuple(sorted(after)),
+                    graph=origin.graph if origin else None,
+                    command=origin.first + done.place if origin else None,
+                    replay=replay,
+                )
+            )
+    return spans
+
+
+def _extents(done: Done, spaces: Mapping[object, int]) -> list[Extent]:
+    extents = []
+    for use, view in zip(done.task.uses, done.views, strict=True):
+        if use.reads or use.writes:
+            start = spaces[view.handle] + view.offset
+            extents.append(Extent(start, start + view.nbytes, use.writes))
+    return extents
