@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
-import llvmlite.binding as llvm
+import llvmlite
+import numpy as np
 
 from runtime_core import ArgumentError, DeviceUnavailable
+from runtime_core.backend import DiskCache
+
+# The lines of /proc/cpuinfo that tell one model of x86 from another.
+_MODEL_FIELDS = (b"vendor_id", b"cpu family", b"model", b"stepping", b"flags")
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Target:
     @property
     def triple(self) -> str:
         """LLVM's name for this architecture on the host's operating system."""
-        return f"{self.architecture}-{llvm.get_process_triple().partition('-')[2]}"
+        return f"{self.architecture}-{host().triple.partition('-')[2]}"
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -58,21 +66,58 @@ TARGETS = {
 }
 
 
+class Host(NamedTuple):
+    """What LLVM says of itself and of this machine."""
+
+    llvm_version: str
+    triple: str
+    cpu: str
+    features: dict[str, bool]
+
+
 @cache
-def _host_features() -> dict[str, bool]:
+def host() -> Host:
+    """The answer is kept on disk, so that a warm start need not load LLVM."""
+    if (model := _model()) is None:
+        return Host(*json.loads(_ask_llvm()))
+    stored = DiskCache(f"{llvmlite.__version__} {llvmlite.__file__}")
+    return Host(*json.loads(stored.get(model, _ask_llvm)))
+
+
+def _model() -> str | None:
+    """Equal on two machines only if LLVM sees the same CPU in both. None if unsure."""
+    # Under an emulator the file describes the real CPU. NumPy has asked this one.
+    features = getattr(np._core._multiarray_umath, "__cpu_features__", None)  # type: ignore[attr-defined]
     try:
-        return dict(llvm.get_host_cpu_features())
+        with open("/proc/cpuinfo", "rb") as file:
+            first = [*iter(lambda: file.readline().strip(), b"")]
+    except OSError:
+        return None
+    lines = [line for line in first if line.startswith(_MODEL_FIELDS)]
+    if not features or not any(line.startswith(b"flags") for line in lines):
+        return None
+    return repr((os.uname().machine, lines, features))
+
+
+def _ask_llvm() -> bytes:
+    import llvmlite.binding as llvm
+
+    try:
+        features = dict(llvm.get_host_cpu_features())
     except RuntimeError:  # LLVM cannot tell on some systems
-        return {}
+        features = {}
+    version = ".".join(map(str, llvm.llvm_version_info))
+    found = Host(version, llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return json.dumps(found).encode()
 
 
 def runnable_targets() -> list[Target]:
     """The targets that this machine can run, best first."""
-    host = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
+    own = host().triple.partition("-")[0].replace("arm64", "aarch64")
     return [
         target
         for target in TARGETS.values()
-        if target.architecture == host and all(map(_host_features().get, target.needs))
+        if target.architecture == own and all(map(host().features.get, target.needs))
     ]
 
 
@@ -92,6 +137,6 @@ def find_target(name: str | None) -> Target:
         return TARGETS[name]
     features = ",".join(
         f"{'+' if present else '-'}{feature}"
-        for feature, present in sorted(_host_features().items())
+        for feature, present in sorted(host().features.items())
     )
-    return replace(runnable[0], cpu=llvm.get_host_cpu_name(), features=features)
+    return replace(runnable[0], cpu=host().cpu, features=features)

@@ -1,0 +1,147 @@
+"""From an object file to the address of its kernel, without LLVM where that is simple.
+
+A process that finds all its kernels in the cache then never loads LLVM. And Linux
+merges these mappings where they adjoin, which spares its limit on their number.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import struct
+from functools import cache
+from typing import Any, NamedTuple
+
+# ELF, 64 bits, little-endian; then a relocatable file for x86-64.
+_IDENTITY, _KIND = b"\x7fELF\2\1", b"\1\0\x3e\0"
+_SECTION_TABLE = struct.Struct("<40xQ12xH")
+_SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
+_SYMBOL = struct.Struct("<IBxHQ8x")
+_RELOCATION = struct.Struct("<QIIq")
+_PROGBITS, _SYMTAB, _RELA, _UNWIND = 1, 2, 4, 0x70000001
+_WRITE, _ALLOC = 1, 2
+_PC32, _PLT32 = 2, 4
+_UNDEFINED, _INDIRECT_FUNCTION = 0, 10
+# `jmp *0(%rip)`, which the address follows: a library may lie beyond a call's reach.
+_JUMP = b"\xff\x25\0\0\0\0"
+
+
+class _Section(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    nbytes: int
+    link: int
+    target: int
+    alignment: int
+
+
+class _NeedsLlvm(Exception):
+    """The file is for another machine, or has variables or rarer relocations."""
+
+
+def load(code: bytes, symbol: str) -> int:
+    """Link an object file for the life of the process, and find one function."""
+    try:
+        image = _Image(code)
+        entry = image.find(symbol)
+        return _map_executable(image.data) + entry
+    except _NeedsLlvm:
+        from runtime_core_hcq.cpu import _llvm
+
+        return _llvm.load(code, symbol)
+
+
+@cache
+def _process() -> Any:
+    return ctypes.CDLL(None)
+
+
+class _Image:
+    """Code and constants, laid out and relocated. They run at any page's address."""
+
+    def __init__(self, code: bytes) -> None:
+        if not code.startswith(_IDENTITY) or code[16:20] != _KIND:
+            raise _NeedsLlvm
+        self._code, self.data = code, bytearray()
+        table, count = _SECTION_TABLE.unpack_from(code)
+        headers = code[table : table + count * _SECTION.size]
+        sections = [_Section(*fields) for fields in _SECTION.iter_unpack(headers)]
+        self._starts = {
+            i: self._place(section)
+            for i, section in enumerate(sections)
+            if section.flags & _ALLOC and section.kind != _UNWIND
+        }
+        (symbols,) = (section for section in sections if section.kind == _SYMTAB)
+        self._symbols = [*_SYMBOL.iter_unpack(self._bytes(symbols))]
+        self._names = self._bytes(sections[symbols.link])
+        self._jumps: dict[int, int] = {}
+        for section in sections:
+            if section.kind == _RELA and section.target in self._starts:
+                for fields in _RELOCATION.iter_unpack(self._bytes(section)):
+                    self._relocate(self._starts[section.target], *fields)
+
+    def find(self, name: str) -> int:
+        """The offset of a symbol that the file defines."""
+        for i, (start, *_) in enumerate(self._symbols):
+            if self._name(start) == name:
+                return self._offset(i)
+        raise _NeedsLlvm
+
+    def _bytes(self, section: _Section) -> bytes:
+        return self._code[section.offset : section.offset + section.nbytes]
+
+    def _name(self, start: int) -> str:
+        return os.fsdecode(self._names[start : self._names.index(0, start)])
+
+    def _place(self, section: _Section) -> int:
+        is_plain = section.kind == _PROGBITS and not section.flags & _WRITE
+        if not is_plain or section.alignment > mmap.PAGESIZE:
+            raise _NeedsLlvm
+        self.data += bytes(-len(self.data) % max(section.alignment, 1))
+        self.data += self._bytes(section)
+        return len(self.data) - section.nbytes
+
+    def _offset(self, symbol: int) -> int:
+        _, info, section, value = self._symbols[symbol]
+        if section not in self._starts or info & 15 == _INDIRECT_FUNCTION:
+            raise _NeedsLlvm
+        return int(self._starts[section] + value)
+
+    def _relocate(
+        self, start: int, at: int, kind: int, symbol: int, addend: int
+    ) -> None:
+        if kind not in (_PC32, _PLT32):
+            raise _NeedsLlvm
+        is_external = kind == _PLT32 and self._symbols[symbol][2] == _UNDEFINED
+        goal = self._jump_to(symbol) if is_external else self._offset(symbol)
+        struct.pack_into("<i", self.data, start + at, goal + addend - (start + at))
+
+    def _jump_to(self, symbol: int) -> int:
+        if symbol not in self._jumps:
+            try:
+                function = _process()[self._name(self._symbols[symbol][0])]
+            except (AttributeError, UnicodeError):
+                raise _NeedsLlvm from None  # it may know more, or else says what lacks
+            address = ctypes.cast(function, ctypes.c_void_p).value
+            self._jumps[symbol] = len(self.data)
+            self.data += _JUMP + struct.pack("<Q", address)
+        return self._jumps[symbol]
+
+
+def _map_executable(data: bytearray) -> int:
+    """The address of a copy that is never writable and executable at once.
+
+    Python's `mmap` would unmap it at exit, when a daemon thread may still run it.
+    """
+    allocate, protect = _process()["mmap"], _process()["mprotect"]
+    allocate.restype = ctypes.c_ssize_t
+    nbytes, flags = ctypes.c_size_t(len(data)), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address = allocate(None, nbytes, mmap.PROT_WRITE, flags, -1, ctypes.c_long(0))
+    if address == -1:
+        raise MemoryError("there is no memory for a kernel's code")
+    ctypes.memmove(address, bytes(data), len(data))
+    if protect(ctypes.c_void_p(address), nbytes, mmap.PROT_READ | mmap.PROT_EXEC):
+        raise _NeedsLlvm
+    return int(address)
