@@ -104,7 +104,7 @@ class Buffers:
         origin, memory = self._origins[buffer], buffer._storage
         assert isinstance(memory, _memory.Placeholder)
         whole = self._contents[memory].placeholder
-        if _is_symbolic((whole.shape, origin._steps)):
+        if origin is whole or _is_symbolic((whole.shape, origin._steps)):
             return memory.address, memory.address + memory.nbytes
         return buffer._start, buffer._end
 

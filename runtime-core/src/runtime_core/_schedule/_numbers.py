@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,14 +50,7 @@ class Numbers:
         if var._function is None:
             terms = zip(var._terms.values(), operands, strict=True)
             return sum((factor * x for factor, x in terms), var._constant)
-        try:
-            return call(var._function, *operands, kind=var._type)
-        except Error:
-            raise
-        except (ArithmeticError, ValueError) as error:
-            raise ArgumentError(
-                f"{var} has no value for {' and '.join(map(repr, operands))}: {error}"
-            ) from None
+        return _apply(var, var._function, *operands)
 
     def _given(self, var: Var) -> Any:
         name, values = repr(var), self._values
@@ -76,10 +69,21 @@ class Numbers:
         if high != math.inf:
             require(value, high, _out_of_range, name, value, low, high)
         if type_of(value) is not var._type:
-            value = call(var._type, value, kind=var._type)
+            value = _apply(var, var._type, value)
         if isinstance(value, Var):
             return value._trace.bounded(value, low, high)
         return value
+
+
+def _apply(var: Var, function: Callable[..., Any], *operands: Any) -> Any:
+    try:
+        return call(function, *operands, kind=var._type)
+    except Error:
+        raise
+    except (ArithmeticError, ValueError) as error:
+        raise ArgumentError(
+            f"{var} has no value for {' and '.join(map(repr, operands))}: {error}"
+        ) from None
 
 
 def _require_type(var: Var, value: Any) -> None:

@@ -1,0 +1,75 @@
+"""docs/api.md has every public name, no other, and their true parameters."""
+
+import ast
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import runtime_core as rc
+
+ROOT = Path(__file__).parents[1]
+_, *PARTS = re.split(
+    r"^## `(.*)`$", (ROOT / "docs/api.md").read_text(encoding="utf-8"), flags=re.M
+)
+SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
+# It gathers the files of one backend, for that backend alone.
+INTERNAL = {"runtime_core_hcq.cpu.codegen"}
+
+
+def find_exports():
+    """Each public module's `__all__`, read without importing its dependencies."""
+    for source in [ROOT / "runtime-core/src", *ROOT.glob("plugins/*/src")]:
+        for path in source.rglob("*.py"):
+            parts = path.relative_to(source).with_suffix("").parts
+            module = ".".join(parts).removesuffix(".__init__")
+            text = path.read_text(encoding="utf-8")
+            found = re.search(r"^__all__ = (\[.*?\])", text, re.M | re.S)
+            if found and "._" not in module and module not in INTERNAL:
+                yield module, ast.literal_eval(found[1])
+
+
+EXPORTS = dict(find_exports())
+
+
+def entries(module):
+    """Each name in a first column, with its parameters if given, and its row."""
+    for row in re.findall(r"^\| `.*", SECTIONS[module], re.M):
+        for name, parameters in re.findall(r"`(\w+)(\(.*?\))?`", row.split("|")[1]):
+            yield name, parameters, row
+
+
+def test_there_is_a_section_for_each_public_module():
+    assert sorted(SECTIONS) == sorted(EXPORTS)
+
+
+@pytest.mark.parametrize("module", sorted(EXPORTS))
+def test_a_section_lists_exactly_its_modules_names(module):
+    assert sorted(name for name, _, _ in entries(module)) == sorted(EXPORTS[module])
+
+
+@pytest.mark.parametrize("module", SECTIONS)
+def test_the_parameters_and_their_defaults_are_the_true_ones(module):
+    for name, parameters, _ in entries(module):
+        if parameters:
+            true = inspect.signature(getattr(importlib.import_module(module), name))
+            scope = {"np": importlib.import_module("numpy")}
+            given = inspect.signature(eval(f"lambda {parameters[1:-1]}: 0", scope))
+            assert list(given.parameters) == list(true.parameters), name
+            for key, parameter in given.parameters.items():
+                default = true.parameters[key].default
+                # A decorator's first parameter may be left out, to give the options.
+                assert parameter.default == default or (
+                    default is None and key == next(iter(true.parameters))
+                ), f"{name}: {key}"
+
+
+def test_a_class_of_the_core_has_its_members_listed():
+    for name, _, row in entries("runtime_core"):
+        kind = getattr(rc, name)
+        # Those of `Var` serve the runtime, and a user has only its operators.
+        if isinstance(kind, type) and kind is not rc.Var:
+            members = {member for member in vars(kind) if not member.startswith("_")}
+            assert members <= set(re.findall(r"\w+", row)), name
