@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runtime_core import CompileError, DeviceLost, ir
 from runtime_core.backend import (
@@ -23,7 +24,7 @@ from runtime_core.backend import (
 )
 from runtime_core_hcq._driver import ANY_COPY, ANY_COPY_SLOTS, QueueDriver, fixed
 from runtime_core_hcq._layout import engine_name
-from runtime_core_hcq.cpu import _llvm, _processor
+from runtime_core_hcq.cpu import _linker, _processor
 from runtime_core_hcq.cpu._host import usable_cores, usable_memory_nbytes
 from runtime_core_hcq.cpu._packets import CpuProgram, PacketEncoder
 from runtime_core_hcq.cpu._signals import (
@@ -33,16 +34,19 @@ from runtime_core_hcq.cpu._signals import (
     describe_queues,
     new_queue,
 )
-from runtime_core_hcq.cpu._source import LlvmSource
-from runtime_core_hcq.cpu._target import Target
-from runtime_core_hcq.cpu.codegen import ENTRY, Generated, generate
+from runtime_core_hcq.cpu._target import Target, host
+
+# LLVM and the code generator load only when the cache lacks a kernel.
+if TYPE_CHECKING:
+    from runtime_core_hcq.cpu.codegen import Generated
 
 COPY_QUEUES = 2
 
 # An upload behind queued work is staged up to this size. A larger one waits instead,
 # so that a full queue cannot hold gigabytes.
 _MAX_STAGED_NBYTES = 256 << 10
-_CACHE_HEADER = struct.Struct("<Q?")
+# A group's cost, whether it needs scratch memory, and the function's name.
+_CACHE_HEADER = struct.Struct("<Q?32p")
 
 _drivers: list[CpuDriver] = []
 
@@ -82,7 +86,8 @@ class CpuDriver(QueueDriver):
         self._submit_copy = copier.finish()
         self._target = target
         self._cache = DiskCache(
-            f"LLVM {_llvm.VERSION} {target} {target.triple}", [Path(__file__).parent]
+            f"LLVM {host().llvm_version} {target} {target.triple}",
+            [Path(__file__).parent],
         )
         self.capabilities = Capabilities(
             description=f"{target.cpu}, {target.name}, {threads} threads",
@@ -167,16 +172,29 @@ class CpuDriver(QueueDriver):
         for op in kernel.body.walk():
             if op.code == "call":
                 find_function(op)  # LLVM would abort without it
-        make = partial(generate, kernel, self._target)
+        make = partial(self._generate, kernel)
         return self._load(ir.digest(kernel), make, kernel.params)
 
+    def show_code(self, kernel: ir.Kernel) -> str:
+        return self._generate(kernel).text
+
     def compile_source(self, text: str, name: str) -> SourceModule:
+        from runtime_core_hcq.cpu._source import LlvmSource
+
         return LlvmSource(text, name, self._target.architecture, self._load)
+
+    def _generate(self, kernel: ir.Kernel) -> Generated:
+        from runtime_core_hcq.cpu.codegen import generate
+
+        return generate(kernel, self._target)
 
     def _load(
         self, key: str, make: Callable[[], Generated], params: Sequence[ir.Param]
     ) -> Program:
         def build() -> bytes:
+            from runtime_core_hcq.cpu import _llvm
+            from runtime_core_hcq.cpu.codegen import ENTRY
+
             generated = make()
             if generated.scratch_nbytes > _processor.SCRATCH_NBYTES:
                 raise CompileError(
@@ -184,10 +202,13 @@ class CpuDriver(QueueDriver):
                     f"and variables, and the limit is {_processor.SCRATCH_NBYTES}",
                     hint="use a smaller block, or smaller local arrays",
                 )
-            header = _CACHE_HEADER.pack(generated.cost_ns, generated.scratch_nbytes > 0)
+            header = _CACHE_HEADER.pack(
+                generated.cost_ns, generated.scratch_nbytes > 0, ENTRY.encode()
+            )
             return header + _llvm.to_object(generated.text, self._target)
 
         entry = self._cache.get(key, build)
-        function = _llvm.load(entry[_CACHE_HEADER.size :], ENTRY)
-        record = _processor.load_program(function, *_CACHE_HEADER.unpack_from(entry))
+        cost_ns, needs_scratch, name = _CACHE_HEADER.unpack_from(entry)
+        function = _linker.load(entry[_CACHE_HEADER.size :], name.decode())
+        record = _processor.load_program(function, cost_ns, needs_scratch)
         return CpuProgram(self._queue, record, params)
