@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ast import literal_eval
-from functools import cached_property
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from runtime_core._cached import cached_property
 from runtime_core._errors import CompileError
 from runtime_core._runtime._arguments import Const
 from runtime_core._symbolic import caller

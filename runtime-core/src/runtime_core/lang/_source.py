@@ -6,14 +6,15 @@ import ast
 import hashlib
 import inspect
 import linecache
+import os
 import textwrap
 import tokenize
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
+from runtime_core._cached import cached_property
 from runtime_core._errors import CompileError, Location
 
 
@@ -26,10 +27,13 @@ class Definition:
                 f"{function!r} cannot be compiled", hint="define a function with `def`"
             )
         self.function = function
-        code = function.__code__
+        self.code = code = function.__code__
         self.name = function.__name__
         self._start = Location(code.co_filename, code.co_firstlineno, -1)
-        linecache.checkcache(code.co_filename)
+        is_module = function.__globals__.get("__file__") == code.co_filename
+        if is_module or os.path.isfile(code.co_filename):
+            # An edit may keep a file's size and time, and a zip's entries have none.
+            linecache.cache.pop(code.co_filename, None)
         lines = linecache.getlines(code.co_filename, function.__globals__)
         if not lines:
             with suppress(OSError):  # newer Pythons keep interactive input elsewhere
@@ -64,9 +68,14 @@ class Definition:
             )
         return node
 
-    @property
-    def code(self) -> CodeType:
-        return self.function.__code__
+    def require_code(self, code: CodeType) -> None:
+        """Raise unless `code`, which the function has now, is what this describes."""
+        if code is not self.code:
+            raise CompileError(
+                f"the code of {self.name!r} was replaced after it was decorated",
+                at=self._start,
+                hint="decorate it again, as importlib.reload does",
+            )
 
     @cached_property
     def signature(self) -> inspect.Signature:

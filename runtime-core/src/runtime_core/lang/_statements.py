@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from runtime_core import ir
+from runtime_core import _guards, ir
 from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, SIGNED, U64
 from runtime_core._errors import CompileError, Location
 from runtime_core.lang import _arrays
@@ -44,7 +44,11 @@ class Statements(Expressions):
 
     def function(self) -> Any:
         """Translate the body, and return its result."""
-        tree = self.definition.tree
+        definition, label = self.definition, f"{self.definition.name}.__code__"
+        definition.require_code(
+            self.context.read(label, _guards.ATTRIBUTE, definition.function, "__code__")
+        )
+        tree = definition.tree
         self.context.calls.append(self.definition)
         end = ast.copy_location(ast.Return(None), tree)
         self._block([*tree.body, end])
