@@ -81,6 +81,14 @@ def test_the_outputs_are_by_default_what_nothing_reads_afterwards(dev):
     assert rc.run_schedule(schedule, values, outputs=()) == rc.run_schedule([]) == {}
 
 
+def test_empty_outputs_and_empty_writes_work(each_dev, way):
+    empty, out = ints(each_dev, (0, 2)), ints(each_dev, 2)
+    result = way(lambda: rc.run_schedule([], outputs=empty)[empty])()
+    assert type(result._storage) is type(each_dev.empty(0)._storage)
+    assert result.numpy().shape == (0, 2)
+    assert way(lambda: rc.run_schedule([rc.Fill(out[:0], 1)])[out])().shape == (2,)
+
+
 def test_two_placeholders_may_be_given_one_buffer(dev):
     x, out, buffer = ints(dev, 2), ints(dev, 2), dev.array([1, 2], np.int32)
     schedule = [rc.Launch(affine, [out, x, 3, 0], over=2)]

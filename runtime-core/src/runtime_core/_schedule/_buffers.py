@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,13 +65,13 @@ class Buffers:
     def output(self, placeholder: Placeholder) -> Buffer:
         """What the run returns for a placeholder, or the stand-in for that."""
         buffer = self.resolve(placeholder)
-        self.note_read(buffer)
         if placeholder in self._values and not _is_cut(placeholder):
             return self._values[placeholder]  # type: ignore[no-any-return]
         return buffer
 
-    def is_stand_in(self, buffer: Buffer) -> bool:
-        return buffer._storage in self._contents
+    def memories(self, buffers: Iterable[Buffer]) -> list[Any]:
+        """The memory behind those that are stand-ins, each once."""
+        return [*{b._storage: None for b in buffers if b._storage in self._contents}]
 
     def note_read(self, buffer: Buffer) -> None:
         """Raise unless something has written at least a part of the buffer."""

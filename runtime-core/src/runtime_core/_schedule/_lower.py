@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from runtime_core import ir
-from runtime_core._errors import ArgumentError, Error
+from runtime_core._errors import ArgumentError, DeviceLost, Error
 from runtime_core._runtime._arguments import host_data_hint
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Use
@@ -53,6 +53,8 @@ def blaming(subject: str) -> Iterator[None]:
         else:
             with trace.about(subject):
                 yield
+    except DeviceLost:
+        raise  # it is no item's doing, and one object may be raised again and again
     except Error as error:
         error.message = f"{subject}: {error.message}"
         raise
@@ -85,21 +87,22 @@ class Lowering:
         for buffer, _, writes in uses:
             if writes:
                 buffers.note_write(buffer)
-        memories = (b._storage for b, _, _ in uses if buffers.is_stand_in(b))
-        return Step(name, commands, list(dict.fromkeys(memories)))
+        return Step(name, commands, buffers.memories(use[0] for use in uses))
 
-    def outputs(self, wanted: Any) -> dict[Placeholder, Buffer]:
-        """After the last item: the buffers to return, or their stand-ins."""
-        found, buffers = {}, self._buffers
-        with blaming("`outputs`"):
+    def outputs(self, wanted: Any) -> tuple[dict[Placeholder, Buffer], Step]:
+        """The buffers to return or their stand-ins, and a last step that uses them."""
+        found, buffers, name = {}, self._buffers, "`outputs`"
+        with blaming(name):
             for key in buffers.unread() if wanted is None else as_several(wanted):
                 if not isinstance(key, Placeholder):
                     raise ArgumentError(
                         f"{key!r} is not a placeholder",
                         hint="a buffer of your own needs no mention",
                     )
+                if wanted is not None:
+                    buffers.note_read(buffers.resolve(key))
                 found[key] = buffers.output(key)
-        return found
+        return found, Step(name, [], buffers.memories(found.values()))
 
     def _lower(self, item: object) -> tuple[list[Command], list[Use]]:
         commands: list[Command]

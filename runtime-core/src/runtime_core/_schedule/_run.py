@@ -49,28 +49,31 @@ def run_schedule(
     with nullcontext() if log else unlogged():
         lowering = Lowering({} if values is None else values)
         steps = deque(lowering.step(*pair) for pair in enumerate(commands))
-        results = lowering.outputs(outputs)
+        results, last = lowering.outputs(outputs)
         # From here on only the steps that are left keep anything alive.
         del commands, values, outputs, lowering
-        run = _Run(steps, results.values())
+        run = _Run([*steps, last])
         while steps:
             run.take(steps.popleft())
+        run.allocate(last)  # an empty output needs no write
         return {key: run.real(buffer) for key, buffer in results.items()}
 
 
 class _Run:
     """Gives the stand-ins of each step real memory, for as long as they need it."""
 
-    def __init__(self, steps: Iterable[Step], kept: Iterable[Buffer]) -> None:
+    def __init__(self, steps: Iterable[Step]) -> None:
         self._uses_left = Counter(memory for step in steps for memory in step.memories)
-        self._uses_left.update(buffer._storage for buffer in kept)
         self._live: dict[object, Buffer] = {}
 
-    def take(self, step: Step) -> None:
+    def allocate(self, step: Step) -> None:
         for memory in step.memories:
             if memory not in self._live:
                 with blaming(step.name):
                     self._live[memory] = memory.device.empty(memory.nbytes, U8)
+
+    def take(self, step: Step) -> None:
+        self.allocate(step)
         for command in step.commands:
             submit(self._on_real_memory(command))
         for memory in step.memories:
