@@ -12,6 +12,7 @@ from benchmarks.catalogue import ALL_ROWS, DEFAULT_ROWS, GROUPS, MEANS, select
 from benchmarks.runner import Launcher, run_rows
 from benchmarks.table import render
 from benchmarks.verdicts import judge_all
+from benchmarks.workloads import usable_cores
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,14 +53,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def describe_machine() -> str:
     processor = platform.machine()
-    cores = os.cpu_count()
     if sys.platform == "linux":
-        cores = len(os.sched_getaffinity(0))
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 processor = line.partition(":")[2].strip()
     return (
-        f"{processor}, {cores} cores, load {os.getloadavg()[0]:.1f} at the start, "
+        f"{processor}, {usable_cores()} cores, "
+        f"load {os.getloadavg()[0]:.1f} at the start, "
         f"{platform.system()}, Python {platform.python_version()}"
     )
 

@@ -6,6 +6,7 @@ from benchmarks.ordinary_workloads import PROGRAMS
 from benchmarks.rows import Contender, Mean, Row, ours
 from benchmarks.workloads import (
     CHAIN_LENGTH,
+    GPT2_LONG_PROMPT_IDS,
     IN_PLACE_LENGTH,
     MATMUL_FLOP,
     SHORT_REPLAYS,
@@ -186,10 +187,41 @@ GPT2 = Row(
     unit="tokens/s",
     to_unit=lambda seconds: 1 / seconds,
     ours=ours("ours_gpt2:gpt2"),
-    peers=(Contender("NumPy", "with_numpy:gpt2"),),
+    peers=(
+        Contender("onnxruntime", "with_onnxruntime:gpt2"),
+        Contender("llama.cpp", "with_llama_cpp:gpt2"),
+        Contender("NumPy", "with_numpy:gpt2"),
+    ),
     speedup=1.1,
+    ceiling=Contender("Ceiling (memory bandwidth)", "with_memory:gpt2"),
+    ceiling_share=0.9,
     oracle=Contender("transformers", "with_transformers:gpt2"),
     rss_limit_bytes=10**9,
 )
 
-GPT2_ROWS = (GPT2,)
+GPT2_ROWS = (
+    GPT2,
+    Row(
+        name="gpt2-float16",
+        title="GPT-2 with float16 weights",
+        unit="tokens/s",
+        to_unit=GPT2.to_unit,
+        ours=replace(
+            ours("ours_gpt2:gpt2:cpu:float16"),
+            oracle=Contender("transformers", "with_transformers:gpt2:float16"),
+        ),
+        peers=(replace(GPT2.ours, label="float32 on"),),
+        speedup=1.6,
+        oracle=GPT2.oracle,
+    ),
+    Row(
+        name="gpt2-prompt",
+        title=f"GPT-2, reading {len(GPT2_LONG_PROMPT_IDS)} tokens",
+        unit="tokens/s",
+        to_unit=lambda seconds: len(GPT2_LONG_PROMPT_IDS) / seconds,
+        ours=ours("ours_gpt2_prompt:long_prompt"),
+        peers=(Contender("torch", "with_torch:long_prompt"),),
+        speedup=0.7,
+        oracle=Contender("transformers", "with_transformers:long_prompt"),
+    ),
+)

@@ -18,6 +18,8 @@ class Contender:
     entry: str
     is_peer: bool = True
     environment: tuple[tuple[str, str], ...] = ()
+    oracle: "Contender | None" = None
+    """Replaces the row's, where this contender's tokens rightly differ."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,16 @@ class Row:
     """Gives the time that the hardware allows, where no peer can be beaten by much."""
     ceiling_share: float = 1
     """The share of the ceiling's speed that meets the target too."""
+    enough_s: float | None = None
+    """A time that meets the target too, whatever the peers take."""
 
     @property
     def contenders(self) -> tuple[Contender, ...]:
         """Those that are timed."""
         return (self.ours, *self.peers, *([self.ceiling] if self.ceiling else []))
+
+    def oracle_of(self, contender: Contender) -> Contender | None:
+        return None if contender == self.ceiling else contender.oracle or self.oracle
 
 
 @dataclass(frozen=True)

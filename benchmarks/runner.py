@@ -117,30 +117,34 @@ def _belongs(row: Row, heat: list[Row]) -> bool:
 
 
 def _run_heat(rows: list[Row], launch: Launch, rounds: int) -> list[Result]:
-    contenders = {_unlabelled(each): each for row in rows for each in row.contenders}
-    outcomes = {key: Outcome(each.label) for key, each in contenders.items()}
-    ceilings = {row.ceiling for row in rows}
-    oracle = tokens = None
-    if rows[0].oracle:
-        oracle = Outcome(rows[0].oracle.label)
-        _take_turn(rows[0].oracle, oracle, launch)
-        if oracle.status == "ok":
-            tokens = oracle.measurements[0].tokens
-        else:
-            # A result that cannot be checked gets no time.
-            for outcome in outcomes.values():
-                outcome.status = "not run"
+    outcomes: dict[Contender, Outcome] = {}
+    oracles: dict[Contender | None, Outcome] = {}
+    turns = []
+    for row in rows:
+        for contender in row.contenders:
+            if _unlabelled(contender) in outcomes:
+                continue
+            outcome = outcomes[_unlabelled(contender)] = Outcome(contender.label)
+            tokens = None
+            if oracle := row.oracle_of(contender):
+                if oracle not in oracles:
+                    oracles[oracle] = Outcome(oracle.label)
+                    _take_turn(oracle, oracles[oracle], launch)
+                if oracles[oracle].status == "ok":
+                    tokens = oracles[oracle].measurements[0].tokens
+                else:
+                    # A result that cannot be checked gets no time.
+                    outcome.status = "not run"
+            turns.append((contender, outcome, tokens))
 
     # A shared machine's speed drifts, so the contenders alternate, in both directions.
-    order = list(contenders.items())
     names = ", ".join(row.name for row in rows)
     for number in range(1, rounds + 1):
         print(f"{names}: round {number} of {rounds}", file=sys.stderr)
-        for key, contender in order:
-            if outcomes[key].status == "ok":
-                expected = None if contender in ceilings else tokens
-                _take_turn(contender, outcomes[key], launch, expected)
-        order.reverse()
+        for contender, outcome, tokens in turns:
+            if outcome.status == "ok":
+                _take_turn(contender, outcome, launch, tokens)
+        turns.reverse()
 
     def outcome_of(contender: Contender) -> Outcome:
         return replace(outcomes[_unlabelled(contender)], label=contender.label)
@@ -150,7 +154,7 @@ def _run_heat(rows: list[Row], launch: Launch, rounds: int) -> list[Result]:
             row,
             outcome_of(row.ours),
             [outcome_of(peer) for peer in row.peers],
-            oracle,
+            oracles.get(row.oracle_of(row.ours)),
             outcome_of(row.ceiling) if row.ceiling else None,
         )
         for row in rows

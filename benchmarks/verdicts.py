@@ -59,7 +59,11 @@ def _judge_speed(result: Result) -> Line:
         speedup, goal = best / ours.seconds, row.speedup
         if ceiling and ceiling.status == "ok":
             goal = min(goal, row.ceiling_share * best / ceiling.seconds)
+        if row.enough_s:
+            goal = min(goal, best / row.enough_s)
         met = speedup >= goal
+    if row.enough_s:
+        target += f", or under {row.enough_s:g} s"
     if ceiling:
         peers = [*peers, ceiling]
         target += f", or {row.ceiling_share:g} of the ceiling"

@@ -4,7 +4,9 @@ A contender gets its time from a `measure_*` function, which compares the result
 NumPy's first. `run` does the work once and waits; `read` fetches the result.
 """
 
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -46,6 +48,20 @@ GPT2_PROMPT = "Alan Turing theorized that computers would one day become"
 # The prompt as GPT-2's tokenizer splits it, for peers that have none.
 GPT2_PROMPT_IDS = (36235, 39141, 18765, 1143, 326, 9061, 561, 530, 1110, 1716)
 GPT2_TOKENS = 65
+# A step reads all 124,439,808 weights, but for the 1,024 x 768 of the positions.
+GPT2_STEP_NBYTES = 4 * (124_439_808 - 1024 * 768)
+# Random tokens that repeat, so that only attention far back can continue them.
+GPT2_LONG_PROMPT_IDS: list[int] = np.resize(
+    np.random.default_rng(6).integers(1000, 20_000, 200), 512
+).tolist()
+GPT2_LONG_PROMPT_TOKENS = 2
+READINGS = 3
+
+
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def check_close(result: Array, expected: Array, tolerance: float) -> None:
@@ -174,3 +190,30 @@ def measure_mandelbrot(run: Run, read: Callable[[], Array]) -> Measurement:
     if share > MANDELBROT_TOLERATED_SHARE:
         raise WrongResult(f"{share:.1%} of the pixels differ from NumPy's")
     return Measurement(seconds)
+
+
+def measure_decoding(next_token: Callable[[int, int], int]) -> Measurement:
+    """`next_token(token, position)` is one step. The runner checks the tokens."""
+    prompt = GPT2_PROMPT_IDS
+    # The prompt is the warm-up, and its last step gives the first new token.
+    tokens = [next_token(token, at) for at, token in enumerate(prompt)][-1:]
+    positions = range(len(prompt), len(prompt) + GPT2_TOKENS - 1)
+    start = time.perf_counter()
+    for position in positions:
+        tokens.append(next_token(tokens[-1], position))
+    return Measurement((time.perf_counter() - start) / len(positions), tokens)
+
+
+def measure_reading(next_token: Callable[[list[int]], int]) -> Measurement:
+    """`next_token(prompt)` reads it all anew. The runner checks the tokens."""
+    prompt = GPT2_LONG_PROMPT_IDS
+    # Finding the tokens is the warm-up.
+    tokens: list[int] = []
+    for _ in range(GPT2_LONG_PROMPT_TOKENS):
+        tokens.append(next_token(prompt + tokens))
+    times = []
+    for _ in range(READINGS):
+        start = time.perf_counter()
+        tokens[0] = next_token(prompt)
+        times.append(time.perf_counter() - start)
+    return Measurement(statistics.median(times), tokens)

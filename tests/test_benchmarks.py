@@ -4,17 +4,21 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from benchmarks import measurement, workloads
-from benchmarks.catalogue import ALL_ROWS
+import runtime_core as rc
+from benchmarks import chart, measurement, workloads
+from benchmarks.catalogue import ALL_ROWS, MEANS, select
+from benchmarks.contenders import ours_ordinary, ours_tuned
 from benchmarks.measurement import Measurement, Missing, WrongResult
+from benchmarks.ordinary_workloads import PROGRAMS
 from benchmarks.rows import Contender
 from benchmarks.runner import Failed, Launcher, run_rows
 from benchmarks.table import render
-from benchmarks.verdicts import judge
+from benchmarks.verdicts import Line, judge, judge_all
 
 ROOT = Path(__file__).resolve().parents[1]
 ROW = {row.name: row for row in ALL_ROWS}
@@ -44,8 +48,13 @@ def judged(name, replies, rounds=1):
     return judge(*run_rows([ROW[name]], launch, rounds))
 
 
-def gpt2_verdicts(*, tokens=(1, 2), rss=10**9 - 1, numpy=(1, 2), oracle=None):
+def gpt2_verdicts(
+    *, tokens=(1, 2), rss=10**9 - 1, numpy=(1, 2), oracle=None, ort=0.02, memory=0.005
+):
     replies = {
+        "onnxruntime": Measurement(ort, [1, 2]),
+        "llama.cpp": Measurement(0.03, [1, 2]),
+        "Ceiling (memory bandwidth)": memory,
         "runtime-core": Measurement(0.01, list(tokens), rss),
         "NumPy": Measurement(0.02, list(numpy)),
         "transformers": oracle or Measurement(tokens=[1, 2]),
@@ -135,6 +144,9 @@ def test_one_bad_round_of_ours_withdraws_the_time(error):
     ("change", "speed_tokens_memory"),
     [
         ({}, ["met", "met", "met"]),
+        ({"ort": 0.0109}, ["MISSED", "met", "met"]),
+        ({"ort": 0.0109, "memory": 0.0091}, ["met", "met", "met"]),
+        ({"ort": 0.0109, "memory": 0.0089}, ["MISSED", "met", "met"]),
         ({"rss": 10**9}, ["met", "met", "MISSED"]),
         ({"tokens": (1, 3)}, ["FAILED"] * 3),
         ({"numpy": (1, 3)}, ["not judged", "met", "met"]),
@@ -143,6 +155,125 @@ def test_one_bad_round_of_ours_withdraws_the_time(error):
 )
 def test_gpt2_targets(change, speed_tokens_memory):
     assert gpt2_verdicts(**change) == speed_tokens_memory
+
+
+@pytest.mark.parametrize(("tokens", "verdict"), [([1, 3], "met"), ([1, 2], "FAILED")])
+def test_float16_is_held_to_the_tokens_of_the_rounded_model(tokens, verdict):
+    replies = {
+        "with_transformers:gpt2": Measurement(tokens=[1, 2]),
+        "with_transformers:gpt2:float16": Measurement(tokens=[1, 3]),
+        "ours_gpt2:gpt2": Measurement(0.02, [1, 2]),
+        "ours_gpt2:gpt2:cpu:float16": Measurement(0.01, tokens),
+    }
+    (result,) = run_rows([ROW["gpt2-float16"]], lambda c: ("", replies[c.entry]), 1)
+    assert [line.verdict for line in judge(result)] == [verdict, verdict]
+
+
+def test_rows_share_the_turns_of_a_common_contender():
+    turns = []
+
+    def launch(contender):
+        turns.append(contender.entry)
+        return "", Measurement(len(turns))
+
+    short, long = run_rows(select(["capture", "capture-scale"]), launch, rounds=1)
+    assert len(turns) == len(set(turns)) == 3
+    assert (long.peers[0].label, long.peers[0].times) == ("10,000 on", short.ours.times)
+
+
+def test_every_row_has_a_name_and_a_title_of_its_own():
+    assert len(ROW) == len({row.title for row in ALL_ROWS}) == len(ALL_ROWS)
+
+
+@pytest.mark.parametrize(
+    ("stencil", "speedup", "verdict"),
+    [
+        (512.0, 2 ** (9 / 8), "met"),
+        (128.0, 2 ** (7 / 8), "MISSED"),
+        (None, None, "not judged"),
+    ],
+)
+def test_mean_is_geometric_and_needs_every_row(stencil, speedup, verdict):
+    def launch(contender):
+        if contender.entry != "with_pocl_ordinary:measure:stencil":
+            return "", Measurement(1.0)
+        if stencil is None:
+            raise Missing
+        return "", Measurement(stencil)
+
+    results = run_rows(select(["gpu-style"]), launch, rounds=1)
+    mean = judge_all(results, MEANS)[8]
+    assert (mean.speedup, mean.verdict) == (pytest.approx(speedup), verdict)
+    assert len(judge_all(results[1:], MEANS)) == 7
+
+
+def test_chart_has_a_bar_for_each_speedup_on_a_logarithmic_axis():
+    lines = [
+        Line("a < b", "", [], 4.0, "", "met", 2.0),
+        Line("slow", "", [], 0.5, "", "MISSED", 1.0),
+        Line("absent", "", [], None, "", "not judged"),
+    ]
+    svg = ElementTree.fromstring(chart.draw(lines))
+    met, missed = (
+        [(int(e.get("x")), int(e.get("width"))) for e in svg if e.get("fill") == colour]
+        for colour in chart.COLOURS.values()
+    )
+    ((one, gain),), ((half, loss),) = met, missed
+    assert (half + loss, gain) == (one, pytest.approx(2 * loss, abs=1))
+    assert {"a < b", "4.00x", "0.50x"} <= set(svg.itertext())
+
+
+SMALL_SIZES = {
+    "stencil": (19, 37),
+    "transpose": (37, 70),
+    "reduction": (1300,),
+    "scan": (700,),
+    "histogram": (3000,),
+    "spmv": (300,),
+    "nbody": (512,),
+    "attention": (2, 64),
+}
+# The emulator also finds races, which would make a kernel wrong on a GPU.
+DEVICES = ["cpu", pytest.param("emu", marks=pytest.mark.long)]
+
+
+@pytest.mark.parametrize("spec", DEVICES)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_gpu_style_program_passes_a_check_that_one_wrong_element_fails(name, spec):
+    program = PROGRAMS[name](*SMALL_SIZES[name])
+    run, read = ours_ordinary.prepare(program, spec)
+    run()
+    run()
+    result = read()
+    program.measure(nothing, lambda: result)
+
+    result.flat[-1] += 1 if result.dtype.kind == "i" else 0.01
+    with pytest.raises(WrongResult):
+        program.measure(nothing, lambda: result)
+
+
+@pytest.mark.parametrize("spec", DEVICES)
+def test_tuned_kernels_take_shapes_that_no_tile_divides(spec):
+    dev, random = rc.device(spec), np.random.default_rng(0)
+    a, b = random.random((13, 21), "f4"), random.random((21, 75), "f4")
+    c, shares = dev.empty((13, 75)), dev.empty(b.shape)
+    ours_tuned.matmul_launch()(c, dev.array(a), dev.array(b))
+    ours_tuned.softmax_launch(dev, len(b))(shares, dev.array(b))
+    np.testing.assert_allclose(c.numpy(), a @ b, rtol=1e-5)
+    expected = np.exp(b) / np.exp(b).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(shares.numpy(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda read: workloads.measure_short_replays(nothing, lambda: [read()]),
+        lambda read: workloads.measure_capture(lambda _: None, read, 10),
+    ],
+)
+def test_dispatch_checks_notice_kernels_that_never_ran(measure):
+    with pytest.raises(WrongResult):
+        measure(workloads.chain_input)
 
 
 @pytest.mark.parametrize(

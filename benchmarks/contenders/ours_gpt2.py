@@ -21,10 +21,10 @@ def version() -> str:
     return importlib.metadata.version("runtime-core")
 
 
-def gpt2(device: str = "cpu") -> Measurement:
+def gpt2(device: str = "cpu", weights: str = "float32") -> Measurement:
     command = [sys.executable, str(SCRIPT), "--json", "--device", device]
     command += ["--model", GPT2_MODEL, "--prompt", GPT2_PROMPT]
-    command += ["--tokens", str(GPT2_TOKENS)]
+    command += ["--tokens", str(GPT2_TOKENS), "--weights", weights]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = process.stdout.read()

@@ -1,16 +1,12 @@
 """GPT-2 in NumPy, with a key-value cache and BLAS on every core."""
 
-import json
 import math
-import time
-from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
+from benchmarks.gpt2_weights import load_config, load_weights
 from benchmarks.measurement import Measurement
-from benchmarks.workloads import GPT2_MODEL, GPT2_PROMPT_IDS, GPT2_TOKENS, Array
+from benchmarks.workloads import GPT2_PROMPT_IDS, GPT2_TOKENS, Array, measure_decoding
 
 
 def version() -> str:
@@ -19,16 +15,11 @@ def version() -> str:
 
 class Decoder:
     def __init__(self, length: int) -> None:
-        config = json.loads(
-            Path(hf_hub_download(GPT2_MODEL, "config.json")).read_text()
-        )
+        config = load_config()
         self.layers, self.heads = config["n_layer"], config["n_head"]
         self.epsilon = config["layer_norm_epsilon"]
-        self.weights = load_file(hf_hub_download(GPT2_MODEL, "model.safetensors"))
-        for name, weight in self.weights.items():
-            # BLAS is faster when the weights of each output lie side by side.
-            if name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight")):
-                self.weights[name] = weight.T.copy()
+        # BLAS is faster when the weights of each output lie side by side.
+        self.weights = load_weights(transposed=True)
         shape = (self.layers, self.heads, length, config["n_embd"] // self.heads)
         self.keys = np.zeros(shape, np.float32)
         self.values = np.zeros(shape, np.float32)
@@ -72,15 +63,4 @@ class Decoder:
 
 
 def gpt2() -> Measurement:
-    prompt = GPT2_PROMPT_IDS
-    length = len(prompt) + GPT2_TOKENS - 1
-    decoder = Decoder(length)
-    # The prompt is the warm-up, and its last step gives the first new token.
-    predictions = [decoder.next_token(token, at) for at, token in enumerate(prompt)]
-    tokens = predictions[-1:]
-
-    positions = range(len(prompt), length)
-    start = time.perf_counter()
-    for position in positions:
-        tokens.append(decoder.next_token(tokens[-1], position))
-    return Measurement((time.perf_counter() - start) / len(positions), tokens)
+    return measure_decoding(Decoder(len(GPT2_PROMPT_IDS) + GPT2_TOKENS).next_token)

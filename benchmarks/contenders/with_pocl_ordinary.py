@@ -1,6 +1,7 @@
 """The everyday kernels in OpenCL C, on PoCL's CPU device."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -26,7 +27,7 @@ def measure(name: str) -> Measurement:
     """Measure the faster of two builds: with the constant loops plain, and unrolled."""
     program = PROGRAMS[name]()
     queue = cl.CommandQueue(cl.Context([find_device()]))
-    arrays = {
+    arrays: dict[str, Any] = {
         name: pyopencl.array.to_device(queue, array)
         for name, array in program.arrays.items()
     }

@@ -4,18 +4,38 @@ import torch
 import transformers
 
 from benchmarks.measurement import Measurement
-from benchmarks.workloads import GPT2_MODEL, GPT2_PROMPT, GPT2_TOKENS
+from benchmarks.workloads import (
+    GPT2_LONG_PROMPT_IDS,
+    GPT2_LONG_PROMPT_TOKENS,
+    GPT2_MODEL,
+    GPT2_PROMPT,
+    GPT2_TOKENS,
+)
 
 
 def version() -> str:
     return str(transformers.__version__)
 
 
-def gpt2() -> Measurement:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2_MODEL)
+def _continue(prompt: list[int], count: int, weights: str = "float32") -> Measurement:
     model = transformers.AutoModelForCausalLM.from_pretrained(
         GPT2_MODEL, dtype=torch.float32
     )
-    prompt = tokenizer(GPT2_PROMPT, return_tensors="pt")
-    (sequence,) = model.generate(**prompt, do_sample=False, max_new_tokens=GPT2_TOKENS)
-    return Measurement(tokens=sequence[prompt.input_ids.shape[1] :].tolist())
+    # As in the example, matrices are rounded and the arithmetic stays in float32.
+    for name, tensor in model.named_parameters():
+        if tensor.ndim == 2 and "wpe" not in name:
+            tensor.data = tensor.data.to(getattr(torch, weights)).float()
+    ids = torch.tensor([prompt])
+    (sequence,) = model.generate(
+        ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=count
+    )
+    return Measurement(tokens=sequence[len(prompt) :].tolist())
+
+
+def gpt2(weights: str = "float32") -> Measurement:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2_MODEL)
+    return _continue(tokenizer(GPT2_PROMPT).input_ids, GPT2_TOKENS, weights)
+
+
+def long_prompt() -> Measurement:
+    return _continue(GPT2_LONG_PROMPT_IDS, GPT2_LONG_PROMPT_TOKENS)
