@@ -36,16 +36,8 @@ def test_the_network_learns_as_it_does_in_numpy(run_example):
     assert ours[-1] < 0.1 < 1 < ours[0]
 
 
-@pytest.mark.parametrize(
-    "device",
-    [
-        "emu",
-        *(
-            pytest.param(d, marks=pytest.mark.long)
-            for d in ("cuda", "opencl", "remote")
-        ),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("device", ["emu", "cuda", "opencl", "remote"])
 def test_it_trains_on_any_device_without_the_jit(run_example, serve, device):
     if device == "opencl" and not any(d.name == "opencl:0" for d in rc.devices()):
         pytest.skip("needs system package: pocl-opencl-icd")
