@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
+import os
 import shlex
 import sys
 from collections.abc import Sequence, Set
@@ -13,22 +15,50 @@ from typing import Any
 
 from runtime_core._errors import Error
 from runtime_core._kit import new_plugin
+from runtime_core._profiling._command import add_profile_command
 from runtime_core._runtime._device import Device
-from runtime_core._runtime._discovery import Offer, offers
+from runtime_core._runtime._discovery import EXTRAS, Offer, offers
 from runtime_core._runtime._plugins import plugins
+from runtime_core.backend import _cache
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
+    options = _parser().parse_args(argv)
+    try:
+        status = int(options.run(options) or 0)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `head`; Python would flush again at its exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Error, OSError) as error:
+        print(f"runtime-core: {error}", file=sys.stderr)
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="runtime-core", description="Kernels in Python, on any device."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     devices = commands.add_parser(
-        "devices", help="list devices, and plugins without any"
+        "devices", help="list devices, and say why a plugin has none"
     )
     devices.add_argument("--json", action="store_true", help="print one JSON object")
     devices.set_defaults(run=_devices)
+    inspect = commands.add_parser("inspect", help="check and show a saved graph, or IR")
+    inspect.add_argument("file", metavar="FILE", type=Path)
+    inspect.add_argument("--ir", action="store_true", help="show a graph's kernels too")
+    inspect.set_defaults(run=_inspect)
+    cache = commands.add_parser("cache", help="show or empty the compile cache")
+    actions = cache.add_subparsers(dest="action", required=True)
+    info = actions.add_parser("info", help="show its folder and its size")
+    info.add_argument("--json", action="store_true", help="print one JSON object")
+    info.set_defaults(run=_cache_info)
+    actions.add_parser("clear", help="remove its entries").set_defaults(
+        run=_cache_clear
+    )
+    add_profile_command(commands)
     new = commands.add_parser("new-plugin", help="write a working plugin to start from")
     new.add_argument("name", metavar="NAME", help="the name of its device")
     new.add_argument(
@@ -42,12 +72,40 @@ def main(argv: Sequence[str] | None = None) -> int:
     for plugin in plugins().values():
         with suppress(Error):  # `devices` reports a plugin that does not load
             plugin.call("add_commands", commands=commands)
-    options = parser.parse_args(argv)
-    try:
-        return int(options.run(options) or 0)
-    except Error as error:
-        print(f"runtime-core: {error}", file=sys.stderr)
-        return 1
+    return parser
+
+
+def _inspect(options: argparse.Namespace) -> int:
+    from runtime_core._inspect import inspect_file
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print(inspect_file(options.file, options.ir), end="")
+    return 0
+
+
+def _cache_info(options: argparse.Namespace) -> int:
+    folder, sizes = _cache.cache_folder().absolute(), _cache.entry_sizes()
+    nbytes, problem = sum(sizes.values()), _cache.write_problem()
+    if options.json:
+        report = {"folder": str(folder), "entries": len(sizes), "nbytes": nbytes}
+        print(json.dumps(report | {"problem": problem}, indent=2))
+        return 0
+    print(f"folder:  {folder}\nentries: {len(sizes):,}")
+    print(f"size:    {nbytes:,} bytes, of at most {_cache.LIMIT_NBYTES:,}")
+    if problem:
+        print(f"It cannot be written ({problem}), so each process compiles again.")
+        print("hint: set RUNTIME_CORE_CACHE to another folder")
+    return 0
+
+
+def _cache_clear(options: argparse.Namespace) -> int:
+    sizes = _cache.clear()
+    print(
+        f"Removed {len(sizes):,} {'entry' if len(sizes) == 1 else 'entries'} "
+        f"({sum(sizes.values()):,} bytes) from {_cache.cache_folder().absolute()}"
+    )
+    return 0
 
 
 def _new_plugin(options: argparse.Namespace) -> int:
@@ -68,6 +126,7 @@ def _devices(options: argparse.Namespace) -> int:
                 _device_json(d, offer) for offer in found for d in offer.devices
             ],
             "plugins": [_plugin_json(offer) for offer in found],
+            "not_installed": _not_installed(),
         }
         print(json.dumps(report, indent=2))
         return 0
@@ -79,10 +138,20 @@ def _devices(options: argparse.Namespace) -> int:
         if problem:
             print(problem)
         elif not devices:
-            print(f"{plugin.scheme} (from {plugin.package}) lists no devices")
-    if not found:
-        print('no plugin is installed\nhint: pip install "runtime-core[cpu]"')
+            print(
+                f"{plugin.scheme} (from {plugin.package}) lists no devices\n"
+                f"hint: open one by its address, as {plugin.scheme}://ADDRESS, or its "
+                "number"
+            )
+    for scheme, hint in _not_installed().items():
+        print(f"{scheme} is not installed\nhint: {hint}")
     return 0
+
+
+def _not_installed() -> dict[str, str]:
+    """Our own plugins that are absent, and how to get each."""
+    absent = (scheme for scheme in EXTRAS if scheme not in plugins())
+    return {scheme: f'pip install "runtime-core[{scheme}]"' for scheme in absent}
 
 
 def _device_json(device: Device, offer: Offer) -> dict[str, Any]:

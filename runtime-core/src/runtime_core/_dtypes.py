@@ -147,15 +147,6 @@ LIMITS = {t: (int(np.iinfo(t).min), int(np.iinfo(t).max)) for t in INTEGERS}
 LIMITS[BOOL] = (0, 1)
 
 
-def __getattr__(name: str) -> DType:
-    old = {"BF16": "bfloat16"} | {
-        n.replace("float8_", "F8").upper(): n for n in _FROM_ML_DTYPES
-    }
-    if name not in old:
-        raise AttributeError(name)
-    return BY_NAME[old[name]]
-
-
 def as_dtype(like: Any) -> DType:
     """The supported dtype that `like` names, in native byte order."""
     if isinstance(like, np.dtype | type | str) and like in _CANONICAL:

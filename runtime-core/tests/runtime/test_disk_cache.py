@@ -1,6 +1,9 @@
 """The compile cache on disk."""
 
+import json
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -99,12 +102,104 @@ def test_the_default_folder_is_private_and_follows_xdg(tmp_path, monkeypatch):
 
 
 def test_a_second_process_reuses_a_kernel_unless_it_is_damaged(folder, run_python):
+    def files():
+        return {
+            path: (path.stat().st_ino, path.read_bytes()) for path in entries(folder)
+        }
+
     assert run_python(SCRIPT).stdout == "42\n"
-    (path,) = entries(folder)
-    written = path.stat()
+    written = files()
     assert run_python(SCRIPT).stdout == "42\n"
-    # A rebuild would have replaced the file.
-    assert [entry.stat().st_ino for entry in entries(folder)] == [written.st_ino]
-    path.write_bytes(path.read_bytes()[:100])
+    # A rebuild would have replaced the files.
+    assert files() == written
+    for path, (_, content) in written.items():
+        path.write_bytes(content[:100])
     assert run_python(SCRIPT).stdout == "42\n"
-    assert path.stat().st_size == written.st_size
+    assert all(path.read_bytes() == content for path, (_, content) in written.items())
+
+
+FILLER = """
+import sys
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core.backend import DiskCache, _cache
+
+@rc.kernel
+def put(out, n: kl.const):
+    out[n] = n
+
+print(flush=True)
+sys.stdin.read()
+# Entries this large evict each other all the time.
+small = DiskCache("cc", limit_nbytes=256 * 3000)
+for i in range(600):
+    payload = str(i % 300).encode() * 1000
+    assert small.get(str(i % 300), lambda: payload) == payload
+    if i % 100 == 0 and sys.argv[1] == "clears":
+        _cache.clear()
+out = rc.device("cpu").zeros(3, "int32")
+for n in range(3):
+    put[1, 1](out, n)
+print(out.numpy().tolist())
+"""
+
+
+def test_several_processes_fill_and_clear_one_cache_at_once(folder, tmp_path):
+    (script := tmp_path / "filler.py").write_text(FILLER)
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    fillers = [
+        subprocess.Popen([sys.executable, script, role], text=True, **pipes)
+        for role in ("fills", "fills", "clears")
+    ]
+    for filler in fillers:
+        filler.stdout.readline()
+    for filler in fillers:
+        filler.stdin.close()
+    for filler in fillers:
+        with filler:
+            assert filler.stdout.read() == "[0, 1, 2]\n"
+    assert [path for path in entries(folder) if "-" in path.name] == []
+
+
+READ_ONLY = """
+    import ctypes, os
+
+    os.chmod(os.environ["RUNTIME_CORE_CACHE"], 0o500)
+    if os.geteuid() == 0:
+        # The superuser gives up CAP_DAC_OVERRIDE, by which it ignores a file's mode.
+        libc, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0)
+        capabilities = (ctypes.c_uint32 * 6)()
+        assert libc.capget(header, capabilities) == 0
+        capabilities[0] &= ~2
+        assert libc.capset(header, capabilities) == 0
+"""
+FULL = """
+    import resource, sys
+
+    sys.dont_write_bytecode = True
+    resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
+"""
+INFO = """
+    from runtime_core._cli import main
+
+    main(["cache", "info", "--json"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("limit", "problem"),
+    [
+        (READ_ONLY, "Permission denied"),
+        (FULL.format(0), "File too large"),
+        pytest.param(FULL.format(100), None, marks=pytest.mark.long),
+    ],
+    ids=["read-only", "full", "nearly-full"],
+)
+def test_a_folder_that_refuses_writes_costs_only_time(
+    folder, run_python, limit, problem
+):
+    folder.mkdir()
+    done = run_python(limit + SCRIPT + INFO)
+    result, _, info = done.stdout.partition("\n")
+    assert (result, done.stderr, entries(folder)) == ("42", "", [])
+    assert json.loads(info)["problem"] == problem

@@ -162,3 +162,19 @@ def test_a_kernel_keeps_its_subgroup_size(path, frame, lanes, threads, device):
     x = np.random.default_rng(threads).integers(1, 48, threads, np.int32)
     rc.load(path, device)(out := device.zeros((threads, 8), "i4"), device.array(x))
     assert np.array_equal(out.numpy(), together_in_numpy(x, lanes))
+
+
+@pytest.mark.parametrize(("saved_on", "loaded_on"), [("cpu", "emu"), ("emu", "cpu")])
+def test_a_portable_matrix_instruction_runs_anywhere(reloaded, saved_on, loaded_on):
+    @rc.kernel
+    def product(c, a, b):
+        op = kl.find_mma(kl.f32, shape=(8, 8, 8))
+        left, right = kl.mma_load(op, "a", a, (0, 0)), kl.mma_load(op, "b", b, (0, 0))
+        kl.mma_store(op, c, (0, 0), kl.mma(op, left, right, kl.mma_fill(op, 0)))
+
+    first, second = rc.device(saved_on), rc.device(loaded_on)
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 8, 8)).astype(np.float32)
+    operands, lanes = (first.array(a), first.array(b)), first.capabilities.subgroup_size
+    step = rc.jit(lambda c: product[1, lanes](c, *operands))
+    reloaded(step.capture(first.empty((8, 8))), second)(c := second.empty((8, 8)))
+    assert np.array_equal(c.numpy(), a @ b)

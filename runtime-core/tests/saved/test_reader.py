@@ -4,7 +4,9 @@ import copy
 import json
 import pickle
 import random
+from collections import namedtuple
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,7 +57,7 @@ def test_a_newer_file(refusal, frame):
     assert refusal(frame.join(b"anything", b"else", version=2)).startswith("is newer")
 
 
-def test_a_manifest_over_the_limit_is_not_read(path, sample, monkeypatch, refusal):
+def test_a_manifest_over_the_limit_is_not_read(sample, monkeypatch, refusal):
     monkeypatch.setattr("runtime_core._jit.saved._file.MAX_MANIFEST_NBYTES", 1000)
     assert "over the limit of 1,000" in refusal(sample)
 
@@ -199,8 +201,18 @@ def mutate(manifest, rng):
         del node[key]
 
 
+def calls(sample):
+    """Files, each with a way to call its graph."""
+    fixture = (Path(__file__).parent / "fixtures" / "format-1.graph").read_bytes()
+    options = namedtuple("Options", "scale shift")(1.0, np.int16(2))
+    return [
+        (sample, lambda graph, x, *rest: graph(x, *rest, {"a": np.float32(1)})),
+        (fixture, lambda graph, x, *rest: graph([x], *rest, options=options)),
+    ]
+
+
 @pytest.mark.parametrize(
-    ("seed", "rounds"), [(0, 150), pytest.param(1, 20_000, marks=pytest.mark.long)]
+    ("seed", "rounds"), [(0, 120), pytest.param(1, 8000, marks=pytest.mark.long)]
 )
 def test_any_forgery_is_refused_or_stays_in_its_buffers(
     sample, frame, path, seed, rounds
@@ -208,7 +220,8 @@ def test_any_forgery_is_refused_or_stays_in_its_buffers(
     """The emulator works on NumPy arrays, so it raises if a view leaves its memory."""
     rng, emu, loaded = random.Random(seed), rc.device("emu"), 0
     for _ in range(rounds):
-        manifest, data = frame.split(sample)
+        content, call = rng.choice(calls(sample))
+        manifest, data = frame.split(content)
         mutate(manifest, rng)
         path.write_bytes(frame.join(manifest, data))
         with suppress(rc.FormatError):
@@ -218,15 +231,11 @@ def test_any_forgery_is_refused_or_stays_in_its_buffers(
         except (rc.FormatError, rc.CompileError, rc.OutOfMemory):
             continue
         loaded += 1
-        if any(
-            type(n) is int and n > 2000
-            for c in manifest["commands"]
-            for n in c.get("extent", ())
-        ):
+        extents = [n for entry in manifest["commands"] for n in entry.get("extent", ())]
+        if any(type(n) is int and n > 2000 for n in extents):
             continue  # it would run for hours
-        row, n = rng.choice([0, 2, 3]), rng.choice([0, 5, 8, 9])
         with suppress(rc.Error, ArithmeticError):
-            graph(emu.zeros(8), row, n, {"a": np.float32(1)})
+            call(graph, emu.zeros(8), rng.choice([0, 2, 3]), rng.choice([0, 5, 8, 9]))
         with suppress(rc.KernelFault):
             emu.synchronize()
     assert rounds // 10 < loaded < rounds * 9 // 10

@@ -25,10 +25,9 @@ def compile_kernel(
         block_size = device.capabilities.preferred_block_size
         kernel = cover_shape(source, over_rank, block_size)
     native = device.capabilities.native
-    lowered, access, has_record = device._faults.lowerer.lower(kernel)
+    lowered, access, has_record, prints = device._faults.lowerer.lower(kernel)
     if timer := hook.timer:
         timer.compiling(kernel, lowered, device)
-    prints = any(op.code == "print" for op in kernel.body.walk())
     if prints and "print" not in native:
         device._faults.expect_lines()
     # A driver that does its own checks reports lines, so they are part of its program.

@@ -17,7 +17,7 @@ from runtime_core._runtime._recording import outside_recording, refuse_while_rec
 from runtime_core.backend import DeviceSpec, Driver
 
 # The extras that install our own plugins, for hints alone.
-_EXTRAS = ("cpu", "cuda", "emu", "opencl", "remote")
+EXTRAS = ("cpu", "cuda", "emu", "opencl", "remote")
 
 _devices: dict[str, Device] = {}
 _lock = threading.RLock()
@@ -86,7 +86,7 @@ def _open(spec: DeviceSpec) -> Driver:
     plugin = plugins(spec.scheme).get(spec.scheme)
     if plugin is None or not plugin.load().has_devices:
         install = f'pip install "runtime-core[{spec.scheme}]"; ' * (
-            spec.scheme in _EXTRAS
+            spec.scheme in EXTRAS
         )
         raise DeviceUnavailable(
             f"no installed plugin provides the device {spec.scheme!r}",
@@ -156,7 +156,7 @@ def _best_device() -> Device:
         problems.append(f"\n  {each.problem.message}" if each.problem else "")
     raise DeviceUnavailable(
         "no device is available" + "".join(problems),
-        hint=f'pip install "runtime-core[{_EXTRAS[0]}]"',
+        hint=f'pip install "runtime-core[{EXTRAS[0]}]"',
     )
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pluggy
-from importlib_metadata import EntryPoint, distributions
 
 from runtime_core._errors import ArgumentError, DeviceUnavailable, Error
+from runtime_core._runtime._entry_points import EntryPoint, entry_points
 from runtime_core.backend import INTERFACE_VERSION, Hooks
 from runtime_core.backend._hooks import PROJECT
 
@@ -44,7 +43,7 @@ class Plugin:
     @property
     def package(self) -> str:
         """The distributions that provide it."""
-        return " and ".join(map(_package, self._entries))
+        return " and ".join(entry.package for entry in self._entries)
 
     def load(self) -> Plugin:
         """Import and register the plugin, once. A failure is kept, never raised."""
@@ -105,30 +104,6 @@ class Plugin:
         self.has_devices, self._hooks = bool(opens), manager.hook
 
 
-def _package(entry: EntryPoint) -> str:
-    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
-
-
-def _entry_points() -> Iterator[EntryPoint]:
-    """Like `entry_points`, which fails as a whole on one package's bad metadata."""
-    seen = set()
-    for dist in distributions():
-        try:
-            if PROJECT not in (dist.read_text("entry_points.txt") or ""):
-                continue
-            # Of two copies of a package, Python imports the earlier on its path.
-            name = re.sub(r"[-_.]+", "-", dist.name).lower()
-            if name not in seen:
-                seen.add(name)
-                yield from dist.entry_points.select(group=PROJECT)
-        except Exception as error:
-            warnings.warn(
-                f"the metadata in {getattr(dist, '_path', dist)} is damaged, so its "
-                f"plugin is ignored ({error}); reinstall or remove the package",
-                stacklevel=2,
-            )
-
-
 def plugins(wanted: str | None = None) -> dict[str, Plugin]:
     """The installed plugins by scheme. This imports none of them.
 
@@ -142,12 +117,13 @@ def plugins(wanted: str | None = None) -> dict[str, Plugin]:
 
 
 def _scan() -> dict[str, Plugin]:
-    found: dict[str, dict[str, EntryPoint]] = defaultdict(dict)
-    for entry in _entry_points():
-        twin = found[entry.name.lower()].setdefault(entry.value, entry)
-        if twin is not entry and _package(twin) != _package(entry):
+    found: dict[str, dict[object, EntryPoint]] = defaultdict(dict)
+    for entry in entry_points(PROJECT):
+        target = entry.module, entry.attribute
+        twin = found[entry.name.lower()].setdefault(target, entry)
+        if twin.package != entry.package:
             warnings.warn(
-                f"{_package(twin)} and {_package(entry)} both install {entry.module}, "
+                f"{twin.package} and {entry.package} both install {entry.module}, "
                 "so removing either breaks the other; uninstall both, and install "
                 "the bundle or the separate packages",
                 stacklevel=2,

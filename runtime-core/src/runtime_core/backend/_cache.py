@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import os
-import threading
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from runtime_core import ir
 
+LIMIT_NBYTES = 512 << 20
 # Each shard is bounded on its own, so a write lists only a small folder.
 _SHARDS = 256
 _CHECKSUM_NBYTES = 32
-_SUFFIX = ".entry"
+# The folder is the user's choice, so no other file is ever counted or removed.
+# A draft has a tail. One that a killed process has left ages out like any entry.
+_ENTRY = r"[0-9a-f]{62}(-[0-9a-f]+)?\.entry"
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
     if chosen := os.environ.get("RUNTIME_CORE_CACHE"):
         return Path(os.path.expanduser(chosen))
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -37,20 +40,24 @@ class DiskCache:
     """
 
     def __init__(
-        self, compiler: str, sources: Iterable[Path] = (), limit_nbytes: int = 512 << 20
+        self,
+        compiler: str,
+        sources: Iterable[Path] = (),
+        limit_nbytes: int = LIMIT_NBYTES,
     ) -> None:
         self._shard_nbytes = limit_nbytes // _SHARDS
         self._prefix = hashlib.sha256(compiler.encode())
-        for folder in (Path(ir.__file__).parent, *sources):
-            for path in sorted(folder.rglob("*.py")):
-                self._prefix.update(path.read_bytes())
+        for folder in (os.path.dirname(ir.__file__), *sources):
+            for source in _python_files(folder):
+                with open(source, "rb", buffering=0) as file:
+                    self._prefix.update(file.read())
 
     def get(self, key: str, build: Callable[[], bytes]) -> bytes:
         """The bytes stored under `key`, which `build` makes if there are none."""
         hasher = self._prefix.copy()
         hasher.update(key.encode())
         name = hasher.hexdigest()
-        path = _folder() / name[:2] / (name[2:] + _SUFFIX)
+        path = cache_folder() / name[:2] / f"{name[2:]}.entry"
 
         def checksum(payload: bytes) -> bytes:
             return hashlib.sha256(name.encode() + payload).digest()
@@ -60,7 +67,7 @@ class DiskCache:
             payload = entry[_CHECKSUM_NBYTES:]
             if entry[:_CHECKSUM_NBYTES] == checksum(payload):
                 with suppress(OSError):
-                    path.touch()
+                    os.utime(path)
                 return payload
         payload = build()
         with suppress(OSError):
@@ -71,15 +78,60 @@ class DiskCache:
         # The entries are machine code, so other users must not be able to write them.
         path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        draft = path.with_stem(f"{path.stem}-{os.getpid()}-{threading.get_ident()}")
+        # Containers that share a folder may have the same process ids.
+        draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
         try:
             draft.write_bytes(entry)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        others = [(p.stat(), p) for p in path.parent.glob(f"*{_SUFFIX}") if p != path]
+        others = [pair for pair in _entries(path.parent) if pair[0] != path]
         total = len(entry)
-        for status, other in sorted(others, key=lambda pair: -pair[0].st_mtime):
+        for other, status in sorted(others, key=lambda pair: -pair[1].st_mtime):
             total += status.st_size
             if total > self._shard_nbytes:
                 other.unlink(missing_ok=True)
+
+
+def _python_files(folder: str | Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        yield from (f"{parent}/{n}" for n in sorted(names) if n.endswith(".py"))
+
+
+def _entries(shard: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in shard.glob("*.entry"):
+        if re.fullmatch(_ENTRY, path.name):
+            with suppress(FileNotFoundError):  # another process has just removed it
+                yield path, path.stat()
+
+
+def entry_sizes() -> dict[Path, int]:
+    """The bytes of each entry, whichever compiler made it."""
+    shards = cache_folder().glob("[0-9a-f][0-9a-f]")
+    return {path: status.st_size for s in shards for path, status in _entries(s)}
+
+
+def clear() -> dict[Path, int]:
+    """Remove the entries, and give their sizes. Processes that use them carry on."""
+    sizes = entry_sizes()
+    for path in sizes:
+        path.unlink(missing_ok=True)
+    for shard in {path.parent for path in sizes}:
+        with suppress(OSError):  # it is not empty
+            shard.rmdir()
+    return sizes
+
+
+def write_problem() -> str | None:
+    """Why no entry can be added, if none can."""
+    import tempfile
+
+    folder = cache_folder().absolute()
+    try:
+        nearest = next(p for p in (folder, *folder.parents) if p.exists())
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        return error.strerror
+    return None

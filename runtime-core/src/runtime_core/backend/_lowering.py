@@ -33,11 +33,16 @@ _EXPANSIONS = {
 
 
 class Lowered(NamedTuple):
-    """A kernel for `Driver.compile`. If `has_record`, that is its last parameter."""
+    """A kernel for `Driver.compile`. If `has_record`, that is its last parameter.
+
+    Attributes:
+        prints: Whether the kernel has a `print`, natively or through its record.
+    """
 
     kernel: ir.Kernel
     access: ir.Access
     has_record: bool
+    prints: bool
 
 
 class Report(NamedTuple):
@@ -75,12 +80,15 @@ class Lowerer:
         """
         capabilities = self._capabilities
         _check_arrays(kernel, capabilities, self._device)
+        prints = False
         for op in kernel.body.walk():
             _check_op(op, kernel, capabilities, self._device)
+            prints |= op.code == "print"
         # A driver that does its own checks gets the kernel as written.
         simple = kernel if "checks" in capabilities.native else passes.simplify(kernel)
-        lowered = self._expand(simple)
-        return Lowered(lowered, ir.find_access(simple), lowered.params != kernel.params)
+        lowered = self._expand(simple, prints)
+        has_record = lowered.params != kernel.params
+        return Lowered(lowered, ir.find_access(simple), has_record, prints)
 
     def report(self, words: Sequence[int]) -> Report:
         """What `Record.take` found, after kernels that this object lowered."""
@@ -102,7 +110,7 @@ class Lowerer:
             fault = self._sites[words[FAULT]].fault(words)
         return Report("".join(texts), warning, fault)
 
-    def _expand(self, kernel: ir.Kernel) -> ir.Kernel:
+    def _expand(self, kernel: ir.Kernel, prints: bool) -> ir.Kernel:
         native, own = self._capabilities.native, len(kernel.params)
         if "checks" in native:
             kernel = replace(kernel, params=(*kernel.params, new_record()))
@@ -111,7 +119,6 @@ class Lowerer:
             self._sites.update(sites)
             if sites and "faults" not in native:
                 kernel = passes.expand_faults(kernel)
-        prints = any(op.code == "print" for op in kernel.body.walk())
         if prints and "print" not in native:
             record = kernel.params[own] if kernel.params[own:] else new_record()
             assert isinstance(record, ir.Array)

@@ -40,8 +40,6 @@ from runtime_core.ir._text import digest, to_text
 from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir._verify import verify
 
-DTYPES = frozenset(DTYPES)  # type: ignore
-
 __all__ = [
     "ACCESSES",
     "ATOMICS",

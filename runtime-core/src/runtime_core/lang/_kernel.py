@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial, update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
 from runtime_core import ir, lang
+from runtime_core._cached import cached_property
 from runtime_core._dtypes import BOOL, as_dtype
 from runtime_core._errors import ArgumentError, CompileError
 from runtime_core._guards import Guard
@@ -50,6 +51,13 @@ class PythonKernel(Kernel):
         super().__init__(self._definition.name)
         update_wrapper(self, function, updated=())
         self._checked, self._fast_math = checked, fast_math
+
+    def __repr__(self) -> str:
+        code = self._definition.code
+        names = ", ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        place = f"{code.co_filename}:{code.co_firstlineno}"
+        options = ", unchecked" * (not self._checked) + ", fast_math" * self._fast_math
+        return f"<kernel {self.name}({names}) at {place}{options}>"
 
     @cached_property
     def _parameters(self) -> list[Parameter]:

@@ -6,8 +6,8 @@
 """
 
 from runtime_core._jit.saved._describe import describe
-from runtime_core._jit.saved._file import MAGIC
+from runtime_core._jit.saved._file import MAGIC, is_graph
 from runtime_core._jit.saved._load import load
 from runtime_core._jit.saved._save import save
 
-__all__ = ["MAGIC", "describe", "load", "save"]
+__all__ = ["MAGIC", "describe", "is_graph", "load", "save"]

@@ -28,6 +28,11 @@ _ALIGNMENT = 64
 _COPY_HINT = "copy the file again, as binary, or save the graph again"
 
 
+def is_graph(start: bytes) -> bool:
+    """Whether a file with these first bytes is, or once was, a saved graph."""
+    return MAGIC.startswith(start[: len(MAGIC)]) or start[1:4] == MAGIC[1:4]
+
+
 def padded(nbytes: int) -> int:
     """The bytes that a held buffer takes in the file."""
     return nbytes + -nbytes % _ALIGNMENT
@@ -51,14 +56,18 @@ def write_file(path: Path, manifest: bytes, held: Iterable[Iterable[Any]]) -> No
         file.write(_HEADER.pack(fields, zlib.crc32(fields)))
 
 
+def _require_plain(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise ArgumentError(
+            f"{path} is a folder or a special file", hint="give the name of a file"
+        )
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once it is whole and on the disk."""
     target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise ArgumentError(
-            f"{path} is a folder or a special file", hint="give the name of a file"
-        )
+    _require_plain(path)
     draft = target.with_name(f".{os.urandom(8).hex()}.saving")
     try:
         with draft.open("xb") as file:
@@ -85,6 +94,7 @@ class MappedFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        _require_plain(path)
         with path.open("rb") as file:
             nbytes = os.fstat(file.fileno()).st_size
             fields = self._read_header(file.read(_HEADER.size))
@@ -128,13 +138,13 @@ class MappedFile:
         path = self._path
         if not header:
             raise FormatError(f"{path} is truncated: it is empty", hint=_COPY_HINT)
-        if not MAGIC.startswith(header[: len(MAGIC)]):
-            if header[1:4] == MAGIC[1:4]:
-                raise self._altered("its first bytes differ, as after a copy as text")
+        if not is_graph(header):
             raise FormatError(
                 f"{path} is not a saved graph, but a foreign file",
                 hint="give a file that graph.save(…) wrote",
             )
+        if not MAGIC.startswith(header[: len(MAGIC)]):
+            raise self._altered("its first bytes differ, as after a copy as text")
         self._check_length(len(header), _HEADER.size)
         fields, checksum = _HEADER.unpack(header)
         if zlib.crc32(fields) != checksum:

@@ -6,11 +6,12 @@ order: `expand_float_atomics`, `widen_small_floats`, `expand_math`,
 `expand_collectives`, `serialize_groups`.
 """
 
+import typing as _typing
+
 from runtime_core.ir.passes._accesses import expand_tables, expand_vectors, expand_views
 from runtime_core.ir.passes._atomics import expand_float_atomics
 from runtime_core.ir.passes._checks import insert_checks, open_loops
 from runtime_core.ir.passes._collectives import expand_collectives
-from runtime_core.ir.passes._math import expand_math
 from runtime_core.ir.passes._mma import expand_mma
 from runtime_core.ir.passes._record import (
     RECORD_LENGTH,
@@ -21,6 +22,18 @@ from runtime_core.ir.passes._record import (
 from runtime_core.ir.passes._serialize import serialize_groups
 from runtime_core.ir.passes._simplify import simplify
 from runtime_core.ir.passes._small_floats import widen_small_floats
+
+if _typing.TYPE_CHECKING:
+    from runtime_core.ir.passes._math import expand_math
+else:  # its many modules are not needed for a kernel that is in the cache
+
+    def __getattr__(name):
+        if name != "expand_math":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from runtime_core.ir.passes._math import expand_math
+
+        return expand_math
+
 
 __all__ = [
     "RECORD_LENGTH",
