@@ -113,6 +113,58 @@ def test_missing_again_and_again_warns_once_with_the_reason(dev, call, reason):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+def test_stats_give_the_reason_for_each_recapture(dev):
+    o = types.SimpleNamespace(scale=1, inner=Token(), calls=0)
+
+    @rc.jit(bounds={"n": (0, 4)})
+    def step(x, y, n, counts=False):
+        o.calls += counts
+        return o.scale, o.inner is None
+
+    x, y, longer = dev.zeros(2), dev.zeros(2), dev.zeros(3)
+    expected = []
+
+    def recaptures(reason, *args):
+        step(*args)
+        step(x, y, 1)
+        expected.append(reason)
+        assert step.stats.reasons == expected
+
+    step(x, y, 1)
+    assert step.stats.reasons == []
+    name = dev.name
+    recaptures(f"y is float32[3] on {name}, and was float32[2] on {name}", x, longer, 1)
+    recaptures("n is a float parameter, and was an int parameter", x, y, 1.0)
+    recaptures("the buffers overlap, or are aligned, in another way", x, x, 1)
+    o.scale = 2
+    recaptures("o.scale was rebound", x, y, 1)
+    o.inner = Token()
+    recaptures("o.inner is a new object", x, y, 1)
+    with pytest.raises(rc.ArgumentError, match="bounds"):
+        step(longer, y, 5)
+    expected.append(f"x is float32[3] on {name}, and was float32[2] on {name}")
+    recaptures("the first replay raised", longer, y, 1)
+    assert step.stats.captures == len(expected) + 1
+    assert repr(expected[0]) in repr(step.stats)
+
+
+def test_the_reason_is_the_difference_from_the_nearest_capture():
+    step = rc.jit(lambda a, b, c: None)
+    for arguments in ("xyz", "uvw", "xyw", "uvt"):
+        step(*arguments)
+    assert step.stats.reasons[-1] == "c is 't', and was 'w'"
+
+
+@pytest.mark.filterwarnings("ignore:.*times in a row")
+def test_the_reasons_tell_of_a_full_cache_and_are_bounded(monkeypatch):
+    monkeypatch.setattr("runtime_core._jit._function._MAX_REASONS", 10)
+    step = rc.jit(lambda n: n, static="n")
+    for n in (*range(65), 0):
+        step(n)
+    assert len(step.stats.reasons) == 10
+    assert step.stats.reasons[-1] == "its capture left the cache, which keeps 64"
+
+
 @pytest.mark.parametrize("mode", ["on", "verify"])
 def test_misses_between_hits_do_not_warn(dev, monkeypatch, mode):
     monkeypatch.setenv("RUNTIME_CORE_JIT", mode)
@@ -248,3 +300,36 @@ def test_verify_finds_what_no_guard_sees(dev, x, monkeypatch, use):
     values[0] = 2
     with pytest.raises(rc.CaptureError, match=r"(?s)stale.*changed in place"):
         step(x)
+
+
+@pytest.mark.parametrize(
+    ("state", "where", "offset", "shown"),
+    [
+        ({"a": 2, "result": 2}, "at command 1", 3, "captured: add"),
+        ({"more": 1}, "at command 3", 6, "captured: nothing"),
+        ({"fills": 0}, "at command 2", 4, "now:      nothing"),
+        ({"result": 2}, "in its result", 0, "now:      return 2"),
+    ],
+)
+def test_verify_names_the_first_difference_and_its_line(
+    x, monkeypatch, state, where, offset, shown
+):
+    monkeypatch.setenv("RUNTIME_CORE_JIT", "verify")
+    config = {"a": 1, "fills": 1, "more": 0, "result": 1}
+
+    @rc.jit
+    def step(x):
+        add.over(2)(x, x, 0)
+        add.over(2)(x, x, config["a"])
+        config["fills"] and x.fill(config["a"])
+        for _ in range(config["more"]):
+            x.fill(9)
+        return config["result"]
+
+    step(x)
+    config |= state
+    with pytest.raises(rc.CaptureError, match=f"(?s)stale {where}.*{shown}") as caught:
+        step(x)
+    line = step.__wrapped__.__code__.co_firstlineno + offset
+    assert caught.value.location[:2] == (__file__, line)
+    assert items(x) == [1, 1]

@@ -60,12 +60,17 @@ class Cache:
         for other in kept[_MAX_CAPTURES:]:
             self.lose(other, f"its capture left the cache, which keeps {_MAX_CAPTURES}")
         self._hold(tuple(kept[:_MAX_CAPTURES]))
-        self._losses = self._other_losses(capture)
+        self._losses = self._losses_but(capture.arguments)
 
     def lose(self, capture: Capture, cause: str) -> None:
         """Note why a capture is not kept, for the next call that needs it."""
-        others = self._other_losses(capture)[: _MAX_LOSSES - 1]
-        self._losses = (_Loss(capture.arguments, cause), *others)
+        # An argument that has died cannot come again, so one note serves for all such.
+        arguments = {
+            path: "gone" if cause == _has_died(path) else text
+            for path, text in capture.arguments.items()
+        }
+        others = self._losses_but(arguments)[: _MAX_LOSSES - 1]
+        self._losses = (_Loss(arguments, cause), *others)
 
     def on_death(self) -> Callable[[object], None]:
         """The callback for a capture's weak references."""
@@ -99,8 +104,8 @@ class Cache:
             return nearest.cause
         return difference(nearest.arguments, arguments)
 
-    def _other_losses(self, capture: Capture) -> tuple[_Loss, ...]:
-        return tuple(loss for loss in self._losses if loss[0] != capture.arguments)
+    def _losses_but(self, arguments: Mapping[str, str]) -> tuple[_Loss, ...]:
+        return tuple(loss for loss in self._losses if loss.arguments != arguments)
 
     def _put_first(self, capture: Capture) -> None:
         # The replay may have run Python that ended the capture's place in the cache.
