@@ -100,7 +100,7 @@ class CpuDriver(QueueDriver):
             source_language="LLVM IR",
             dlpack_device=HOST,
             external_calls=True,
-            native=frozenset({"faults", "tables", "views"}),
+            native=frozenset({"faults", "tables", "vectors", "views"}),
         )
         _drivers.append(self)
 
