@@ -23,6 +23,7 @@ ATTRIBUTE = "getattr({0}, {1}, {missing})"
 OWN_ATTRIBUTE = "{0}.__dict__.get({1}, {missing})"
 OWN_NAMES = "'\\0'.join({0}.__dict__)"
 TYPE = "type({0})"
+CONTEXT = "{0}.get({missing})"
 ITEM = "{0}[{1}]"
 ITEMS = "tuple({0})"
 

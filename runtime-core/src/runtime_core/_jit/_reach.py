@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
+import threading
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cached_property, partial, partialmethod
+from functools import cache, cached_property, partial, partialmethod
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 from weakref import (
@@ -24,6 +26,7 @@ from runtime_core._runtime._buffer import Buffer
 
 # These have neither parts nor attributes that can be rebound.
 ATOMS = {int, float, complex, bool, str, bytes, type(None), range, Buffer}
+CACHED_FUNCTION: type = type(cache(int))
 _MAPPINGS = (dict, MappingProxyType, WeakKeyDictionary, WeakValueDictionary)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, WeakSet)
 
@@ -45,8 +48,9 @@ def own_attributes(value: object) -> Any:
     """An object's `__dict__`, or None."""
     if issubclass(type(value), type):
         return vars(value)
+    base = threading.local if issubclass(type(value), threading.local) else object
     try:
-        return object.__getattribute__(value, "__dict__")
+        return base.__getattribute__(value, "__dict__")
     except AttributeError:
         return None
 
@@ -83,6 +87,9 @@ def parts_of(value: Any, label: str) -> Iterator[tuple[object, str]]:
             yield getattr(value, field.name), f"{label}.{field.name}"
     elif kind is cached_property:
         yield value.func, label
+    elif kind is CACHED_FUNCTION:
+        yield value.__wrapped__, label
+        yield from ((result, f"{label}(…)") for result in _cached_instances(value))
     elif kind is ReferenceType:
         yield value(), label
     elif kind in ProxyTypes:
@@ -94,6 +101,14 @@ def parts_of(value: Any, label: str) -> Iterator[tuple[object, str]]:
         yield getattr(value, "__wrapped__", None), label
     elif kind is not FunctionType and not issubclass(kind, type | ModuleType):
         yield (own_attributes(value) or {}).get("__wrapped__"), label
+
+
+def _cached_instances(function: object) -> Iterator[object]:
+    """Among a cache's results, which only the collector sees, those with attributes."""
+    for part in gc.get_referents(function):
+        for item in list(part.values()) if type(part) is dict else [part]:
+            if own_attributes(item) is not None:
+                yield item
 
 
 def _is_schedule_item(kind: type) -> bool:

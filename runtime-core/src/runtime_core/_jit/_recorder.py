@@ -229,6 +229,10 @@ def _restore(guard: Guard) -> None:
     owner, key, value = guard.owner, guard.key, guard.value
     if guard.way == _guards.OWN_NAMES:
         return  # each of them has a guard of its own
+    if guard.way == _guards.CONTEXT:
+        if value is not MISSING:  # only the token of its first `set` could unset it
+            owner.set(value)
+        return
     key = {_guards.CELL: "cell_contents", _guards.TYPE: "__class__"}.get(guard.way, key)
     if guard.way == _guards.NAME:
         if value is MISSING:

@@ -13,6 +13,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from operator import attrgetter, methodcaller
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -24,7 +25,13 @@ from runtime_core._errors import CaptureError
 from runtime_core._guards import MISSING, Guard, is_trusted
 from runtime_core._jit._bytecode import dotted_names, importable, names_in, nested
 from runtime_core._jit._collection import no_collection
-from runtime_core._jit._reach import ATOMS, own_attributes, parts_of, root_array
+from runtime_core._jit._reach import (
+    ATOMS,
+    CACHED_FUNCTION,
+    own_attributes,
+    parts_of,
+    root_array,
+)
 from runtime_core._jit._tracer import Tracer
 
 # What Python looks up on a class without the bytecode naming it.
@@ -62,6 +69,7 @@ class Watcher:
         self._special_names: dict[int, set[str]] = defaultdict(set)
         self._pending: deque[tuple[object, str]] = deque()
         self._owners: dict[int, tuple[object, str]] = {}
+        self._caches: list[tuple[object, str]] = []
         self._attributes: set[str] = set(_IMPLICIT)
         # Names that may be probed for, so that even their absence matters.
         self._probed: set[str] = set()
@@ -104,6 +112,9 @@ class Watcher:
                 self.gap = "a debugger took over the tracing that finds guards"
             elif imported := self._not_imported & sys.modules.keys():
                 self.gap = f"the function imports {min(imported)}"
+            for cached, label in self._caches:  # the function may have filled them
+                self._pending.extend(parts_of(cached, label))
+            self._explore()
             for guard in list(self.guards.values()):
                 if guard.way == _guards.OWN_NAMES:
                     self._absent += _added_attributes(guard)
@@ -201,6 +212,10 @@ class Watcher:
             return
         if kind is FunctionType:
             self._visit_function(value)
+        elif kind is CACHED_FUNCTION:
+            self._caches.append((value, label))
+        elif kind is ContextVar:
+            self._guard(f"{label}.get()", _guards.CONTEXT, value)
         elif kind is attrgetter or kind is methodcaller:
             maker, args = value.__reduce__()
             texts = (a for a in (*args, *getattr(maker, "args", ())) if type(a) is str)

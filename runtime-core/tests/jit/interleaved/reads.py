@@ -6,9 +6,11 @@ Each gives `read()` and `write(n)`. The number starts as 0, which some ways take
 
 import collections
 import contextlib
+import contextvars
 import functools
 import operator
 import sys
+import threading
 import types
 import weakref
 
@@ -212,6 +214,36 @@ def owner_in_a_weak_dict():
     box = Box()
     table = weakref.WeakValueDictionary(key=box)
     return lambda: table["key"].value, setter(box, "value")
+
+
+@way
+def owner_from_a_cached_function():
+    get = functools.cache(lambda: Box())
+    return lambda: get().value, lambda n: setattr(get(), "value", n)
+
+
+@way
+def owner_from_a_bounded_cache():
+    get = functools.lru_cache(4)(lambda key: Box())
+    return lambda: get(1).value, setter(get(1), "value")
+
+
+@way
+def thread_local():
+    own = threading.local()
+    return lambda: getattr(own, "value", 0), setter(own, "value")
+
+
+@way
+def thread_local_with_a_default():
+    own = type("Own", (threading.local, Box), {"__init__": Box.__init__})()
+    return lambda: own.value, setter(own, "value")
+
+
+@way
+def context_variable():
+    variable = contextvars.ContextVar("number")
+    return lambda: variable.get(0), variable.set
 
 
 @way

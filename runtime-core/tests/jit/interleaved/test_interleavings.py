@@ -12,7 +12,6 @@ import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -133,8 +132,8 @@ class Interleavings(stateful.RuleBasedStateMachine):
     def everywhere(self, action):
         outcomes = []
         for world in self.worlds:
-            with mock.patch.dict(os.environ, RUNTIME_CORE_JIT=world.mode):
-                outcomes.append(action(world))
+            os.environ["RUNTIME_CORE_JIT"] = world.mode
+            outcomes.append(action(world))
         return outcomes
 
     def agree(self, action):
@@ -255,7 +254,8 @@ class Interleavings(stateful.RuleBasedStateMachine):
 
 
 @pytest.fixture(autouse=True)
-def _quick_collections_and_switches():
+def _quick_collections_and_switches(monkeypatch):
+    monkeypatch.setenv("RUNTIME_CORE_JIT", "on")  # so that it is put back
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     gc.freeze()
