@@ -1,3 +1,6 @@
+import itertools
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -85,10 +88,52 @@ def test_a_check_is_left_out_only_where_the_kernel_implies_it(lowered, lines, co
     assert faults(lowered(*lines).body) == count
 
 
-def test_a_loop_with_affine_indices_gets_a_version_without_checks(lowered):
-    kernel = lowered("for k in range(n): a[2 * k + i] += 1")
-    loops = [op for op in kernel.body.walk() if op.code == "for"]
-    assert [faults(loop) for loop in loops] == [0, 2]
+@pytest.mark.parametrize(
+    ("lines", "counts"),
+    [
+        (["for k in range(n): a[2 * k + i] += 1"], [0, 2]),
+        (["for k in range(n):", "  if 0 < k + i < 64: a[k + i - 1] += 1"], [0, 2]),
+        (["for k in range(n):", "  if k != 0: a[k - 1] += 1"], [2]),
+        (["for k in range(a[i], a[i + 1]): a[a[k]] = 1"], [1, 2]),
+    ],
+)
+def test_a_loop_with_affine_indices_gets_a_version_without_checks(
+    lowered, lines, counts
+):
+    loops = [op for op in lowered(*lines).body.walk() if op.code == "for"]
+    assert [faults(loop) for loop in loops] == counts
+
+
+@pytest.mark.parametrize("rounds", ["n", "ends[i], ends[i + 1]"])
+@pytest.mark.parametrize(
+    ("guard", "index"),
+    [
+        ("k + i < m", "k + i"),
+        ("k + i <= m", "k + i + 1"),
+        ("m < k - i", "k - i - 4"),
+        ("m <= k and i < 3", "2 * k - i - 5"),
+        ("k < m - i", "k + i"),
+    ],
+)
+def test_one_test_for_a_loop_misses_no_fault(dev, rounds, guard, index):
+    kernel = rc.kernel_from_source(
+        f"""def k(a, ends, n, m):
+        i = kl.global_id(0)
+        for k in range({rounds}):
+            if {guard}:
+                kl.atomic_add(a, {index}, 1)"""
+    )
+    ends = np.arange(0, 18, 2, np.int32)
+    for n, m, length in itertools.product([0, 9], range(-1, 14), [8, 9, 12, 30]):
+        names = {"ends": ends, "n": n, "m": m}
+        walk = f"[{index} for i in range(8) for k in range({rounds}) if {guard}]"
+        indices = eval(walk, names)
+        inside = [at for at in indices if 0 <= at < length]
+        a = dev.zeros(length, np.int32)
+        kernel[1, 8](a, dev.array(ends), n, m)
+        with nullcontext() if inside == indices else pytest.raises(rc.KernelFault):
+            dev.synchronize()
+        assert a.numpy().tolist() == [inside.count(at) for at in range(length)]
 
 
 @pytest.mark.parametrize("expands", [False, True])

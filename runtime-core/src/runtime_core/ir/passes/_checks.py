@@ -97,15 +97,17 @@ class _Checker(Rewriter):
         self, loop: Op, operands: Sequence[Value], safe: Value, checks: set[Check]
     ) -> Sequence[Value]:
         flags, hoisted = self._flags, self._hoisted
+        # As in `_plain`, wider flags stay outside.
+        kept = min(self._control, self._uniformity.of_control(loop)) + 1
 
         def version(is_safe: bool) -> list[Value]:
             # Only the safe version is split again, so size is linear in depth.
             self._flags, self._may_hoist = list(flags), is_safe
             self._hoisted = hoisted | checks if is_safe else hoisted
-            return [*self._plain(loop, operands), *self._flags]
+            return [*self._plain(loop, operands), *self._flags[:kept]]
 
         results = self.b.if_(safe, partial(version, True), partial(version, False))
-        self._flags = list(results[len(loop.results) :])
+        self._flags = [*results[len(loop.results) :], *flags[kept:]]
         self._hoisted, self._may_hoist = hoisted, True
         return results[: len(loop.results)]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS
 from runtime_core.ir._builder import Builder
-from runtime_core.ir._nodes import Kernel, Loop, Op, Value
+from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import ACCESSES, LOOPS, POSITIONS, PURE
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._uniformity import Scope, Uniformity
@@ -44,8 +44,10 @@ class _Bounds(NamedTuple):
 class Hoister:
     """Interval arithmetic, done at run time, over rounds and a group's threads.
 
-    The test is uniform in the group, so the loop may hold barriers. Every interval
-    must fit int32, which rules out wrapping in the kernel and overflow in the test.
+    The test is uniform in the group, so the loop may hold barriers. Only where each
+    thread has loaded its own range, as for the rows of a sparse matrix, does it make
+    its own test. Every interval must fit int32, which rules out wrapping in the kernel
+    and overflow in the test.
     """
 
     def __init__(
@@ -64,7 +66,9 @@ class Hoister:
             op.regions[0].args[0]: Loop.of(op) for op in ops if op.code == "for"
         }
         self._inside: set[Value] = set()
+        self._scope = Scope.GROUP
         self._known: dict[Value, _Bounds | None] = {}
+        self._guarded: dict[Value, _Bounds] = {}
 
     def hoist(
         self, loop: Op, is_needed: Callable[[Check], bool]
@@ -72,21 +76,73 @@ class Hoister:
         """Emit a condition under which some of the loop's checks are sure to pass."""
         if self._is_short(loop):
             return None
-        self._known = {}
         self._inside = {
             value
             for op in loop.walk()
             for values in (op.results, *(region.args for region in op.regions))
             for value in values
         }
+        self._scope = Scope.GROUP
+        self._assume({})
+        is_own = self._uniformity.of_control(loop) == Scope.THREAD
+        if is_own and loop.code == "for" and not self._counter(Loop.of(loop)):
+            self._scope = Scope.THREAD
+            self._assume({})
         tests, checks = [], set()
-        for op in _unconditional_accesses(loop):
+        for op in self._accesses(loop.regions[0]):
             for axis, index in enumerate(op.indices):
                 if is_needed((op, axis)) and (x := self._of(index)):
                     length = Expr(self._b, index_limit(self._b, op, axis))
                     tests.append(x.valid & (x.low >= 0) & (x.high < length))
                     checks.add((op, axis))
         return (reduce(Expr.__and__, tests).value, checks) if tests else None
+
+    def _accesses(self, region: Region) -> Iterator[Op]:
+        """Each access that can be tested, while its conditions are assumed.
+
+        A condition that is not understood may be what keeps an index in range, so the
+        test would fail.
+        """
+        for op in region.ops:
+            if op.code in ACCESSES:
+                yield op
+            elif op.code in LOOPS:
+                yield from self._accesses(op.regions[0])
+            elif op.code == "if" and any(inner.code in ACCESSES for inner in op.walk()):
+                outer = self._guarded
+                if self._narrow(op.operands[0]):
+                    yield from self._accesses(op.regions[0])
+                self._assume(outer)
+
+    def _assume(self, guarded: dict[Value, _Bounds]) -> None:
+        self._guarded, self._known = guarded, dict(guarded)
+
+    def _narrow(self, condition: Value) -> bool:
+        """Assume a condition, if all of it compares integers that have bounds."""
+        op = self._definitions.get(condition)
+        if op and op.code == "and":
+            return all(map(self._narrow, op.operands))
+        if not op or op.code not in ("lt", "le"):
+            return False
+        small, large = map(self._of, op.operands)
+        if not (small and large):
+            return False
+        gap, valid = int(op.code == "lt"), small.valid & large.valid
+        narrowed = (
+            _Bounds(small.low, small.high.op("min", large.high - gap), valid),
+            _Bounds(large.low.op("max", small.low + gap), large.high, valid),
+        )
+        guarded = dict(self._guarded)
+        for value, old, new in zip(op.operands, (small, large), narrowed, strict=True):
+            # A valid cast keeps its number, and a point says all there is to know.
+            while not old.is_point:
+                guarded[value] = new
+                cast = self._definitions.get(value)
+                if not cast or cast.code != "cast":
+                    break
+                (value,) = cast.operands
+        self._assume(guarded)
+        return True
 
     def _is_short(self, op: Op) -> bool:
         if op.code != "for" or sum(inner.code in LOOPS for inner in op.walk()) > 1:
@@ -106,7 +162,7 @@ class Hoister:
 
     def _find(self, value: Value) -> _Bounds | None:
         b = self._b
-        if value not in self._inside and self._uniformity.of(value) == Scope.GROUP:
+        if value not in self._inside and self._uniformity.of(value) >= self._scope:
             point = Expr(b, self._values[value]).cast(I64)
             return _Bounds(point, point, point.const(True, BOOL))
         if loop := self._counters.get(value):
@@ -143,15 +199,6 @@ class Hoister:
             # The exact last value, as a loop over tiles adds up to a step to it.
             high = start.low + (high - start.low) // step.low * step.low
         return _Bounds(start.low, high, valid & (step.low > 0))
-
-
-def _unconditional_accesses(loop: Op) -> Iterator[Op]:
-    """A condition may be what keeps an index in range, and would fail the test."""
-    for op in loop.regions[0].ops:
-        if op.code in ACCESSES:
-            yield op
-        elif op.code in LOOPS:
-            yield from _unconditional_accesses(op)
 
 
 def _apply(code: str, x: _Bounds, y: _Bounds, valid: Expr) -> _Bounds | None:
