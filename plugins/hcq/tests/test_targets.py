@@ -55,7 +55,40 @@ def test_math_functions_call_no_library(assembly, target, dtype):
         "    kl.atomic_max(a, kl.i32(y), max(kl.subgroup_sum(y), x))"
     )
     code = assembly(target, text, 16, np.zeros(1, dtype))
-    assert not re.search(r"^\s+(callq?|bl)\s", code, re.MULTILINE)
+    called = re.findall(r"^\s+(?:callq?|bl)\s+(\S+)", code, re.MULTILINE)
+    assert all(f"\n{name}:" in code for name in called)
+
+
+@pytest.mark.parametrize(
+    ("block", "place", "index"),
+    [
+        (3, "0, x", "0, x"),
+        ((4, 4), "y, x", "y, x - 1"),
+        ((12, 12), "y, x", "y, kl.local_id(0)"),
+        ((16, 16), "x, y", "x, y"),
+        (64, "0, x", "0, 2 * x + 1"),
+        (64, "0, x", "0, 99 - x"),
+    ],
+)
+def test_regular_accesses_need_no_gather_whatever_the_block(
+    assembly, block, place, index
+):
+    text = f"""def k(a, b):
+        x = kl.group_id(0) * kl.local_size(0) + kl.local_id(0)
+        y = kl.global_id(1)
+        a[{place}] = b[{index}]"""
+    code = assembly("avx512", text, block, *np.zeros((2, 1, 1), np.float32))
+    assert not re.search("gather|scatter", code)
+
+
+def test_no_function_grows_with_a_long_kernel(assembly):
+    def longest_function(lines):
+        steps = (f"    a[i] += b[i + {j}]" for j in range(lines))
+        text = "\n".join(["def k(a, b):", "    i = kl.global_id(0)", *steps])
+        code = assembly("avx2", text, 8, *np.zeros((2, 1), np.float32))
+        return max(part.count("\n") for part in code.split(".Lfunc_end"))
+
+    assert longest_function(96) < 1.5 * longest_function(32)
 
 
 @pytest.mark.parametrize("seed", range(1, 16))

@@ -1,9 +1,11 @@
 """IR to LLVM IR, with one subgroup in each SIMD vector.
 
+`_prepare` runs the passes, and chooses how threads get their lanes (`_packing`,
+`_merge`, `_interchange`). `_strides` finds the values that need no vector.
+
 `_function` writes LLVM text, and `_entry` the loop over groups. `_group` cuts a kernel
 at its barriers into loops over subgroups, whose bodies `_subgroup` writes with masks.
-`_strides` finds the values that need no vector; `_arithmetic`, `_memory` and
-`_collectives` write single ops.
+`_arithmetic`, `_memory`, `_atomics` and `_collectives` write single ops.
 """
 
 from runtime_core_hcq.cpu.codegen._caller import generate_caller, source_type

@@ -63,16 +63,27 @@ def apply(
     return f.binary(code, a, b)
 
 
+def ahead(f: Function, code: str, a: Ref, b: Ref) -> Ref:
+    """x86's own float `min` or `max`, which gives `b` for a tie or any NaN."""
+    return f.select(f.compare("fcmp olt" if code == "min" else "fcmp ogt", a, b), a, b)
+
+
 def _extreme(f: Function, code: str, a: Ref, b: Ref) -> Ref:
-    # With AVX-512, LLVM's `minimumnum` can return the NaN of two scalars.
-    order, merge = ("olt", "or") if code == "min" else ("ogt", "and")
-    chosen = f.select(f.compare(f"fcmp {order}", a, b), a, b)
-    chosen = f.select(f.compare("fcmp uno", b, b), a, chosen)
-    # Equal numbers differ at most in the sign of zero.
-    integer = "i32" if a.element == "float" else "i64"
-    both = f.binary(merge, *(f.convert("bitcast", x, integer) for x in (a, b)))
-    tied = f.convert("bitcast", both, a.element)
-    return f.select(f.compare("fcmp oeq", a, b), tied, chosen)
+    """With AVX-512, LLVM's `minimumnum` can return the NaN of two scalars."""
+
+    def all_ones_if_nan(x: Ref) -> Ref:
+        return f.convert("sext", f.compare("fcmp uno", x, x), f.as_bits(x).element)
+
+    # The two differ only for a NaN, which gives the second, or in the sign of zero.
+    b_or_a, a_or_b = (f.as_bits(ahead(f, code, *pair)) for pair in ((a, b), (b, a)))
+    lacks_a, lacks_b = all_ones_if_nan(a), all_ones_if_nan(b)
+    if code == "max":
+        sides = f.binary("or", b_or_a, lacks_b), f.binary("or", a_or_b, lacks_a)
+        return f.convert("bitcast", f.binary("and", *sides), a.element)
+    has_b = f.binary("xor", lacks_b, -1)
+    keeps_a = f.binary("or", f.binary("xor", lacks_a, -1), lacks_b)
+    sides = f.binary("and", b_or_a, has_b), f.binary("and", a_or_b, keeps_a)
+    return f.convert("bitcast", f.binary("or", *sides), a.element)
 
 
 def divide(
@@ -102,7 +113,8 @@ def divide(
         and not by_multiplication
         and max(map(abs, a_range)) < _EXACT_IN_DOUBLE
     ):
-        quotient = _divide_as_doubles(f, a, b, signed)
+        is_narrow = signed and a_range[0] >= -(2**31) and a_range[1] < 2**31
+        quotient = _divide_as_doubles(f, a, b, signed, is_narrow)
     elif not signed or (a_range[0] >= 0 and b_range[0] >= 0):
         quotient = f.binary("udiv", a, b)
     else:
@@ -117,11 +129,17 @@ def divide(
     return f.select(is_zero, a.like(0), quotient)
 
 
-def _divide_as_doubles(f: Function, a: Ref, b: Ref, signed: bool) -> Ref:
+def _divide_as_doubles(
+    f: Function, a: Ref, b: Ref, signed: bool, is_narrow: bool
+) -> Ref:
+    """`is_narrow` says that `a` fits int32, which AVX2 too converts in vectors."""
+    element = a.element
+    if is_narrow:
+        a = f.resize(a, "i32", signed=True)
     x, y = (f.convert("sitofp" if signed else "uitofp", v, "double") for v in (a, b))
     floor = f.intrinsic("floor", f.binary("fdiv", x, y))
     quotient = f.convert("fptosi" if signed else "fptoui", floor, a.element)
-    return f.let(quotient.type, f"freeze {quotient}")
+    return f.resize(f.let(quotient.type, f"freeze {quotient}"), element, signed=signed)
 
 
 def cast(f: Function, value: Ref, source: ir.DType, goal: ir.DType) -> Ref:

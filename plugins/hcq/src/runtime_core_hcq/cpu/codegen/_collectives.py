@@ -41,8 +41,7 @@ def reduce(f: VectorFunction, code: str, value: Lanes, present: Mask) -> Lanes:
     """Combine all present lanes, by halves."""
     vector, distance = without_absent(f, code, value, present), f.width
     while distance := distance // 2:
-        order = ", ".join(f"i32 {lane ^ distance}" for lane in range(f.width))
-        partner = f.permute(vector, Ref(f.vector_type("i32"), f"<{order}>"))
+        partner = f.pick(vector, (lane ^ distance for lane in range(f.width)))
         vector = _arithmetic.apply(f, code, value.dtype, [vector, partner])
     return Lanes.of(f.lane(vector, i32(0)), value.dtype)
 

@@ -1,4 +1,4 @@
-"""A rough time for one group, by which the processor knows short work beforehand."""
+"""Rough costs, for choices that the compiler and the processor make beforehand."""
 
 from __future__ import annotations
 
@@ -6,15 +6,54 @@ import math
 
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen._counter import trip_count
+from runtime_core_hcq.cpu.codegen._lanes import VectorFunction
 from runtime_core_hcq.cpu.codegen._strides import Strides
 
 # Only the order of magnitude matters. These are for data in the caches.
 _SCALAR_NS, _VECTOR_NS, _ACCESS_NS, _GATHER_NS, _ATOMIC_NS = 0.1, 0.3, 1.5, 8, 100
 _LONGEST_NS = 1e9
+# The share of the lanes that are still at work in a loop whose length differs.
+_BUSY_SHARE = 0.6
+_USUAL_TRIPS = 8
 
 
-def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: int) -> int:
-    """The time of a group; 0 if it has a call, or a loop of unknown length."""
+def _is_scattered(op: ir.Op, strides: Strides) -> bool:
+    if op.code not in ("load", "store"):
+        return False
+    *outer, last = [0, *map(strides.usual, op.indices)]
+    return last not in (0, op.width) or any(stride != 0 for stride in outer)
+
+
+def count_scattered(region: ir.Region, strides: Strides) -> int:
+    """The gathers and scatters in a region. One in a loop counts for several."""
+    total = 0
+    for op in region.ops:
+        inner = sum(count_scattered(each, strides) for each in op.regions)
+        total += inner * (_USUAL_TRIPS if op.code in ir.LOOPS else 1)
+        total += _is_scattered(op, strides)
+    return total
+
+
+def is_cheaper_by_lane(loop: ir.Op, strides: Strides, f: VectorFunction) -> bool:
+    """Whether a loop that the lanes leave apart does little but gather and scatter.
+
+    Both sides count instructions. A gather needs about three for each lane.
+    """
+    ops = [op for op in loop.walk() if op.code not in ("const", "cast", "fault")]
+    if not strides.diverges(loop) or any(op.code in ir.CONVERGENT for op in ops):
+        return False
+    scattered = sum(_is_scattered(op, strides) for op in ops)
+    together = len(ops) + scattered * f.width * (2 if f.has_mask_registers else 3)
+    # A check is a comparison and a branch, which processors join.
+    alone = sum(op.code != "if" for op in ops) * f.width * _BUSY_SHARE
+    return scattered > 0 and alone < together
+
+
+def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: float) -> int:
+    """The time of a group, by which the processor knows short work.
+
+    It is 0 if the kernel has a call, or a loop of unknown length.
+    """
 
     def of_region(region: ir.Region) -> float:
         return sum(map(of_op, region.ops))
@@ -30,8 +69,7 @@ def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: int) -> int:
         if op.code in ir.ATOMICS:
             return _ATOMIC_NS
         if op.code in ir.ACCESSES:
-            is_adjacent = all(strides.of(index) in (0, 1) for index in op.indices)
-            return _ACCESS_NS if is_adjacent else _GATHER_NS
+            return _GATHER_NS if _is_scattered(op, strides) else _ACCESS_NS
         is_vector = any(strides.of(value) is None for value in op.results)
         return _VECTOR_NS if is_vector else _SCALAR_NS
 

@@ -10,16 +10,15 @@ from typing import NamedTuple
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen._function import Function, Ref, i32, i64
 from runtime_core_hcq.cpu.codegen._lanes import BOOL, register_type
-from runtime_core_hcq.cpu.codegen._memory import Memory
+from runtime_core_hcq.cpu.codegen._place import Memory
 
 ENTRY = "runtime_core_entry"
 
-# Without the two widths, LLVM splits 512-bit vectors on most CPUs that have them.
 _HEADER = (
     f"define void @{ENTRY}(ptr noalias readonly %args, i64 %first, i64 %last, "
-    'ptr noalias align 64 %scratch) nounwind "prefer-vector-width"="512" '
-    '"min-legal-vector-width"="512"'
+    "ptr noalias align 64 %scratch)"
 )
+_FIRST, _LAST = Ref("i64", "%first"), Ref("i64", "%last")
 
 
 class Generated(NamedTuple):
@@ -54,21 +53,31 @@ class Entry:
             else:
                 self.scalars[param] = self._read(register_type(param.dtype))
 
+    def group_count(self) -> Ref:
+        """How many groups this call runs."""
+        return self._f.binary("sub", _LAST, _FIRST)
+
     @contextmanager
     def each_group(self) -> Iterator[list[Ref]]:
         """Repeat what is written inside for each group, given its three ids.
 
         The inner loop runs along x, so LLVM hoists what depends only on y and z.
         """
+        with self.each_row() as (start, end, y, z), self._f.count(start, end) as x:
+            yield [x, y, z]
+
+    @contextmanager
+    def each_row(self) -> Iterator[list[Ref]]:
+        """Likewise for each run of groups along x, given its start, end, y and z."""
         f, (width, height, _) = self._f, self._grid
-        first, last = Ref("i64", "%first"), Ref("i64", "%last")
+        first = _FIRST
         state = [f.variable("i64") for _ in range(4)]
 
         def update(*values: Ref) -> None:
             for value, variable in zip(values, state, strict=True):
                 f.store(value, variable)
 
-        remaining = f.binary("sub", last, first)
+        remaining = self.group_count()
         update(i64(0), i64(0), i64(0), remaining)
         # Small launches start at group 0, and are too short to afford divisions.
         with f.when(f.compare("icmp ne", first, 0)):
@@ -79,8 +88,7 @@ class Entry:
         f.fall_into(top)
         x, y, z, remaining = (f.load("i64", variable) for variable in state)
         end = f.intrinsic("umin", width, f.binary("add", x, remaining))
-        with f.count(x, end) as column:
-            yield [f.convert("trunc nuw nsw", index, "i32") for index in (column, y, z)]
+        yield [f.convert("trunc nuw nsw", index, "i32") for index in (x, end, y, z)]
         remaining = f.binary("sub", remaining, f.binary("sub", end, x))
         y = f.binary("add", y, 1)
         wrapped = f.compare("icmp eq", y, height)

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from runtime_core_hcq.cpu.codegen._outline import outline
 
 # Arrays beyond this go to scratch memory, as host threads may have small stacks.
 _MAX_STACK_NBYTES = 48 << 10
 _ALIGNMENT = 64
+
+# Without the two widths, LLVM splits 512-bit vectors on most CPUs that have them.
+_ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+# Far above the numbers in a user's own text.
+_ROLLED = "!1000000"
+_NO_UNROLLING = f'{_ROLLED} = distinct !{{{_ROLLED}, !{{!"llvm.loop.unroll.disable"}}}}'
 
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -28,6 +36,10 @@ class Ref(NamedTuple):
         return self.type[0] == "<"
 
     @property
+    def is_constant(self) -> bool:
+        return self.text[0] != "%"
+
+    @property
     def element(self) -> str:
         """The type of one lane."""
         return self.type[1:-1].partition(" x ")[2] if self.is_vector else self.type
@@ -41,6 +53,10 @@ class Ref(NamedTuple):
         """A constant of this value's type."""
         text = f"splat ({self.element} {constant})" if self.is_vector else constant
         return Ref(self.type, str(text))
+
+
+# Writes code, and returns the values that it computes.
+Action: TypeAlias = Callable[[], list[Ref]]
 
 
 def i32(value: int) -> Ref:
@@ -69,13 +85,14 @@ class Function:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
-        self._metadata: list[str] = []
+        self._types: dict[str, str] = {}
+        self._outlined: dict[str, str] = {}
 
     def text(self, header: str) -> str:
         """The whole module, given the function's `define` line."""
         body = "\n".join([*self._prologue, *self._lines, "  ret void"])
-        tail = [*self._declarations.values(), *self._metadata]
-        return "\n".join([f"{header} {{", body, "}", *tail, ""])
+        tail = [*self._declarations.values(), _NO_UNROLLING]
+        return "\n".join([f"{header} {_ATTRIBUTES} {{", body, "}", *tail, ""])
 
     def do(self, instruction: str) -> None:
         """Append an instruction that has no result."""
@@ -85,6 +102,7 @@ class Function:
         """Append an instruction, and name its result."""
         name = self._name("%v")
         self._lines.append(f"  {name} = {instruction}")
+        self._types[name] = llvm_type
         return Ref(llvm_type, name)
 
     def binary(self, opcode: str, a: Ref, b: Ref | int) -> Ref:
@@ -106,6 +124,14 @@ class Function:
         if goal == value.type:
             return value
         return self.let(goal, f"{opcode} {value} to {goal}")
+
+    def as_bits(self, value: Ref) -> Ref:
+        """The same bits, as integers."""
+        integer = {"float": "i32", "double": "i64"}.get(value.element, value.element)
+        return self.convert("bitcast", value, integer)
+
+    def same_bits(self, a: Ref, b: Ref) -> Ref:
+        return self.compare("icmp eq", self.as_bits(a), self.as_bits(b))
 
     def resize(self, value: Ref, element: str, *, signed: bool) -> Ref:
         """Convert between integer types."""
@@ -157,6 +183,17 @@ class Function:
         """The address of a variable, which LLVM will keep in registers."""
         return self._hoisted(f"alloca {llvm_type}")
 
+    def spare_word(self) -> Ref:
+        """The address of 8 bytes that mean nothing, and that any access may use."""
+        self.store(i64(0), word := self.variable("i64"))
+        return word
+
+    def parameter(self, value: Ref) -> Ref:
+        """A constant as a value, so that outlined code that uses it can be shared."""
+        if not value.is_constant:
+            return value
+        return self._hoisted(f"freeze {value}", value.type)
+
     def reserve(self, nbytes: int, *, cleared: bool = False) -> Ref:
         """The address of aligned memory that lasts for the call."""
         nbytes += -nbytes % _ALIGNMENT
@@ -206,10 +243,7 @@ class Function:
             weights = "i32 2000, i32 1" if likely else "i32 1, i32 2000"
             suffix += f', !prof !{{!"branch_weights", {weights}}}'
         if rolled:
-            node = f"!{1000000 + len(self._metadata)}"
-            hint = '!{!"llvm.loop.unroll.disable"}'
-            self._metadata.append(f"{node} = distinct !{{{node}, {hint}}}")
-            suffix += f", !llvm.loop {node}"
+            suffix += f", !llvm.loop {_ROLLED}"
         self.do(f"br {condition}, label %{yes}, label %{no}{suffix}")
 
     @contextmanager
@@ -220,6 +254,56 @@ class Function:
         self.place(then)
         yield
         self.fall_into(after)
+
+    def either(
+        self, condition: Ref, yes: Action, no: Action, *, likely: bool | None = None
+    ) -> list[Ref]:
+        """What `yes` computes if `condition` holds, else what `no` does."""
+        then, otherwise, done = self.label(), self.label(), self.label()
+        self.branch(condition, then, otherwise, likely=likely)
+        self.place(then)
+        results = yes()
+        variables = [self.variable(result.type) for result in results]
+        for result, variable in zip(results, variables, strict=True):
+            self.store(result, variable)
+        self.jump(done)
+        self.place(otherwise)
+        for result, variable in zip(no(), variables, strict=True):
+            self.store(result, variable)
+        self.fall_into(done)
+        return [self.load(r.type, v) for r, v in zip(results, variables, strict=True)]
+
+    def usually(self, condition: Ref, yes: Action, no: Action) -> list[Ref]:
+        """Like `either`, where `no` is so rare that it is kept out of the way."""
+        return self.either(
+            condition, yes, lambda: self.outlined(no, cold=True), likely=True
+        )
+
+    def outlined(self, action: Action, *, cold: bool) -> list[Ref]:
+        """Write `action` as a function, which equal code shares, and call that.
+
+        Only what it returns may be used afterwards.
+        """
+        line, known = len(self._lines), len(self._prologue)
+        results = action()
+        result_type = f"{{{', '.join(result.type for result in results)}}}"
+        packed = Ref(result_type, "poison")
+        for i, result in enumerate(results):
+            packed = self.let(result_type, f"insertvalue {packed}, {result}, {i}")
+        added = self._prologue[known:]
+        own = [each for each in added if " = alloca " in each]
+        self._prologue[known:] = [each for each in added if " = alloca " not in each]
+        code = outline([*own, *self._lines[line:], f"  ret {packed}"], self._types)
+        del self._lines[line:]
+        manner = f"noinline {'cold ' * cold}{_ATTRIBUTES}"
+        definition = f"({code.parameters}) {manner} {{\n{code.body}\n}}"
+        name = self._outlined.setdefault(definition, f"@part{len(self._outlined)}")
+        self._declarations[name] = f"define private {result_type} {name}{definition}"
+        packed = self.let(result_type, f"call {result_type} {name}({code.arguments})")
+        return [
+            self.let(result.type, f"extractvalue {packed}, {i}")
+            for i, result in enumerate(results)
+        ]
 
     @contextmanager
     def count(self, start: Ref, stop: Ref) -> Iterator[Ref]:
@@ -234,10 +318,11 @@ class Function:
         self.branch(self.compare("icmp slt", following, stop), top, after, rolled=True)
         self.place(after)
 
-    def _hoisted(self, instruction: str) -> Ref:
+    def _hoisted(self, instruction: str, llvm_type: str = "ptr") -> Ref:
         name = self._name("%m")
         self._prologue.append(f"  {name} = {instruction}")
-        return Ref("ptr", name)
+        self._types[name] = llvm_type
+        return Ref(llvm_type, name)
 
     def _name(self, prefix: str) -> str:
         self._count += 1

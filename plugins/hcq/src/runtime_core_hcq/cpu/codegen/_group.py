@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Iterable, Sequence
-
-import numpy as np
+from contextlib import ExitStack
 
 from runtime_core import ir
-from runtime_core.ir import passes
 from runtime_core_hcq.cpu._target import Target
 from runtime_core_hcq.cpu.codegen import _arithmetic, _collectives
 from runtime_core_hcq.cpu.codegen._cost import estimate_ns
@@ -16,79 +15,71 @@ from runtime_core_hcq.cpu.codegen._counter import Counter
 from runtime_core_hcq.cpu.codegen._entry import Entry, Generated
 from runtime_core_hcq.cpu.codegen._function import Ref, i32, i64
 from runtime_core_hcq.cpu.codegen._lanes import Cell, Lanes, VectorFunction
-from runtime_core_hcq.cpu.codegen._memory import Memory
+from runtime_core_hcq.cpu.codegen._merge import each_merged_group
 from runtime_core_hcq.cpu.codegen._phases import Control, Phase, Phases, Step
-from runtime_core_hcq.cpu.codegen._strides import Strides
+from runtime_core_hcq.cpu.codegen._place import Memory
+from runtime_core_hcq.cpu.codegen._prepare import arrange, prepare
+from runtime_core_hcq.cpu.codegen._private import find_totals, private_total
+from runtime_core_hcq.cpu.codegen._stretches import count_uses
 from runtime_core_hcq.cpu.codegen._subgroup import Group, Subgroup
-from runtime_core_hcq.cpu.codegen._values import Values
 
 
 def generate(kernel: ir.Kernel, target: Target) -> Generated:
     """LLVM IR for a kernel."""
-    kernel = _Specialize(kernel, target.width).run()
-    # The lanes of a local array are interleaved, element by element.
-    kernel = passes.expand_views(kernel, ["local"])
-    kernel = passes.expand_float_atomics(kernel)
-    kernel = passes.widen_small_floats(
-        kernel, native_float16_casts=target.float16_casts
-    )
-    kernel = passes.simplify(passes.expand_math(kernel))
-
-    f = VectorFunction(target.width, target.permute_intrinsic)
-    strides = Strides(kernel, target.width)
-    phases, entry = Phases(kernel, strides), Entry(f, kernel.params)
-    subgroups = -(-math.prod(kernel.block) // target.width)
-    waits = any(op.code in ir.GROUP_WIDE for op in kernel.body.walk())
-    local_copies = subgroups if waits else 1
-    memories = dict(entry.buffers)
-    for array in kernel.arrays:
-        copies = target.width * local_copies if array.space == "local" else 1
-        # LLVM may drop a bounds check on a value that it knows was never written.
-        start = (
-            f.embed(array.data)
-            if array.data
-            else f.reserve(array.nbytes * copies, cleared=True)
-        )
-        memories[array] = Memory(array, start, [i64(n) for n in array.shape])
-    values = Values(f, strides, fuse=kernel.fast_math)
-    with entry.each_group() as ids:
+    f, kernel = VectorFunction(target), prepare(kernel, target)
+    entry, block = Entry(f, kernel.params), kernel.block
+    kernel, packing, strides = arrange(kernel, f.width)
+    with ExitStack() as around:
+        memories, scalars = dict(entry.buffers), dict(entry.scalars)
+        for array, code in find_totals(kernel).items():
+            threads = f.binary("mul", entry.group_count(), math.prod(block))
+            total = private_total(f, entry.buffers, array, code, threads)
+            memories[array] = around.enter_context(total)
+        waits = any(op.code in ir.GROUP_WIDE for op in kernel.body.walk())
+        local_copies = packing.subgroups if waits else 1
+        for array in kernel.arrays:
+            memories[array] = _reserve(f, array, local_copies)
+        if kernel.block != block:
+            ids, added = around.enter_context(each_merged_group(f, entry, block))
+            params = [param for param in kernel.params if isinstance(param, ir.Value)]
+            scalars.update(zip(params[len(scalars) :], added, strict=True))
+        else:
+            ids = around.enter_context(entry.each_group())
+        phases = Phases(kernel, strides)
         group = Group(
             f,
-            kernel.block,
+            packing,
             strides,
-            values,
+            count_uses(kernel.body.ops) + collections.Counter(phases.saved),
+            kernel.fast_math,
             memories,
             ids,
             entry.num_groups,
             local_copies,
         )
-        _GroupWriter(group, phases, subgroups, entry.scalars).steps(phases.steps)
+        _GroupWriter(group, phases, scalars).steps(phases.steps)
+    subgroups = packing.subgroups * math.prod(block) / math.prod(kernel.block)
     return entry.finish(estimate_ns(kernel, strides, subgroups))
 
 
-class _Specialize(ir.Rewriter):
-    """Fixes the subgroup size, and receives small float scalars as float32."""
-
-    def __init__(self, kernel: ir.Kernel, width: int) -> None:
-        super().__init__(kernel)
-        self._width = width
-        for i, param in enumerate(kernel.params):
-            if isinstance(param, ir.Value) and param.dtype in ir.SMALL_FLOATS:
-                self.b.params[i] = wide = ir.Value(np.dtype(np.float32), param.name)
-                self.values[param] = self.b.cast(wide, param.dtype)
-
-    def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
-        if op.code == "subgroup_size":
-            return [self.b.const(self._width, np.int32)]
-        return self.copy(op, operands)
+def _reserve(f: VectorFunction, array: ir.Array, local_copies: int) -> Memory:
+    shape = [i64(length) for length in array.shape]
+    if array.data:
+        return Memory(array, f.embed(array.data), shape)
+    is_local = array.space == "local"
+    nbytes = array.nbytes * (f.width * local_copies if is_local else 1)
+    margin = 0 if is_local else 8 * f.width
+    # LLVM may drop a bounds check on a value that it knows was never written.
+    start = f.reserve(nbytes + 2 * margin, cleared=True)
+    return Memory(array, start, shape).moved(f, i64(margin))
 
 
 class _GroupWriter:
     def __init__(
-        self, group: Group, phases: Phases, subgroups: int, scalars: dict[ir.Value, Ref]
+        self, group: Group, phases: Phases, scalars: dict[ir.Value, Ref]
     ) -> None:
         self._group, self._f, self._phases = group, group.f, phases
-        self._subgroups = subgroups
+        self._subgroups = group.packing.subgroups
         self._cells: dict[ir.Value, Cell] = {}
         for param, ref in scalars.items():
             self._cell(param).set(Lanes.of(ref, param.dtype))

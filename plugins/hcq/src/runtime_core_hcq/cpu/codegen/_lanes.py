@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from runtime_core import ir
-from runtime_core_hcq.cpu.codegen._function import Function, Ref
+from runtime_core_hcq.cpu._target import Target
+from runtime_core_hcq.cpu.codegen._function import Function, Ref, i32
 
 BOOL, I32, I64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 
@@ -25,6 +26,11 @@ def register_type(dtype: ir.DType) -> str:
     if dtype in ir.FLOATS and dtype not in ir.SMALL_FLOATS:
         return "float" if dtype.itemsize == 4 else "double"
     return f"i{8 * dtype.itemsize}"
+
+
+def stored_type(dtype: ir.DType) -> str:
+    """The LLVM type of an element in memory."""
+    return "i8" if dtype == BOOL else register_type(dtype)
 
 
 def constant(value: Any, dtype: ir.DType) -> Ref:
@@ -50,6 +56,17 @@ class Line:
 
 
 @dataclass(frozen=True, slots=True)
+class Recipe:
+    """A vector that each use writes anew, in `steps` instructions.
+
+    Mostly only slow paths need it, and LLVM would compute one copy ahead of them all.
+    """
+
+    write: Callable[[], Ref]
+    steps: int
+
+
+@dataclass(frozen=True, slots=True)
 class Lanes:
     """One IR value across a subgroup: a vector, a line that is always valid, or both.
 
@@ -58,7 +75,7 @@ class Lanes:
     """
 
     dtype: ir.DType
-    vector: Ref | None = None
+    vector: Ref | Recipe | None = None
     line: Line | None = None
     surely: Ref | None = None
 
@@ -82,11 +99,21 @@ class Lanes:
 
 
 class VectorFunction(Function):
-    """A function whose vectors all have `width` lanes."""
+    """A function whose vectors all have `width` lanes.
 
-    def __init__(self, width: int, permute_intrinsic: str | None) -> None:
+    Attributes:
+        has_mask_registers: Whether any access can be masked, at no cost.
+    """
+
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self.width, self.permute_intrinsic = width, permute_intrinsic
+        self.width, self.permute_intrinsic = target.width, target.permute_intrinsic
+        self.has_mask_registers = "avx512f" in target.needs
+        self._masks_words = "avx2" in target.needs
+
+    def can_mask(self, itemsize: int) -> bool:
+        """Whether there are masked loads and stores of adjacent elements."""
+        return self.has_mask_registers or (self._masks_words and itemsize >= 4)
 
     def vector_type(self, element: str) -> str:
         return f"<{self.width} x {element}>"
@@ -100,15 +127,32 @@ class VectorFunction(Function):
     def splat(self, scalar: Ref) -> Ref:
         """A scalar in every lane."""
         goal = self.vector_type(scalar.type)
-        if not scalar.text.startswith("%"):
+        if scalar.is_constant:
             return Ref(goal, f"splat ({scalar})")
         first = self.let(goal, f"insertelement {goal} poison, {scalar}, i32 0")
-        return self.permute(first, Ref(self.vector_type("i32"), "zeroinitializer"))
+        return self.pick(first, [0] * self.width)
 
-    def permute(self, vector: Ref, order: Ref) -> Ref:
-        """Rearrange lanes in a constant order."""
-        instruction = f"shufflevector {vector}, {vector.type} poison, {order}"
-        return self.let(vector.type, instruction)
+    def pick(self, vector: Ref, items: Iterable[int], more: Ref | None = None) -> Ref:
+        """A vector of some items of `vector`, whose numbers go on into `more`."""
+        order = [f"i32 {item}" for item in items]
+        sources = f"{vector}, {more or Ref(vector.type, 'poison')}"
+        instruction = (
+            f"shufflevector {sources}, <{len(order)} x i32> <{', '.join(order)}>"
+        )
+        return self.let(f"<{len(order)} x {vector.element}>", instruction)
+
+    def interleave(self, vectors: Sequence[Ref]) -> Ref:
+        """One long vector: lane 0 of each, then lane 1 of each, and so on."""
+        count, parts, length = len(vectors), list(vectors), self.width
+        while len(parts) > 1:
+            length *= 2
+            pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
+            parts = [self.pick(a, range(length), b) for a, b in pairs]
+        items = (i % count * self.width + i // count for i in range(count * self.width))
+        return self.pick(parts[0], items)
+
+    def insert(self, vector: Ref, value: Ref, lane: int) -> Ref:
+        return self.let(vector.type, f"insertelement {vector}, {value}, i32 {lane}")
 
     def lane(self, value: Ref, index: Ref) -> Ref:
         """One lane of a vector. A scalar stands for all its lanes."""
@@ -116,8 +160,37 @@ class VectorFunction(Function):
             return value
         return self.let(value.element, f"extractelement {value}, {index}")
 
+    def lane_reader(self, value: Lanes) -> Callable[[Ref], Ref]:
+        """A way to what any active lane holds, for use in a loop over the lanes."""
+        if value.vector:
+            element = stored_type(value.dtype)
+            row = self.variable(self.vector_type(element))
+            self.store(self.convert("zext", self.vector(value), element), row)
+
+        def read(lane: Ref) -> Ref:
+            if value.vector:
+                stored = self.load(element, self.offset(element, row, lane))
+                return self.convert("trunc", stored, register_type(value.dtype))
+            assert value.line
+            base, stride = self.parameter(value.line.base), value.line.stride
+            if not stride:
+                return base
+            lane = self.resize(lane, base.type, signed=False)
+            return self.binary("add", base, self.binary("mul", lane, stride))
+
+        return read
+
+    def unwrapped(self, line: Line, dtype: ir.DType) -> Ref | None:
+        """Whether a line is valid, and reaches its last lane without wrapping."""
+        limits, span = np.iinfo(dtype), line.stride * (self.width - 1)
+        bound = (limits.max if span > 0 else limits.min) - span
+        order = f"icmp {'s' if dtype in ir.SIGNED else 'u'}{'le' if span > 0 else 'ge'}"
+        return self.both(line.valid, self.compare(order, line.base, bound))
+
     def vector(self, value: Lanes) -> Ref:
         """A value with every lane spelled out."""
+        if isinstance(value.vector, Recipe):
+            return value.vector.write()
         if value.vector:
             return value.vector
         assert value.line
@@ -146,38 +219,62 @@ class VectorFunction(Function):
     def any(self, mask: Ref) -> Ref:
         return self.compare("icmp ne", self.bits(mask), 0)
 
+    def all(self, holds: Ref, among: Mask = None) -> Ref:
+        """Whether a vector is true in every lane of `among`."""
+        fails = self.binary("xor", holds, -1)
+        return self.compare("icmp eq", self.bits(self.both(fails, among)), 0)
+
     def surely(self, condition: Lanes) -> Ref:
         """A scalar that is true only if `condition` holds in every lane."""
         if condition.is_uniform:
             return condition.scalar
         if condition.surely:
             return condition.surely
-        return self.compare("icmp eq", self.bits(self.vector(condition)), -1)
+        return self.all(self.vector(condition))
 
     def first_lane(self, bits: Ref) -> Ref:
         """The index of the lowest bit that is set."""
         return self.intrinsic("cttz", bits, Ref("i1", "1"))
 
     def each_lane(
-        self, mask: Mask, dtype: ir.DType, action: Callable[[Ref], Ref]
-    ) -> Lanes:
+        self,
+        mask: Mask,
+        dtypes: Sequence[ir.DType],
+        action: Callable[[Ref], list[Ref]],
+        *,
+        unrolled: bool = False,
+    ) -> list[Ref]:
         """Repeat `action(lane)` for each active lane, and gather what it gives."""
-        results = Cell(self, dtype, None)
-        results.clear()
-        active = self.bits(mask)
-        pending, top, done = self.variable(active.type), self.label(), self.label()
-        self.store(active, pending)
-        self.fall_into(top)
-        left = self.load(active.type, pending)
-        lane = self.first_lane(left)
-        result, vector = action(lane), self.vector(results.get())
-        vector = self.let(vector.type, f"insertelement {vector}, {result}, {lane}")
-        results.set(Lanes(dtype, vector))
-        left = self.binary("and", left, self.binary("sub", left, 1))
-        self.store(left, pending)
-        self.branch(self.compare("icmp ne", left, 0), top, done, rolled=True)
-        self.place(done)
-        return results.get()
+        types = [stored_type(dtype) for dtype in dtypes]
+        rows = [self.variable(self.vector_type(element)) for element in types]
+        for element, row in zip(types, rows, strict=True):
+            self.store(Ref(self.vector_type(element), "zeroinitializer"), row)
+
+        def run(lane: Ref) -> None:
+            for element, row, result in zip(types, rows, action(lane), strict=True):
+                wide = self.convert("zext", result, element)
+                self.store(wide, self.offset(element, row, lane))
+
+        if mask is None and unrolled:
+            for lane in range(self.width):
+                run(i32(lane))
+        elif mask is None:
+            with self.count(i32(0), i32(self.width)) as index:
+                run(index)
+        else:
+            pending, top, done = self.variable("i32"), self.label(), self.label()
+            self.store(self.convert("zext", self.bits(mask), "i32"), pending)
+            self.fall_into(top)
+            left = self.load("i32", pending)
+            run(self.first_lane(left))
+            left = self.binary("and", left, self.binary("sub", left, 1))
+            self.store(left, pending)
+            self.branch(self.compare("icmp ne", left, 0), top, done, rolled=True)
+            self.place(done)
+        return [
+            self.convert("trunc", self.load(self.vector_type(t), row), register_type(d))
+            for t, d, row in zip(types, dtypes, rows, strict=True)
+        ]
 
 
 class Cell:

@@ -1,235 +1,213 @@
-"""Loads, stores, atomics and fault records."""
+"""Loads and stores, each in the cheapest way that its addresses and its mask allow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 
-from runtime_core import ir
-from runtime_core_hcq.cpu.codegen import _arithmetic
 from runtime_core_hcq.cpu.codegen._function import Ref, i32, i64
-from runtime_core_hcq.cpu.codegen._lanes import (
-    BOOL,
-    Lanes,
-    Mask,
-    VectorFunction,
-    register_type,
-)
+from runtime_core_hcq.cpu.codegen._lanes import BOOL, Lanes, Mask, VectorFunction
+from runtime_core_hcq.cpu.codegen._place import Place
 
-
-@dataclass(frozen=True)
-class Memory:
-    """Where an array lies. A local array interleaves its lanes, element by element."""
-
-    array: ir.Array
-    start: Ref
-    shape: Sequence[Ref]
+# Up to this many elements apart, lanes are picked out of one long load.
+_MAX_PICKED_STEP = 4
 
 
 class Access:
-    """One access to an array by the active lanes, all of which are in range."""
+    """One load or store of one or more consecutive elements.
+
+    Args:
+        is_single: Whether one thread runs alone, so a local array too is scalar.
+    """
 
     def __init__(
-        self,
-        f: VectorFunction,
-        memory: Memory,
-        dtype: ir.DType,
-        indices: Sequence[Lanes],
-        mask: Mask,
+        self, f: VectorFunction, place: Place, mask: Mask, is_single: bool
     ) -> None:
-        self._f, self._memory, self._indices, self._mask = f, memory, indices, mask
-        self._dtype = dtype
-        self._element = "i8" if dtype == BOOL else register_type(dtype)
-        # Offsets count the smaller of the array's element and the view's.
-        self._align = min(dtype.itemsize, memory.array.dtype.itemsize)
-        self._unit = f"i{8 * self._align}"
-        self._is_local = memory.array.space == "local"
-        self._is_uniform = all(index.is_uniform for index in indices)
+        self._f, self._place, self._mask = f, place, mask
+        self._is_scalar = is_single or (place.is_uniform and place.space != "local")
+        self._type = f.vector_type(place.element)
+        self._size = place.dtype.itemsize
 
-    def load(self) -> Lanes:
-        f = self._f
-        if self._is_uniform and not self._is_local:
-            loaded = f.load(self._element, self._first_address(), self._align)
+    def load(self, width: int) -> list[Lanes]:
+        f, place = self._f, self._place
+        if first := self._packed(width):
+            whole = self._load_run(first, f.width * width)
+            refs = [
+                f.pick(whole, range(i, f.width * width, width)) for i in range(width)
+            ]
         else:
-            vector_type = f.vector_type(self._element)
-            result = f.variable(vector_type)
-            self._each_way(lambda at: f.store(self._load(at, vector_type), result))
-            loaded = f.load(vector_type, result)
-        if self._dtype == BOOL:
-            loaded = f.compare("icmp ne", loaded, 0)
-        return Lanes.of(loaded, self._dtype)
+            refs = [self._load(each) for each in self._elements(width)]
+        if place.dtype == BOOL:
+            refs = [f.compare("icmp ne", ref, 0) for ref in refs]
+        return [Lanes.of(ref, place.dtype) for ref in refs]
 
-    def store(self, value: Lanes) -> None:
+    def store(self, values: Sequence[Lanes]) -> None:
+        f, place, width = self._f, self._place, len(values)
+        refs = [f.compact(v) if self._is_scalar else f.vector(v) for v in values]
+        refs = [f.convert("zext", ref, place.element) for ref in refs]
+        if first := self._packed(width):
+            f.store(f.interleave(refs), first, place.align)
+            return
+        for each, data in zip(self._elements(width), refs, strict=True):
+            self._store(each, data)
+
+    def _packed(self, width: int) -> Ref | None:
+        """The start of the lanes' elements, if each has several and leaves no gap."""
+        if width == 1 or self._mask or self._is_scalar:
+            return None
+        match self._place.spacing(None):
+            case first, step, None if step == width * self._size:
+                return first
+        return None
+
+    def _elements(self, width: int) -> list[Place]:
+        places = [self._place]
+        while len(places) < width:
+            places.append(places[-1].next_element())
+        return places
+
+    def _load(self, place: Place) -> Ref:
+        if self._is_scalar:
+            return self._f.load(place.element, place.first(), place.align)
+        return self._each_way(place, self._load_spaced, self._gather)[0]
+
+    def _store(self, place: Place, data: Ref) -> None:
         f = self._f
-        to_one_place = self._is_uniform and not self._is_local
-        data = f.compact(value) if to_one_place else f.vector(value)
-        data = f.convert("zext", data, self._element)
-        if to_one_place:
+        if not self._is_scalar:
+            ways = partial(self._store_spaced, data), partial(self._scatter, data)
+            self._each_way(place, *ways)
+            return
+        if data.is_vector:
             data = f.lane(data, f.first_lane(f.bits(self._mask)))
-            f.store(data, self._first_address(), self._align)
-        else:
-            self._each_way(lambda at: self._store(data, at))
+        f.store(data, place.first(), place.align)
 
-    def atomic(self, code: str, values: Sequence[Lanes]) -> Lanes:
-        """Apply an atomic lane by lane."""
+    def _each_way(
+        self,
+        place: Place,
+        spaced: Callable[[Ref, int | Ref], list[Ref]],
+        scattered: Callable[[Ref], list[Ref]],
+    ) -> list[Ref]:
         f = self._f
-        addresses = self._first_address() if self._is_uniform else self._addresses()
-        operands = [f.compact(value) for value in values]
-        is_shared = self._memory.array.space == "shared"
-        update = self._in_place if is_shared else self._locked
 
-        def apply(lane: Ref) -> Ref:
-            own = [f.lane(operand, lane) for operand in operands]
-            return update(code, f.lane(addresses, lane), own)
+        def anywhere() -> list[Ref]:
+            return scattered(place.each())
 
-        return f.each_lane(self._mask, self._dtype, apply)
+        if spacing := place.spacing(self._mask):
+            first, step, valid = spacing
+            if valid is None:
+                return spaced(first, step)
+            return f.usually(valid, partial(spaced, first, step), anywhere)
+        if spacing := place.adjacency(self._mask):
+            first, step, valid = spacing
+            assert valid
+            return f.either(valid, partial(spaced, first, step), anywhere)
+        return anywhere()
 
-    def pointer(self) -> Ref:
-        """The address as an integer: a scalar if it is uniform."""
-        at = self._first_address() if self._is_uniform else self._addresses()
-        return self._f.convert("ptrtoint", at, "i64")
+    def _load_spaced(self, first: Ref, step: int | Ref) -> list[Ref]:
+        f, place, mask = self._f, self._place, self._mask
 
-    def _in_place(self, code: str, address: Ref, values: Sequence[Ref]) -> Ref:
-        """One thread runs a whole group, so shared memory needs no lock."""
-        f, new = self._f, values[-1]
-        old = f.load(self._element, address)
-        if code == "atomic_cas":
-            same = f.compare("icmp eq", self._as_bits(old), self._as_bits(values[0]))
-            new = f.select(same, new, old)
-        elif code != "atomic_exchange":
-            new = _arithmetic.apply(
-                f, code.removeprefix("atomic_"), self._dtype, [old, new]
-            )
-        f.store(new, address)
-        return old
+        def whole() -> list[Ref]:
+            return [f.load(self._type, first, place.align)]
 
-    def _locked(self, code: str, address: Ref, values: Sequence[Ref]) -> Ref:
-        f = self._f
-        if code == "atomic_cas":
-            old = _compare_and_swap(f, address, *map(self._as_bits, values))
-            return f.convert("bitcast", old, self._element)
-        unsigned = "" if self._dtype in ir.SIGNED else "u"
-        opcode = {
-            "atomic_add": "fadd" if self._dtype in ir.FLOATS else "add",
-            "atomic_min": f"{unsigned}min",
-            "atomic_max": f"{unsigned}max",
-            "atomic_exchange": "xchg",
-        }[code]
-        instruction = f"atomicrmw {opcode} {address}, {values[0]} monotonic"
-        return f.let(self._element, instruction)
+        def singly() -> list[Ref]:
+            return self._gather(self._spread(first, step))
 
-    def _as_bits(self, value: Ref) -> Ref:
-        return self._f.convert("bitcast", value, f"i{8 * self._dtype.itemsize}")
-
-    def _each_way(self, access: Callable[[Ref], None]) -> None:
-        """Access through one address if the lanes are adjacent, else through many."""
-        f = self._f
-        if self._is_local:
-            access(self._first_address() if self._is_uniform else self._addresses())
-            return
-        *outer, last = self._indices
-        line = last.line
-        # A narrow unsigned line can wrap from an inactive lane to valid indices.
-        wraps = last.dtype not in ir.SIGNED and last.dtype.itemsize < 8
-        if (
-            not line
-            or line.stride != 1
-            or wraps
-            or not all(i.is_uniform for i in outer)
-        ):
-            access(self._addresses())
-        elif line.valid is None:
-            access(self._first_address())
-        else:
-            adjacent, scattered, done = f.label(), f.label(), f.label()
-            f.branch(line.valid, adjacent, scattered, likely=True)
-            f.place(adjacent)
-            access(self._first_address())
-            f.jump(done)
-            f.place(scattered)
-            access(self._addresses())
-            f.fall_into(done)
-
-    def _load(self, at: Ref, vector_type: str) -> Ref:
-        f, align = self._f, self._align
-        if not at.is_vector and (self._mask is None or self._is_local):
-            return f.load(vector_type, at, align)
-        return f.call(
-            vector_type,
-            "masked.gather" if at.is_vector else "masked.load",
-            [vector_type, at.type],
-            Ref(f"{at.type} align {align}", at.text),
-            f.full(self._mask),
-            Ref(vector_type, "zeroinitializer"),
-        )
-
-    def _store(self, data: Ref, at: Ref) -> None:
-        f, align, mask = self._f, self._align, self._mask
-        if at.is_vector or (mask and not self._is_local):
-            name = "masked.scatter" if at.is_vector else "masked.store"
-            pointer = Ref(f"{at.type} align {align}", at.text)
-            f.call("void", name, [data.type, at.type], data, pointer, f.full(mask))
-            return
+        if step == self._size:
+            if mask is None or place.space in ("local", "shared"):
+                return whole()
+            if f.can_mask(self._size):
+                return [self._masked("load", first, mask, self._zeros)]
+            return f.either(f.all(mask), whole, singly)
         if mask:
-            # Unlike a masked store, this lets LLVM keep a local array in registers.
-            data = f.select(mask, data, f.load(data.type, at, align))
-        f.store(data, at, align)
+            return singly()
+        if isinstance(step, int) and abs(step) <= _MAX_PICKED_STEP * self._size:
+            offsets = [lane * step // self._size for lane in range(f.width)]
+            low = min(offsets)
+            start = f.offset(place.element, first, i64(low))
+            run = self._load_run(start, max(offsets) - low + 1)
+            return [f.pick(run, [offset - low for offset in offsets])]
+        if f.has_mask_registers:
+            return singly()
+        result = self._zeros
+        for lane, address in enumerate(self._steps(first, step)):
+            result = f.insert(result, f.load(place.element, address, place.align), lane)
+        return [result]
 
-    def _first_address(self) -> Ref:
-        """The address for lane 0, when every index is a line."""
-        f = self._f
-        offset = self._offset([index.scalar for index in self._indices], "i64")
-        if self._is_local:
-            offset = f.binary("mul", offset, f.width)
-        return f.offset(self._unit, self._memory.start, offset)
+    def _store_spaced(self, data: Ref, first: Ref, step: int | Ref) -> list[Ref]:
+        f, place, mask = self._f, self._place, self._mask
 
-    def _addresses(self) -> Ref:
-        """Each lane's address. A gather with 32-bit offsets has twice the lanes."""
-        f, indices, start = self._f, self._indices, self._memory.start
-        *outer, last = indices
-        if self._memory.array.space != "global":
-            offsets = self._offset([f.vector(index) for index in indices], "i32")
-            if self._is_local:
-                offsets = f.binary(
-                    "add", f.binary("mul", offsets, f.width), f.ramp("i32")
+        def whole(data: Ref = data) -> list[Ref]:
+            f.store(data, first, place.align)
+            return []
+
+        def singly() -> list[Ref]:
+            return self._scatter(data, self._spread(first, step))
+
+        def masked() -> list[Ref]:
+            self._masked("store", data, first, f.full(mask))
+            return []
+
+        if step == self._size:
+            if mask is None:
+                return whole()
+            if place.space != "global":
+                # No other host thread sees it, and LLVM can keep it in registers.
+                return whole(
+                    f.select(mask, data, f.load(data.type, first, place.align))
                 )
-        elif all(index.is_uniform for index in outer):
-            row = self._offset([*(index.scalar for index in outer), i64(0)], "i64")
-            offsets = f.resize(f.vector(last), "i64", signed=last.dtype in ir.SIGNED)
-            return f.offset(self._element, f.offset(self._unit, start, row), offsets)
-        else:
-            offsets = self._offset([f.vector(index) for index in indices], "i64")
-        return f.offset(self._unit, start, offsets)
+            if f.has_mask_registers:
+                return masked()
+            # AMD's masked store takes as long as twelve plain ones.
+            return f.either(
+                f.all(mask), whole, masked if f.can_mask(self._size) else singly
+            )
+        if mask or f.has_mask_registers:
+            return singly()
+        for lane, address in enumerate(self._steps(first, step)):
+            f.store(f.lane(data, i32(lane)), address, place.align)
+        return []
 
-    def _offset(self, indices: Sequence[Ref], element: str) -> Ref:
-        f, array, total = self._f, self._memory.array, None
-        for axis, ref in enumerate(indices):
-            ref = f.resize(ref, element, signed=self._indices[axis].dtype in ir.SIGNED)
-            length = self._memory.shape[axis]
-            if axis == array.rank - 1 and self._dtype != array.dtype:
-                ref = f.binary("mul", ref, self._dtype.itemsize // self._align)
-                length = f.binary("mul", length, array.dtype.itemsize // self._align)
-            if total:
-                length = f.resize(length, element, signed=True)
-                length = f.splat(length) if ref.is_vector else length
-                ref = f.binary("add", f.binary("mul", total, length), ref)
-            total = ref
-        return total or i64(0)
+    def _gather(self, addresses: Ref) -> list[Ref]:
+        return [self._masked("gather", *self._without_mask(addresses), self._zeros)]
+
+    def _scatter(self, data: Ref, addresses: Ref) -> list[Ref]:
+        self._masked("scatter", data, *self._without_mask(addresses))
+        return []
+
+    def _without_mask(self, addresses: Ref) -> tuple[Ref, Ref]:
+        """Send inactive lanes to a spare word, where each would need a branch."""
+        f, mask = self._f, self._mask
+        if mask is None or (f.has_mask_registers and self._size >= 4):
+            return addresses, f.full(mask)
+        return f.select(mask, addresses, f.splat(f.spare_word())), f.full(None)
+
+    @property
+    def _zeros(self) -> Ref:
+        return Ref(self._type, "zeroinitializer")
+
+    def _load_run(self, start: Ref, length: int) -> Ref:
+        place = self._place
+        return self._f.load(f"<{length} x {place.element}>", start, place.align)
+
+    def _steps(self, first: Ref, step: int | Ref) -> list[Ref]:
+        f, addresses = self._f, [first]
+        while len(addresses) < f.width:
+            addresses.append(f.offset("i8", addresses[-1], _as_ref(step)))
+        return addresses
+
+    def _spread(self, first: Ref, step: int | Ref) -> Ref:
+        f = self._f
+        offsets = f.binary("mul", f.ramp("i64"), f.splat(_as_ref(step)))
+        return f.offset("i8", first, offsets)
+
+    def _masked(self, name: str, *args: Ref) -> Ref:
+        """One of LLVM's four masked accesses."""
+        (at,) = (arg for arg in args if arg.element == "ptr")
+        aligned = Ref(f"{at.type} align {self._place.align}", at.text)
+        result = self._type if name in ("load", "gather") else "void"
+        own = (aligned if arg is at else arg for arg in args)
+        return self._f.call(result, f"masked.{name}", [self._type, at.type], *own)
 
 
-def _compare_and_swap(f: VectorFunction, address: Ref, expected: Ref, new: Ref) -> Ref:
-    instruction = f"cmpxchg {address}, {expected}, {new} monotonic monotonic"
-    pair = f.let(f"{{{new.type}, i1}}", instruction)
-    return f.let(new.type, f"extractvalue {pair}, 0")
-
-
-def record_fault(
-    f: VectorFunction, record: Memory, site: int, details: Sequence[Lanes], mask: Mask
-) -> None:
-    """Describe the first active lane's fault, unless the record is taken."""
-    before = _compare_and_swap(f, record.start, i64(0), i64(site))
-    with f.when(f.compare("icmp eq", before, 0)):
-        lane = f.first_lane(f.bits(mask))
-        for word, detail in enumerate(details, 2):
-            value = f.lane(f.compact(detail), lane)
-            f.store(value, f.offset("i64", record.start, i32(word)))
+def _as_ref(step: int | Ref) -> Ref:
+    return i64(step) if isinstance(step, int) else step

@@ -45,6 +45,18 @@ class Control:
 Step: TypeAlias = Phase | Control
 
 
+def free_values(ops: Sequence[ir.Op], also: Sequence[ir.Value] = ()) -> list[ir.Value]:
+    """The values that ops use, and those in `also`, less what the ops define."""
+    used, defined = list(also), set[ir.Value]()
+    for op in (inner for outer in ops for inner in outer.walk()):
+        used += op.operands
+        defined.update(op.results)
+        for region in op.regions:
+            used += region.yields
+            defined.update(region.args)
+    return [value for value in dict.fromkeys(used) if value not in defined]
+
+
 class Phases:
     """A kernel as steps.
 
@@ -70,14 +82,7 @@ class Phases:
         """The values that a phase uses and does not define."""
         used = [value for _, value in phase.moves]
         used += phase.collective.operands if phase.collective else ()
-        defined: set[ir.Value] = set()
-        for op in (inner for outer in phase.ops for inner in outer.walk()):
-            used += op.operands
-            defined.update(op.results)
-            for region in op.regions:
-                used += region.yields
-                defined.update(region.args)
-        return [value for value in dict.fromkeys(used) if value not in defined]
+        return free_values(phase.ops, used)
 
     def _cut(self, region: ir.Region, targets: tuple[ir.Value, ...]) -> list[Step]:
         steps: list[Step] = []

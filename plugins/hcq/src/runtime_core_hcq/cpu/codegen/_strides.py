@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import math
+import copy
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from runtime_core import ir
+from runtime_core_hcq.cpu.codegen._packing import Packing
 
 # Keeps the distance from the first lane to the last far from any 32-bit limit.
 _MAX_STRIDE = 1 << 16
@@ -45,10 +47,13 @@ class Strides:
     The value in lane 0 then comes from the same op on its operands' lane 0.
     """
 
-    def __init__(self, kernel: ir.Kernel, width: int) -> None:
-        self.ranges = ir.Ranges(kernel, width)
+    def __init__(self, kernel: ir.Kernel, packing: Packing) -> None:
+        self.ranges = ir.Ranges(kernel, packing.width)
+        self.definitions = {
+            op.result: op for op in kernel.body.walk() if op.code in ir.PURE
+        }
         self.constants: dict[ir.Value, Any] = {}
-        self._block, self._width = kernel.block, width
+        self._packing, self._width = packing, packing.width
         self._strides: dict[ir.Value, int | None] = {
             param: 0 for param in kernel.params if isinstance(param, ir.Value)
         }
@@ -58,9 +63,27 @@ class Strides:
         while self._changed:
             self._changed = False
             self._region(kernel.body)
+        self._usual: dict[ir.Value, int | None] = {}
+        for value, op in self.definitions.items():
+            if value.dtype in ir.INTEGERS and self.of(value) is None:
+                self._usual[value] = self._guess(op)
 
     def of(self, value: ir.Value) -> int | None:
         return self._strides[value]
+
+    def usual(self, value: ir.Value) -> int | None:
+        """The stride where a value is not clamped, wrapped or at the end of a row.
+
+        It is a guess, for choices between forms of code that are all correct.
+        """
+        stride = self.of(value)
+        return self._usual.get(value) if stride is None else stride
+
+    def of_one_thread(self) -> Strides:
+        """For code that a thread runs alone, in which every value is uniform."""
+        alone = copy.copy(self)
+        alone._strides = defaultdict(int)
+        return alone
 
     def diverges(self, op: ir.Op) -> bool:
         """Whether lanes can take different ways through a branch or loop."""
@@ -68,15 +91,6 @@ class Strides:
             return self.of(op.operands[0]) != 0
         loop = ir.Loop.of(op)
         return any(self.of(value) != 0 for value in (*loop.controls, loop.again))
-
-    def local_stride(self, axis: int) -> int | None:
-        """The stride of `local_id(axis)`."""
-        block, width = self._block, self._width
-        below = math.prod(block[:axis])
-        if block[axis] == 1 or below % width == 0:
-            return 0
-        is_last = math.prod(block[axis + 1 :]) == 1
-        return 1 if below == 1 and (is_last or block[axis] % width == 0) else None
 
     def _meet(self, value: ir.Value, stride: int | None) -> None:
         known = self._strides.setdefault(value, stride)
@@ -96,10 +110,11 @@ class Strides:
                             result, None if self.diverges(op) else self.of(value)
                         )
             elif op.results:
+                for result in op.results:
+                    self._meet(result, self._stride(op))
                 if op.code == "const":
                     self.constants[op.result] = op.attribute
-                self._meet(op.result, self._stride(op))
-                if self._is_aligned(op):
+                if op.code in ir.PURE and self._is_aligned(op):
                     self._aligned.add(op.result)
 
     def _loop(self, op: ir.Op) -> None:
@@ -122,7 +137,7 @@ class Strides:
     def _stride(self, op: ir.Op) -> int | None:
         code, strides = op.code, [self.of(value) for value in op.operands]
         if code in ("local_id", "global_id"):
-            return self.local_stride(op.axis)
+            return self._packing.stride(op.axis)
         if code == "lane_id":
             return 1
         if code == "shuffle":
@@ -135,7 +150,7 @@ class Strides:
             return None
         if all(stride == 0 for stride in strides):
             return 0
-        if not is_wide_integer(op.result.dtype):
+        if code not in ir.PURE or not is_wide_integer(op.result.dtype):
             return None
         if code == "cast":
             return strides[0] if self._keeps_line(op) else None
@@ -146,6 +161,18 @@ class Strides:
                 # All lanes have the same quotient.
                 return int(code in ("mod", "and"))
         return linear_stride(code, strides, constants)
+
+    def _guess(self, op: ir.Op) -> int | None:
+        strides = [self.usual(value) for value in op.operands]
+        match op.code, strides:
+            case "cast", [stride]:
+                return stride
+            case ("min" | "max" | "mod", [1, 0]) | ("min" | "max", [0, 1]):
+                return 1
+            case "select", [_, 1, 0 | 1] | [_, 0, 1]:
+                return 1
+        constants = [self.constants.get(value) for value in op.operands]
+        return linear_stride(op.code, strides, constants)
 
     def _keeps_line(self, cast: ir.Op) -> bool:
         (source,) = cast.operands
@@ -167,8 +194,9 @@ class Strides:
         if code == "const":
             return bool(self.constants[op.result] % width == 0)
         if code in ("local_id", "global_id"):
-            is_line = self.local_stride(op.axis) == 1
-            return is_line and (code == "local_id" or self._block[op.axis] % width == 0)
+            is_line = self._packing.stride(op.axis) == 1
+            is_whole = self._packing.block[op.axis] % width == 0
+            return is_line and (code == "local_id" or is_whole)
         if code == "mul":
             return any(aligned)
         return code == "lane_id" or (code in ("add", "sub", "cast") and all(aligned))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from runtime_core import ir
-from runtime_core_hcq.cpu.codegen import _collectives
+from runtime_core_hcq.cpu.codegen import _atomics, _collectives
+from runtime_core_hcq.cpu.codegen._cost import is_cheaper_by_lane
 from runtime_core_hcq.cpu.codegen._counter import Counter, unrolled_trips
 from runtime_core_hcq.cpu.codegen._external import call_external
 from runtime_core_hcq.cpu.codegen._function import Ref, i32
@@ -20,7 +22,11 @@ from runtime_core_hcq.cpu.codegen._lanes import (
     Mask,
     VectorFunction,
 )
-from runtime_core_hcq.cpu.codegen._memory import Access, Memory, record_fault
+from runtime_core_hcq.cpu.codegen._memory import Access
+from runtime_core_hcq.cpu.codegen._packing import Packing
+from runtime_core_hcq.cpu.codegen._phases import free_values
+from runtime_core_hcq.cpu.codegen._place import Memory, Place
+from runtime_core_hcq.cpu.codegen._stretches import count_uses, stretches, write_apart
 from runtime_core_hcq.cpu.codegen._strides import Strides
 from runtime_core_hcq.cpu.codegen._values import Values
 
@@ -30,45 +36,72 @@ class Group:
     """What all subgroups of the current group share."""
 
     f: VectorFunction
-    block: ir.Dim3
+    packing: Packing
     strides: Strides
-    values: Values
+    uses: Mapping[ir.Value, int]
+    fast_math: bool
     memories: dict[ir.Array, Memory]
     ids: Sequence[Ref]
     num_groups: Sequence[Ref]
     # Subgroups that never wait for each other can use one copy of a local array.
     local_copies: int
 
+    @cached_property
+    def values(self) -> Values:
+        return Values(self.f, self.strides, self.fast_math)
 
-def _faults(region: ir.Region) -> bool:
-    return any(op.code == "fault" for op in region.ops)
+    @cached_property
+    def of_one_thread(self) -> Group:
+        return replace(self, strides=self.strides.of_one_thread())
+
+
+def _faulting_side(op: ir.Op) -> int | None:
+    """For a branch that is a check, the region that reports its failure."""
+    for side, region in enumerate(op.regions):
+        if any(inner.code == "fault" for inner in region.ops):
+            is_alone = not any(inner.code in ir.CONVERGENT for inner in op.walk())
+            return side if is_alone else None
+    return None
 
 
 class Subgroup:
-    """Writes ops for the subgroup `index` of a group.
+    """Writes ops for the subgroup `index` of a group, or for its one thread `lane`.
 
     Where all lanes are active and a branch or loop might divide them, it writes the
     code twice: without masks for as long as the lanes agree, and with masks. Masked
     code is not doubled again, so the size grows only with the depth of nesting.
+
+    What vectors do badly or seldom is written for one thread, in a loop over the lanes.
 
     Attributes:
         known: The values that the next op can use.
         present: The lanes that exist.
     """
 
-    def __init__(self, group: Group, index: Ref) -> None:
-        self._group, self._index = group, index
-        self._f = f = group.f
+    def __init__(self, group: Group, index: Ref, lane: Ref | None = None) -> None:
+        self._group, self._index, self._lane = group, index, lane
+        self._f = group.f
         self._strides = group.strides
         self.known: dict[ir.Value, Lanes] = {}
-        self._linear = Lanes.of(f.binary("mul nuw nsw", index, f.width), I32, 1)
-        threads = math.prod(group.block)
-        self.present: Mask = None
-        if threads % f.width:
-            self.present = f.compare("icmp ult", f.vector(self._linear), threads)
+        self.present: Mask = None if lane else self._find_present()
 
     def run(self, ops: Iterable[ir.Op], mask: Mask) -> None:
-        """Write ops, whose results become known."""
+        """Write ops, whose results become known if anything else uses them."""
+        for stretch, is_long in stretches(ops):
+            if is_long:
+                write = partial(self._for_others, stretch, mask)
+                self.known.update(write_apart(self._f, write))
+            else:
+                self._run(stretch, mask)
+
+    def _for_others(self, ops: list[ir.Op], mask: Mask) -> dict[ir.Value, Lanes]:
+        """Write ops, forget their results, and return those that other ops use."""
+        self._run(ops, mask)
+        uses, own = self._group.uses, count_uses(ops)
+        results = {value: self.known.pop(value) for op in ops for value in op.results}
+        return {v: lanes for v, lanes in results.items() if uses[v] > own[v]}
+
+    def _run(self, ops: Iterable[ir.Op], mask: Mask) -> None:
         for op in ops:
             args = [self.known[value] for value in op.operands]
             self.known.update(zip(op.results, self._op(op, args, mask), strict=True))
@@ -83,26 +116,62 @@ class Subgroup:
             return [self._group.values.op(op, args)]
         if code in ir.ACCESSES:
             return self._access(op, args, mask)
+        if code == "if" and (side := _faulting_side(op)) is not None:
+            return self._check(op, args[0], side, mask)
         if code == "if":
             return self._branch(op, args[0], mask)
-        if code in ir.LOOPS:
-            return self._loop(op, args, mask)
-        if code == "fault":
-            assert isinstance(op.attribute, int)
-            record_fault(f, self._group.memories[op.target], op.attribute, args, mask)
-            return []
-        if code == "call":
-            return call_external(f, op, args, mask)
         if code == "shuffle":
             return [_collectives.shuffle(f, args[0], args[1], self.present)]
-        combiner = _collectives.combiner(code)
-        return [_collectives.reduce(f, combiner, args[0], self.present)]
+        if code in ir.SUBGROUP_COLLECTIVES:
+            combiner = _collectives.combiner(code)
+            return [_collectives.reduce(f, combiner, args[0], self.present)]
+        if code in ir.LOOPS and not is_cheaper_by_lane(op, self._strides, f):
+            return self._loop(op, args, mask)
+        if self._lane is None:
+            return _results(op, self._by_lane(op, mask))
+        scalars = [arg.scalar for arg in args]
+        if code == "call":
+            return _results(op, call_external(f, op, scalars))
+        assert isinstance(op.attribute, int)
+        _atomics.record_fault(f, self._group.memories[op.target], op.attribute, scalars)
+        return []
+
+    def _by_lane(self, op: ir.Op, mask: Mask, *, unrolled: bool = False) -> list[Ref]:
+        """Run an op for each active thread in turn."""
+        readers = {v: self._f.lane_reader(self.known[v]) for v in free_values([op])}
+
+        def run(lane: Ref) -> list[Ref]:
+            thread = Subgroup(self._group.of_one_thread, self._index, lane)
+            thread.known = {v: Lanes.of(at(lane), v.dtype) for v, at in readers.items()}
+            thread.run([op], None)
+            return [thread.known[value].scalar for value in op.results]
+
+        dtypes = [value.dtype for value in op.results]
+        return self._f.each_lane(mask, dtypes, run, unrolled=unrolled)
+
+    def _linear(self) -> Lanes:
+        """The place in the group."""
+        f = self._f
+        first = f.binary("mul nuw nsw", self._index, f.width)
+        if self._lane:
+            return Lanes.of(f.binary("add nuw nsw", first, self._lane), I32)
+        return Lanes.of(first, I32, 1)
+
+    def _find_present(self) -> Mask:
+        f, packing = self._f, self._group.packing
+        threads, linear = math.prod(packing.block), self._linear()
+        if packing.row != packing.lengths[0]:
+            x = Lanes.of(f.binary("urem", linear.scalar, packing.row), I32, 1)
+            return f.compare("icmp ult", f.vector(x), packing.lengths[0])
+        if threads % f.width:
+            return f.compare("icmp ult", f.vector(linear), threads)
+        return None
 
     def _position(self, op: ir.Op) -> Ref:
         f, group = self._f, self._group
         match op.code:
             case "lane_id":
-                return i32(0)
+                return self._lane or i32(0)
             case "subgroup_id":
                 return self._index
             case "subgroup_size":
@@ -112,28 +181,70 @@ class Subgroup:
             case "num_groups":
                 return group.num_groups[op.axis]
         axis, is_vector = op.axis, self._strides.of(op.result) is None
-        local = f.vector(self._linear) if is_vector else self._linear.scalar
-        local = f.binary("udiv", local, math.prod(group.block[:axis]))
-        local = f.binary("urem", local, group.block[axis])
+        local = f.vector(self._linear()) if is_vector else self._linear().scalar
+        below, length = group.packing.digit(axis)
+        local = f.binary("urem", f.binary("udiv", local, below), length)
         if op.code == "local_id":
             return local
-        start = f.binary("mul nuw nsw", group.ids[axis], group.block[axis])
+        start = f.binary("mul nuw nsw", group.ids[axis], group.packing.block[axis])
         return f.binary("add nuw nsw", f.splat(start) if is_vector else start, local)
 
-    def _access(self, op: ir.Op, args: list[Lanes], mask: Mask) -> list[Lanes]:
+    def _place(self, op: ir.Op, indices: Sequence[Lanes]) -> Place:
         f, array = self._f, op.target
         memory = self._group.memories[array]
         if array.space == "local" and self._group.local_copies > 1:
-            offset = f.binary("mul", self._index, array.nbytes * f.width)
-            memory = replace(memory, start=f.offset("i8", memory.start, offset))
-        access = Access(f, memory, op.element, args[: array.rank], mask)
-        values = args[array.rank :]
+            memory = memory.moved(
+                f, f.binary("mul", self._index, array.nbytes * f.width)
+            )
+        if array.space == "local" and self._lane:
+            memory = memory.moved(f, f.binary("mul", self._lane, array.dtype.itemsize))
+        return Place(f, memory, op.element, indices)
+
+    def _access(self, op: ir.Op, args: list[Lanes], mask: Mask) -> list[Lanes]:
+        f, rank, is_single = self._f, op.target.rank, self._lane is not None
+        place, values = self._place(op, args[:rank]), args[rank:]
         if op.code in ir.POINTERS:
-            return [Lanes.of(access.pointer(), op.result.dtype)]
+            at = place.first() if place.is_uniform else place.each()
+            return _results(op, [f.convert("ptrtoint", at, "i64")])
+        if op.code == "load":
+            return Access(f, place, mask, is_single).load(op.width)
         if op.code == "store":
-            access.store(values[0])
+            Access(f, place, mask, is_single).store(values)
             return []
-        return [access.load() if op.code == "load" else access.atomic(op.code, values)]
+        if is_single:
+            scalars = [value.scalar for value in values]
+            return _results(op, [_atomics.atomic(f, place, op.code, scalars)])
+        if place.is_uniform and op.code in _atomics.COMBINERS:
+            fast = self._group.fast_math
+            return [_atomics.atomic_for_all(f, place, op.code, values[0], mask, fast)]
+        return _results(op, self._by_lane(op, mask, unrolled=place.space == "shared"))
+
+    def _check(self, op: ir.Op, condition: Lanes, side: int, mask: Mask) -> list[Lanes]:
+        """A branch whose region `side` faults. Only its other region has to be fast."""
+        f, failing, passing = self._f, op.regions[side], op.regions[1 - side]
+        if self._strides.diverges(op):
+            passes = condition.surely if side and not mask else None
+            passes = passes or f.all(
+                f.binary("xor", f.vector(condition), side - 1), mask
+            )
+            refs = f.usually(
+                passes,
+                lambda: [f.vector(value) for value in self._region(passing, mask)],
+                lambda: self._by_lane(op, mask),
+            )
+            return _results(op, refs)
+        strides = [self._strides.of(value) for value in op.results]
+
+        def run(region: ir.Region) -> list[Ref]:
+            pairs = zip(self._region(region, mask), strides, strict=True)
+            return [f.vector(v) if stride is None else v.scalar for v, stride in pairs]
+
+        passes = f.binary("xor", condition.scalar, side - 1)
+        refs = f.usually(passes, lambda: run(passing), lambda: run(failing))
+        return [
+            Lanes.of(ref, value.dtype, stride)
+            for ref, value, stride in zip(refs, op.results, strides, strict=True)
+        ]
 
     def _cells(self, values: Iterable[ir.Value]) -> list[Cell]:
         return [Cell(self._f, value.dtype, self._strides.of(value)) for value in values]
@@ -149,8 +260,7 @@ class Subgroup:
             self._divide(op, condition, mask, results)
             return [cell.get() for cell in results]
         yes, no, done = f.label(), f.label(), f.label()
-        likely = True if _faults(otherwise) else False if _faults(then) else None
-        f.branch(f.surely(condition), yes, no, likely=likely)
+        f.branch(f.surely(condition), yes, no)
         f.place(yes)
         _set_all(results, self._region(then, mask))
         f.jump(done)
@@ -175,7 +285,7 @@ class Subgroup:
             if not region.ops and not region.yields:
                 continue
             lanes = f.binary("and", mask, side) if mask else side
-            with f.when(f.any(lanes), likely=False if _faults(region) else None):
+            with f.when(f.any(lanes)):
                 for cell, value in zip(
                     results, self._region(region, lanes), strict=True
                 ):
@@ -213,7 +323,9 @@ class Subgroup:
                 f.place(top)
                 staying.set(again := iterate(mask))
                 top = f.label() if trips else top
-                f.branch(f.surely(again), top, done)
+                # A thread alone has short loops, which unrolling gives two exits.
+                is_short = not trips and self._lane is not None
+                f.branch(f.surely(again), top, done, rolled=is_short)
             if trips:
                 f.place(top)
                 f.jump(done)
@@ -243,3 +355,8 @@ class Subgroup:
 def _set_all(cells: Iterable[Cell], values: Iterable[Lanes]) -> None:
     for cell, value in zip(cells, values, strict=True):
         cell.set(value)
+
+
+def _results(op: ir.Op, refs: Sequence[Ref]) -> list[Lanes]:
+    """An op's results, from vectors or from uniform scalars."""
+    return [Lanes.of(r, v.dtype) for r, v in zip(refs, op.results, strict=True)]

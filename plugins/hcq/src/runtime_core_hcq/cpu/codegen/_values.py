@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from runtime_core_hcq.cpu.codegen._lanes import (
     BOOL,
     Lanes,
     Line,
+    Recipe,
     VectorFunction,
     constant,
     register_type,
@@ -24,13 +27,22 @@ from runtime_core_hcq.cpu.codegen._strides import (
     linear_stride,
 )
 
+_MAX_RECIPE_STEPS = 16
+
+
+def _wins_ties(code: str, number: float | None) -> bool:
+    """Whether a constant is the `min` or `max` of itself and a NaN, or its equal."""
+    if number is None or math.isnan(number):
+        return False
+    return number != 0 or (math.copysign(1, number) > 0) == (code == "max")
+
 
 class Values:
     """Writes pure ops.
 
     Beside a vector it also writes scalar facts about it: the line that it probably is,
     and whether all its lanes are true. Code that those facts steer to a fast path
-    needs no vector at all, and LLVM drops whichever form goes unused.
+    needs no vector at all.
     """
 
     def __init__(self, f: VectorFunction, strides: Strides, fuse: bool) -> None:
@@ -38,17 +50,16 @@ class Values:
 
     def op(self, op: ir.Op, args: Sequence[Lanes]) -> Lanes:
         """The result of a pure op that has operands, or of a constant."""
-        f, dtype = self._f, op.result.dtype
+        dtype = op.result.dtype
         if op.code == "const":
             return Lanes.of(constant(op.attribute, dtype), dtype)
         stride = self._strides.of(op.result)
         if stride is not None:
             return Lanes.of(self._compute(op, [a.scalar for a in args]), dtype, stride)
-        vector = self._compute(op, [f.vector(arg) for arg in args])
-        if dtype == BOOL:
-            return Lanes(dtype, vector, surely=self._surely(op.code, args))
         constants = [self._strides.constants.get(value) for value in op.operands]
-        return Lanes(dtype, vector, self._line(op.code, args, dtype, constants))
+        return self._varying(
+            op.code, args, dtype, constants, partial(self._compute, op)
+        )
 
     def binary(self, code: str, a: Lanes, b: Lanes) -> Lanes:
         """An integer or boolean op that is not in the kernel, for loop counters."""
@@ -56,10 +67,25 @@ class Values:
         if a.is_uniform and b.is_uniform:
             scalar = _arithmetic.apply(f, code, a.dtype, [a.scalar, b.scalar])
             return Lanes.of(scalar, dtype)
-        vector = _arithmetic.apply(f, code, a.dtype, [f.vector(a), f.vector(b)])
-        if dtype == BOOL:
-            return Lanes(dtype, vector, surely=self._surely(code, [a, b]))
-        return Lanes(dtype, vector, self._line(code, [a, b], dtype, [None, None]))
+        compute = partial(_arithmetic.apply, f, code, a.dtype)
+        return self._varying(code, [a, b], dtype, [None, None], compute)
+
+    def _varying(
+        self,
+        code: str,
+        args: Sequence[Lanes],
+        dtype: ir.DType,
+        constants: Sequence[Any],
+        compute: Callable[[Sequence[Ref]], Ref],
+    ) -> Lanes:
+        def write() -> Ref:
+            return compute([self._f.vector(arg) for arg in args])
+
+        surely = self._surely(code, args) if dtype == BOOL else None
+        line = self._line(code, args, dtype, constants)
+        steps = 1 + sum(a.vector.steps for a in args if isinstance(a.vector, Recipe))
+        can_wait = (surely or line) and steps <= _MAX_RECIPE_STEPS
+        return Lanes(dtype, Recipe(write, steps) if can_wait else write(), line, surely)
 
     def _compute(self, op: ir.Op, refs: Sequence[Ref]) -> Ref:
         f, source, goal = self._f, op.operands[-1].dtype, op.result.dtype
@@ -73,6 +99,10 @@ class Values:
                 # Lane 0 of a line may be inactive, and so outside the range.
                 ranges[0] = (int(np.iinfo(source).min), ranges[0][1])
             return _arithmetic.divide(f, op.code, source, refs, ranges)
+        if op.code in ("min", "max") and source in ir.FLOATS:
+            for value, limit, other in zip(op.operands, refs, refs[::-1], strict=True):
+                if _wins_ties(op.code, self._strides.constants.get(value)):
+                    return _arithmetic.ahead(f, op.code, other, limit)
         return _arithmetic.apply(f, op.code, source, refs, self._fuse)
 
     def _line(
@@ -89,7 +119,7 @@ class Values:
         first, last = lines[0], lines[-1]
         if code == "cast":
             widens = dtype.itemsize > source.itemsize
-            valid = self._unwrapped(first, source) if widens else first.valid
+            valid = f.unwrapped(first, source) if widens else first.valid
             base = _arithmetic.cast(f, first.base, source, dtype)
             return Line(base, first.stride, valid)
         stride = linear_stride(code, [line.stride for line in lines], constants)
@@ -97,14 +127,6 @@ class Values:
             return None
         base = _arithmetic.apply(f, code, dtype, [line.base for line in lines])
         return Line(base, stride, f.both(first.valid, last.valid))
-
-    def _unwrapped(self, line: Line, dtype: ir.DType) -> Ref | None:
-        """Whether a line is valid, and reaches its last lane without wrapping."""
-        f, limits = self._f, np.iinfo(dtype)
-        span = line.stride * (f.width - 1)
-        bound = line.base.like((limits.max if span > 0 else limits.min) - span)
-        order = [line.base, bound] if span > 0 else [bound, line.base]
-        return f.both(line.valid, _arithmetic.apply(f, "le", dtype, order))
 
     def _surely(self, code: str, args: Sequence[Lanes]) -> Ref | None:
         f, dtype = self._f, args[0].dtype
@@ -127,5 +149,5 @@ class Values:
             f.binary("add", small.base, max(0, small.stride * last)),
             f.binary("add", large.base, min(0, large.stride * last)),
         ]
-        valid = f.both(self._unwrapped(small, dtype), self._unwrapped(large, dtype))
+        valid = f.both(f.unwrapped(small, dtype), f.unwrapped(large, dtype))
         return f.both(_arithmetic.apply(f, code, dtype, ends), valid)

@@ -1,0 +1,133 @@
+"""Atomics, and fault records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from runtime_core import ir
+from runtime_core_hcq.cpu.codegen import _arithmetic, _collectives
+from runtime_core_hcq.cpu.codegen._function import Ref, i32, i64
+from runtime_core_hcq.cpu.codegen._lanes import Lanes, Mask, VectorFunction
+from runtime_core_hcq.cpu.codegen._place import Memory, Place
+
+# The atomics that several threads' operands can be combined for, and by which op.
+COMBINERS = {"atomic_add": "add", "atomic_min": "min", "atomic_max": "max"}
+
+
+def is_associative(code: str, dtype: ir.DType, fast_math: bool) -> bool:
+    """Whether operands may be combined before they meet the old value."""
+    is_rounded = code == "atomic_add" and dtype in ir.FLOATS
+    return code in COMBINERS and (fast_math or not is_rounded)
+
+
+def atomic(f: VectorFunction, place: Place, code: str, values: Sequence[Ref]) -> Ref:
+    """One thread's atomic. Returns the old value."""
+    dtype, operand = place.dtype, values[-1]
+
+    def change(old: Ref) -> Ref:
+        if code == "atomic_cas":
+            return f.select(f.same_bits(old, values[0]), operand, old)
+        if code == "atomic_exchange":
+            return operand
+        return _arithmetic.apply(f, COMBINERS[code], dtype, [old, operand])
+
+    def locked(address: Ref) -> Ref:
+        if code == "atomic_cas":
+            return _compare_and_swap(f, address, *values)
+        if code in COMBINERS and dtype in ir.FLOATS:
+            return _retry(f, place, address, change)
+        sign = "u" if code != "atomic_add" and dtype not in ir.SIGNED else ""
+        opcode = sign + COMBINERS[code] if code in COMBINERS else "xchg"
+        return f.let(operand.type, f"atomicrmw {opcode} {address}, {operand} monotonic")
+
+    return _update(f, place, change, locked)
+
+
+def atomic_for_all(
+    f: VectorFunction,
+    place: Place,
+    code: str,
+    value: Lanes,
+    mask: Mask,
+    fast_math: bool,
+) -> Lanes:
+    """One update of an element that all lanes index, as if they came in their order."""
+    dtype, combiner = place.dtype, COMBINERS[code]
+    operands = _collectives.without_absent(f, combiner, value, mask)
+
+    def running(old: Ref) -> list[Ref]:
+        totals = [old]
+        for lane in range(f.width):
+            pair = [totals[-1], f.lane(operands, i32(lane))]
+            totals.append(_arithmetic.apply(f, combiner, dtype, pair))
+        return totals
+
+    def change(old: Ref) -> Ref:
+        return running(old)[-1]
+
+    if is_associative(code, dtype, fast_math):
+        total = _collectives.reduce(f, combiner, value, mask)
+        old = atomic(f, place, code, [total.scalar])
+    else:
+        old = _update(f, place, change, lambda at: _retry(f, place, at, change))
+    olds = operands
+    for lane, seen in enumerate(running(old)[:-1]):
+        olds = f.insert(olds, seen, lane)
+    return Lanes(dtype, olds)
+
+
+def _update(
+    f: VectorFunction,
+    place: Place,
+    change: Callable[[Ref], Ref],
+    locked: Callable[[Ref], Ref],
+) -> Ref:
+    """One host thread runs a whole group, so shared memory needs no lock."""
+    address, is_private = place.first(), place.memory.is_private
+
+    def in_place() -> list[Ref]:
+        old = f.load(place.element, address)
+        f.store(change(old), address)
+        return [old]
+
+    if place.space == "shared":
+        return in_place()[0]
+    if is_private is None:
+        return locked(address)
+    return f.either(is_private, in_place, lambda: [locked(address)])[0]
+
+
+def _retry(
+    f: VectorFunction, place: Place, address: Ref, change: Callable[[Ref], Ref]
+) -> Ref:
+    """Swap until no other thread interferes. A change that is none writes nothing."""
+    element, guess = place.element, f.variable(place.element)
+    how = f"{address} monotonic, align {place.dtype.itemsize}"
+    f.store(f.let(element, f"load atomic {element}, {how}"), guess)
+    top, swap, done = f.label(), f.label(), f.label()
+    f.fall_into(top)
+    old = f.load(element, guess)
+    new = change(old)
+    f.branch(f.same_bits(old, new), done, swap)
+    f.place(swap)
+    f.store(seen := _compare_and_swap(f, address, old, new), guess)
+    f.branch(f.same_bits(old, seen), done, top, rolled=True)
+    f.place(done)
+    return old
+
+
+def _compare_and_swap(f: VectorFunction, address: Ref, expected: Ref, new: Ref) -> Ref:
+    was, to = f.as_bits(expected), f.as_bits(new)
+    instruction = f"cmpxchg {address}, {was}, {to} monotonic monotonic"
+    pair = f.let(f"{{{to.type}, i1}}", instruction)
+    return f.convert("bitcast", f.let(to.type, f"extractvalue {pair}, 0"), new.type)
+
+
+def record_fault(
+    f: VectorFunction, record: Memory, site: int, details: Sequence[Ref]
+) -> None:
+    """Describe one thread's fault, unless the record is taken."""
+    before = _compare_and_swap(f, record.start, i64(0), f.parameter(i64(site)))
+    with f.when(f.compare("icmp eq", before, 0)):
+        for word, detail in enumerate(details, 2):
+            f.store(detail, f.offset("i64", record.start, i32(word)))

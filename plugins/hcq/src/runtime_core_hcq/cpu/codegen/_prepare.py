@@ -1,0 +1,99 @@
+"""The passes that bring a kernel into the form that the other modules write."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core.ir import passes
+from runtime_core_hcq.cpu._target import Target
+from runtime_core_hcq.cpu.codegen._cost import count_scattered
+from runtime_core_hcq.cpu.codegen._interchange import interchange_loops
+from runtime_core_hcq.cpu.codegen._merge import can_merge, merge_groups
+from runtime_core_hcq.cpu.codegen._packing import Packing, sees_lanes
+from runtime_core_hcq.cpu.codegen._strides import Strides
+
+
+def prepare(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """An equivalent kernel without math functions, or arithmetic on small floats."""
+    kernel = _Specialize(kernel, target.width).run()
+    # The lanes of a local array are interleaved, element by element.
+    kernel = passes.expand_views(kernel, ["local"])
+    ops = kernel.body.walk()
+    if any(op.code in ir.ATOMICS and op.element in ir.SMALL_FLOATS for op in ops):
+        kernel = passes.expand_float_atomics(kernel)
+    kernel = passes.widen_small_floats(
+        kernel, native_float16_casts=target.float16_casts
+    )
+    kernel = interchange_loops(kernel, target.width)
+    return passes.simplify(passes.expand_math(kernel))
+
+
+def arrange(kernel: ir.Kernel, width: int) -> tuple[ir.Kernel, Packing, Strides]:
+    """Choose how threads get their lanes. A merged kernel has another block."""
+
+    def arranged(kernel: ir.Kernel, along_y: bool = False) -> _Arrangement:
+        packing = Packing(kernel, width, along_y)
+        strides = Strides(kernel, packing)
+        return _Arrangement(
+            kernel, packing, strides, count_scattered(kernel.body, strides)
+        )
+
+    x, y, z = kernel.block
+    best = arranged(merge_groups(kernel, width) if can_merge(kernel, width) else kernel)
+    # What scatters stays in the caches while it is done tile by tile.
+    if best.scattered and best.kernel is not kernel and y * z > 1 and 2 * x >= width:
+        best = arranged(kernel)
+    if best.scattered and 2 * y >= width and not sees_lanes(kernel):
+        turned = arranged(kernel, along_y=True)
+        if 2 * turned.scattered < best.scattered:
+            best = turned
+    return best[:3]
+
+
+class _Arrangement(NamedTuple):
+    kernel: ir.Kernel
+    packing: Packing
+    strides: Strides
+    scattered: int
+
+
+class _Specialize(ir.Rewriter):
+    """Fixes the subgroup size, and receives small float scalars as float32.
+
+    It also finds a `global_id` that is spelled out, as CUDA programmers do.
+    """
+
+    def __init__(self, kernel: ir.Kernel, width: int) -> None:
+        super().__init__(kernel)
+        self._width = width
+        for i, param in enumerate(kernel.params):
+            if isinstance(param, ir.Value) and param.dtype in ir.SMALL_FLOATS:
+                self.b.params[i] = wide = ir.Value(np.dtype(np.float32), param.name)
+                self.values[param] = self.b.cast(wide, param.dtype)
+
+    def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        if op.code == "subgroup_size":
+            return [self.b.const(self._width, np.int32)]
+        if op.code == "add":
+            for start, offset in (operands, operands[::-1]):
+                local = self.b.definition_of(offset)
+                if (
+                    local
+                    and local.code == "local_id"
+                    and self._starts(start, local.axis)
+                ):
+                    return [self.b.position("global_id", local.axis)]
+        return self.copy(op, operands)
+
+    def _starts(self, value: ir.Value, axis: int) -> bool:
+        """Whether a value is `group_id(axis)` times the block's length."""
+        product = self.b.definition_of(value)
+        if not product or product.code != "mul":
+            return False
+        factors = filter(None, map(self.b.definition_of, product.operands))
+        wanted = {("group_id", axis), ("const", self.b.block[axis])}
+        return {(op.code, op.attribute) for op in factors} == wanted

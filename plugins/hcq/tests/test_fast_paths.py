@@ -1,0 +1,256 @@
+"""Each way in which the compiler arranges threads and reaches memory, against NumPy."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core_hcq.cpu import plugin
+from runtime_core_hcq.cpu._target import TARGETS, find_target
+
+BLOCKS = [(1, 1), (3, 1), (16, 1), (20, 1), (1, 8), (4, 4), (12, 3), (16, 2), (5, 16)]
+DTYPES = ["u1", "i2", "f2", "f4", "i4", "f8"]
+# Of x, y, the width n, and a position i that counts along the rows. All below 1,000.
+INDICES = [
+    *("x", "x + 3", "2 * x", "3 * x + 1", "4 * x", "7 * x", "n - x", "2 * (n - x)"),
+    *("y", "x // 2", "max(x - 2, 0)", "min(x + 2, n)", "(x - 1) % n", "i % 7"),
+    *("i // n", "x * x % 97", "kl.u32(x) + 1", "kl.i64(x) + 2", "kl.u8(x + 250)"),
+]
+GUARDS = ["True", "x > 2", "x % 3 == 0", "y != 1", "(x + y) % 11 < 9"]
+SIDE = 1000
+
+
+class OnArrays:
+    """What those expressions mean to NumPy."""
+
+    def __getattr__(self, name):
+        return lambda x: x.astype(f"{name[0]}{int(name[1:]) // 8}")
+
+
+@pytest.fixture(scope="module", params=["default", "without masks", "mask registers"])
+def cpu(request):
+    """Any processor can run the code for another's features, only more slowly."""
+    host = find_target(None)
+    like = {"without masks": TARGETS["neon"], "mask registers": TARGETS["avx512"]}
+    if request.param not in like:
+        return rc.device("cpu")
+    other = like[request.param]
+    target = replace(host, width=other.width, needs=other.needs, permute_intrinsic=None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plugin, "find_target", lambda name: target)
+        return rc.device(f"cpu:{900 + other.width}")
+
+
+def check_random_access(cpu, seed):
+    pick = random.Random(seed).choice
+    block, dtype, guard = pick(BLOCKS), pick(DTYPES), pick(GUARDS)
+    row, column = pick(["y", "y", "x", pick(INDICES)]), INDICES[seed % len(INDICES)]
+    target = pick(["y, x", "y, x", "x, y", "y, 2 * x + 1", "y, n - x", "i // 7, i % 7"])
+    width, height = pick([1, 8, 29, 64]), pick([1, 5, 18])
+    text = f"""def k(out, a, n, height):
+        x, y = kl.global_id(0), kl.group_id(1) * kl.local_size(1) + kl.local_id(1)
+        i = y * n + x
+        if x < n and y < height and {guard}:
+            out[{target}] = a[{row}, {column}]"""
+    a = np.random.default_rng(seed).integers(1, 200, (SIDE, SIDE)).astype(dtype)
+    out = cpu.zeros(a.shape, dtype)
+    grid = rc.cdiv(width, block[0]), rc.cdiv(height, block[1])
+    kernel = rc.kernel_from_source(text, checked=pick([True, False]))
+    kernel[grid, block](out, cpu.array(a), width, height)
+
+    y, x = np.indices((height, width))
+    names = {"n": width, "kl": OnArrays(), "min": np.minimum, "max": np.maximum}
+    runs = np.broadcast_to(eval(guard, {"x": x, "y": y}), x.shape)
+    names |= {"x": x[runs], "y": y[runs], "i": (y * width + x)[runs]}
+    expected = np.zeros_like(a)
+    expected[eval(target, names)] = a[eval(f"{row}, {column}", names)]
+    assert_array_equal(out.numpy(), expected, f"{text}\n{grid} of {block}")
+
+
+@pytest.mark.parametrize("seed", range(len(INDICES)))
+def test_any_block_reads_and_writes_what_numpy_does(cpu, seed):
+    check_random_access(cpu, seed + len(INDICES) * cpu.capabilities.subgroup_size)
+
+
+@pytest.mark.long
+def test_many_more_accesses(cpu):
+    for seed in range(1000, 1500):
+        check_random_access(cpu, seed)
+
+
+@pytest.mark.parametrize("block", [(3, 1), (16, 2), (12, 5)])
+def test_groups_that_run_side_by_side_keep_their_positions(dev, block):
+    @rc.kernel
+    def positions(out):
+        x, y = kl.global_id(0), kl.global_id(1)
+        seen = kl.local_id(1), kl.group_id(1), kl.num_groups(0), kl.local_size(0)
+        kl.store(out, (y, x, 0), seen)
+
+    # Enough groups to be shared out in chunks that begin inside a vector.
+    grid = 3001, 3
+    out = dev.zeros((grid[1] * block[1], grid[0] * block[0], 4), np.int32)
+    positions[grid, block](out)
+    y = np.indices(out.shape[:2])[0]
+    expected = np.broadcast_arrays(y % block[1], y // block[1], grid[0], block[0])
+    assert_array_equal(out.numpy(), np.stack(expected, axis=-1))
+
+
+@pytest.mark.parametrize(("width", "step"), [(2, 2), (3, 3), (4, 4), (2, 5)])
+def test_a_thread_moves_several_elements_at_once(cpu, width, step):
+    @rc.kernel
+    def turn(out, a):
+        i = step * kl.global_id(0)
+        kl.store(out, i, kl.load(a, i, width=width)[::-1])
+
+    a = np.arange(50 * step, dtype=np.int16).reshape(50, step)
+    out, expected = cpu.zeros(a.size, a.dtype), np.zeros_like(a)
+    turn.over(50)(out, cpu.array(a.ravel()))
+    expected[:, :width] = a[:, :width][:, ::-1]
+    assert_array_equal(out.numpy(), expected.ravel())
+
+
+def test_inactive_lanes_leave_the_shared_arrays_beside_theirs_alone(cpu):
+    @rc.kernel
+    def shift(out):
+        first, second = kl.shared(12, kl.i64), kl.shared(12, kl.i64)
+        t = kl.local_id(0)
+        if t < 12:
+            first[t], second[t] = t, -t
+        kl.barrier()
+        if 7 <= t < 19:
+            second[t - 7] += first[t - 7] * 3
+        kl.barrier()
+        if t < 12:
+            out[0, t], out[1, t] = first[t], second[t]
+
+    out = cpu.empty((2, 12), np.int64)
+    shift[1, 32](out)
+    assert_array_equal(out.numpy(), np.outer([1, 2], range(12)))
+
+
+@rc.kernel
+def sweep(out, sums, a):
+    total = 0
+    for i in range(kl.global_id(0), len(a), kl.num_groups(0) * kl.local_size(0)):
+        total = total * 3 + a[i]
+        out[i] = total
+    sums[kl.global_id(0)] = total
+
+
+@pytest.mark.parametrize("block", [64, 50])
+@pytest.mark.parametrize("length", [0, 7, 64, 1001])
+def test_a_grid_stride_loop_keeps_each_threads_order(dev, block, length):
+    a, threads = np.arange(length, dtype=np.int32), 3 * block
+    out, sums = dev.empty(length, np.int32), dev.empty(threads, np.int32)
+    sweep[3, block](out, sums, dev.array(a))
+    expected, last = a.copy(), np.zeros(threads, np.int32)
+    for i in range(length):
+        expected[i] = last[i % threads] = last[i % threads] * 3 + a[i]
+    assert_array_equal(out.numpy(), expected)
+    assert_array_equal(sums.numpy(), last)
+
+
+def test_a_loop_of_gathers_gives_each_thread_its_own_results(cpu):
+    @rc.kernel
+    def rows(out, starts, columns, x):
+        row, total, any_odd = kl.global_id(0), 0, False
+        own = kl.local(1, kl.i32)
+        own[0] = row
+        for j in range(starts[row], starts[row + 1]):
+            total += x[columns[j]] + x[j] + x[2 * j]
+            any_odd |= x[j] == 5
+            own[0] += 1
+        out[row] = total + 1000 * any_odd + 10000 * own[0]
+
+    starts = np.cumsum(np.arange(38) * 5 % 7, dtype=np.int32)
+    x = np.arange(300, dtype=np.int32) % 11
+    columns = np.arange(300, dtype=np.int32)[::-1]
+    out = cpu.empty(37, np.int32)
+    rows.over(37)(out, *map(cpu.array, (starts, columns, x)))
+    for row, result in enumerate(out.numpy()):
+        j = np.arange(starts[row], starts[row + 1])
+        total = (x[columns[j]] + x[j] + x[2 * j]).sum()
+        assert result == total + 1000 * (5 in x[j]) + 10000 * (row + len(j))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+@pytest.mark.parametrize(("name", "combine"), [("add", np.add), ("max", np.maximum)])
+def test_atomics_on_one_element_see_a_chain_of_old_values(dev, dtype, name, combine):
+    text = f"""def k(total, olds, a):
+        i = kl.global_id(0)
+        if i % 5:
+            olds[i] = kl.atomic_{name}(total, 0, a[i])"""
+    a = np.random.default_rng(0).permutation(np.arange(1, 101)).astype(dtype)
+    total, olds = dev.zeros(1, dtype), dev.zeros(100, dtype)
+    rc.kernel_from_source(text).over(100)(total, olds, dev.array(a))
+    runs = np.arange(100) % 5 > 0
+    before = olds.numpy()[runs]
+    after = combine(before, a[runs])
+    assert total.numpy()[0] == combine.reduce(a[runs])
+    assert sorted([0, *after]) == sorted([*before, *total.numpy()])
+
+
+def test_float_atomics_round_after_each_thread(dev):
+    total = dev.array([2**24], np.float32)
+    rc.kernel_from_source("def k(a):\n kl.atomic_add(a, 0, 1.0)").over(4096)(total)
+    assert total.numpy()[0] == 2**24
+
+
+@rc.kernel
+def tally(counts, lowest, a):
+    i = kl.global_id(0)
+    kl.atomic_add(counts, a[i] % len(counts), 1)
+    kl.atomic_min(lowest, (0, a[i] % 2), i)
+
+
+@pytest.mark.parametrize("bins", [1, 100, 4096, 4097])
+def test_totals_that_threads_gather_apart_add_up(dev, bins):
+    a = np.random.default_rng(0).integers(0, 1 << 20, 300_000, np.int32)
+    counts, lowest = dev.array(np.full(bins, 7, "i4")), dev.array([[2**40] * 3], "f4")
+    tally.over(len(a))(counts, lowest, dev.array(a))
+    assert_array_equal(counts.numpy(), 7 + np.bincount(a % bins, minlength=bins))
+    assert_array_equal(lowest.numpy()[0], [*np.argmax([a % 2 == 0, a % 2], 1), 2**40])
+
+
+def test_a_thread_sees_its_own_atomic_through_another_argument(dev):
+    @rc.kernel
+    def add_and_look(counts, same, out):
+        i = kl.global_id(0)
+        kl.atomic_add(counts, i, 5)
+        out[i] = same[i]
+
+    counts, out = dev.zeros(64, np.int32), dev.zeros(64, np.int32)
+    add_and_look[1, 64](counts, counts, out)
+    assert_array_equal(out.numpy(), 5)
+
+
+def long_kernel(lines):
+    steps = [
+        f"    s, b = s * 3 + a[i + {j}], s > {j}\n"
+        f"    if b:\n        out[{j}, i] = s + g"
+        for j in range(lines)
+    ]
+    head = ["def k(out, a):", "    i = s = kl.global_id(0)", "    g = a[0]"]
+    return rc.kernel_from_source("\n".join([*head, *steps, "    out[0, i] += s"]))
+
+
+def test_a_long_kernel_hands_its_values_from_part_to_part(dev):
+    lines, threads = 45, 11
+    a = np.arange(lines + threads, dtype=np.int32) * 977 - 9000
+    out, kernel = dev.zeros((lines, threads), np.int32), long_kernel(lines)
+    kernel.over(threads)(out, dev.array(a))
+    s, expected = np.arange(threads, dtype=np.int32), np.zeros(out.shape, np.int32)
+    for j in range(lines):
+        s, b = s * 3 + a[j : j + threads], s > j
+        expected[j, b] = (s + a[0])[b]
+    expected[0] += s
+    assert_array_equal(out.numpy(), expected)
+
+    kernel.over(threads)(out, dev.array(a[:-2]))
+    with pytest.raises(rc.KernelFault) as caught:
+        dev.synchronize()
+    assert caught.value.index == (lines + threads - 2,)
