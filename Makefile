@@ -18,6 +18,7 @@ PEERS := .venv-bench
 POCL := $(CURDIR)/$(PEERS)/pocl
 POCL_VENDORS := $(POCL)/etc/OpenCL/vendors
 LLAMA := $(CURDIR)/$(PEERS)/llama
+CLANG := $(CURDIR)/$(PEERS)/clang
 
 PROJECTS := $(wildcard runtime-core/pyproject.toml plugins/*/pyproject.toml \
 	tests/*/pyproject.toml)
@@ -60,9 +61,9 @@ dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in d
 # A peer that does not install is reported as missing, and the others still run.
 bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make bench ARGS="--only matmul"
 	-@$(MAKE) --no-print-directory --silent --keep-going \
-		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.llama
+		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.llama $(PEERS)/.clang
 	@if [ -f $(PEERS)/.pocl ]; then export OCL_ICD_VENDORS="$(POCL_VENDORS)"; fi; \
-		PATH="$$PATH:$(LLAMA)/bin" \
+		PATH="$$PATH:$(LLAMA)/bin:$(CLANG)/bin" \
 		$(BIN)/python -m benchmarks --peers-python $(PEERS)/bin/python $(ARGS)
 
 # It runs where there may be no network, so it sets nothing up.
@@ -122,22 +123,17 @@ $(PEERS)/.packages: $(PEERS)/.created benchmarks/requirements.txt
 	@touch $@
 
 # Distributions often ship an older PoCL, which can be several times slower.
-$(PEERS)/.pocl: $(PEERS)/.created
-ifneq ($(shell command -v micromamba),)
-	@echo "Installing PoCL in $(PEERS)"
-	micromamba create --yes --quiet --prefix "$(POCL)" \
-		--override-channels --channel conda-forge pocl-cpu=7.1
-	@touch $@
-else
-	@echo "micromamba is not on PATH, so the system's PoCL is used, if there is one"
-endif
+$(PEERS)/.pocl: PACKAGE = pocl-cpu=7.1
+$(PEERS)/.llama: PACKAGE = llama.cpp=9222=cpu*
+# For tinygrad's CPU device.
+$(PEERS)/.clang: PACKAGE = clang
 
-$(PEERS)/.llama: $(PEERS)/.created
+$(PEERS)/.pocl $(PEERS)/.llama $(PEERS)/.clang: $(PEERS)/.created
 ifneq ($(shell command -v micromamba),)
-	@echo "Installing llama.cpp in $(PEERS)"
-	micromamba create --yes --quiet --prefix "$(LLAMA)" \
-		--override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+	@echo "Installing $(PACKAGE) in $(PEERS)"
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(PEERS)/$(@F:.%=%)" \
+		--override-channels --channel conda-forge '$(PACKAGE)'
 	@touch $@
 else
-	@echo "micromamba is not on PATH, so llama.cpp is used only if it is on PATH"
+	@echo "micromamba is not on PATH, so $(PACKAGE) is used only if the system has it"
 endif
