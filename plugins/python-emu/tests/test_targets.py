@@ -77,3 +77,13 @@ def test_a_bad_option_is_refused_with_the_choices(options, hint):
 
 def test_the_emulator_is_not_the_default_beside_cpu():
     assert rc.device().name == "cpu:0"
+
+
+def test_a_target_with_small_floats_opens_in_a_fresh_process(run_python):
+    script = """
+        import runtime_core as rc
+
+        mmas = rc.device("emu?target=sm_80").capabilities.mmas
+        assert "bfloat16" in [mma.dtype.name for mma in mmas]
+    """
+    run_python(script)

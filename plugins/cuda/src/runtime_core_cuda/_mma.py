@@ -33,6 +33,8 @@ _ROWS = ((1, 0), (2, 0), (4, 0))
 
 def _describe(k: int, operand: str, accumulator: str) -> ir.Mma:
     """Four lanes share a row, and each register holds neighbours along k."""
+    import ml_dtypes  # noqa: F401  (it teaches NumPy the names of its types)
+
     dtype = np.dtype(_DTYPES[operand])
     packed = 4 // dtype.itemsize
     lanes = ((0, packed), (0, 2 * packed), *_ROWS)

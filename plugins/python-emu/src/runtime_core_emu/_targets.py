@@ -23,6 +23,8 @@ def _mmas(
     copies: int = 1,
 ) -> list[ir.Mma]:
     """An instruction for each "operand:accumulator" in `types`."""
+    import ml_dtypes  # noqa: F401  (it teaches NumPy the names of its types)
+
     m, n, k = shape
     lengths = (m * k * copies // lanes, k * n * copies // lanes, m * n // lanes)
     a, b, c = map(partial(_layout, lanes), formulas, lengths)
