@@ -13,6 +13,7 @@ import pytest
 
 from runtime_core import ir
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote import disconnect
 from runtime_core_remote._local import local_server
 
 TOKEN = "correct-horse-battery"
@@ -75,12 +76,11 @@ class Relay:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def requests(self, start=0):
-        """The frames that have gone up since `start`, which had no large upload."""
+        """The whole frames that have gone up since `start`, without a large upload."""
         data, frames = bytes(self.up[start:]), []
         if not start:
             data = data[wire.GREETING.size + wire.PROOF_NBYTES :]
-        while data:
-            end = 4 + int.from_bytes(data[:4], "little")
+        while (end := 4 + int.from_bytes(data[:4], "little")) <= len(data):
             batch = wire.decode_requests(data[4:end])
             frames.append([r for r in batch if not isinstance(r, wire.Beat)])
             data = data[end:]
@@ -102,6 +102,7 @@ class Relay:
         self.flows_down.set()
         for each in self._sockets:
             each.close()
+        disconnect(self.url)  # or a later relay on this port would inherit its options
 
     def _accept(self):
         with suppress(OSError):
@@ -206,7 +207,15 @@ def server(token):
 def strict_server(token):
     """With small limits."""
     flags = ["--device=cpu", "--max-memory=8M", "--max-message=64K", "--max-ir=16K"]
-    with local_server(*flags, "--handshake-timeout=1", "--client-timeout=1") as local:
+    with local_server(*flags) as local:
+        yield Server(local)
+
+
+@pytest.fixture(scope="session")
+def impatient_server(token):
+    """With short time-outs, which a busy machine could run into in other tests."""
+    flags = ["--device=cpu", "--handshake-timeout=1", "--client-timeout=1"]
+    with local_server(*flags) as local:
         yield Server(local)
 
 

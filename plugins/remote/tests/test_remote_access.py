@@ -115,10 +115,10 @@ def test_another_version_is_refused_with_both_numbers(server, dial):
     assert "version 1, and the client 7" in raw.receive().problem.message
 
 
-def test_a_slow_handshake_ends_and_holds_nobody_up(strict_server, dial):
-    slow = dial(strict_server)
+def test_a_slow_handshake_ends_and_holds_nobody_up(impatient_server, dial):
+    slow = dial(impatient_server)
     slow.socket.sendall(b"RCREM")
-    assert isinstance(dial(strict_server).log_in(), wire.Welcome)
+    assert isinstance(dial(impatient_server).log_in(), wire.Welcome)
     assert "--handshake-timeout" in slow.receive().problem.message
 
 

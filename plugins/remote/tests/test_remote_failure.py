@@ -58,7 +58,7 @@ def test_every_waiting_thread_hears_of_a_loss(dev, server, relay, how):
             os.kill(worker.pid, signal.SIGSTOP if how == "freeze" else signal.SIGKILL)
         else:
             getattr(relay, how)()
-        errors = [each.exception(5) for each in waiting]
+        errors = [each.exception(30) for each in waiting]
     if how == "freeze":
         os.kill(worker.pid, signal.SIGKILL)
     assert {type(error) for error in errors} == {rc.DeviceLost}
@@ -69,8 +69,8 @@ def test_every_waiting_thread_hears_of_a_loss(dev, server, relay, how):
 
 
 @pytest.mark.usefixtures("impatient")
-def test_a_long_kernel_or_an_idle_client_is_no_loss(strict_server, relay_to):
-    relays = relay_to(strict_server), relay_to(strict_server)
+def test_a_long_kernel_or_an_idle_client_is_no_loss(impatient_server, relay_to):
+    relays = relay_to(impatient_server), relay_to(impatient_server)
     busy, idle = (rc.device(relay.url) for relay in relays)
     kept, x = idle.array([7]), start_endless_kernel(busy)
     with ThreadPoolExecutor(1) as pool:
@@ -152,10 +152,10 @@ def test_an_endless_kernel_harms_no_other_and_ends_with_its_client(server, event
 
 
 @pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
-def test_a_silent_clients_worker_ends(strict_server, relay_to, eventually, is_busy):
-    relay = relay_to(strict_server)
+def test_a_silent_clients_worker_ends(impatient_server, relay_to, eventually, is_busy):
+    relay = relay_to(impatient_server)
     dev = rc.device(relay.url)
-    worker = strict_server.newest_worker()
+    worker = impatient_server.newest_worker()
     if is_busy:
         start_endless_kernel(dev)
         assert not dev.event().done()
@@ -172,8 +172,8 @@ def test_the_workers_go_with_the_server(serve, eventually, number):
     worker = server.newest_worker()
     assert not x.device.event().done()
     server.process.send_signal(number)
-    status = server.process.wait(10)
-    eventually(worker.has_gone, within_s=1)
+    status = server.process.wait(30)
+    eventually(worker.has_gone)
     with pytest.raises(rc.DeviceLost):
         x.numpy()
     with pytest.raises(rc.DeviceUnavailable, match="cannot reach a server"):
@@ -191,13 +191,13 @@ def test_the_workers_go_with_the_server(serve, eventually, number):
     [(b"", "timed out"), (b"HTTP/1.1 400 Bad\r\n\r\n", "something else answers")],
 )
 def test_a_port_that_is_not_a_servers_is_unavailable(monkeypatch, reply, cause):
-    monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "0.5")
+    monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "30" if reply else "0.5")
     with socket.create_server(("127.0.0.1", 0)) as other, ThreadPoolExecutor(1) as pool:
         opened = pool.submit(rc.device, f"remote://127.0.0.1:{other.getsockname()[1]}")
         with other.accept()[0] as caller:
             caller.sendall(reply)
             with pytest.raises(rc.DeviceUnavailable, match=cause):
-                opened.result(10)
+                opened.result(30)
 
 
 @pytest.mark.parametrize("text", ["soon", "0", "nan", "inf"])

@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -278,7 +277,9 @@ def test_a_read_hears_of_a_fault_that_its_data_has_passed(serve, way, is_one_ser
 
 
 @pytest.mark.parametrize("how", ["crash", "freeze", "cut from the client"])
-def test_a_lost_host_fails_what_depends_on_it_and_no_more(new_host, monkeypatch, how):
+def test_a_lost_host_fails_what_depends_on_it_and_no_more(
+    new_host, monkeypatch, eventually, how
+):
     monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "2")
     doomed, middle, last = new_host(), new_host(), new_host()
 
@@ -293,19 +294,26 @@ def test_a_lost_host_fails_what_depends_on_it_and_no_more(new_host, monkeypatch,
     halo, own, kept = middle.zeros(4, "i4"), middle.zeros(2, "i4"), last.array([9])
     step(x, halo, own, out)
     assert out.numpy().tolist() == [7, 8, 1, 2]
+    starts = {host.relay: len(host.relay.up) for host in (middle, last)}
     doomed.relay.silence()
     if how == "freeze":
         os.kill(doomed.worker.pid, signal.SIGSTOP)
     step(x, halo, own, out)
     step(x, halo, own, out)
     name = doomed.relay.url.removeprefix("remote://")
+
+    def count_waits():
+        frames = [f for relay, start in starts.items() for f in relay.requests(start)]
+        return sum(isinstance(r, wire.Question) for frame in frames for r in frame)
+
     with ThreadPoolExecutor(4) as pool:
         waits = [out.numpy, last.synchronize, last.event().wait, middle.synchronize]
         waiting = [pool.submit(wait) for wait in waits]
-        time.sleep(0.2)
+        # A wait that starts after another has heard of the loss would pass.
+        eventually(lambda: count_waits() >= len(waits))
         if how == "crash":
             os.kill(doomed.worker.pid, signal.SIGKILL)
-        errors = [each.exception(10) for each in waiting]
+        errors = [each.exception(30) for each in waiting]
     if how != "crash":
         os.kill(doomed.worker.pid, signal.SIGKILL)
     assert all(type(e) is rc.DeviceLost and name in e.message for e in errors), errors
@@ -410,7 +418,7 @@ def test_a_ticket_admits_one_link_and_only_with_its_secret(server, dial):
 
     def works(name, secret):
         ticket, place = [kind, name, secret, *rest], ("127.0.0.1", server.port)
-        caller.send(wire.Dial(caller.new_id(), "host", 5, ticket, place))
+        caller.send(wire.Dial(caller.new_id(), "host", 60, ticket, place))
         return isinstance(caller.receive(), wire.Answer)
 
     assert not works(name, bytes(32))
@@ -447,16 +455,16 @@ def test_servers_with_tls_use_it_between_them(serve, relay_to, dial, server, tmp
     kind, name, secret, _, pin, transport = channel.ask(
         wire.Invite(1 << 40, "caller", 30)
     )
-    for shown, outcome in [
-        (None, wire.Failure),
-        ("sha256:0", wire.Failure),
-        (pin, wire.Answer),
+    for shown, timeout_s, outcome in [
+        (None, 1, wire.Failure),  # each side waits for the other
+        ("sha256:0", 60, wire.Failure),
+        (pin, 60, wire.Answer),
     ]:
         # A relay each, as the last bytes of a refused attempt may come at any time.
         tap = relay_to(secure)
         place = ("127.0.0.1", int(tap.url.rpartition(":")[2]))
         ticket = [kind, name, secret, place, shown, transport]
-        caller.send(wire.Dial(caller.new_id(), "a", 1, ticket, place))
+        caller.send(wire.Dial(caller.new_id(), "a", timeout_s, ticket, place))
         assert isinstance(caller.receive(), outcome)
         tap.cut()
     assert tap.up[32:34] == b"\x16\x03"

@@ -4,6 +4,7 @@ import gc
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,11 @@ from numpy.testing import assert_array_equal
 
 import runtime_core as rc
 import runtime_core.lang as kl
+from runtime_core.backend import BatchRefused, FillNode, SequentialRunner
 from runtime_core_conformance.cases.kernels import add, plus, poke
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client import _channel
+from runtime_core_remote._server._parts import split_into_parts
 
 
 def kinds(frames):
@@ -71,14 +75,16 @@ def test_only_a_wait_needs_a_reply(relay):
     assert len(frames) < len(kinds(frames)) / 4
 
 
-def test_queued_work_starts_without_a_wait(relay, eventually):
+def test_queued_work_starts_without_a_wait(relay, eventually, monkeypatch):
+    monkeypatch.setenv("RUNTIME_CORE_REMOTE_TIMEOUT", "60")
+    monkeypatch.setattr(_channel, "_LONGEST_BEAT_S", 15)
     x = rc.device(relay.url).zeros(1, "i4")
     plus(x, 0).numpy()
     time.sleep(0.05)
     start = len(relay.up)
     add.over(1)(x, x, 1)
-    # Beats are 2.5 s apart, so it is not one of those that takes it along.
-    eventually(lambda: wire.Launch in kinds(relay.requests(start)), within_s=1)
+    # Beats are 15 s apart, so it is not one of those that takes it along.
+    eventually(lambda: wire.Launch in kinds(relay.requests(start)), within_s=10)
 
 
 def test_a_program_is_sent_once_for_all_devices(relay):
@@ -139,6 +145,21 @@ def test_copies_between_a_servers_devices_stay_there(relay, second, wrap):
     assert results == [[2, 2, 1, 1], [4, 4, 2, 2]]
     assert len(relay.up) + len(relay.down) < x.nbytes / 100
     assert kinds(relay.requests()).count(wire.Build) == (wrap is rc.jit)
+
+
+def test_a_server_tries_a_batch_again_that_was_refused_for_want_of_memory():
+    events = []
+
+    class Hungry(SequentialRunner):
+        def __init__(self, batch):
+            events.append("build")
+            if "wait" not in events:
+                raise BatchRefused("no room") from MemoryError()
+
+    driver = Mock(graph_runner=Hungry, wait=lambda: events.append("wait"))
+    nodes = [FillNode(driver, None, b"a")] * 2
+    (part,) = split_into_parts([0, 1], nodes, [], [(), ()])
+    assert (type(part.runner), events) == (Hungry, ["build", "wait", "build"])
 
 
 def test_a_profile_names_each_device_of_a_graph(server):
@@ -271,7 +292,8 @@ def test_interrupts_at_any_moment_leave_the_stream_whole(relay):
     try:
         for delay_s in random.uniform(1e-5, 2e-3, 500):
             try:
-                signal.setitimer(signal.ITIMER_REAL, delay_s)
+                # It repeats, as Python drops one that strikes in a finaliser.
+                signal.setitimer(signal.ITIMER_REAL, delay_s, 5)
                 while True:
                     add.over(4)(small, small, 0)
                     assert small.numpy()[3] == 3
@@ -313,4 +335,6 @@ def test_32_clients_at_once_get_their_own_results(server, run_python):
             each.start()
         print([each.join() or each.exitcode for each in clients])
     """
-    assert run_python(script, server.url).stdout == f"{[0] * 32}\n"
+    # With so many processes, one may get no turn for seconds.
+    done = run_python(script, server.url, RUNTIME_CORE_REMOTE_TIMEOUT="100")
+    assert done.stdout == f"{[0] * 32}\n"

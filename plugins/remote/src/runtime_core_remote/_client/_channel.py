@@ -30,6 +30,7 @@ from runtime_core_remote._spin import spin
 
 # How long requests gather, if no wait sends them sooner.
 _LINGER_S = 0.001
+_LONGEST_BEAT_S = 2.5
 
 
 class Channel:
@@ -47,7 +48,7 @@ class Channel:
         self._socket.setblocking(False)
         self._slice_s = min(0.05, connection.timeout_s / 10)
         shorter_s = min(connection.timeout_s, connection.welcome.timeout_s)
-        self._beat = wire.Beat(min(shorter_s / 4, 2.5))
+        self._beat = wire.Beat(min(shorter_s / 4, _LONGEST_BEAT_S))
         self._cause: DeviceLost | None = None
 
         self._outbox = Outbox(self._socket, connection.welcome.max_message_nbytes)
@@ -170,10 +171,13 @@ class Channel:
         raise DeviceLost(self._cause.message, hint=self._cause.hint)
 
     def _lose(self, cause: object, hint: str | None = None) -> None:
-        self._cause = self._cause or DeviceLost(
+        error = DeviceLost(
             f"the session with {self._connection.address} is lost: {cause}",
             hint=f"{hint}; " * bool(hint) + "rc.device(…) opens a fresh session",
         )
+        # Threads switch at calls, so none may lie between the test and the assignment.
+        if self._cause is None:
+            self._cause = error
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes all who poll it
         self._alarm.put(None)

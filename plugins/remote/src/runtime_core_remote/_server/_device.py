@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import runtime_core as rc
-from runtime_core.backend import HOST, Lowerer, Record, View
+from runtime_core.backend import HOST, Lowerer, Marker, Record, View
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._alerts import Alerts
 from runtime_core_remote._server._damage import Damage
@@ -58,7 +58,7 @@ class Device:
         self._used_nbytes = 0
         self._opened = self.driver.mark()
         self._waiter = ThreadPoolExecutor(1)
-        self._late: deque[Future[None]] = deque()
+        self._late: deque[tuple[Future[None], Marker | None]] = deque()
 
     def allocate(self, nbytes: int) -> Any:
         """A handle to zeros, whatever the memory held before."""
@@ -91,7 +91,7 @@ class Device:
         """Like `finish`, in the middle of a replay that goes on with its records."""
         self.driver.wait()
         while self._late:
-            self._late.popleft().result()
+            self._late.popleft()[0].result()
         for id, record in self.records_in_use.items():
             if words := record.take():
                 text, warning, fault = self.lowerer.report(words)
@@ -114,16 +114,31 @@ class Device:
     def mark(self, id: int) -> None:
         self.damage.require_none()
         marker, alerts = self.driver.mark(), self.alerts.count
-        in_use = [(d, dict(d.records_in_use)) for d in {self, *self.suppliers}]
+        records = dict(self.records_in_use)
+        others = [
+            (d, dict(d.records_in_use), [*d._late]) for d in self.suppliers - {self}
+        ]
 
         def reached() -> tuple[float, list[int], int]:
             marker.wait(None)
-            faulted = [i for each, own in in_use for i in each._find_faults(own)]
+            faulted = self._find_faults(records)
+            for other, its_records, late in others:
+                if found := other._find_faults(its_records):
+                    faulted += found
+                    # The client looks at them through a marker, which must be answered.
+                    for answer, its_marker in late:
+                        if its_marker and its_marker.wait(0):
+                            answer.result()
             return marker.time_s(), faulted, alerts
 
-        self.answer_later(id, reached)
+        self.answer_later(id, reached, marker)
 
-    def answer_later(self, id: int, wait_for_value: Callable[[], object]) -> None:
+    def answer_later(
+        self,
+        id: int,
+        wait_for_value: Callable[[], object],
+        marker: Marker | None = None,
+    ) -> None:
         """Answer from another thread, so that the requests behind this one go on."""
 
         def answer() -> None:
@@ -133,8 +148,8 @@ class Device:
                 self._stream.fail(error)
 
         if len(self._late) >= _MAX_LATE_ANSWERS:
-            self._late.popleft().result()
-        self._late.append(self._waiter.submit(answer))
+            self._late.popleft()[0].result()
+        self._late.append((self._waiter.submit(answer), marker))
 
     def write(self, dst: View, fill: Callable[[memoryview], object]) -> None:
         """Have `fill` supply each part of a view in turn."""
