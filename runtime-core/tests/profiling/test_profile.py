@@ -15,6 +15,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
+from runtime_core._profiling import _profile
 from runtime_core._profiling._table import format_table
 from runtime_core._profiling._trace import write_trace
 from runtime_core._runtime._log import format_seconds
@@ -235,6 +236,18 @@ def test_commands_that_are_lost_with_their_device_are_warned_of(monkeypatch):
         x.fill(1), y.fill(1), y.fill(2)
     assert caught[0].filename == __file__
     assert fields(profile, "device") == [("cpu:0",)]
+
+
+def test_a_long_profile_reads_old_timestamps_as_it_goes(monkeypatch):
+    reads, x = [], rc.device("emu").zeros(1)
+    monkeypatch.setattr(_profile, "_MAX_UNREAD", 4)
+    read = lambda: reads.append(1) or []  # noqa: E731
+    monkeypatch.setattr(SequentialRunner, "replay_profiled", lambda *_: read)
+    with rc.profile():
+        for _ in range(10):
+            x.fill(1)
+        assert len(reads) == 6
+    assert len(reads) == 10
 
 
 def test_a_profile_cannot_be_recorded():

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from runtime_core import ir
 from runtime_core.backend import FillNode, LaunchNode, Operand, Slot, View
 from runtime_core_hcq._encoder import Encoder, Patch, Submit
-from runtime_core_hcq._layout import Layout
+from runtime_core_hcq._layout import Layout, engine_name
 from runtime_core_hcq._schedule import Announce, Queue, Run, Step, Wait
 
 # What gets timestamps: nothing, each device's join and end, or every command.
@@ -22,7 +22,7 @@ class Encoding:
 
     Attributes:
         stamp_counts: How many timestamps each device writes.
-        spans: For each command, its queue and its two timestamps there.
+        spans: For each command, its device, its queue's name, and its two timestamps.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Encoding:
         """Appends each arena that it allocates, with its device, to `arenas`."""
         self._layout, self._timed = layout, timed
         self.stamp_counts = [0] * len(layout.devices)
-        self.spans: list[tuple[Run, Queue, int, int]] = []
+        self.spans: list[tuple[int, int, str, int, int]] = []
         self._arguments = self._lay_out_arguments(arenas)
         slots: Sequence[ir.DType | None] = layout.slots
         if timed != "nothing":
@@ -85,7 +85,8 @@ class Encoding:
                 )
                 self._run(encoder, step)
                 last_stamp = self._stamp(encoder, queue)
-                self.spans.append((step, queue, start, last_stamp))
+                place = queue.device, engine_name(queue.engine)
+                self.spans.append((step.command, *place, start, last_stamp))
             else:
                 self._run(encoder, step)
         if is_compute and self._timed == "replay":

@@ -11,7 +11,7 @@ from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, Vie
 from runtime_core_hcq._encoder import Submit
 from runtime_core_hcq._encoding import STAMP_NBYTES, Encoding, Timed
 from runtime_core_hcq._hardware import Hardware, retire
-from runtime_core_hcq._layout import Layout, engine_name
+from runtime_core_hcq._layout import Layout
 from runtime_core_hcq._submission import Submitter
 
 
@@ -82,11 +82,10 @@ class QueueGraph(GraphRunner):
 
         def timings() -> Iterable[Timing]:
             stamps = read()
-            for run, (device, engine), start, end in spans:
-                times_s = (stamps[device][i] / 1e9 for i in (start, end))
-                yield Timing(
-                    run.command, devices[device], engine_name(engine), *times_s
-                )
+            return [
+                Timing(node, devices[d], queue, stamps[d][i] / 1e9, stamps[d][j] / 1e9)
+                for node, d, queue, i, j in spans
+            ]
 
         return timings
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from runtime_core._guards import MISSING
+from runtime_core._guards import MISSING, Guard
 from runtime_core._jit._batch import Stage
 from runtime_core._jit._plan import Plan
 from runtime_core._jit._recorder import Recording
@@ -79,10 +80,7 @@ class Outline:
                 abs, limits := bounds(node.stand_in)
             ):
                 self._arguments[node.path] += " from {} to {}".format(*limits)
-        guards = [*recording.guards, *recording.kernel_guards.values()]
-        self._guards = list(
-            dict.fromkeys(f"{g.label} is {_brief(g.value)}" for g in guards)
-        )
+        self._guards = _describe([*recording.guards, *recording.kernel_guards.values()])
         self._temporaries = recording.temporaries
 
     def title(self) -> str:
@@ -151,12 +149,18 @@ def _section(title: str, lines: Sequence[str]) -> list[str]:
     return [f"{title}:{'' if lines else ' none'}", *(f"  {line}" for line in lines)]
 
 
-def _brief(value: Any) -> str:
-    """A guard's value, without calling the user's own `repr`."""
-    if value is MISSING:
-        return "unset"
-    if type(value) in (bool, int, float, str, type(None)) or isinstance(
-        value, np.generic
-    ):
-        return reprlib.repr(value)
-    return repr(value) if type(value) is Buffer else f"the same {type(value).__name__}"
+def _describe(guards: Sequence[Guard]) -> list[str]:
+    """A line for each number or buffer, and a list of the rest. No user's code runs."""
+    lines, objects, unset = [], [], []
+    for guard in guards:
+        value, kind = guard.value, type(guard.value)
+        if kind is Buffer:
+            lines.append(f"{guard.label} is {value!r}")
+        elif kind in (bool, int, float, str, NoneType) or issubclass(kind, np.generic):
+            lines.append(f"{guard.label} is {reprlib.repr(value)}")
+        else:
+            (unset if value is MISSING else objects).append(guard.label)
+    for title, labels in ("the same objects", objects), ("still unset", unset):
+        if labels:
+            lines.append(f"{title}: {', '.join(dict.fromkeys(labels))}")
+    return list(dict.fromkeys(lines))

@@ -23,6 +23,8 @@ from runtime_core._runtime._work import Work
 _CLOCK_READINGS = 4
 # A device that is busy for longer has its clock read when the profile is.
 _CLOCK_PATIENCE_S = 1.0
+# Timestamps hold a device's memory until they are read. Queues are shorter than this.
+_MAX_UNREAD = 2048
 
 
 def _clock_offset_s(device: Device, timeout_s: float | None) -> float | None:
@@ -58,6 +60,9 @@ class _Collector:
 
     def hear(self, work: Work) -> None:
         self.works.append(work)
+        if len(self.works) > _MAX_UNREAD:
+            with suppress(DeviceLost):  # the profile meets it again, and warns
+                self.works[-_MAX_UNREAD].wait()
 
     def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
         pass
@@ -82,9 +87,7 @@ class Profile:
         with self._lock:
             self._wait()
             if self._spans[0] != len(self._ended):
-                offsets_s = list(self._collector.offsets_s.items())
-                shifts_s = {d: s - self._start_s for d, s in offsets_s if s is not None}
-                self._spans = len(self._ended), find_spans(self._ended, shifts_s)
+                self._spans = len(self._ended), self._find_spans(finds_hazards=True)
             return list(self._spans[1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -92,11 +95,18 @@ class Profile:
         write_trace(self.spans, path)
 
     def __str__(self) -> str:
-        return format_table(self.spans)
+        with self._lock:
+            self._wait()
+            return format_table(self._find_spans(finds_hazards=False))
 
     def __repr__(self) -> str:
         count = sum(len(work.tasks.items) for work in self._collector.works)
         return f"<profile of {count} command{'s' * (count != 1)}>"
+
+    def _find_spans(self, finds_hazards: bool) -> list[Span]:
+        offsets_s = list(self._collector.offsets_s.items())
+        shifts_s = {d: s - self._start_s for d, s in offsets_s if s is not None}
+        return find_spans(self._ended, shifts_s, finds_hazards)
 
     def _wait(self) -> None:
         works, offsets_s = self._collector.works, self._collector.offsets_s

@@ -48,9 +48,12 @@ class Span:
 
 
 def find_spans(
-    works: Sequence[Work], shifts_s: Mapping[Device | None, float]
+    works: Sequence[Work], shifts_s: Mapping[Device | None, float], finds_hazards: bool
 ) -> list[Span]:
-    """`shifts_s` turn each device's times, and under None the host's, into a span's."""
+    """`shifts_s` turn each device's times, and under None the host's, into a span's.
+
+    Most of the time goes into the hazards. Without them, `after` is incomplete.
+    """
     commands: list[tuple[Done, Origin | None, int | None]] = []
     replays = itertools.count()
     for work in works:
@@ -58,7 +61,9 @@ def find_spans(
         replay = next(replays) if origin else None
         commands += [(done, origin, replay) for done in work.commands()]
     spaces = defaultdict[object, int](invent_address)
-    hazards = find_dependencies(_extents(done, spaces) for done, _, _ in commands)
+    hazards: Sequence[Sequence[int]] = [()] * len(commands)
+    if finds_hazards:
+        hazards = find_dependencies(_extents(done, spaces) for done, _, _ in commands)
 
     spans: list[Span] = []
     # For each command, the position of its span on each device.
@@ -68,7 +73,7 @@ def find_spans(
         own = places[-1]
         for device, queue, start_s, end_s in done.times:
             after = set(own.values())
-            for other in (places[i] for i in earlier):
+            for other in map(places.__getitem__, earlier):
                 if device in other:
                     after.add(other[device])
                 elif not any(at[0] in other for at in done.times):
@@ -82,8 +87,8 @@ def find_spans(
                     queue=queue,
                     start_s=start_s + shifts_s[device],
                     end_s=end_s + shifts_s[device],
-                    shapes=done.shapes,
-                    nbytes=done.nbytes,
+                    shapes=done.touched.shapes,
+                    nbytes=done.touched.nbytes,
                     after=tuple(sorted(after)),
                     graph=origin.graph if origin else None,
                     command=origin.first + done.place if origin else None,
@@ -95,7 +100,7 @@ def find_spans(
 
 def _extents(done: Done, spaces: Mapping[object, int]) -> list[Extent]:
     extents = []
-    for use, view in zip(done.task.uses, done.views, strict=True):
+    for use, view in zip(done.task.uses, done.touched.views, strict=True):
         if use.reads or use.writes:
             start = spaces[view.handle] + view.offset
             extents.append(Extent(start, start + view.nbytes, use.writes))

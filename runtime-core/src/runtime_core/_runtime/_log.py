@@ -87,10 +87,10 @@ class _Log:
                 seconds = end_s - start_s
                 self._write(
                     logging.INFO,
-                    f"{done.task.name}({', '.join(done.shapes)}) "
+                    f"{done.task.name}({', '.join(done.touched.shapes)}) "
                     f"on {device.name if device else 'host'}: "
                     f"{format_seconds(seconds)}, "
-                    f"{format_rate(done.nbytes, seconds)} GB/s"
+                    f"{format_rate(done.touched.nbytes, seconds)} GB/s"
                     + (
                         f", command {origin.first + done.place} of {origin.graph}"
                         if origin

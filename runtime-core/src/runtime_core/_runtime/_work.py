@@ -92,6 +92,46 @@ class Origin(NamedTuple):
         return not any(self.first + place in numbers for numbers in self.unlogged)
 
 
+class Touched(NamedTuple):
+    """A task's buffers in one run.
+
+    Attributes:
+        views: One for each of its uses. A handle only names an address space.
+        nbytes: What a copy or a fill writes, or the size of a kernel's buffers.
+    """
+
+    views: list[View]
+    shapes: tuple[str, ...]
+    nbytes: int
+
+
+def _touched(task: Task, table: Sequence[Any]) -> Touched | None:
+    """None if it has nothing to do."""
+    if not all(table[n.position] if type(n) is Slot else n for n in task.grid):
+        return None
+    views = [use.operand.resolve(table) for use in task.uses]
+    pairs = list(zip(task.uses, views, strict=True))
+    shapes = tuple(f"{_name(use.dtype)}{list(view.shape)}" for use, view in pairs)
+    if task.kind == "kernel":
+        used = {view[:3] for use, view in pairs if use.reads or use.writes}
+        return Touched(views, shapes, sum(nbytes for _, _, nbytes in used))
+    if task.kind == "host call":
+        return Touched(views, shapes, 0)
+    return Touched(views, shapes, views[0].nbytes) if views[0].nbytes else None
+
+
+@cache
+def _name(dtype: DType) -> str:
+    return dtype.name  # NumPy works it out each time
+
+
+def _slots(task: Task) -> list[int]:
+    fields: list[Any] = [*task.grid]
+    for use in task.uses:
+        fields += (*use.operand[:-1], *use.operand.shape)
+    return [field.position for field in fields if type(field) is Slot]
+
+
 class Tasks:
     """Commands that are issued as one."""
 
@@ -100,6 +140,8 @@ class Tasks:
         self._bases: dict[int, Device] = {}
         self.items = [t._replace(uses=tuple(map(self._place, t.uses))) for t in tasks]
         self.devices = {d._driver: d for task in self.items for d in task.devices}
+        # For each task, its slots, their last values, and what it then touched.
+        self._last: dict[int, tuple[list[int], list[Any], Touched | None]] = {}
 
     def locate(self, table: Sequence[Any]) -> list[Any]:
         """The table for the tasks' operands."""
@@ -107,6 +149,15 @@ class Tasks:
         for position, device in self._bases.items():
             located[position] = _locate(device, table[position])
         return located
+
+    def touched(self, place: int, located: Sequence[Any]) -> Touched | None:
+        """Most commands of a step touch the same in each replay, so this is kept."""
+        task, last = self.items[place], self._last.get(place)
+        slots = last[0] if last else _slots(task)
+        values = [located[position] for position in slots]
+        if last is None or last[1] != values:
+            self._last[place] = last = slots, values, _touched(task, located)
+        return last[2]
 
     def _place(self, use: Use) -> Use:
         base = use.operand.base
@@ -122,40 +173,14 @@ class Done(NamedTuple):
 
     Attributes:
         place: Its position among the tasks that were issued with it.
-        views: One for each of the task's uses. A handle only names an address space.
         times: On each device that took part, or on None for the host, in the order of
             the data: the queue, and the start and end on that device's clock.
     """
 
     task: Task
     place: int
-    views: list[View]
+    touched: Touched
     times: list[tuple[Device | None, str, float, float]]
-
-    @property
-    def nbytes(self) -> int:
-        """What a copy or a fill writes, or the buffers that a kernel touches."""
-        if self.task.kind == "host call":
-            return 0
-        if self.task.kind == "copy":
-            return self.views[0].nbytes
-        pairs = zip(self.task.uses, self.views, strict=True)
-        touched = {view[:3] for use, view in pairs if use.reads or use.writes}
-        return sum(nbytes for _, _, nbytes in touched)
-
-    @property
-    def shapes(self) -> tuple[str, ...]:
-        pairs = zip(self.task.uses, self.views, strict=True)
-        return tuple(_spell(use.dtype, view.shape) for use, view in pairs)
-
-
-@cache
-def _name(dtype: DType) -> str:
-    return dtype.name  # NumPy works it out each time
-
-
-def _spell(dtype: DType, shape: Sequence[int]) -> str:
-    return f"{_name(dtype)}{list(shape)}"
 
 
 class Work:
@@ -175,14 +200,12 @@ class Work:
 
     def commands(self) -> Iterator[Done]:
         """Wait, and give those that had anything to do, in order."""
-        tasks, table = self.tasks, self._table
-        times: dict[int, list[Any]] = {}
-        for node, driver, *rest in self.wait():
-            times.setdefault(node, []).append((tasks.devices.get(driver), *rest))
-        for node, task in enumerate(tasks.items):
-            views = [use.operand.resolve(table) for use in task.uses]
-            grid = [table[n.position] if type(n) is Slot else n for n in task.grid]
-            is_empty = task.kind in ("copy", "fill") and not views[0].nbytes
-            if node in times and all(grid) and not is_empty:
-                times[node].sort(key=lambda at: at[0] not in task.devices[:1])
-                yield Done(task, node, views, times[node])
+        tasks = self.tasks
+        times: list[list[Any]] = [[] for _ in tasks.items]
+        for place, driver, queue, start_s, end_s in self.wait():
+            times[place].append((tasks.devices.get(driver), queue, start_s, end_s))
+        for place, (task, own) in enumerate(zip(tasks.items, times, strict=True)):
+            if own and (touched := tasks.touched(place, self._table)):
+                if own[1:] and own[0][0] is not task.devices[0]:
+                    own.reverse()
+                yield Done(task, place, touched, own)
