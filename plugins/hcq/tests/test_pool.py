@@ -221,6 +221,29 @@ def test_a_containers_quota_limits_the_cores(monkeypatch, tmp_path, quota, cores
     assert _host.usable_cores() == cores
 
 
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/jobs/7", {"jobs/cpu.max": "300 100", "jobs/7/cpu.max": "500 100"}),
+        ("0::/jobs/7", {"jobs/cpu.max": "max 100", "jobs/7/cpu.max": "300 100"}),
+        (
+            "5:memory:/a\n4:cpu,cpuacct:/b",
+            {"cpu/b/cpu.cfs_quota_us": "300", "cpu/b/cpu.cfs_period_us": "100"},
+        ),
+    ],
+)
+def test_the_lowest_quota_above_the_process_counts(
+    monkeypatch, tmp_path, membership, files
+):
+    for name, text in {"self": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(_host, "_CGROUP", tmp_path)
+    monkeypatch.setattr(_host, "_MEMBERSHIP", tmp_path / "self")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    assert _host.usable_cores() == 3
+
+
 def test_a_containers_limit_caps_the_memory(monkeypatch, tmp_path):
     (tmp_path / "memory.max").write_text("1048576\n")
     monkeypatch.setattr(_host, "_CGROUP", tmp_path)

@@ -18,6 +18,8 @@
 #define SHARE_WORTH_NS 4000
 /* A chunk of groups grows to about this, which bounds the delay of Ctrl-C. */
 #define CHUNK_NS 200000
+/* Each chunk restarts the processor's prefetching, which shorter ones would feel. */
+#define SHORTEST_CHUNK_NS 8000
 #define PACKET_NS 8
 
 #define BLOCK_NBYTES ((uint64_t)64 << 10)
@@ -317,12 +319,13 @@ static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Sh
 
 /* Run groups of the shared packet. Returns true with ownership after its last. */
 static bool run_tickets(Queue *queue, Shift shift) {
-    uint64_t limit = queue->limit, most = RELAXED(queue->grain);
+    uint64_t limit = queue->limit, most = RELAXED(queue->grain), least = 1;
     uint64_t ticket = queue->claimed;
     if (shift.cautious && queue->untried) return false;
     while (ticket < limit) {
         /* Chunks shrink towards the end, so that threads finish together. */
         uint64_t share = (limit - ticket) / (2 * (uint64_t)pool_seats) + 1;
+        if (share < least) share = smaller(least, limit - ticket);
         uint64_t count = smaller(share, most);
         if (!atomic_compare_exchange_weak(&queue->claimed, &ticket, ticket + count))
             continue;
@@ -334,7 +337,8 @@ static bool run_tickets(Queue *queue, Shift shift) {
         if (count == most) SET_RELAXED(program->measured_ns, each);
         if (atomic_fetch_add(&queue->finished, count) + count == limit) return true;
         if (shift_over(queue, shift)) break;
-        most = smaller(most * 4, CHUNK_NS / each + 1);
+        most = smaller(most * 16, CHUNK_NS / each + 1);
+        least = SHORTEST_CHUNK_NS / each;
         ticket = queue->claimed;
         if (ticket < limit && saturated_product(each, limit - ticket) > WAKE_WORTH_NS)
             pool_wake();
