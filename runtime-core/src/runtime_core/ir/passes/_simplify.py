@@ -16,7 +16,13 @@ _MAX_SPECULATED = 8
 
 def simplify(kernel: Kernel) -> Kernel:
     """An equivalent kernel without unused values or branches of a few cheap ops."""
-    return _DropDeadCode(_Flatten(kernel).run()).run()
+    if any(map(_can_flatten, kernel.body.walk())):
+        kernel = _Flatten(kernel).run()
+    return _DropDeadCode(kernel).run()
+
+
+def _can_flatten(op: Op) -> bool:
+    return op.code == "if" and (not op.regions[0].ops or _is_cheap(op))
 
 
 def _is_cheap(branch: Op) -> bool:

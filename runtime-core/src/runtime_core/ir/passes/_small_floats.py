@@ -48,6 +48,9 @@ def widen_small_floats(kernel: Kernel, *, native_float16_casts: bool = False) ->
     Args:
         native_float16_casts: Whether the backend can cast between float16 and float32.
     """
+    values = (v for op in kernel.body.walk() for v in (*op.operands, *op.results))
+    if not any(value.dtype in SMALL_FLOATS for value in values):
+        return kernel
     return _Widen(kernel, native_float16_casts).run()
 
 

@@ -57,6 +57,8 @@ def expand_math(kernel: Kernel) -> Kernel:
     multiplications with additions, but not one that reorders sums or assumes that
     values are finite.
     """
+    if not any(op.code in _FLOAT_FUNCTIONS for op in kernel.body.walk()):
+        return kernel
     return _ExpandMath(kernel).run()
 
 
