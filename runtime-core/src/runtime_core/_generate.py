@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -17,6 +18,14 @@ class Source:
     def line(self, *lines: str) -> None:
         """Append statements."""
         self._lines += lines
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        """Append a compound statement, whose body is what is appended meanwhile."""
+        self._lines += (header, "pass")
+        body = len(self._lines) - 1
+        yield
+        self._lines[body:] = [f"    {line}" for line in self._lines[body:]]
 
     def name(self, value: object) -> str:
         """An expression for an object, which the function keeps alive."""

@@ -395,3 +395,20 @@ def test_a_view_that_needs_alignment_is_checked_for_each_argument(dev):
     assert items(step(data[4:8])) == np.arange(4, 8, dtype="u1").view("u4").tolist()
     with pytest.raises(rc.ArgumentError, match="not aligned"):
         step(data[1:5])
+
+
+class Tensor:
+    """Another library's array: hashable, and convertible by NumPy."""
+
+    __dlpack__ = None
+
+    def __array__(self, dtype=None, copy=None):
+        return np.ones(2, dtype)
+
+
+def test_another_librarys_array_is_refused_as_an_argument_and_in_an_upload(dev):
+    with pytest.raises(rc.ArgumentError, match=r"(?s)x is a Tensor.*from_dlpack"):
+        rc.jit(lambda x: None)(Tensor())
+    tensors = [Tensor(), Tensor()]
+    with pytest.raises(rc.CaptureError, match="a Tensor can change"):
+        rc.jit(lambda: dev.array(tensors))()

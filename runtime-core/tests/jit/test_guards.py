@@ -421,6 +421,86 @@ def test_rebinding_a_global_to_a_temporary_is_refused_and_undone(dev):
     assert HELD is None
 
 
+def test_an_attribute_set_by_a_computed_name_is_refused_and_undone(dev):
+    holder = Holder()
+    step = rc.jit(lambda name: setattr(holder, name.lower(), dev.zeros(1)))
+    with pytest.raises(rc.CaptureError, match=r"rebinds holder\.value"):
+        step("VALUE")
+    assert vars(holder) == {}
+
+
+def test_a_swallowed_capture_error_is_raised_unless_it_is_named(dev):
+    def swallows(x):
+        with contextlib.suppress(Exception):
+            return x.numpy()
+
+    def names(x):
+        try:
+            return x.numpy()
+        except rc.CaptureError:
+            return "recording"
+
+    with pytest.raises(rc.CaptureError, match="reading a buffer"):
+        rc.jit(swallows)(dev.zeros(1))
+    assert rc.jit(names)(dev.zeros(1)) == "recording"
+
+
+def test_a_host_call_that_rebinds_what_was_read_stops_the_step(dev):
+    holder, out = types.SimpleNamespace(value=1), dev.zeros(1, np.int32)
+
+    @rc.jit
+    def step(value):
+        rc.host_call(setattr, holder, "value", value)
+        out.fill(holder.value)
+
+    step(1)
+    with pytest.raises(rc.CaptureError, match=r"holder\.value was rebound") as caught:
+        step(2)
+    assert caught.value.location.line == step.__wrapped__.__code__.co_firstlineno + 2
+
+
+def test_a_host_call_that_ends_the_step_may_rebind(dev):
+    holder, out = types.SimpleNamespace(value=1), dev.zeros(1, np.int32)
+
+    @rc.jit
+    def step(value):
+        out.fill(holder.value)
+        rc.host_call(setattr, holder, "value", value)
+
+    assert [step(value) or items(out) for value in (2, 3, 4)] == [[1], [2], [3]]
+
+
+def test_the_runtimes_own_code_leaves_no_guards(dev):
+    out = dev.zeros(1, np.int32)
+    text = rc.jit(lambda: increment[1, 1](out[:1])).capture().explain()
+    assert "increment" in text
+    assert "_tuple_new" not in text
+
+
+def test_a_coverage_tool_sees_the_lines_of_code_with_handlers():
+    events = []
+
+    def trace(frame, event, arg):
+        if frame.f_code is handles.__code__:
+            events.append((event, frame.f_lineno - frame.f_code.co_firstlineno))
+            return trace
+
+    def handles():
+        try:
+            raise KeyError
+        except KeyError:
+            return 1
+
+    seen = []
+    for function in (handles, rc.jit(handles)):
+        with tracing(trace):
+            function()
+        seen.append(events[:])
+        events.clear()
+    assert ("exception", 2) in seen[0]
+    assert seen[1] == seen[0]
+
+
 @contextlib.contextmanager
 def tracing(function):
     before = sys.gettrace()

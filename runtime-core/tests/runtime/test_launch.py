@@ -5,6 +5,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
+from runtime_core._runtime._launch import _Site
 
 
 @rc.kernel
@@ -124,3 +125,63 @@ def test_a_bad_grid_or_block_is_refused(refuses, config, cause):
 )
 def test_a_bad_shape_for_over_is_refused(refuses, shape, cause):
     refuses(lambda out, x: add.over(shape)(out, x, 1), cause)
+
+
+@pytest.fixture
+def general_launches(monkeypatch):
+    """The number of launches that no generated function has taken."""
+    calls, launch = [], _Site.launch
+    monkeypatch.setattr(_Site, "launch", lambda *a, **k: calls.append(launch(*a, **k)))
+    return calls.__len__
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, rc.jit], ids=["eager", "jit"])
+def test_signatures_that_alternate_each_keep_a_fast_path(dev, general_launches, wrap):
+    kernel = rc.kernel(add.__wrapped__)
+    kept = kernel[1, 2]
+    ints, floats = dev.zeros(2, np.int32), dev.zeros(2, np.float64)
+
+    def step(ints, n):
+        for _ in range(5):
+            kept(ints, ints, n)
+            kernel[1, 2](floats, floats, n / 4)
+
+    wrap(step)(ints, 3)
+    assert (ints.numpy().tolist(), floats.numpy().tolist()) == ([15] * 2, [3.75] * 2)
+    assert general_launches() == 2
+
+
+def test_a_launcher_runs_or_records_whichever_it_first_did(dev):
+    out = dev.zeros(1, np.int32)
+    for first in (lambda f: f, rc.jit):
+        kernel = rc.kernel(add.__wrapped__)
+        first(lambda kernel=kernel: kernel[1, 1](out, out, 0))()
+        kept = kernel[1, 1]
+        graph = rc.jit(lambda kept=kept: kept(out, out, 10)).capture()
+        kept(out, out, 1)
+        graph()
+        graph()
+    assert out.numpy().tolist() == [42]
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "cause"),
+    [
+        (lambda x, n, bad: add[1, 1](x, x, n << 31), rc.ArgumentError, "'a' is"),
+        (lambda x, n, bad: add[1, 1](x, bad[0], n), rc.CaptureError, "escaped"),
+        (lambda x, n, bad: add[1, 1](bad[1], x, n), rc.ArgumentError, "read-only"),
+    ],
+)
+def test_a_recorded_launch_is_checked_after_a_good_one(dev, misuse, error, cause):
+    x, bad = dev.zeros(1, np.int32), []
+    rc.jit(lambda: bad.append(dev.zeros(1, np.int32)))()
+    bad.append(rc.from_dlpack(np.frombuffer(bytes(4), np.int32)))
+
+    @rc.jit
+    def step(x, n):
+        add[1, 1](x, x, n)
+        misuse(x, n, bad)
+
+    with pytest.raises(error, match=cause):
+        step(x, 1)
+    assert x.numpy().tolist() == [0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import CodeType, MethodType, ModuleType
 from typing import Any
@@ -167,11 +167,21 @@ class _Writer:
                 f"{allocate}({size_class(memory.nbytes)})"
             )
         source.line(f"{source.name(stats)}.replays += 1")
+        commands = recording.commands
+        # What follows a host call may depend on a name that the call has rebound.
+        rechecked = {
+            stage.span.start
+            for stage in self.stages
+            if (self._on_death or is_single_use)
+            and isinstance(commands[stage.span.start], HostCall)
+            and (stage.span.stop < len(commands) or recording.fixes_result())
+        }
+        if rechecked:
+            self._write_recheck(is_single_use)
         for stage in self.stages:
             self._write_stage(stage)
-            is_host_call = isinstance(recording.commands[stage.span.start], HostCall)
-            if is_host_call and (self._on_death or is_single_use):
-                self._write_guards_after(stage.span.start, is_single_use)
+            if (i := stage.span.start) in rechecked:
+                source.line(f"recheck({source.name(recording.locations[i])})")
         source.line(f"return {self._value(recording.result)}")
         return source.function("args", "replay")
 
@@ -189,24 +199,23 @@ class _Writer:
             name = partial(self._argument_or_object, node.value, variables[node.path])
             write_guards(source, guards, miss, name)
 
-    def _write_guards_after(self, host_call: int, is_single_use: bool) -> None:
-        """Raise if a host call rebinds what the rest of the step may depend on."""
+    def _write_recheck(self, is_single_use: bool) -> None:
+        """Define `recheck(location)`, which raises if a guard has ceased to hold."""
         source, recording = self.source, self._recording
-        if host_call == len(recording.commands) - 1 and not recording.fixes_result():
-            return
-        fail = partial(_fail, _rebound_by_host_call, recording.locations[host_call])
+        fail, error = source.name(_fail), source.name(_rebound_by_host_call)
 
         def refuse(guard: Guard) -> str:
-            return f"{source.name(fail)}({guard.label!r})"
+            return f"{fail}({error}, location, {guard.label!r})"
 
-        groups = (
-            (recording.guards, self._object),
-            (recording.kernel_guards.values(), None),
-        )
-        for guards, name in groups:
-            if is_single_use:  # the function has rebound some of them itself
-                guards = [now for g in guards if (now := g.again()).holds()]
-            write_guards(source, guards, refuse, name)
+        def present(guards: Iterable[Guard]) -> Iterable[Guard]:
+            if not is_single_use:
+                return guards
+            # The function has rebound some of them itself.
+            return [now for guard in guards if (now := guard.again()).holds()]
+
+        with source.block("def recheck(location):"):
+            write_guards(source, present(recording.guards), refuse, self._object)
+            write_guards(source, present(recording.kernel_guards.values()), refuse)
 
     def _argument_or_object(self, argument: Any, variable: str, value: Any) -> str:
         return variable if value is argument else self._object(value)
