@@ -154,6 +154,25 @@ def test_a_grid_stride_loop_keeps_each_threads_order(dev, block, length):
     assert_array_equal(sums.numpy(), last)
 
 
+@pytest.mark.parametrize("threads", [5, 64, 77])
+def test_two_vectors_at_once_keep_their_lanes_apart(cpu, threads):
+    @rc.kernel
+    def halve(steps, x):
+        i = kl.global_id(0)
+        own = kl.local(1, kl.i32)
+        value, own[0] = x[2 * i], kl.subgroup_size()
+        while value > 1:
+            value /= 2
+            own[0] += 1
+        steps[i] = own[0]
+
+    x = np.random.default_rng(0).uniform(1, 300, 2 * threads).astype(np.float32)
+    steps = cpu.empty(threads, np.int32)
+    halve.over(threads)(steps, cpu.array(x))
+    expected = np.ceil(np.log2(x[::2])) + cpu.capabilities.subgroup_size
+    assert_array_equal(steps.numpy(), expected)
+
+
 def test_a_loop_of_gathers_gives_each_thread_its_own_results(cpu):
     @rc.kernel
     def rows(out, starts, columns, x):

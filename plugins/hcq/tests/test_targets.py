@@ -81,6 +81,19 @@ def test_regular_accesses_need_no_gather_whatever_the_block(
     assert not re.search("gather|scatter", code)
 
 
+@pytest.mark.parametrize(("extra", "vectors"), [("0", 2), ("kl.lane_id()", 1)])
+def test_a_chain_of_floats_runs_two_vectors_at_once_if_it_cannot_tell(
+    assembly, extra, vectors
+):
+    text = f"""def k(a):
+        x = a[0] + kl.local_id(0) + {extra}
+        while a[1] > kl.group_sum(1):
+            x = kl.sqrt(x)
+        a[kl.local_id(0)] = x"""
+    code = assembly("avx2", text, 32, np.zeros(1, np.float32))
+    assert code.count("vsqrtps") == vectors
+
+
 def test_no_function_grows_with_a_long_kernel(assembly):
     def longest_function(lines):
         steps = (f"    a[i] += b[i + {j}]" for j in range(lines))

@@ -93,8 +93,9 @@ class CpuDriver(QueueDriver):
             description=f"{target.cpu}, {target.name}, {threads} threads",
             memory_nbytes=usable_memory_nbytes(),
             subgroup_size=target.width,
-            # Groups are iterations of a native loop, so small ones cost nothing.
-            preferred_block_size=target.width,
+            # Groups are iterations of a native loop, so small ones cost nothing. Some
+            # kernels run two vectors at once.
+            preferred_block_size=2 * target.width,
             max_shared_nbytes=256 << 10,
             max_local_nbytes=32 << 10,
             source_language="LLVM IR",

@@ -15,6 +15,10 @@ _LONGEST_NS = 1e9
 # The share of the lanes that are still at work in a loop whose length differs.
 _BUSY_SHARE = 0.6
 _USUAL_TRIPS = 8
+# For each thread. Doubled, they take half of AVX2's registers.
+_MAX_CARRIED_NBYTES = 16
+# A larger local array is in memory anyway.
+_MAX_PROMOTED_NBYTES = 128
 
 
 def _is_scattered(op: ir.Op, strides: Strides) -> bool:
@@ -49,7 +53,29 @@ def is_cheaper_by_lane(loop: ir.Op, strides: Strides, f: VectorFunction) -> bool
     return scattered > 0 and alone < together
 
 
-def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: float) -> int:
+def waits_on_floats(kernel: ir.Kernel, strides: Strides) -> bool:
+    """Whether a loop carries so few floats that each round waits for the last.
+
+    Two vectors at once then take little longer than one, and still fit the registers.
+    """
+    loops = [ir.Loop.of(op) for op in kernel.body.walk() if op.code in ir.LOOPS]
+    carried = [
+        [value.dtype for value in loop.carried if strides.of(value) is None]
+        for loop in loops
+    ]
+    in_registers = sum(
+        array.nbytes
+        for array in kernel.arrays
+        if array.space == "local" and array.nbytes <= _MAX_PROMOTED_NBYTES
+    )
+    return any(dtype in ir.FLOATS for each in carried for dtype in each) and all(
+        in_registers + sum(dtype.itemsize for dtype in each if dtype.kind != "b")
+        <= _MAX_CARRIED_NBYTES
+        for each in carried
+    )
+
+
+def estimate_ns(kernel: ir.Kernel, strides: Strides, vectors: float) -> int:
     """The time of a group, by which the processor knows short work.
 
     It is 0 if the kernel has a call, or a loop of unknown length.
@@ -73,5 +99,5 @@ def estimate_ns(kernel: ir.Kernel, strides: Strides, subgroups: float) -> int:
         is_vector = any(strides.of(value) is None for value in op.results)
         return _VECTOR_NS if is_vector else _SCALAR_NS
 
-    total = of_region(kernel.body) * subgroups
+    total = of_region(kernel.body) * vectors
     return int(total) + 1 if total < _LONGEST_NS else 0

@@ -26,9 +26,11 @@ from runtime_core_hcq.cpu.codegen._subgroup import Group, Subgroup
 
 def generate(kernel: ir.Kernel, target: Target) -> Generated:
     """LLVM IR for a kernel."""
-    f, kernel = VectorFunction(target), prepare(kernel, target)
-    entry, block = Entry(f, kernel.params), kernel.block
-    kernel, packing, strides = arrange(kernel, f.width)
+    kernel = prepare(kernel, target)
+    params, block = kernel.params, kernel.block
+    kernel, packing, strides = arrange(kernel, target.width)
+    f = VectorFunction(target, packing.width)
+    entry = Entry(f, params)
     with ExitStack() as around:
         memories, scalars = dict(entry.buffers), dict(entry.scalars)
         for array, code in find_totals(kernel).items():
@@ -41,8 +43,8 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
             memories[array] = _reserve(f, array, local_copies)
         if kernel.block != block:
             ids, added = around.enter_context(each_merged_group(f, entry, block))
-            params = [param for param in kernel.params if isinstance(param, ir.Value)]
-            scalars.update(zip(params[len(scalars) :], added, strict=True))
+            own = [param for param in kernel.params if isinstance(param, ir.Value)]
+            scalars.update(zip(own[len(scalars) :], added, strict=True))
         else:
             ids = around.enter_context(entry.each_group())
         phases = Phases(kernel, strides)
@@ -58,8 +60,9 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
             local_copies,
         )
         _GroupWriter(group, phases, scalars).steps(phases.steps)
-    subgroups = packing.subgroups * math.prod(block) / math.prod(kernel.block)
-    return entry.finish(estimate_ns(kernel, strides, subgroups))
+    share = math.prod(block) / math.prod(kernel.block)
+    vectors = share * packing.subgroups * packing.width / target.width
+    return entry.finish(estimate_ns(kernel, strides, vectors))
 
 
 def _reserve(f: VectorFunction, array: ir.Array, local_copies: int) -> Memory:

@@ -14,7 +14,7 @@ from runtime_core import ir
 def interchange_loops(kernel: ir.Kernel, width: int) -> ir.Kernel:
     """Put a barrier in each such loop, which makes the subgroups its inner loop."""
     has_loops = any(op.code == "for" for op in kernel.body.walk())
-    if not has_loops or kernel.block[0] <= width:
+    if not has_loops or kernel.block[0] <= 2 * width:
         return kernel
     return _Interchange(kernel).run()
 

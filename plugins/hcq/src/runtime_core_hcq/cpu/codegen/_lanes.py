@@ -105,9 +105,9 @@ class VectorFunction(Function):
         has_mask_registers: Whether any access can be masked, at no cost.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, width: int) -> None:
         super().__init__()
-        self.width, self.permute_intrinsic = target.width, target.permute_intrinsic
+        self.width, self.permute_intrinsic = width, target.permute_intrinsic
         self.has_mask_registers = "avx512f" in target.needs
         self._masks_words = "avx2" in target.needs
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from runtime_core import ir
 from runtime_core.ir import passes
 from runtime_core_hcq.cpu._target import Target
-from runtime_core_hcq.cpu.codegen._cost import count_scattered
+from runtime_core_hcq.cpu.codegen._cost import count_scattered, waits_on_floats
 from runtime_core_hcq.cpu.codegen._interchange import interchange_loops
 from runtime_core_hcq.cpu.codegen._merge import can_merge, merge_groups
 from runtime_core_hcq.cpu.codegen._packing import Packing, sees_lanes
@@ -34,31 +33,28 @@ def prepare(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 def arrange(kernel: ir.Kernel, width: int) -> tuple[ir.Kernel, Packing, Strides]:
     """Choose how threads get their lanes. A merged kernel has another block."""
-
-    def arranged(kernel: ir.Kernel, along_y: bool = False) -> _Arrangement:
-        packing = Packing(kernel, width, along_y)
-        strides = Strides(kernel, packing)
-        return _Arrangement(
-            kernel, packing, strides, count_scattered(kernel.body, strides)
-        )
-
     x, y, z = kernel.block
-    best = arranged(merge_groups(kernel, width) if can_merge(kernel, width) else kernel)
+    merged = merge_groups(kernel, width) if can_merge(kernel, width) else None
+    best = _Arrangement(merged or kernel, width)
     # What scatters stays in the caches while it is done tile by tile.
-    if best.scattered and best.kernel is not kernel and y * z > 1 and 2 * x >= width:
-        best = arranged(kernel)
-    if best.scattered and 2 * y >= width and not sees_lanes(kernel):
-        turned = arranged(kernel, along_y=True)
-        if 2 * turned.scattered < best.scattered:
-            best = turned
-    return best[:3]
+    if best.scattered and merged and y * z > 1 and 2 * x >= width:
+        best = _Arrangement(kernel, width)
+    if not sees_lanes(kernel):
+        if best.scattered and 2 * y >= width:
+            turned = _Arrangement(kernel, width, along_y=True)
+            best = turned if 2 * turned.scattered < best.scattered else best
+        fills_two = best.packing.lengths[0] % (2 * width) == 0
+        if fills_two and waits_on_floats(kernel, best.strides):
+            best = _Arrangement(kernel, 2 * width, best.along_y)
+    return best.kernel, best.packing, best.strides
 
 
-class _Arrangement(NamedTuple):
-    kernel: ir.Kernel
-    packing: Packing
-    strides: Strides
-    scattered: int
+class _Arrangement:
+    def __init__(self, kernel: ir.Kernel, width: int, along_y: bool = False) -> None:
+        self.kernel, self.along_y = kernel, along_y
+        self.packing = Packing(kernel, width, along_y)
+        self.strides = Strides(kernel, self.packing)
+        self.scattered = count_scattered(kernel.body, self.strides)
 
 
 class _Specialize(ir.Rewriter):
