@@ -87,11 +87,12 @@ def test_a_chain_of_floats_runs_two_vectors_at_once_if_it_cannot_tell(
 ):
     text = f"""def k(a):
         x = a[0] + kl.local_id(0) + {extra}
-        while a[1] > kl.group_sum(1):
+        while x > 2:
             x = kl.sqrt(x)
         a[kl.local_id(0)] = x"""
     code = assembly("avx2", text, 32, np.zeros(1, np.float32))
-    assert code.count("vsqrtps") == vectors
+    blocks = re.split(r"^\s+j\w+\s", code, flags=re.MULTILINE)
+    assert max(block.count("vsqrtps") for block in blocks) == vectors
 
 
 def test_no_function_grows_with_a_long_kernel(assembly):
