@@ -69,9 +69,16 @@ def main() -> int:
     machine = describe_machine()
     launch = Launcher(arguments.peers_python)
     rows = select(arguments.only) if arguments.only else DEFAULT_ROWS
-    results = run_rows(rows, launch, arguments.rounds)
-    lines = judge_all(results, MEANS)
-    outcomes = {result.row.name: result.outcomes for result in results}
+    results = []
+    for result in run_rows(rows, launch, arguments.rounds):
+        results.append(result)
+        lines = judge_all(results, MEANS)
+        outcomes = {each.row.name: each.outcomes for each in results}
+        # After each row, so that an interrupted run keeps what it has measured.
+        if arguments.json:
+            record = {"machine": machine, "table": lines, "outcomes": outcomes}
+            text = json.dumps(record, indent=2, default=asdict)
+            arguments.json.write_text(text + "\n")
 
     print(f"\n{machine}; rounds: {arguments.rounds}\n\n{render(lines)}")
     failed = False
@@ -80,10 +87,6 @@ def main() -> int:
             failed |= outcome.status == "failed"
             if outcome.reason:
                 print(f"\n{name}: {outcome.label} {outcome.status}: {outcome.reason}")
-
-    if arguments.json:
-        record = {"machine": machine, "table": lines, "outcomes": outcomes}
-        arguments.json.write_text(json.dumps(record, indent=2, default=asdict) + "\n")
     return int(failed)
 
 

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -95,7 +95,7 @@ class Launcher:
         return reply["version"], Measurement(**reply["measurement"])
 
 
-def run_rows(rows: Sequence[Row], launch: Launch, rounds: int) -> list[Result]:
+def run_rows(rows: Sequence[Row], launch: Launch, rounds: int) -> Iterator[Result]:
     """Neighbouring rows that have a contender in common share its turns."""
     heats: list[list[Row]] = []
     for row in rows:
@@ -103,7 +103,8 @@ def run_rows(rows: Sequence[Row], launch: Launch, rounds: int) -> list[Result]:
             heats[-1].append(row)
         else:
             heats.append([row])
-    return [result for heat in heats for result in _run_heat(heat, launch, rounds)]
+    for heat in heats:
+        yield from _run_heat(heat, launch, rounds)
 
 
 def _unlabelled(contender: Contender) -> Contender:

@@ -121,7 +121,7 @@ def test_contenders_alternate():
         turns.append(contender.label)
         return "1", Measurement(1.0)
 
-    run_rows([ROW["eager"]], launch, rounds=2)
+    list(run_rows([ROW["eager"]], launch, rounds=2))
     assert turns == ["runtime-core", "Warp", "Warp", "runtime-core"]
 
 
@@ -201,7 +201,7 @@ def test_mean_is_geometric_and_needs_every_row(stencil, speedup, verdict):
             raise Missing
         return "", Measurement(stencil)
 
-    results = run_rows(select(["gpu-style"]), launch, rounds=1)
+    results = list(run_rows(select(["gpu-style"]), launch, rounds=1))
     mean = judge_all(results, MEANS)[8]
     assert (mean.speedup, mean.verdict) == (pytest.approx(speedup), verdict)
     assert len(judge_all(results[1:], MEANS)) == 7
