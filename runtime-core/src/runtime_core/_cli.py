@@ -140,8 +140,7 @@ def _devices(options: argparse.Namespace) -> int:
         elif not devices:
             print(
                 f"{plugin.scheme} (from {plugin.package}) lists no devices\n"
-                f"hint: open one by its address, as {plugin.scheme}://ADDRESS, or its "
-                "number"
+                f"hint: name one in full, such as {plugin.scheme}://ADDRESS"
             )
     for scheme, hint in _not_installed().items():
         print(f"{scheme} is not installed\nhint: {hint}")

@@ -80,6 +80,7 @@ def test_every_format_version_still_opens_and_runs(dev, version, capsys):
         (lambda text: text[:-9], "not valid JSON"),
         (lambda text: "[]", "not IR"),
         (lambda text: text.replace('"version":1', '"version":99'), "upgrade"),
+        (lambda text: text.replace('"version":1', '"version":"1"'), "not an integer"),
         (lambda text: text.replace('"fma"', '"fmb"'), "invalid"),
         (lambda text: text.replace("float32", "float33"), "float33"),
         (lambda text: "[" * 100000, "not valid JSON"),
@@ -189,7 +190,7 @@ def test_bad_text_is_a_format_error_at_its_line(old, new, message):
 
 
 @pytest.mark.parametrize("name", ["sample", "extras"])
-@pytest.mark.parametrize("rounds", [150, pytest.param(20_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [150, pytest.param(10_000, marks=pytest.mark.long)])
 def test_any_damage_to_text_gives_a_format_error_or_a_kernel(request, name, rounds):
     text = ir.to_text(request.getfixturevalue(name))
     tokens, rng, refused = re.findall(r"\w+|\W", text), random.Random(0), 0

@@ -55,6 +55,7 @@ def test_inspect_describes_a_graph(cli, saved):
         "  row: int from 0 to 3\n",
         "  mode: 'fast', by default 'fast'\n",
         "held buffers: 1, of 64 bytes\n",
+        " = 16 * row + 16\n",
         "  0: fill(out, 0x0102)  # ",
         "  1: shift.over(8)(out, held",
         "  2: copy(temporary",

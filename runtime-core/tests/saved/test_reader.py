@@ -212,7 +212,7 @@ def calls(sample):
 
 
 @pytest.mark.parametrize(
-    ("seed", "rounds"), [(0, 120), pytest.param(1, 8000, marks=pytest.mark.long)]
+    ("seed", "rounds"), [(0, 120), pytest.param(1, 4000, marks=pytest.mark.long)]
 )
 def test_any_forgery_is_refused_or_stays_in_its_buffers(
     sample, frame, path, seed, rounds

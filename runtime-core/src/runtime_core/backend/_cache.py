@@ -47,7 +47,7 @@ class DiskCache:
     ) -> None:
         self._shard_nbytes = limit_nbytes // _SHARDS
         self._prefix = hashlib.sha256(compiler.encode())
-        for folder in (os.path.dirname(ir.__file__), *sources):
+        for folder in (Path(ir.__file__).parent, *sources):
             for source in _python_files(folder):
                 with open(source, "rb", buffering=0) as file:
                     self._prefix.update(file.read())
@@ -93,7 +93,7 @@ class DiskCache:
                 other.unlink(missing_ok=True)
 
 
-def _python_files(folder: str | Path) -> Iterator[str]:
+def _python_files(folder: Path) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         yield from (f"{parent}/{n}" for n in sorted(names) if n.endswith(".py"))

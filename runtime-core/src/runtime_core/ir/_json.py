@@ -49,9 +49,11 @@ def from_data(data: object) -> Kernel:
     """Like `from_json`, for JSON that has been parsed."""
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FormatError(f'this JSON is not IR: its "format" is not "{FORMAT}"')
-    if data.get("version") != FORMAT_VERSION:
+    if type(data.get("version")) is not int:
+        raise FormatError('the IR is damaged: its "version" is not an integer')
+    if data["version"] != FORMAT_VERSION:
         raise FormatError(
-            f"the IR has format version {data.get('version')!r}, "
+            f"the IR has format version {data['version']}, "
             f"and this release reads version {FORMAT_VERSION}",
             hint="upgrade runtime-core",
         )

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from runtime_core_hcq.cpu._target import Target
 
@@ -57,7 +58,13 @@ def _optimized(text: str, target: Target) -> Any:
     # Kernels arrive as vector code already.
     options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    try:
+        manager.run(module, passes)
+    finally:
+        # llvmlite's own close() finds another base class's method, and frees nothing.
+        NewPassManager._dispose(manager)
+        manager.detach()
     return module
 
 
@@ -74,7 +81,7 @@ def to_assembly(text: str, target: Target) -> str:
 
 
 def load(code: bytes, symbol: str) -> int:
-    """Link an object file for the life of the process, and find one function."""
+    """Like `_linker.load`, for any object file."""
     with _lock:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         library = builder.export_symbol(symbol).link(

@@ -112,6 +112,11 @@ class _Words:
     def _step(self, i: int, step: Any) -> str:
         if step["kind"] == "check":
             return f"check {self.value(step['low'])} <= {self.value(step['high'])}"
+        if step["op"] == "sum":
+            constant, *rest = map(self.value, step["operands"])
+            pairs = zip(rest[::2], rest[1::2], strict=True)
+            terms = [x if factor == "1" else f"{factor} * {x}" for factor, x in pairs]
+            return f"v{i} = {' + '.join([*terms, constant]).removesuffix(' + 0')}"
         kind = f" to {step['type']}" if step["type"] else ""
         return f"v{i} = {step['op']}({self._values(step['operands'])}){kind}"
 

@@ -27,7 +27,7 @@ _Test: TypeAlias = Callable[[Any], object]
 MAX_NESTING = 64
 MAX_NBYTES = 2**56
 MAX_SUBGROUP_SIZE = 1024
-KINDS = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+KINDS = {kind.name.lower(): kind for kind in inspect._ParameterKind}
 
 
 def parse(text: bytes, data_nbytes: int) -> Manifest:

@@ -162,7 +162,8 @@ class Program:
         require(skip + nbytes, end - start, _beyond_reach)
         if memory.dtype != U8 or memory.ndim != 1:
             memory = memory.reshape(memory.size).view(U8)
-        return memory[start:end][skip : skip + nbytes].view(dtype).reshape(shape)
+        part: Buffer = memory[start:end][skip : skip + nbytes]
+        return part.view(dtype).reshape(shape)
 
     def _issue(self, command: Any, tables: Any) -> None:
         if command["kind"] == "launch":

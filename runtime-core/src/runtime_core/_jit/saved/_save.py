@@ -40,7 +40,12 @@ from runtime_core.ir._json import to_data
 if TYPE_CHECKING:
     from runtime_core._jit._graph import Graph
 
-_TAGS = {tuple: "tuple", list: "list", dict: "dict", OrderedDict: "ordered_dict"}
+_TAGS: dict[type, str] = {
+    tuple: "tuple",
+    list: "list",
+    dict: "dict",
+    OrderedDict: "ordered_dict",
+}
 _VALUES_HINT = (
     "a file holds buffers, numbers, strings, bytes, None, dtypes and devices, also in "
     "tuples, lists, dicts and dataclasses; let the function close over anything else"
