@@ -17,7 +17,7 @@ PAIRS, TOKENS = 15, 8
 
 
 def gpt2() -> Measurement:
-    """In place of seconds, the share that a profile adds, up to the end of its block."""
+    """In place of seconds, the share that a profile adds, up to its block's end."""
     sys.path.insert(0, str(SCRIPT.parent))
     example = importlib.import_module("model")
     model = example.GPT2(example.Checkpoint(GPT2_MODEL), [rc.device("cpu")])

@@ -165,6 +165,17 @@ def test_host_calls_and_copies_between_plugins_are_seen(dev, way):
     assert numbers == ([None, 0, None, 1] if way is rc.jit else [None] * 4)
 
 
+def test_a_loaded_graph_is_seen_explained_and_drawn(dev, tmp_path):
+    x = dev.zeros(4, "i4")
+    rc.jit(lambda x: add[1, 4](x, x, 1)).capture(x).save(tmp_path / "graph")
+    graph = rc.load(tmp_path / "graph")
+    with rc.profile() as profile:
+        graph(x)
+    assert fields(profile, "name", "command") == [("add", 0)]
+    assert "0: add" in graph.explain()
+    assert "0: add" in graph.dot()
+
+
 def test_a_schedule_is_seen_even_with_its_log_off(dev):
     with rc.profile() as profile:
         rc.run_schedule([rc.Fill(dev.empty(2), 1)], {}, log=False)

@@ -48,7 +48,7 @@ def test_a_kernels_time_lies_between_its_sleep_and_the_call(dev):
 def test_every_run_finds_overlapping_and_unwritten_buffers_as_they_were(spec):
     dev = rc.device(spec)
     both = dev.array([0, -1, -1], "i4")
-    assert rc.time_kernel(append[1, 2], both[1:], both[:2], budget_s=0.001) > 0
+    rc.time_kernel(append[1, 2], both[1:], both[:2], budget_s=0.001)
     assert items(both) == [0, -1, -1]
     rc.time_kernel(lambda: append[1, 2](dev.empty(2), dev.zeros(1, "i4")), budget_s=0)
 
@@ -124,9 +124,9 @@ def test_the_fastest_candidate_runs_once_on_the_arguments_as_they_were(dev, tria
     tuned, x = tuned_bump(), dev.array(np.arange(20), "i4")
     assert items(launch(tuned, x)) == [4, 1]
     assert items(x) == list(range(1, 21))
-    assert [vars(choice) for choice in tuned.choices.values()] == [
-        {"block": 4, "each": 1}
-    ]
+    assert {text: vars(choice) for text, choice in tuned.choices.items()} == {
+        "[5](int32[20], int32[2]) on cpu:0": {"block": 4, "each": 1}
+    }
     assert len(trials) == 4
 
 

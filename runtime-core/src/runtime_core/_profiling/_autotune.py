@@ -16,7 +16,7 @@ from runtime_core._runtime._arguments import Const, Constant, Trait, find_traits
 from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Compiled
 from runtime_core._runtime._device import Device
-from runtime_core._runtime._launch import Kernel, Request, _as_block
+from runtime_core._runtime._launch import Kernel, Request
 from runtime_core._runtime._recording import outside_recording, thread
 from runtime_core._runtime._shapes import as_lengths, as_shape
 from runtime_core._runtime._sharded import by_device
@@ -130,8 +130,9 @@ class Tuned:
             if alike := [s for s in [*known] if all(s[i] == sizes[i] for i in fixed)]:
                 return known[max(alike, key=math.prod)]
         number = known.setdefault(sizes, self._recall(call, sizes))
-        description = _describe(self._device(traits), values, extent)
-        self.choices[description] = Choice(**vars(self._candidates[number]))
+        choice = self._candidates[number]
+        description = f"{_describe(call, choice)} on {self._device(traits).name}"
+        self.choices[description] = Choice(**vars(choice))
         return number
 
     def _recall(self, call: _Call, sizes: tuple[float, ...]) -> int:
@@ -181,7 +182,8 @@ class Tuned:
             traits = self._traits(number, call)[0]
             device = self._device(traits)
             limits = device.capabilities
-            block = _as_block(getattr(choice, "block", limits.preferred_block_size))
+            given = getattr(choice, "block", limits.preferred_block_size)
+            block: Any = (*as_lengths(given, "the block"), 1, 1)[:3]
             rank, most = call.over and len(call.over), limits.max_block_size
             try:
                 if math.prod(block) > most:
@@ -228,12 +230,13 @@ def _spell(value: Any) -> str:
     return getattr(value, "__qualname__", None) or repr(value)
 
 
-def _describe(device: Device, values: Sequence[Any], extent: Sequence[Any]) -> str:
+def _describe(call: _Call, choice: Choice) -> str:
     parts = (
         f"{v.dtype}{list(v.shape)}" if isinstance(v, Buffer) else _spell(v)
-        for v in values
+        for v in (*call.args, *call.kwargs.values())
     )
-    return f"{list(extent)}({', '.join(parts)}) on {device.name}"
+    extent = f"over({call.over})" if call.over else f"[{_grid(call, choice)}]"
+    return f"{extent}({', '.join(parts)})"
 
 
 def _as_values(values: Any, what: str) -> list[Any]:
@@ -300,7 +303,7 @@ def autotune(
     if blocks is not None:
         axes = {"block": _as_values(blocks, "`blocks`"), **axes}
         for block in axes["block"]:
-            _as_block(block)
+            kernel[1, block]  # refuses what is no block
     if not axes:
         raise ArgumentError("there is nothing to tune", hint="give blocks or constants")
     combinations = itertools.product(*axes.values())
