@@ -132,6 +132,22 @@ def test_inactive_lanes_leave_the_shared_arrays_beside_theirs_alone(cpu):
     assert_array_equal(out.numpy(), np.outer([1, 2], range(12)))
 
 
+def test_a_narrow_block_has_room_for_the_largest_local_arrays(dev):
+    length = dev.capabilities.max_local_nbytes // 4
+
+    @rc.kernel
+    def keep(out):
+        x, y = kl.local_id(0), kl.local_id(1)
+        own = kl.local(length, kl.i32)
+        own[length - 1 - y] = x + y
+        kl.barrier()
+        out[y, x] = own[length - 1 - y]
+
+    out = dev.empty((256, 4), np.int32)
+    keep[1, (4, 256)](out)
+    assert_array_equal(out.numpy(), np.indices(out.shape).sum(axis=0))
+
+
 @rc.kernel
 def sweep(out, sums, a):
     total = 0

@@ -14,7 +14,9 @@ from runtime_core import ir
 def interchange_loops(kernel: ir.Kernel, width: int) -> ir.Kernel:
     """Put a barrier in each such loop, which makes the subgroups its inner loop."""
     has_loops = any(op.code == "for" for op in kernel.body.walk())
-    if not has_loops or kernel.block[0] <= 2 * width:
+    # A barrier would take local arrays out of registers, and give each subgroup a copy.
+    has_locals = any(array.space == "local" for array in kernel.arrays)
+    if not has_loops or has_locals or kernel.block[0] <= 2 * width:
         return kernel
     return _Interchange(kernel).run()
 

@@ -7,6 +7,8 @@ import math
 from runtime_core import ir
 
 _SEES_LANES = ir.SUBGROUP_COLLECTIVES | {"lane_id", "subgroup_id"}
+# Absent lanes have local arrays too, and all must fit the processor's scratch memory.
+_MAX_PADDED_LOCAL_NBYTES = 16 << 10
 
 
 def sees_lanes(kernel: ir.Kernel) -> bool:
@@ -32,7 +34,9 @@ class Packing:
         self.lengths = [kernel.block[axis] for axis in self.axes]
         self.row, rows = self.lengths[0], math.prod(self.lengths[1:])
         padded = self.row + -self.row % width
-        if rows > 1 and 2 * self.row >= padded and not sees_lanes(kernel):
+        local_nbytes = sum(a.nbytes for a in kernel.arrays if a.space == "local")
+        is_cheap = 2 * self.row >= padded and local_nbytes <= _MAX_PADDED_LOCAL_NBYTES
+        if rows > 1 and is_cheap and not sees_lanes(kernel):
             self.row = padded
         self.subgroups = -(-self.row * rows // width)
 
