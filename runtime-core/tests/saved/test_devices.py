@@ -147,7 +147,7 @@ def together_in_numpy(x, lanes):
         (4, 14, "cpu"),
         (64, 4, "cpu"),
         (64, 40, "emu"),
-        (64, 40, "cpu"),
+        pytest.param(64, 40, "cpu", marks=pytest.mark.long),
         (64, 150, "emu"),
     ],
 )
@@ -164,7 +164,10 @@ def test_a_kernel_keeps_its_subgroup_size(path, frame, lanes, threads, device):
     assert np.array_equal(out.numpy(), together_in_numpy(x, lanes))
 
 
-@pytest.mark.parametrize(("saved_on", "loaded_on"), [("cpu", "emu"), ("emu", "cpu")])
+@pytest.mark.parametrize(
+    ("saved_on", "loaded_on"),
+    [pytest.param("cpu", "emu", marks=pytest.mark.long), ("emu", "cpu")],
+)
 def test_a_portable_matrix_instruction_runs_anywhere(reloaded, saved_on, loaded_on):
     @rc.kernel
     def product(c, a, b):

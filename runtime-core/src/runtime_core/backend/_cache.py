@@ -100,10 +100,12 @@ def _python_files(folder: Path) -> Iterator[str]:
 
 
 def _entries(shard: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    for path in shard.glob("*.entry"):
-        if re.fullmatch(_ENTRY, path.name):
-            with suppress(FileNotFoundError):  # another process has just removed it
-                yield path, path.stat()
+    # Another process may remove the shard, or an entry, at any moment.
+    with suppress(OSError):
+        for path in shard.iterdir():
+            if re.fullmatch(_ENTRY, path.name):
+                with suppress(FileNotFoundError):
+                    yield path, path.stat()
 
 
 def entry_sizes() -> dict[Path, int]:
