@@ -1,6 +1,7 @@
 """Print what a process gains over REPLAYS replays and CYCLES dropped captures."""
 
 import contextlib
+import ctypes
 import gc
 import json
 import os
@@ -80,6 +81,19 @@ def cycle(count):
                     failing(x)
 
 
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def malloc_nbytes():
+    """Those in use, mapped or on the heap. Only glibc tells."""
+    if not (read := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        return 0
+    read.restype = MallocInfo
+    counts = read().counts
+    return counts[4] + counts[7]
+
+
 def measure():
     for device in (dev, other):
         device.synchronize()
@@ -89,6 +103,7 @@ def measure():
     with open("/proc/self/statm") as pages, open("/proc/self/maps") as maps:
         return {
             "resident_nbytes": int(pages.read().split()[1]) * os.sysconf("SC_PAGESIZE"),
+            "malloc_nbytes": malloc_nbytes(),
             "python_blocks": sys.getallocatedblocks(),
             "maps": len(maps.readlines()),
             "threads": len(os.listdir("/proc/self/task")),

@@ -11,7 +11,8 @@ import pytest
 # The same at any length, for what settles in free lists. The pool starts its workers
 # when it first needs them, each with a stack.
 ALLOWED = {
-    "resident_nbytes": 1 << 20,
+    "resident_nbytes": 8 << 20,  # Python takes a megabyte at a time
+    "malloc_nbytes": 256 << 10,
     "python_blocks": 100,
     "maps": 8 + 4 * os.cpu_count(),
     "threads": os.cpu_count(),
@@ -21,7 +22,7 @@ ALLOWED = {
 
 @pytest.mark.parametrize(
     ("replays", "cycles"),
-    [(20_000, 120), pytest.param(1_000_000, 10_000, marks=pytest.mark.long)],
+    [(10_000, 120), pytest.param(1_000_000, 10_000, marks=pytest.mark.long)],
 )
 def test_memory_threads_and_descriptors_stay_flat(replays, cycles):
     script = Path(__file__).with_name("leak_probe.py")

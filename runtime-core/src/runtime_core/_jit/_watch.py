@@ -15,34 +15,24 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from operator import attrgetter, methodcaller
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from runtime_core import _guards
 from runtime_core._errors import CaptureError
-from runtime_core._guards import MISSING, Guard, is_trusted
+from runtime_core._guards import Guard, is_trusted
+from runtime_core._jit._attributes import Attributes, classes_of, has_users_attributes
 from runtime_core._jit._bytecode import dotted_names, importable, names_in, nested
 from runtime_core._jit._collection import no_collection
 from runtime_core._jit._reach import (
     ATOMS,
     CACHED_FUNCTION,
-    own_attributes,
     parts_of,
     root_array,
 )
 from runtime_core._jit._tracer import Tracer
-
-# What Python looks up on a class without the bytecode naming it.
-_IMPLICIT = (
-    "__call__",
-    "__getitem__",
-    "__getattr__",
-    "__iter__",
-    "__enter__",
-    "__get__",
-)
 
 
 class Watcher:
@@ -70,15 +60,9 @@ class Watcher:
         self._pending: deque[tuple[object, str]] = deque()
         self._owners: dict[int, tuple[object, str]] = {}
         self._caches: list[tuple[object, str]] = []
-        self._attributes: set[str] = set(_IMPLICIT)
-        # Names that may be probed for, so that even their absence matters.
-        self._probed: set[str] = set()
-        self._all_attributes = False
+        self._attributes = Attributes()
         # Strings from outside, which may be such computed names.
         self._strings: set[str] = set()
-        self._stored: set[str] = set()
-        # Attributes that are not there yet. They matter only if the code sets them.
-        self._absent: list[Guard] = []
         self._not_imported: set[str] = set()
 
     def add_root(self, value: object, label: str) -> None:
@@ -115,12 +99,8 @@ class Watcher:
             for cached, label in self._caches:  # the function may have filled them
                 self._pending.extend(parts_of(cached, label))
             self._explore()
-            for guard in list(self.guards.values()):
-                if guard.way == _guards.OWN_NAMES:
-                    self._absent += _added_attributes(guard)
-            self.guards = {
-                g.identity: g for g in self._absent if not g.holds()
-            } | self.guards
+            added = self._attributes.added(self.guards.values())
+            self.guards = {guard.identity: guard for guard in added} | self.guards
 
     def paused(self) -> AbstractContextManager[None]:
         return self._tracer.paused()
@@ -132,7 +112,7 @@ class Watcher:
             elif self.refusal is error:
                 self.refusal = None
         elif isinstance(error, AttributeError) and id(error.obj) in self._owners:
-            self._probed.add(name := str(error.name))
+            self._attributes.probed.add(name := str(error.name))
             self._add_attributes({name})
             self._explore()
 
@@ -155,15 +135,16 @@ class Watcher:
                 elif not is_trusted(module):
                     self._guard(module, _guards.NAME, sys.modules, module)
         self._explore()
-        new = {*names.attributes, *self._special_names[id(code)]} - self._attributes
-        new |= names.stored - self._stored
-        self._stored |= names.stored
+        known = self._attributes
+        new = {*names.attributes, *self._special_names[id(code)]} - known.names
+        new |= names.stored - known.stored
+        known.stored |= names.stored
         if names.computes:
-            self._probed |= names.strings
+            known.probed |= names.strings
             new |= names.strings
-            self._all_attributes = True
-        if self._all_attributes:
-            new |= self._strings - self._attributes
+            known.may_be_any = True
+        if known.may_be_any:
+            new |= self._strings - known.names
         if new or names.computes:
             self._add_attributes(new)
         self._explore()
@@ -192,9 +173,11 @@ class Watcher:
                 self._guard(label, _guards.ATTRIBUTE, function, name)
 
     def _guard(self, label: str, way: str, owner: object, key: object = None) -> None:
-        guard = Guard(label, way, owner, key)
+        self._keep(Guard(label, way, owner, key))
+
+    def _keep(self, guard: Guard) -> None:
         if self.guards.setdefault(guard.identity, guard) is guard:
-            self._pending.append((guard.value, label))
+            self._pending.append((guard.value, guard.label))
 
     def _explore(self) -> None:
         while self._pending:
@@ -209,8 +192,7 @@ class Watcher:
         kind = type(value)
         if issubclass(kind, np.ndarray | bytearray):
             self.arrays[id(root_array(value))] = label
-            return
-        if kind is FunctionType:
+        elif kind is FunctionType:
             self._visit_function(value)
         elif kind is CACHED_FUNCTION:
             self._caches.append((value, label))
@@ -221,18 +203,13 @@ class Watcher:
             texts = (a for a in (*args, *getattr(maker, "args", ())) if type(a) is str)
             self._add_attributes({n for text in texts for n in dotted_names(text)})
         self._pending.extend(parts_of(value, label))
-        is_ours = str(kind.__module__).partition(".")[0] in ("runtime_core", "numpy")
-        if issubclass(kind, ModuleType | type):
-            is_ours = is_trusted(
-                value.__name__ if kind is ModuleType else value.__module__
-            )
-        has_attributes = hasattr(kind, "__slots__") or own_attributes(value) is not None
-        if has_attributes and not is_ours:
+        if has_users_attributes(value):
             self._owners[id(value)] = value, label
-            self._pending += ((each, each.__name__) for each in _classes(value))
+            self._pending += ((each, each.__name__) for each in classes_of(value))
             if issubclass(kind, type):
+                self._pending.append((kind, kind.__name__))
                 self._visit_special_methods(value)
-            self._guard_attributes(value, label, self._attributes)
+            self._guard_attributes(value, label, self._attributes.names)
 
     def _visit_function(self, function: FunctionType) -> None:
         self.seen.update((id(cell), cell) for cell in function.__closure__ or ())
@@ -251,54 +228,10 @@ class Watcher:
                     self._add_attributes({name})
 
     def _add_attributes(self, names: set[str]) -> None:
-        self._attributes |= names
+        self._attributes.names |= names
         for owner, label in list(self._owners.values()):
             self._guard_attributes(owner, label, names)
 
     def _guard_attributes(self, owner: Any, label: str, names: Iterable[str]) -> None:
-        kind, own = type(owner), own_attributes(owner) or {}
-        is_class, classes = issubclass(kind, type), _classes(owner)
-        falls_back = not is_class and (
-            hasattr(kind, "__getattr__") or "__getattr__" in own
-        )
-        is_open = self._all_attributes and not is_class and kind is not ModuleType
-        if is_open:
-            names = {*names, *(name for name in own if type(name) is str)}
-        if is_open or falls_back:
-            self._guard(f"vars({label})", _guards.OWN_NAMES, owner)
-        is_plain = not falls_back and type(kind.__getattribute__) is not FunctionType
-        for name in sorted(names):
-            path = f"{label}.{name}"
-            home = next((each for each in classes if name in vars(each)), None)
-            inherited = vars(home)[name] if home else MISSING
-            is_slot = type(inherited) is MemberDescriptorType and not is_class
-            is_data = home and not hasattr(type(inherited), "__get__")
-            is_own = name in own and not home and is_plain and not hasattr(kind, name)
-            if is_slot or is_data or is_own:
-                self._guard(path, _guards.ATTRIBUTE, owner, name)
-                continue
-            # Reading a method or a property here would make an object, or run code.
-            if name in own or name in self._probed or (home and name not in _IMPLICIT):
-                self._guard(path, _guards.OWN_ATTRIBUTE, owner, name)
-            elif name in self._stored:
-                self._absent.append(Guard(path, _guards.OWN_ATTRIBUTE, owner, name))
-            for each in classes if home else ():
-                self._guard(path, _guards.OWN_ATTRIBUTE, each, name)
-            if home and not is_class:
-                self._guard(f"type({label})", _guards.TYPE, owner)
-
-
-def _classes(owner: Any) -> list[type]:
-    """Those of the user's in which Python looks for an object's attributes."""
-    kind = owner if issubclass(type(owner), type) else type(owner)
-    return [each for each in kind.__mro__ if not is_trusted(each.__module__)]
-
-
-def _added_attributes(names: Guard) -> Iterator[Guard]:
-    """For a guard on all of an object's names, one on each that has come since."""
-    if not names.holds():
-        label = names.label.removeprefix("vars(")[:-1]
-        for name in own_attributes(names.owner).keys() - str(names.value).split("\0"):
-            guard = Guard(f"{label}.{name}", _guards.OWN_ATTRIBUTE, names.owner, name)
-            guard.value = MISSING
-            yield guard
+        for guard in self._attributes.guards(owner, label, names):
+            self._keep(guard)

@@ -14,6 +14,10 @@ import threading
 import types
 import weakref
 
+import numpy as np
+
+import runtime_core as rc
+
 READS = {}
 NUMBER = BY_NAME = 0
 
@@ -155,6 +159,50 @@ def overridden_class_attribute():
             return super().value
 
     return Child().inherited, setter(Parent, "value")
+
+
+@way
+def metaclass_attribute():
+    meta = type("Meta", (type,), {"value": 0})
+    kind = meta("Kind", (), {})
+    return lambda: kind.value, setter(meta, "value")
+
+
+@way
+def attribute_of_an_array():
+    array = np.zeros(1).view(type("Tagged", (np.ndarray,), {}))
+    array.value = 0
+    return lambda: array.value, setter(array, "value")
+
+
+@way
+def attribute_of_a_jitted_function():
+    function = rc.jit(lambda: None)
+    function.value = 0
+    return lambda: function.value, setter(function, "value")
+
+
+@way
+def item_as_an_attribute():
+    members = {"__getattr__": dict.__getitem__, "__setattr__": dict.__setitem__}
+    options = type("Options", (dict,), members)(value=0)
+    return lambda: options.value, setter(options, "value")
+
+
+@way
+def attribute_kept_in_a_dict():
+    class Module:
+        def __init__(self):
+            vars(self)["parameters"] = {"value": 0}
+
+        def __getattr__(self, name):
+            return self.parameters[name]
+
+        def __setattr__(self, name, value):
+            self.parameters[name] = value
+
+    module = Module()
+    return lambda: module.value, setter(module, "value")
 
 
 @way
