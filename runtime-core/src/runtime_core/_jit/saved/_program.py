@@ -149,7 +149,8 @@ class Program:
 
     def _buffer(self, entry: Any, tables: Any) -> Buffer:
         if entry["kind"] == "temporary":
-            return self._devices[entry["device"]].empty(entry["nbytes"], U8)
+            device: Device = self._devices[entry["device"]]
+            return device.empty(entry["nbytes"], U8)
         memory: Buffer = tables["buffer"][entry["of"]]
         dtype, (start, end) = BY_NAME[entry["dtype"]], entry["reach"]
         shape = as_shape([decode(length, tables) for length in entry["shape"]])
@@ -162,8 +163,7 @@ class Program:
         require(skip + nbytes, end - start, _beyond_reach)
         if memory.dtype != U8 or memory.ndim != 1:
             memory = memory.reshape(memory.size).view(U8)
-        part: Buffer = memory[start:end][skip : skip + nbytes]
-        return part.view(dtype).reshape(shape)
+        return memory[start:end][skip : skip + nbytes].view(dtype).reshape(shape)
 
     def _issue(self, command: Any, tables: Any) -> None:
         if command["kind"] == "launch":
