@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks.verdicts import Line
 
-LABELS_WIDTH, BARS_WIDTH, MARGIN, LINE_HEIGHT = 300, 460, 50, 20
+LABELS_WIDTH, BARS_WIDTH, MARGIN, LINE_HEIGHT = 300, 460, 60, 20
 COLOURS = {"met": "#2a7ab0", "MISSED": "#d9730d"}
-LEGEND = "Our speed over the fastest peer's. A tick is the target; orange misses it."
+LEGEND = "Speed-up over the best peer or baseline. A tick is the target; orange misses."
 
 
 def draw(lines: Sequence[Line]) -> str:
