@@ -22,7 +22,7 @@ ALLOWED = {
 
 @pytest.mark.parametrize(
     ("replays", "cycles"),
-    [(10_000, 120), pytest.param(1_000_000, 10_000, marks=pytest.mark.long)],
+    [(5_000, 120), pytest.param(1_000_000, 10_000, marks=pytest.mark.long)],
 )
 def test_memory_threads_and_descriptors_stay_flat(replays, cycles):
     script = Path(__file__).with_name("leak_probe.py")

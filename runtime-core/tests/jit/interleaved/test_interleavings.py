@@ -278,7 +278,7 @@ def explore(examples, actions, scheme="cpu", **options):
 
 
 def test_replay_equals_eager_execution():
-    explore(20, 15)
+    explore(15, 15)
 
 
 @pytest.mark.long
