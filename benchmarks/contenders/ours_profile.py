@@ -4,6 +4,7 @@ import importlib
 import statistics
 import sys
 import time
+from contextlib import nullcontext
 
 import runtime_core as rc
 from benchmarks.contenders.ours_gpt2 import SCRIPT, version
@@ -13,7 +14,7 @@ from benchmarks.workloads import GPT2_MODEL, GPT2_PROMPT_IDS
 __all__ = ["gpt2", "version"]
 
 # Short runs that alternate, as a machine's speed drifts by more than is to be measured.
-PAIRS, TOKENS = 15, 8
+PAIRS, TOKENS = 24, 8
 
 
 def gpt2() -> Measurement:
@@ -30,15 +31,21 @@ def gpt2() -> Measurement:
             tokens.append(int(model.step(tokens[-1], position, 1).numpy()[0]))
         return tokens
 
-    expected, shares = decode(), []
-    for _ in range(PAIRS):
+    def decode_s(is_profiled: bool) -> float:
         start = time.perf_counter()
-        decode()
-        middle = time.perf_counter()
-        with rc.profile() as profile:
-            tokens = decode()
-        shares.append((time.perf_counter() - middle) / (middle - start) - 1)
-        replays = {span.replay for span in profile.spans if span.kind == "kernel"}
-        if tokens != expected or len(replays) != TOKENS:
-            raise WrongResult("the profile has changed the tokens, or missed a step")
+        with rc.profile() if is_profiled else nullcontext() as profile:
+            results.append((decode(), profile))
+        return time.perf_counter() - start
+
+    results: list[tuple[list[int], rc.Profile | None]] = []
+    expected, shares = decode(), []
+    for pair in range(PAIRS):
+        # Each goes first in turn, so that a place in the pair favours neither.
+        seconds = {way: decode_s(way) for way in (pair % 2 == 0, pair % 2 == 1)}
+        shares.append(seconds[True] / seconds[False] - 1)
+    for tokens, profile in results:
+        if tokens != expected:
+            raise WrongResult("a profile has changed the tokens")
+        if profile and len({span.replay for span in profile.spans} - {None}) != TOKENS:
+            raise WrongResult("a profile has missed a step")
     return Measurement(seconds=statistics.median(shares))

@@ -126,6 +126,21 @@ def test_independent_kernels_overlap_a_transfer(new_host):
     assert [buffer.numpy()[0] for buffer in (x, y, z)] == [2, 3, 4]
 
 
+def test_a_profiled_eager_copy_has_both_ends_and_carries_a_fault(new_host):
+    a, b = new_host(), new_host()
+    x = a.zeros(2, "i4")
+    with rc.profile() as profile:
+        poke[1, 1](x, 2)
+        with pytest.raises(rc.KernelFault, match="index 2"):
+            x.to(b).numpy()
+    assert [(s.name, s.device, s.queue, s.after) for s in profile.spans] == [
+        ("poke", a.name, "compute", ()),
+        ("copy", a.name, "network", (0,)),
+        ("copy", b.name, "network", (1,)),
+        ("download", b.name, "host copies", (2,)),
+    ]
+
+
 def random_commands(rng, hosts, count):
     """Kinds, and pairs of (host, start) for ranges of 8 among 24 elements."""
     for _ in range(count):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 
 from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, View
@@ -33,6 +34,21 @@ class Stamps:
         words = array("q", bytes(self.view.nbytes))
         self._device.peek(memoryview(words).cast("B"), self.view)
         return words
+
+
+@dataclass(slots=True)
+class _Timings:
+    """A replay's timestamps. Making an object of each would double a profile's cost."""
+
+    spans: Sequence[tuple[int, int, str, int, int]]
+    devices: Sequence[Hardware]
+    stamps_ns: Sequence[Sequence[int]]
+
+    def __iter__(self) -> Iterator[Timing]:
+        for node, device, queue, start, end in self.spans:
+            own = self.stamps_ns[device]
+            driver = self.devices[device]
+            yield Timing(node, driver, queue, own[start] / 1e9, own[end] / 1e9)
 
 
 def _tear_down(layout: Layout, arenas: list[tuple[int, View]]) -> None:
@@ -79,15 +95,7 @@ class QueueGraph(GraphRunner):
     ) -> Callable[[], Iterable[Timing]]:
         read, devices = self._stamped("commands", table), self._layout.devices
         spans = self._encoded("commands").spans
-
-        def timings() -> Iterable[Timing]:
-            stamps = read()
-            return [
-                Timing(node, devices[d], queue, stamps[d][i] / 1e9, stamps[d][j] / 1e9)
-                for node, d, queue, i, j in spans
-            ]
-
-        return timings
+        return lambda: _Timings(spans, devices, read())
 
     def explain(self, label: Callable[[int], str]) -> Iterable[str]:
         return self._layout.explain(label)

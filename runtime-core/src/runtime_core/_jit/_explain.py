@@ -151,7 +151,7 @@ def _section(title: str, lines: Sequence[str]) -> list[str]:
 
 def _describe(guards: Sequence[Guard]) -> list[str]:
     """A line for each number or buffer, and a list of the rest. No user's code runs."""
-    lines, objects, unset = [], [], []
+    lines, objects, unset = list[str](), list[str](), list[str]()
     for guard in guards:
         value, kind = guard.value, type(guard.value)
         if kind is Buffer:

@@ -138,7 +138,9 @@ class Tasks:
     def __init__(self, tasks: Iterable[Task], origin: Origin | None = None) -> None:
         self.origin = origin
         self._bases: dict[int, Device] = {}
-        self.items = [t._replace(uses=tuple(map(self._place, t.uses))) for t in tasks]
+        self.items = [
+            Task(*t[:3], tuple(map(self._place, t.uses)), t.grid) for t in tasks
+        ]
         self.devices = {d._driver: d for task in self.items for d in task.devices}
         # For each task, its slots, their last values, and what it then touched.
         self._last: dict[int, tuple[list[int], list[Any], Touched | None]] = {}
@@ -164,8 +166,8 @@ class Tasks:
         if isinstance(base, Slot):
             self._bases[base.position] = use.device
             return use
-        operand = use.operand._replace(base=_locate(use.device, base))
-        return use._replace(operand=operand)
+        operand = Operand(_locate(use.device, base), *use.operand[1:])
+        return Use(use.device, use.dtype, operand, use.reads, use.writes)
 
 
 class Done(NamedTuple):
@@ -192,10 +194,12 @@ class Work:
         self.tasks, self._table = tasks, table
         self._read = read
 
-    def wait(self) -> list[Timing]:
+    def wait(self) -> Iterable[Timing]:
         """Block until it has ended, and let go of what the device holds for it."""
-        timings = list(self._read())
-        self._read = timings.copy
+        timings = self._read()
+        if isinstance(timings, Iterator):  # it may not have waited yet
+            timings = list(timings)
+        self._read = lambda: timings
         return timings
 
     def commands(self) -> Iterator[Done]:
