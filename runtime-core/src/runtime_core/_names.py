@@ -7,9 +7,13 @@ from typing import Any
 
 
 def importable_name(value: Any) -> str | None:
-    """An object's qualified name, if its module has it by that name."""
+    """A name by which an object's module has it, if there is one."""
     name: str = getattr(value, "__qualname__", "")
-    found: Any = sys.modules.get(value.__module__)
+    found = module = sys.modules.get(value.__module__)
     for part in name.split("."):
         found = getattr(found, part, None)
-    return name if found is value else None
+    if found is value:
+        return name
+    # As after `fast = rc.jit(slow)`.
+    members = list(getattr(module, "__dict__", {}).items())
+    return next((name for name, member in members if member is value), None)

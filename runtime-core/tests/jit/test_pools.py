@@ -20,10 +20,11 @@ import runtime_core.lang as kl
 # Long enough for the workers' threads, which a forked child has to start again.
 LENGTH = 1 << 20
 
-@rc.kernel
-def scale(out, x, a):
+def multiply(out, x, a):
     i = kl.global_id(0)
     out[i] = a * x[i]
+
+scale = rc.kernel(multiply)
 
 @rc.jit
 def scaled(x, a):

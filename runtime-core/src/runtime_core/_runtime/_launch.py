@@ -101,6 +101,9 @@ class Kernel(ABC):
             hint="define it with @rc.kernel at the top level of a module",
         )
 
+    def __copy__(self) -> Kernel:
+        return self
+
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
 
