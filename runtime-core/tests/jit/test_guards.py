@@ -373,6 +373,17 @@ def test_a_function_that_counts_its_calls_gives_the_eager_result():
     assert [step(), step(), step()] == [1, 2, 3]
 
 
+def test_a_function_that_counts_in_a_cached_result_gives_the_eager_result():
+    state = functools.cache(lambda: types.SimpleNamespace(count=0))
+
+    @rc.jit
+    def step():
+        state().count += 1
+        return state().count
+
+    assert [step(), step(), step()] == [1, 2, 3]
+
+
 def test_an_attribute_that_the_function_creates_is_set_in_every_call():
     holder = Holder()
 

@@ -26,12 +26,7 @@ from runtime_core._guards import Guard, is_trusted
 from runtime_core._jit._attributes import Attributes, classes_of, has_users_attributes
 from runtime_core._jit._bytecode import dotted_names, importable, names_in, nested
 from runtime_core._jit._collection import no_collection
-from runtime_core._jit._reach import (
-    ATOMS,
-    CACHED_FUNCTION,
-    parts_of,
-    root_array,
-)
+from runtime_core._jit._reach import ATOMS, CACHED_FUNCTION, parts_of, root_array
 from runtime_core._jit._tracer import Tracer
 
 
@@ -96,14 +91,22 @@ class Watcher:
                 self.gap = "a debugger took over the tracing that finds guards"
             elif imported := self._not_imported & sys.modules.keys():
                 self.gap = f"the function imports {min(imported)}"
-            for cached, label in self._caches:  # the function may have filled them
-                self._pending.extend(parts_of(cached, label))
-            self._explore()
+            self._guard_new_results()
             added = self._attributes.added(self.guards.values())
             self.guards = {guard.identity: guard for guard in added} | self.guards
 
     def paused(self) -> AbstractContextManager[None]:
         return self._tracer.paused()
+
+    def _guard_new_results(self) -> None:
+        """Those that the function has put into caches are outside from now on."""
+        known = len(self.guards)
+        for cached, label in self._caches:
+            self._pending.extend(parts_of(cached, label))
+        self._explore()
+        for guard in list(self.guards.values())[known:]:
+            if guard.key in self._attributes.stored:  # too late to see it change
+                self.gap = f"the function may have rebound {guard.label}"
 
     def _on_exception(self, error: BaseException, code: CodeType) -> None:
         if isinstance(error, CaptureError):
