@@ -1,5 +1,6 @@
 import itertools
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -104,6 +105,14 @@ def test_a_loop_with_affine_indices_gets_a_version_without_checks(
     assert [faults(loop) for loop in loops] == counts
 
 
+def check_counts(a, indices):
+    """A kernel has added 1 at each of these, which is a fault if it is out of range."""
+    inside = [at for at in indices if 0 <= at < a.size]
+    with nullcontext() if inside == indices else pytest.raises(rc.KernelFault):
+        a.device.synchronize()
+    assert a.numpy().tolist() == [inside.count(at) for at in range(a.size)]
+
+
 @pytest.mark.parametrize("rounds", ["n", "ends[i], ends[i + 1]"])
 @pytest.mark.parametrize(
     ("guard", "index"),
@@ -128,12 +137,57 @@ def test_one_test_for_a_loop_misses_no_fault(dev, rounds, guard, index):
         names = {"ends": ends, "n": n, "m": m}
         walk = f"[{index} for i in range(8) for k in range({rounds}) if {guard}]"
         indices = eval(walk, names)
-        inside = [at for at in indices if 0 <= at < length]
         a = dev.zeros(length, np.int32)
         kernel[1, 8](a, dev.array(ends), n, m)
-        with nullcontext() if inside == indices else pytest.raises(rc.KernelFault):
-            dev.synchronize()
-        assert a.numpy().tolist() == [inside.count(at) for at in range(length)]
+        check_counts(a, indices)
+
+
+@pytest.mark.parametrize(
+    ("lines", "left"),
+    [
+        (["a[i] += a[2 * i + n]"], 0),
+        (["if a[i] > 0: a[i + 1] = 1"], 0),
+        (["assert n > 0", "a[i] = 1"], 1),
+        (["a[a[i]] = 1"], None),
+        (["if i < len(a): a[i] = 1"], None),
+    ],
+)
+def test_one_test_can_stand_for_all_checks_of_a_launch(lowered, lines, left):
+    split = passes.split_checks(passes.simplify(lowered(*lines)))
+    assert (split and faults(split[1].body)) == left
+
+
+@pytest.mark.parametrize(
+    ("guard", "index"),
+    [
+        ("True", "x + y * m"),
+        ("x < m", "x + 1"),
+        ("m <= x < 9 and y < 1", "x - 2 + y"),
+        ("x % 2 == 0", "x // 2 + m"),
+        ("x >= m", "kl.u8(x - 1)"),
+        ("True", "(x + 2147483640) // m"),
+    ],
+)
+def test_one_test_for_a_launch_misses_no_fault(dev, guard, index):
+    kernel = rc.kernel_from_source(
+        f"""def k(a, m):
+        x, y = kl.global_id(0), kl.global_id(1)
+        if {guard}:
+            kl.atomic_add(a, {index}, 1)"""
+    )
+    for groups, m, length in itertools.product(
+        [1, 3], [-1, 0, 1, 2, 7, 2**30], [1, 2, 4, 5, 12, 13, 19]
+    ):
+        y, x = np.indices((2, 4 * groups), np.int32).reshape(2, -1)
+        with np.errstate(divide="ignore", over="ignore"):
+            names = [
+                {"x": i, "y": j, "m": np.int32(m), "kl": SimpleNamespace(u8=np.uint8)}
+                for i, j in zip(x, y, strict=True)
+            ]
+            indices = [eval(index, each) for each in names if eval(guard, each)]
+        a = dev.zeros(length, np.int32)
+        kernel[(groups, 2), 4](a, m)
+        check_counts(a, indices)
 
 
 @pytest.mark.parametrize("expands", [False, True])

@@ -22,6 +22,7 @@ from runtime_core.ir.passes._record import (
 from runtime_core.ir.passes._serialize import serialize_groups
 from runtime_core.ir.passes._simplify import simplify
 from runtime_core.ir.passes._small_floats import widen_small_floats
+from runtime_core.ir.passes._split import split_checks
 
 if _typing.TYPE_CHECKING:
     from runtime_core.ir.passes._math import expand_math
@@ -50,6 +51,7 @@ __all__ = [
     "open_loops",
     "serialize_groups",
     "simplify",
+    "split_checks",
     "widen_small_floats",
     "write_fault",
 ]

@@ -10,6 +10,6 @@ at its barriers into loops over subgroups, whose bodies `_subgroup` writes with 
 
 from runtime_core_hcq.cpu.codegen._caller import generate_caller, source_type
 from runtime_core_hcq.cpu.codegen._entry import ENTRY, Generated
-from runtime_core_hcq.cpu.codegen._group import generate
+from runtime_core_hcq.cpu.codegen._generate import generate
 
 __all__ = ["ENTRY", "Generated", "generate", "generate_caller", "source_type"]

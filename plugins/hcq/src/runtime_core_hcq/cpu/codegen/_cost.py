@@ -15,6 +15,9 @@ _LONGEST_NS = 1e9
 # The share of the lanes that are still at work in a loop whose length differs.
 _BUSY_SHARE = 0.6
 _USUAL_TRIPS = 8
+_MAX_SPLIT_CHECKS, _MAX_SPLIT_NBYTES = 12, 8 << 10
+# A check itself has about ten ops for each axis.
+_OPS_FOR_A_CHECK = 30
 # For each thread. Doubled, they take half of AVX2's registers.
 _MAX_CARRIED_NBYTES = 16
 # A larger local array is in memory anyway.
@@ -72,6 +75,21 @@ def waits_on_floats(kernel: ir.Kernel, strides: Strides) -> bool:
         in_registers + sum(dtype.itemsize for dtype in each if dtype.kind != "b")
         <= _MAX_CARRIED_NBYTES
         for each in carried
+    )
+
+
+def is_mostly_checks(kernel: ir.Kernel, strides: Strides) -> bool:
+    """Whether a kernel is so small that a version without checks repays compiling."""
+    ops = [op for op in kernel.body.walk() if op.code != "const"]
+    checks = sum(op.code == "fault" for op in ops)
+    trips = (
+        trip_count(ir.Loop.of(op), strides.ranges) for op in ops if op.code in ir.LOOPS
+    )
+    return (
+        0 < checks <= _MAX_SPLIT_CHECKS
+        and len(ops) <= _OPS_FOR_A_CHECK * checks
+        and all(count is not None and count <= _USUAL_TRIPS for count in trips)
+        and sum(array.nbytes for array in kernel.arrays) <= _MAX_SPLIT_NBYTES
     )
 
 

@@ -8,17 +8,25 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from runtime_core import ir
-from runtime_core_hcq.cpu.codegen._function import Function, Ref, i32, i64
+from runtime_core_hcq.cpu.codegen._function import (
+    ARGS,
+    FIRST,
+    LAST,
+    SCRATCH,
+    Function,
+    Ref,
+    i32,
+    i64,
+)
 from runtime_core_hcq.cpu.codegen._lanes import BOOL, register_type
 from runtime_core_hcq.cpu.codegen._place import Memory
 
 ENTRY = "runtime_core_entry"
 
 _HEADER = (
-    f"define void @{ENTRY}(ptr noalias readonly %args, i64 %first, i64 %last, "
-    "ptr noalias align 64 %scratch)"
+    f"define void @{ENTRY}(ptr noalias readonly {ARGS.text}, {FIRST}, {LAST}, "
+    f"ptr noalias align 64 {SCRATCH.text})"
 )
-_FIRST, _LAST = Ref("i64", "%first"), Ref("i64", "%last")
 
 
 class Generated(NamedTuple):
@@ -31,6 +39,11 @@ class Generated(NamedTuple):
     text: str
     cost_ns: int
     scratch_nbytes: int
+
+
+def finish(f: Function, cost_ns: int) -> Generated:
+    """The finished module."""
+    return Generated(f.text(_HEADER), cost_ns, f.scratch_nbytes)
 
 
 class Entry:
@@ -55,7 +68,7 @@ class Entry:
 
     def group_count(self) -> Ref:
         """How many groups this call runs."""
-        return self._f.binary("sub", _LAST, _FIRST)
+        return self._f.binary("sub", LAST, FIRST)
 
     @contextmanager
     def each_group(self) -> Iterator[list[Ref]]:
@@ -70,7 +83,7 @@ class Entry:
     def each_row(self) -> Iterator[list[Ref]]:
         """Likewise for each run of groups along x, given its start, end, y and z."""
         f, (width, height, _) = self._f, self._grid
-        first = _FIRST
+        first = FIRST
         state = [f.variable("i64") for _ in range(4)]
 
         def update(*values: Ref) -> None:
@@ -97,11 +110,7 @@ class Entry:
         f.branch(f.compare("icmp ne", remaining, 0), top, done, rolled=True)
         f.place(done)
 
-    def finish(self, cost_ns: int) -> Generated:
-        """The finished module."""
-        return Generated(self._f.text(_HEADER), cost_ns, self._f.scratch_nbytes)
-
     def _read(self, llvm_type: str, below: int | None = None) -> Ref:
-        word = self._f.offset("i64", Ref("ptr", "%args"), i32(next(self._words)))
+        word = self._f.offset("i64", ARGS, i32(next(self._words)))
         limit = f", !range !{{i64 0, i64 {below}}}" if below else ""
         return self._f.let(llvm_type, f"load {llvm_type}, {word}{limit}")

@@ -55,6 +55,10 @@ class Ref(NamedTuple):
         return Ref(self.type, str(text))
 
 
+# The parameters: the launch's argument words, a range of its groups, and spare memory.
+ARGS, FIRST, LAST, SCRATCH = _PARAMETERS = [
+    Ref(kind, f"%v0{i}") for i, kind in enumerate(("ptr", "i64", "i64", "ptr"))
+]
 # Writes code, and returns the values that it computes.
 Action: TypeAlias = Callable[[], list[Ref]]
 
@@ -85,7 +89,7 @@ class Function:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
-        self._types: dict[str, str] = {}
+        self._types = {parameter.text: parameter.type for parameter in _PARAMETERS}
         self._outlined: dict[str, str] = {}
 
     def text(self, header: str) -> str:
@@ -202,7 +206,7 @@ class Function:
                 self.scratch_nbytes,
                 self.scratch_nbytes + nbytes,
             )
-            return self._hoisted(f"getelementptr i8, ptr %scratch, i64 {start}")
+            return self._hoisted(f"getelementptr i8, {SCRATCH}, i64 {start}")
         self._stack_nbytes += nbytes
         memory = self._hoisted(f"alloca [{nbytes} x i8], align {_ALIGNMENT}")
         if cleared:

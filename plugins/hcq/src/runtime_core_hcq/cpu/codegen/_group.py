@@ -8,29 +8,26 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 from runtime_core import ir
-from runtime_core_hcq.cpu._target import Target
 from runtime_core_hcq.cpu.codegen import _arithmetic, _collectives
-from runtime_core_hcq.cpu.codegen._cost import estimate_ns
 from runtime_core_hcq.cpu.codegen._counter import Counter
-from runtime_core_hcq.cpu.codegen._entry import Entry, Generated
+from runtime_core_hcq.cpu.codegen._entry import Entry
 from runtime_core_hcq.cpu.codegen._function import Ref, i32, i64
 from runtime_core_hcq.cpu.codegen._lanes import Cell, Lanes, VectorFunction
 from runtime_core_hcq.cpu.codegen._merge import each_merged_group
+from runtime_core_hcq.cpu.codegen._packing import Packing
 from runtime_core_hcq.cpu.codegen._phases import Control, Phase, Phases, Step
 from runtime_core_hcq.cpu.codegen._place import Memory
-from runtime_core_hcq.cpu.codegen._prepare import arrange, prepare
+from runtime_core_hcq.cpu.codegen._prepare import Arrangement
 from runtime_core_hcq.cpu.codegen._private import find_totals, private_total
 from runtime_core_hcq.cpu.codegen._stretches import count_uses
+from runtime_core_hcq.cpu.codegen._strides import Strides
 from runtime_core_hcq.cpu.codegen._subgroup import Group, Subgroup
 
 
-def generate(kernel: ir.Kernel, target: Target) -> Generated:
-    """LLVM IR for a kernel."""
-    kernel = prepare(kernel, target)
-    params, block = kernel.params, kernel.block
-    kernel, packing, strides = arrange(kernel, target.width)
-    f = VectorFunction(target, packing.width)
-    entry = Entry(f, params)
+def write_groups(f: VectorFunction, kernel: ir.Kernel, arranged: Arrangement) -> None:
+    """Write the work of one call: a range of the groups of `kernel`."""
+    entry, block = Entry(f, kernel.params), kernel.block
+    kernel, packing, strides = arranged.kernel, arranged.packing, arranged.strides
     with ExitStack() as around:
         memories, scalars = dict(entry.buffers), dict(entry.scalars)
         for array, code in find_totals(kernel).items():
@@ -60,9 +57,17 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
             local_copies,
         )
         _GroupWriter(group, phases, scalars).steps(phases.steps)
-    share = math.prod(block) / math.prod(kernel.block)
-    vectors = share * packing.subgroups * packing.width / target.width
-    return entry.finish(estimate_ns(kernel, strides, vectors))
+
+
+def write_test(f: VectorFunction, test: ir.Kernel) -> Ref:
+    """What a kernel yields that depends on no thread and no group."""
+    entry, packing = Entry(f, test.params), Packing(test, f.width)
+    strides, uses = Strides(test, packing), count_uses(test.body.ops)
+    group = Group(f, packing, strides, uses, False, entry.buffers, (), entry.num_groups)
+    subgroup = Subgroup(group, i32(0))
+    subgroup.known = {v: Lanes.of(ref, v.dtype) for v, ref in entry.scalars.items()}
+    subgroup.run(test.body.ops, None)
+    return subgroup.known[test.body.yields[0]].scalar
 
 
 def _reserve(f: VectorFunction, array: ir.Array, local_copies: int) -> Memory:

@@ -44,7 +44,7 @@ class Group:
     ids: Sequence[Ref]
     num_groups: Sequence[Ref]
     # Subgroups that never wait for each other can use one copy of a local array.
-    local_copies: int
+    local_copies: int = 1
 
     @cached_property
     def values(self) -> Values:
