@@ -78,7 +78,9 @@ def test_regular_accesses_need_no_gather_whatever_the_block(
         y = kl.global_id(1)
         a[{place}] = b[{index}]"""
     code = assembly("avx512", text, block, *np.zeros((2, 1, 1), np.float32))
-    assert not re.search("gather|scatter", code)
+    usual_path = code.partition(".Lfunc_end0")[0]
+    assert "vmovup" in usual_path or "vmovdq" in usual_path
+    assert not re.search("gather|scatter", usual_path)
 
 
 @pytest.mark.parametrize(("extra", "vectors"), [("0", 2), ("kl.lane_id()", 1)])

@@ -20,18 +20,17 @@ def compile_kernel(
 
     With `over_rank`, it is for `kernel.over(shape)` with that many axes.
     """
-    kernel = source
+    kernel, native = source, device.capabilities.native
+    # A driver that does its own checks reports lines and threads as they were written.
+    as_written = "checks" in native
     if over_rank:
         block_size = device.capabilities.preferred_block_size
-        kernel = cover_shape(source, over_rank, block_size)
-    native = device.capabilities.native
+        kernel = cover_shape(source, over_rank, block_size, may_join=not as_written)
     lowered, access, has_record, prints = device._faults.lowerer.lower(kernel)
     if timer := hook.timer:
         timer.compiling(kernel, lowered, device)
     if prints and "print" not in native:
         device._faults.expect_lines()
-    # A driver that does its own checks reports lines, so they are part of its program.
-    as_written = "checks" in native
     key = ir.to_text(lowered, locations=True) if as_written else ir.digest(lowered)
     # Two threads may both compile, but only one program is kept.
     program = device._programs.get(key) or device._programs.setdefault(

@@ -25,6 +25,7 @@ from runtime_core._runtime._arguments import (
 from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Compiled, Launch, submit
 from runtime_core._runtime._fast_launch import generate_launch
+from runtime_core._runtime._over import MAX_LENGTH, cover
 from runtime_core._runtime._recording import outside_recording, thread
 from runtime_core._runtime._shapes import Shape, as_lengths, as_shape
 from runtime_core._runtime._sharded import by_device
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
 
 _MAX_THREADS = LIMITS[I32][1]
-# The margin leaves room for the spare threads of any device's last group.
-_MAX_LENGTH = _MAX_THREADS - 1024
 _MAX_GROUPS = 2**60
 # Versions of one specialisation, for constants that go back and forth.
 _MAX_VERSIONS = 8
@@ -153,7 +152,7 @@ def _is_plain(shape: Any) -> bool:
         if type(length) is not int or length < 1:
             return False
         size *= length
-    return size <= _MAX_LENGTH
+    return size <= MAX_LENGTH
 
 
 def _as_covered(value: Any) -> Shape:
@@ -164,7 +163,7 @@ def _as_covered(value: Any) -> Shape:
             hint="merge some axes with reshape",
         )
     for length in shape:
-        require(length, _MAX_LENGTH, _too_many_threads, shape)
+        require(length, MAX_LENGTH, _too_many_threads, shape)
     require(math.prod(shape), _MAX_GROUPS, _too_many_threads, shape)
     return shape
 
@@ -309,9 +308,8 @@ class _Site:
         ]
         grid = extent
         if self._block is None:
-            operands.append(extent[-1])
-            groups = -(-extent[-1] // version.kernel.block[0])
-            grid = (groups, *extent[-2::-1], 1, 1)[:3]
+            grid, added = cover(version.kernel, extent)
+            operands += added
         if recorder:
             recorder.add_guards(version.guards)
         else:

@@ -32,6 +32,7 @@ from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, Fill, Launch
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._memory import Storage
+from runtime_core._runtime._over import uncover
 from runtime_core._runtime._recording import refuse_while_recording
 from runtime_core._runtime._sharded import Sharded
 from runtime_core._symbolic import Check, Var, bounds
@@ -249,7 +250,7 @@ class _Writer:
             )
         if kernel.over_rank:
             # The shape, so that another device can choose its own groups.
-            extent, args = (*extent[1 : kernel.over_rank][::-1], args[-1]), args[:-1]
+            extent, args = uncover(launch)
         return {
             "kind": "launch",
             "kernel": self._kernels.add(source, lambda: to_data(source)),

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from runtime_core._dtypes import I32
 from runtime_core._errors import CompileError, Location
 from runtime_core.ir._nodes import Kernel, Op, Value
-from runtime_core.ir._ops import CONVERGENT, POSITIONS
+from runtime_core.ir._ops import CONVERGENT, LOOPS, POSITIONS
 from runtime_core.ir._rewrite import Rewriter
 
 _GROUP_OPS = (CONVERGENT | POSITIONS) - {"global_id", "subgroup_size"}
+# A second version doubles the time to compile.
+_MAX_JOINED_OPS = 100
 
 
 def needs_groups(what: str, at: Location | None) -> CompileError:
@@ -22,25 +24,46 @@ def needs_groups(what: str, at: Location | None) -> CompileError:
     )
 
 
-def cover_shape(kernel: Kernel, rank: int, block_size: int) -> Kernel:
+def cover_shape(kernel: Kernel, rank: int, block_size: int, may_join: bool) -> Kernel:
     """A kernel that runs only the threads of a shape, whose last axis varies fastest.
 
     It takes that axis's length as one more parameter. Along the others the block is 1,
     so the grid alone gives the exact number of threads.
+
+    Short rows would leave most of each group idle. With `may_join`, a small kernel
+    therefore takes yet another parameter. If that is not 0, it is the size of the last
+    two axes, which dimension 0 then runs through as one.
     """
-    return _Cover(kernel, rank, block_size).run()
+    ops = list(kernel.body.walk())
+    is_small = len(ops) <= _MAX_JOINED_OPS and not any(op.code in LOOPS for op in ops)
+    return _Cover(kernel, rank, block_size, may_join and rank > 1 and is_small).run()
 
 
 class _Cover(Rewriter):
-    def __init__(self, kernel: Kernel, rank: int, block_size: int) -> None:
+    def __init__(self, kernel: Kernel, rank: int, block_size: int, joins: bool) -> None:
         super().__init__(kernel)
         self.b.block = (block_size, 1, 1)
-        self._rank = rank
+        self._rank, self._joins = rank, joins
+        self._ids: dict[int, Value] = {}
 
     def run(self) -> Kernel:
         b = self.b
-        inside = b.op("lt", b.position("global_id", 0), b.scalar("length", I32))
-        b.if_(inside, lambda: self.inline(self.kernel.body))
+        x, length = b.position("global_id", 0), b.scalar("length", I32)
+
+        def by_rows() -> None:
+            self._ids = {}
+            b.if_(b.op("lt", x, length), lambda: self.inline(self.kernel.body))
+
+        def split() -> None:
+            self._ids = {0: b.op("mod", x, length), 1: b.op("floordiv", x, length)}
+            self.inline(self.kernel.body)
+
+        if self._joins:
+            joined = b.scalar("joined", I32)
+            is_apart = b.op("eq", joined, b.const(0, I32))
+            b.if_(is_apart, by_rows, lambda: b.if_(b.op("lt", x, joined), split))
+        else:
+            by_rows()
         return b.finish(verified=False)
 
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
@@ -56,4 +79,4 @@ class _Cover(Rewriter):
         dimension = self._rank - 1 - axis
         if dimension < 0:
             return self.b.const(0, I32)
-        return self.b.position("global_id", dimension)
+        return self._ids.get(dimension) or self.b.position("global_id", dimension)

@@ -24,8 +24,10 @@ from runtime_core_hcq.cpu.codegen._strides import Strides
 from runtime_core_hcq.cpu.codegen._subgroup import Group, Subgroup
 
 
-def write_groups(f: VectorFunction, kernel: ir.Kernel, arranged: Arrangement) -> None:
-    """Write the work of one call: a range of the groups of `kernel`."""
+def write_groups(
+    f: VectorFunction, kernel: ir.Kernel, arranged: Arrangement, is_rare: bool
+) -> list[Ref]:
+    """Write the work of one call, a range of groups. It has no results."""
     entry, block = Entry(f, kernel.params), kernel.block
     kernel, packing, strides = arranged.kernel, arranged.packing, arranged.strides
     with ExitStack() as around:
@@ -55,8 +57,10 @@ def write_groups(f: VectorFunction, kernel: ir.Kernel, arranged: Arrangement) ->
             ids,
             entry.num_groups,
             local_copies,
+            is_rare,
         )
         _GroupWriter(group, phases, scalars).steps(phases.steps)
+    return []
 
 
 def write_test(f: VectorFunction, test: ir.Kernel) -> Ref:

@@ -60,6 +60,8 @@ class Arrangement:
 
     def like(self, other: ir.Kernel) -> Arrangement:
         """The same for another version of the kernel."""
+        if other is self.kernel:
+            return self
         width = self.packing.width
         if other.block != self.kernel.block:
             other = merge_groups(other, width)

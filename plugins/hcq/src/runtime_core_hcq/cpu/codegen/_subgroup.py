@@ -45,6 +45,8 @@ class Group:
     num_groups: Sequence[Ref]
     # Subgroups that never wait for each other can use one copy of a local array.
     local_copies: int = 1
+    # Code that seldom runs is written once, with masks.
+    is_rare: bool = False
 
     @cached_property
     def values(self) -> Values:
@@ -165,7 +167,7 @@ class Subgroup:
             return f.compare("icmp ult", f.vector(x), packing.lengths[0])
         if threads % f.width:
             return f.compare("icmp ult", f.vector(linear), threads)
-        return None
+        return f.full(None) if self._group.is_rare else None
 
     def _position(self, op: ir.Op) -> Ref:
         f, group = self._f, self._group

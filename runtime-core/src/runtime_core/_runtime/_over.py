@@ -1,0 +1,42 @@
+"""The grid of `kernel.over(shape)`, and the arguments that `cover_shape` adds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runtime_core._dtypes import I32, LIMITS
+from runtime_core._runtime._commands import Compiled, Launch
+from runtime_core._runtime._shapes import Shape
+
+# The margin leaves room for the spare threads of any device's last group.
+MAX_LENGTH = LIMITS[I32][1] - 1024
+
+
+def joins_rows(kernel: Compiled) -> bool:
+    """Whether it has a version for short rows, and so two more parameters."""
+    assert kernel.source
+    return len(kernel.params) == len(kernel.source.params) + 2
+
+
+def cover(kernel: Compiled, shape: Shape) -> tuple[Shape, tuple[Any, ...]]:
+    """The grid for a shape, and the arguments that follow the kernel's own."""
+    block, length = kernel.block[0], shape[-1]
+    grid = (-(-length // block), *shape[-2::-1], 1, 1)[:3]
+    if not joins_rows(kernel):
+        return grid, (length,)
+    rows = shape[-2]
+    if type(length) is int is type(rows) and 0 < rows * length <= MAX_LENGTH:
+        if 2 * length < block:
+            return (-(-rows * length // block), 1, grid[2]), (length, rows * length)
+    return grid, (length, 0)
+
+
+def uncover(launch: Launch) -> tuple[Shape, tuple[Any, ...]]:
+    """The shape and the kernel's own arguments, from which `cover` made a launch."""
+    kernel, (_, rows, planes) = launch.kernel, launch.grid
+    assert kernel.source
+    assert kernel.over_rank
+    own = len(kernel.source.params)
+    length, joined, *_ = *launch.args[own:], 0
+    shape = planes, joined // length if joined else rows, length
+    return shape[-kernel.over_rank :], launch.args[:own]
