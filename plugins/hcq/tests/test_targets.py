@@ -63,7 +63,7 @@ def test_math_functions_call_no_library(assembly, target, dtype):
     ("block", "place", "index"),
     [
         (3, "0, x", "0, x"),
-        ((4, 4), "y, x", "y, x - 1"),
+        ((4, 4), "y, x", "y, x + 1"),
         ((12, 12), "y, x", "y, kl.local_id(0)"),
         ((16, 16), "x, y", "x, y"),
         (64, "0, x", "0, 2 * x + 1"),
