@@ -58,7 +58,10 @@ def _is_ours(frame: FrameType) -> bool:
 def caller() -> Location:
     """The innermost line that is not the runtime's own."""
     frame = sys._getframe(1)
-    while frame.f_back and _is_ours(frame):
+    # Our context managers are entered through contextlib.
+    while frame.f_back and (
+        _is_ours(frame) or frame.f_globals.get("__name__") == "contextlib"
+    ):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, -1)
 

@@ -89,6 +89,12 @@ def test_it_runs_in_a_new_process_with_no_source(run_python, path):
     assert done.stdout == "[20, 300]\n8 (2,)\n"
 
 
+def test_a_file_names_only_the_users_source(sample, frame):
+    assert frame.split(sample)[0]["files"] == [
+        str(Path(__file__).with_name("conftest.py"))
+    ]
+
+
 def test_format_1_opens_for_ever(each_dev, capsys):
     """`fixtures/README.md` has the function. The file must never be written again."""
     graph = rc.load(FIXTURES / "format-1.graph", each_dev)
