@@ -52,6 +52,9 @@ def test_editing_the_file_after_import_does_not_change_the_kernel(result, tmp_pa
         "\ufeff" + TEXT.replace("\n", "\r\n"),
         TEXT.replace("    ", "\t").rstrip(),
         "\n    def seven(a):\n        '''Seven.'''\n        a[0] = (3 +\n    4)\n",
+        "def seven(\na,\n):\n    '''A\ntext.'''\n    a[0] = 3\n# more"
+        "\n\n    a[0] += \\\n4\n",
+        "@rc.kernel(\n    checked=True,\n)\ndef seven(a): a[0] = 7\nx = 1",
         "@rc.kernel\n" + TEXT + "def later(a):\n    a[0] = 8\n",
     ],
 )

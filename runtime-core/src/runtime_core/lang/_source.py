@@ -8,7 +8,6 @@ import inspect
 import linecache
 import os
 import textwrap
-import tokenize
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, FunctionType
@@ -16,6 +15,25 @@ from typing import Any
 
 from runtime_core._cached import cached_property
 from runtime_core._errors import CompileError, Location
+
+
+def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
+    """It ends before the first line that is no deeper, and up to which it parses.
+
+    `inspect.getblock` would do, but its tokenizer takes 10 ms to prepare.
+    """
+    lines = lines[first - 1 :]
+    depth = len(lines[0]) - len(lines[0].lstrip())
+    for end, line in enumerate([*lines[1:], "end"], 1):
+        text = line.lstrip()
+        if text and not text.startswith("#") and len(line) - len(text) <= depth:
+            # Removing the indentation would move the columns.
+            is_nested = depth > 0
+            with suppress(SyntaxError, IndexError):
+                outer: Any = ast.parse("if 1:\n" * is_nested + "".join(lines[:end]))
+                node: ast.stmt = (outer.body[0] if is_nested else outer).body[0]
+                return ast.increment_lineno(node, first - 1 - is_nested)
+    return None
 
 
 class Definition:
@@ -50,14 +68,7 @@ class Definition:
     @cached_property
     def tree(self) -> ast.FunctionDef:
         """The definition, with the file's own lines and columns."""
-        first, node = self._start.line, None
-        with suppress(SyntaxError, IndexError, tokenize.TokenError):
-            text = "".join(inspect.getblock(self._lines[first - 1 :]))
-            # Removing the indentation would move the columns.
-            is_nested = text[:1].isspace()
-            outer: Any = ast.parse("if 1:\n" * is_nested + text).body[0]
-            node = outer.body[0] if is_nested else outer
-            ast.increment_lineno(node, first - 1 - is_nested)
+        node = _statement_at(self._lines, self._start.line)
         if isinstance(node, ast.AsyncFunctionDef):
             raise CompileError("a kernel cannot be `async`", at=self.locate(node))
         if not isinstance(node, ast.FunctionDef) or node.name != self.code.co_name:
