@@ -181,3 +181,22 @@ def test_one_encoding_is_patched_for_each_submission():
     driver.wait()
     assert memory.tolist() == [[0, 7, 7, 0, 0, 0], [0, 0, 0, 7, 7, 7]]
     assert driver.timeline.value() == before + 3
+
+
+def test_a_value_may_start_to_vary_in_any_replay(dev):
+    put = rc.kernel_from_source("def put(cell, n):\n    cell[0] += n")
+    step = rc.jit(lambda a, i, n: put[1, 1](a[i : i + 1], n))
+    buffers, expected = [dev.zeros(3, np.int32) for _ in "ab"], np.zeros((2, 3))
+    calls = [
+        (0, 0, 1),
+        (0, 0, 1),
+        (0, 1, 1),
+        (0, 0, 1),
+        (1, 0, 1),
+        (1, 2, 9),
+        (0, 0, 1),
+    ]
+    for which, i, n in calls:
+        step(buffers[which], i, n)
+        expected[which, i] += n
+    assert [each.numpy().tolist() for each in buffers] == expected.tolist()

@@ -36,7 +36,7 @@ typedef struct {
     QueueObject *queue;
     Stream stream;
     char *formats;
-    size_t format_count, value_count;
+    size_t format_count;
 } StreamObject;
 
 static void free_object(PyObject *self) {
@@ -261,6 +261,8 @@ static void *duplicate(PyObject *bytes) {
 static void stream_dealloc(StreamObject *self) {
     free(self->stream.words);
     free(self->stream.patches);
+    free(self->stream.history);
+    free(self->stream.live);
     free(self->formats);
     Py_XDECREF((PyObject *)self->queue);
     free_object((PyObject *)self);
@@ -274,17 +276,22 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     StreamObject *self = (StreamObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->queue = (QueueObject *)Py_NewRef(queue);
-    self->stream = (Stream){duplicate(words), (size_t)PyBytes_Size(words) / 8,
-                            duplicate(patches),
-                            (size_t)PyBytes_Size(patches) / sizeof(Patch), false};
+    Stream *stream = &self->stream;
+    stream->words = duplicate(words);
+    stream->word_count = (size_t)PyBytes_Size(words) / 8;
+    stream->patches = duplicate(patches);
+    stream->patch_count = (size_t)PyBytes_Size(patches) / sizeof(Patch);
+    stream->live = duplicate(patches);
     self->formats = duplicate(formats);
     self->format_count = (size_t)PyBytes_Size(formats);
-    if (!self->stream.words || !self->stream.patches || !self->formats) {
+    for (size_t i = 0; self->formats && i < self->format_count; i++)
+        stream->value_count += 1 + (self->formats[i] < 'a' ? (size_t)self->formats[i] : 0);
+    stream->history = calloc(stream->value_count + 1, sizeof(History));
+    if (!stream->words || !stream->patches || !stream->live || !stream->history ||
+        !self->formats) {
         Py_DECREF((PyObject *)self);
         return PyErr_NoMemory();
     }
-    for (size_t i = 0; i < self->format_count; i++)
-        self->value_count += 1 + (self->formats[i] < 'a' ? (size_t)self->formats[i] : 0);
     const uint64_t *packets = self->stream.words;
     for (size_t at = 0; at < self->stream.word_count; at += packets[at] >> 8)
         self->stream.steers |= (packets[at] & 0xFF) >= OP_WAIT;
@@ -341,9 +348,9 @@ static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
     while (queue->submitted - owner->retired >= QUEUE_DEPTH - 1)
         if (wait_for(owner, owner->retired + QUEUE_DEPTH / 2, -1) < 0) return NULL;
     Submission *submission = &queue->ring[queue->submitted % QUEUE_DEPTH];
-    submission->values = self->value_count <= INLINE_VALUES
+    submission->values = self->stream.value_count <= INLINE_VALUES
                              ? submission->inline_values
-                             : malloc(self->value_count * sizeof(uint64_t));
+                             : malloc(self->stream.value_count * sizeof(uint64_t));
     if (!submission->values) return PyErr_NoMemory();
     if (!encode_all(self, submission->values, tuples, count)) {
         if (submission->values != submission->inline_values) free(submission->values);

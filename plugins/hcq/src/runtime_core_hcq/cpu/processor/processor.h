@@ -52,12 +52,25 @@ typedef struct {
     uint64_t word, value, addend, accumulate;
 } Patch;
 
+/* What a stream's submissions have had for one value. */
+typedef struct {
+    uint64_t first;
+    bool varies;
+} History;
+
 typedef struct {
     uint64_t *words;
     size_t word_count;
     Patch *patches;
     size_t patch_count;
     bool steers; /* whether it has packets that wait or signal */
+    size_t value_count;
+
+    /* For the queue's owner. Most values never change, and their words stay patched. */
+    History *history;
+    bool has_run;
+    Patch *live; /* the patches of the words that depend on a value that varies */
+    size_t live_count;
 } Stream;
 
 /* Patches are in the order of their words. Each is applied when the queue reaches its

@@ -181,15 +181,42 @@ static inline void run_groups(Queue *queue, Program *program, const uint64_t *ar
     program->function(args, first, last, scratch);
 }
 
+static inline void apply(const Submission *submission, const Patch *patch) {
+    uint64_t *word = &submission->stream->words[patch->word];
+    *word = submission->values[patch->value] + (patch->accumulate ? *word : patch->addend);
+}
+
+/* At the first submission, and when another value starts to vary, patch every word and
+ * find the live patches again. */
+static void review_patches(const Submission *submission) {
+    Stream *stream = submission->stream;
+    bool is_stale = !stream->has_run;
+    for (size_t i = 0; i < stream->value_count; i++) {
+        History *history = &stream->history[i];
+        if (!stream->has_run) history->first = submission->values[i];
+        if (!history->varies && history->first != submission->values[i])
+            history->varies = is_stale = true;
+    }
+    if (!is_stale) return;
+    stream->has_run = true;
+    stream->live_count = 0;
+    const Patch *patch = stream->patches, *end = patch + stream->patch_count;
+    while (patch < end) {
+        const Patch *same = patch;
+        bool varies = false;
+        for (; patch < end && patch->word == same->word; patch++) {
+            apply(submission, patch);
+            varies |= stream->history[patch->value].varies;
+        }
+        for (; varies && same < patch; same++) stream->live[stream->live_count++] = *same;
+    }
+}
+
 /* Apply the patches before the word `end`, from `next`; return the next after them. */
 static inline size_t apply_patches(const Submission *submission, size_t next, size_t end) {
     const Stream *stream = submission->stream;
-    for (; next < stream->patch_count && stream->patches[next].word < end; next++) {
-        const Patch *patch = &stream->patches[next];
-        uint64_t *word = &stream->words[patch->word];
-        *word = submission->values[patch->value] +
-                (patch->accumulate ? *word : patch->addend);
-    }
+    for (; next < stream->live_count && stream->live[next].word < end; next++)
+        apply(submission, &stream->live[next]);
     return next;
 }
 
@@ -282,6 +309,7 @@ static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Sh
         uint64_t *words = submission->stream->words;
         size_t count = submission->stream->word_count;
         size_t cursor = queue->cursor, patch = queue->patch, next;
+        if (!cursor) review_patches(submission);
         for (; cursor < count; cursor = next) {
             next = cursor + (words[cursor] >> 8);
             patch = apply_patches(submission, patch, next);
