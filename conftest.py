@@ -1,6 +1,7 @@
 """Fixtures for the tests of every package."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -23,6 +24,10 @@ def _own_environment(tmp_path_factory):
         patch.setenv("RUNTIME_CORE_CACHE", str(tmp_path_factory.mktemp("cache")))
         # A card would become the default device. `make gpu-check` is what uses one.
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        # Hundreds of new processes would each compile our sources again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # A shell's background job ignores Ctrl-C, which some tests wait for.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
 
 
