@@ -33,6 +33,18 @@ def checks(row: Row) -> Row:
     )
 
 
+def paired_checks(row: Row) -> Row:
+    """The same for dispatch, whose speed differs twofold between processes."""
+    return Row(
+        name=f"{row.name}-checks",
+        title=f"{row.title}: bounds checks",
+        unit="% more time",
+        to_unit=lambda share: share * 100,
+        ours=ours(f"ours_checks:share:{row.name}"),
+        limit=10,
+    )
+
+
 def threads(row: Row) -> Row:
     """What a second thread gains in `row`."""
     one, two = (
@@ -78,7 +90,7 @@ CAPTURE = Row(
 
 DISPATCH_ROWS = (
     REPLAY,
-    checks(REPLAY),
+    paired_checks(REPLAY),
     Row(
         name="replay-one",
         title="Replay of one kernel, and a wait",
@@ -96,7 +108,7 @@ DISPATCH_ROWS = (
         peers=(Contender("PoCL", "with_pocl:eager"),),
         speedup=1,
     ),
-    checks(EAGER),
+    paired_checks(EAGER),
     CAPTURE,
     replace(
         CAPTURE,
