@@ -100,6 +100,9 @@ def measure():
     Model.forward.stats.reasons.clear()  # it grows to its stated limit
     gc.collect()
     sys._clear_type_cache()
+    # Python's table of names doubles once, when enough have come and gone.
+    for i in range(100_000):
+        sys.intern(f"name{i}")
     with open("/proc/self/statm") as pages, open("/proc/self/maps") as maps:
         return {
             "resident_nbytes": int(pages.read().split()[1]) * os.sysconf("SC_PAGESIZE"),
