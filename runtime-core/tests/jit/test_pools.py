@@ -56,6 +56,7 @@ def fault():
 
 if __name__ == "__main__":
     work(scale, scaled, 1)
+    rc.device("cpu").synchronize()  # a child loses a device that has work queued
     context = multiprocessing.get_context(METHOD)
     with ProcessPoolExecutor(2, context) as pool:
         print(*pool.map(work, [scale] * 4, [scaled] * 4, range(4)))
