@@ -4,21 +4,12 @@ from contextlib import contextmanager
 
 from cuda.bindings import driver as cu
 
-import runtime_core as rc
-import runtime_core.lang as kl
-
 SCALE = """
 extern "C" __global__ void scale(float *out, const float *x, float a, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) out[i] = a * x[i];
 }
 """
-
-
-@rc.kernel
-def add(out, x, a):
-    i = kl.global_id(0)
-    out[i] = x[i] + a
 
 
 def items(buffer):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from cuda.bindings import driver as cu
 from numpy.testing import assert_array_equal
-from support import SCALE, Producer, add, calls_of, items, ok
+from support import SCALE, Producer, calls_of, items, ok
 
 import runtime_core as rc
+from runtime_core_conformance.cases.kernels import add
 from runtime_core_cuda import _graph
 from runtime_core_cuda._layout import _thinned
 

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import add, items
+from support import items
 
 import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core import ir
+from runtime_core_conformance.cases.kernels import add
 
 
 @rc.kernel

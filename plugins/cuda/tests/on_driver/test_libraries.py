@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support import add, items
+from support import items
 
 import runtime_core as rc
+from runtime_core_conformance.cases.kernels import add
 
 pytestmark = pytest.mark.card
 

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from cuda.bindings import driver as cu
 from numpy.testing import assert_array_equal
-from support import Producer, add, address, calls_of, items, ok, primary_context
+from support import Producer, address, calls_of, items, ok, primary_context
 
 import runtime_core as rc
+from runtime_core_conformance.cases.kernels import add
 from runtime_core_cuda import _markers, _staging, _stream
 
 OUT_OF_MEMORY = cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
