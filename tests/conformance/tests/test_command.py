@@ -67,6 +67,18 @@ def test_known_failures_are_apart_and_one_that_passes_is_named(install, conforma
     assert "but passed: differential/test_kernels.py" in done.stdout
 
 
+def test_paths_are_relative_to_the_users_folder_which_is_otherwise_ignored(
+    install, conformance, tmp_path
+):
+    install("near", "from runtime_core_emu.plugin import *")
+    for name in ("conftest.py", "ml_dtypes.py"):
+        (tmp_path / name).write_text("raise SystemExit(3)")
+    args = "near", "--area", "devices", "-k", "test_every_type"
+    _, report = conformance(*args, PYTHONPATH="site")
+
+    assert report["near:0"]["verdict"] == "passed a part of the suite"
+
+
 def test_a_failing_kernel_is_shrunk_to_a_few_lines(install, conformance):
     install("broken")
     spec = "broken:0?fault=division_truncates"

@@ -40,16 +40,17 @@ class Selection:
 
 class _Worker:
     def __init__(self, job: dict[str, Any]) -> None:
-        self._folder = tempfile.TemporaryDirectory()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._pipe, theirs = os.pipe()
+        # It stays in the user's folder, to which paths in the environment may be
+        # relative. -P keeps the files there from hiding modules.
+        python = [sys.executable, "-P"]
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "runtime_core_conformance._worker", str(theirs)],
+            [*python, "-m", "runtime_core_conformance._worker", str(theirs)],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
             pass_fds=[theirs],
-            cwd=self._folder.name,
             # So that the children of a case that hangs end with it.
             start_new_session=True,
         )
@@ -95,7 +96,6 @@ class _Worker:
         self._process.wait()
         os.close(self._pipe)
         self._log.close()
-        self._folder.cleanup()
 
     def _cause(self, status: int) -> str:
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
