@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_core import _guards
 from runtime_core._guards import MISSING, Guard, is_trusted
-from runtime_core._jit._reach import own_attributes
+from runtime_core._jit._reach import ATOMS, own_attributes
 
 # What Python looks up on a class without the bytecode naming it.
 _IMPLICIT = (
@@ -77,6 +77,9 @@ class Attributes:
         is_open = self.may_be_any and not is_class and kind is not ModuleType
         if is_open:
             names = {*names, *(name for name in own if type(name) is str)}
+            names.update(*map(_slots, classes))
+        elif self.may_be_any:
+            names = {*names, *_settings(own)}
         if is_open or falls_back:
             yield Guard(f"vars({label})", _guards.OWN_NAMES, owner)
         if falls_back and kind is not ModuleType:
@@ -112,6 +115,18 @@ class Attributes:
                     guard = Guard(f"{label}.{name}", _guards.OWN_ATTRIBUTE, owner, name)
                     guard.value = MISSING
                     yield guard
+
+
+def _slots(kind: type) -> list[str]:
+    members = list(vars(kind).items())
+    return [name for name, member in members if type(member) is MemberDescriptorType]
+
+
+def _settings(own: Any) -> Iterator[str]:
+    """The plain values of a module or a class, whose rest is mostly code."""
+    for name, value in list(own.items()):
+        if type(value) in ATOMS and type(name) is str and not name.startswith("_"):
+            yield name
 
 
 def _on_backing_dicts(owner: Any, label: str, names: Iterable[str]) -> Iterator[Guard]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 _BY_COMPUTED_NAME = {
     *("getattr", "setattr", "hasattr", "vars", "dir", "__dict__"),
     *("attrgetter", "methodcaller", "asdict", "astuple"),
+    *("__getattribute__", "getmembers"),
 }
 
 
@@ -20,8 +21,10 @@ class Names(NamedTuple):
 
     Attributes:
         stored: The attributes that it sets.
-        strings: Its constants that could be names.
+        texts: Its string constants.
+        strings: Those that could be names.
         computes: Whether it may reach attributes that it does not spell as such.
+        finds_modules: Whether it may reach modules without an `import` statement.
     """
 
     globals: frozenset[str]
@@ -29,8 +32,10 @@ class Names(NamedTuple):
     attributes: frozenset[str]
     stored: frozenset[str]
     modules: frozenset[str]
+    texts: tuple[str, ...]
     strings: frozenset[str]
     computes: bool
+    finds_modules: bool
 
 
 @lru_cache(maxsize=1024)
@@ -42,21 +47,25 @@ def names_in(code: CodeType) -> Names:
         # An opcode such as SET_FUNCTION_ATTRIBUTE matches, and names nothing.
         return frozenset(arg for arg in found if isinstance(arg, str))
 
-    texts = list(_texts(code.co_consts))
+    texts = tuple(_texts(code.co_consts))
     strings = frozenset(name for text in texts for name in dotted_names(text))
     names = named("_GLOBAL", "LOAD_NAME")
     attributes = named("_ATTR", "LOAD_METHOD", "IMPORT_FROM")
     if attributes & {"format", "format_map"}:
         attributes = attributes.union(*(re.findall(r"\.(\w+)", t) for t in texts))
+    used = names | attributes
     return Names(
         globals=names | strings if "globals" in names else names,
         cells=named("DEREF") & set(code.co_freevars),
         attributes=attributes,
         stored=named("STORE_ATTR"),
         modules=named("IMPORT_NAME"),
+        texts=texts,
         strings=strings,
-        computes=not _BY_COMPUTED_NAME.isdisjoint(names | attributes)
+        computes=not _BY_COMPUTED_NAME.isdisjoint(used)
         or any(op == "MATCH_CLASS" for op, _ in instructions),
+        finds_modules=bool(used & {"import_module", "__import__"})
+        or used >= {"sys", "modules"},
     )
 
 

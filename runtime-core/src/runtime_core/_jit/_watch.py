@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from operator import attrgetter, methodcaller
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,14 @@ from runtime_core._guards import Guard, is_trusted
 from runtime_core._jit._attributes import Attributes, classes_of, has_users_attributes
 from runtime_core._jit._bytecode import dotted_names, importable, names_in, nested
 from runtime_core._jit._collection import no_collection
-from runtime_core._jit._reach import ATOMS, CACHED_FUNCTION, parts_of, root_array
+from runtime_core._jit._reach import (
+    ATOMS,
+    CACHED_FUNCTION,
+    parts_of,
+    root_array,
+    strings_in,
+)
+from runtime_core._jit._spelling import Spelling
 from runtime_core._jit._tracer import Tracer
 
 
@@ -56,8 +63,11 @@ class Watcher:
         self._owners: dict[int, tuple[object, str]] = {}
         self._caches: list[tuple[object, str]] = []
         self._attributes = Attributes()
-        # Strings from outside, which may be such computed names.
+        # Strings from outside, which may be computed names as they stand.
         self._strings: set[str] = set()
+        self._spelling = Spelling()
+        # The ids of the dicts of globals or modules in which names are computed.
+        self._searched: set[int] = set()
         self._not_imported: set[str] = set()
 
     def add_root(self, value: object, label: str) -> None:
@@ -137,6 +147,13 @@ class Watcher:
                     self._not_imported.add(module)
                 elif not is_trusted(module):
                     self._guard(module, _guards.NAME, sys.modules, module)
+        self._spelling.add_texts(names.texts)
+        if "globals" in names.globals:
+            self._search(namespace)
+        if names.finds_modules:
+            self._search(sys.modules)
+            if (own := namespace.get("__name__")) in sys.modules:
+                self._guard(own, _guards.NAME, sys.modules, own)
         self._explore()
         known = self._attributes
         new = {*names.attributes, *self._special_names[id(code)]} - known.names
@@ -146,11 +163,28 @@ class Watcher:
             known.probed |= names.strings
             new |= names.strings
             known.may_be_any = True
-        if known.may_be_any:
-            new |= self._strings - known.names
         if new or names.computes:
             self._add_attributes(new)
         self._explore()
+        if known.may_be_any or self._searched:
+            self._guard_computed_names()
+
+    def _search(self, table: dict[str, Any]) -> None:
+        if id(table) not in self._searched:
+            self._searched.add(id(table))
+            self._spelling.add_names(table, table)
+
+    def _guard_computed_names(self) -> None:
+        """What they lead to may have more strings, and so spell more names."""
+        known = self._attributes.names
+        while (spelt := self._spelling.take()) or not self._strings <= known:
+            for name, table in spelt:
+                if table and not (table is sys.modules and is_trusted(name)):
+                    self._guard(name, _guards.NAME, table, name)
+            attributes = {name for name, table in spelt if table is None}
+            if new := (self._strings | attributes) - known:
+                self._add_attributes(new)
+            self._explore()
 
     def _find_closures(self, code: CodeType) -> None:
         """A function that nothing seen leads to has cells that its frame hides."""
@@ -187,6 +221,7 @@ class Watcher:
             value, label = self._pending.popleft()
             if type(value) is str:
                 self._strings.add(value)
+                self._spelling.add_texts([value])
             elif type(value) not in ATOMS and id(value) not in self.seen:
                 self.seen[id(value)] = value
                 self._visit(value, label)
@@ -206,7 +241,10 @@ class Watcher:
             texts = (a for a in (*args, *getattr(maker, "args", ())) if type(a) is str)
             self._add_attributes({n for text in texts for n in dotted_names(text)})
         self._pending.extend(parts_of(value, label))
+        self._spelling.add_texts(strings_in(value))
         if has_users_attributes(value):
+            if issubclass(kind, type | ModuleType):
+                self._spelling.add_names(vars(value), None)
             self._owners[id(value)] = value, label
             self._pending += ((each, each.__name__) for each in classes_of(value))
             if issubclass(kind, type):
