@@ -69,7 +69,7 @@ def caller() -> Location:
 def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: Var, other: object) -> Any:
         if isinstance(other, np.ndarray):
-            self.refuse("an operand of a NumPy array")
+            self._refuse("an operand of a NumPy array")
         if not isinstance(other, Var | Number | np.generic):
             return NotImplemented
         return self._trace.apply(
@@ -81,7 +81,7 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
 
 def _baking(what: str, instead: str = "") -> Any:
     def method(self: Var, *_: object, **__: object) -> NoReturn:
-        self.refuse(what, instead)
+        self._refuse(what, instead)
 
     return method
 
@@ -172,11 +172,11 @@ class Var:
 
     def __hash__(self) -> int:
         if not self._is_free:
-            self.refuse("a key")
+            self._refuse("a key")
         return id(self)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
-        self.refuse("a pickle")
+        self._refuse("a pickle")
 
     def __copy__(self) -> Var:
         return self
@@ -226,7 +226,7 @@ class Var:
     def _as_text(self, reader: FrameType) -> str:
         # Our messages mean the expression. A user means the value, maybe as a key.
         if not _is_ours(reader) and not self._is_free:
-            self.refuse("text", "show it with repr() or rc.host_call(print, …)")
+            self._refuse("text", "show it with repr() or rc.host_call(print, …)")
         return self._text
 
     if not TYPE_CHECKING:  # it would hide misspelt attributes from the type checker
@@ -244,9 +244,9 @@ class Var:
                 raise AttributeError(f"a symbolic number has no attribute {name!r}")
             if name == "dtype":
                 return np.dtype(self._type)
-            self.refuse(f"a plain {self._type.__name__}, for .{name}")
+            self._refuse(f"a plain {self._type.__name__}, for .{name}")
 
-    def refuse(self, what: str, instead: str = "") -> NoReturn:
+    def _refuse(self, what: str, instead: str = "") -> NoReturn:
         """Raise the error for a use that needs the value now."""
         if self._is_free:
             raise ArgumentError(
@@ -257,14 +257,14 @@ class Var:
                 "use a plain number",
             )
         self._trace.ensure_open(self)
-        hint = f"record once for each value: rc.jit(static={self.parameters()!r})"
+        hint = f"record once for each value: rc.jit(static={self._parameters()!r})"
         raise CaptureError(
             f"{self._text} changes between replays, so it cannot be used as {what}",
             at=caller(),
             hint=f"{instead}, or {hint}" if instead else hint,
         )
 
-    def parameters(self) -> tuple[str, ...]:
+    def _parameters(self) -> tuple[str, ...]:
         """The names of the function's parameters that this depends on."""
         return tuple(sorted(self._names))
 
@@ -329,7 +329,7 @@ class Trace:
                 if operand._trace is not self:
                     if operand._is_free:
                         return _FREE.apply(function, *operands, kind=kind)
-                    operand.refuse("a part of another recording")
+                    operand._refuse("a part of another recording")
         if all(type_of(operand) is int for operand in operands):
             result = self._apply_to_ints(function, operands)
             if result is not None:
@@ -504,7 +504,7 @@ def _limits(name: str, kind: type, low: Any, high: Any) -> tuple[Bound, Bound]:
     ends = []
     for end, default in ((low, least), (high, most)):
         if isinstance(end, Var):
-            end.refuse("a variable's limit")
+            end._refuse("a variable's limit")
         end = default if end is None else end
         end = end.item() if isinstance(end, np.generic) else end
         is_valid = type(end) is int or (

@@ -240,7 +240,7 @@ class _Writer:
     def _number(self, value: Any) -> str:
         if isinstance(value, Var):
             if value._trace is not self._recording.trace:
-                value.refuse("a part of another recording")
+                value._refuse("a part of another recording")
             return variable_name(value)
         if type(value) is tuple:
             return tuple_of(map(self._number, value))

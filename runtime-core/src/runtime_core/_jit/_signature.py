@@ -277,7 +277,7 @@ class Signature:
             stand_in = container.build([child.stand_in for child in children])
             return Node(path, value, stand_in, container, children)
         if isinstance(value, Var) and not value._is_free:
-            value.refuse("an argument of another recording")
+            value._refuse("an argument of another recording")
         if isinstance(value, Buffer) and type(value) is not Buffer:
             value._ensure_usable()
         if isinstance(value, Buffer) and not static:

@@ -54,7 +54,7 @@ class Constant:
 
 def _constant_key(value: object) -> object:
     if isinstance(value, Var):
-        value.refuse("a compile-time constant")
+        value._refuse("a compile-time constant")
     if isinstance(value, tuple):
         return type(value), *map(_constant_key, value)
     # `repr` tells 0.0 from -0.0, and makes a NaN equal itself.

@@ -176,12 +176,12 @@ def _largest(nbytes: int | Var, shape: Shape) -> int:
     """The most bytes that a buffer of a symbolic shape can need."""
     most = bounds(nbytes)[1]
     if isinstance(nbytes, Var) and isinstance(most, float):
-        example = ", ".join(f'"{name}": (0, 4096)' for name in nbytes.parameters())
+        example = ", ".join(f'"{name}": (0, 4096)' for name in nbytes._parameters())
         raise CaptureError(
             f"a buffer of shape {shape} is allocated at its largest, which is unknown",
             at=caller(),
             hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once "
-            f"for each value with static={nbytes.parameters()!r}",
+            f"for each value with static={nbytes._parameters()!r}",
         )
     return max(int(most), 0)
 

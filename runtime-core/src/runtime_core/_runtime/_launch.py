@@ -179,7 +179,7 @@ def _as_block(value: Any) -> ir.Dim3:
     x, y, z = block = _as_dim3(value, "block")
     for length in block:
         if isinstance(length, Var):
-            length.refuse("a block size")
+            length._refuse("a block size")
         if length < 1:
             raise ArgumentError(
                 f"the block {value!r} must be at least 1 in each dimension"

@@ -127,7 +127,7 @@ class Sharded:
 def as_axis(axis: Any, rank: int) -> int:
     """From 0 up."""
     if isinstance(axis, Var):
-        axis.refuse("an axis")
+        axis._refuse("an axis")
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise ArgumentError(
             f"an array of {rank} axes cannot be split along the axis {axis!r}",

@@ -85,7 +85,7 @@ class Context:
     def adopt(self, value: Any, label: str) -> Any:
         """A Python object as the kernel sees it."""
         if isinstance(value, Var):
-            value.refuse(f"the compile-time constant {label}")
+            value._refuse(f"the compile-time constant {label}")
         if isinstance(value, Buffer):
             raise CompileError(
                 f"{label} is a buffer from outside the kernel",
