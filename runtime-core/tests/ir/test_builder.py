@@ -35,6 +35,13 @@ MALFORMED = {
     "a missing axis": lambda b, a, i, x: b.shape(a, 1),
     "a condition that is a number": lambda b, a, i, x: b.if_(i, tuple),
     "unlike branches": lambda b, a, i, x: b.if_(b.op("lt", x, x), lambda: [i]),
+    "a plain number as an operand": lambda b, a, i, x: b.op("add", i, 1),
+    "a NumPy scalar to store": lambda b, a, i, x: b.store(a, [i], np.float32(1)),
+    "an array as an operand": lambda b, a, i, x: b.op("add", a, x),
+    "a plain number as a start": lambda b, a, i, x: b.for_(0, i, i, lambda k: []),
+    "a plain number to carry": lambda b, a, i, x: b.for_(
+        i, i, i, lambda k, v: [0.0], [x]
+    ),
     "a carried type that changes": lambda b, a, i, x: b.for_(
         i, i, i, lambda k, v: [k], [x]
     ),
@@ -48,6 +55,17 @@ def test_a_malformed_op_is_refused_at_its_location(name):
     items = b.buffer("a", "f4"), b.scalar("i", "i4"), b.scalar("x", "f4")
     with pytest.raises(rc.CompileError, match=r"^model\.py:12"):
         MALFORMED[name](b, *items)
+
+
+@pytest.mark.parametrize("block", [(), (1, 1, 1, 4), 2.0, (2, 2.0), None])
+def test_what_is_no_block_is_refused(block):
+    with pytest.raises(rc.CompileError, match="an integer or up to three"):
+        ir.Builder("k", block)
+
+
+def test_a_block_may_have_numpy_integers():
+    assert ir.Builder("k", np.int64(4)).finish().block == (4, 1, 1)
+    assert ir.Builder("k", np.array([4, 2])).finish().block == (4, 2, 1)
 
 
 def test_a_value_cannot_leave_its_region_without_a_yield():

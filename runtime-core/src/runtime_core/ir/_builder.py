@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any
 
@@ -20,7 +21,7 @@ from runtime_core._dtypes import (
     as_dtype,
     convert,
 )
-from runtime_core._errors import Location
+from runtime_core._errors import CompileError, Location
 from runtime_core.ir._fold import fold
 from runtime_core.ir._mma import Mma
 from runtime_core.ir._nodes import (
@@ -35,7 +36,7 @@ from runtime_core.ir._nodes import (
     Value,
 )
 from runtime_core.ir._ops import PURE
-from runtime_core.ir._verify import checked_result_types, verify
+from runtime_core.ir._verify import checked_result_types, types_of, verify
 
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
 
@@ -43,6 +44,18 @@ _NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
 def _view_name(array: Array, view: Any) -> str | None:
     dtype = array.dtype if view is None else as_dtype(view)
     return None if dtype == array.dtype else NAMES[dtype]
+
+
+def _as_block(block: Any) -> Dim3:
+    lengths: list[int] = []
+    with suppress(TypeError):
+        lengths = [
+            *map(operator.index, block if isinstance(block, Iterable) else [block])
+        ]
+    if not 1 <= len(lengths) <= 3:
+        raise CompileError(f"a block is an integer or up to three, not {block!r}")
+    x, y, z, *_ = *lengths, 1, 1
+    return x, y, z
 
 
 class Draft:
@@ -76,9 +89,8 @@ class Builder:
         checked: bool = True,
         fast_math: bool = False,
     ) -> None:
-        x, y, z = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
         self.name = name
-        self.block: Dim3 = (x, y, z)
+        self.block = _as_block(block)
         self.checked = checked
         self.fast_math = fast_math
         self.location = Location(f"<{name}>", 0)
@@ -412,8 +424,10 @@ class Builder:
     def _region(
         self, body: Callable[..., Sequence[Value] | None], *like: Value
     ) -> Region:
-        with self.inside(Draft(*(value.dtype for value in like))) as draft:
-            return draft.close(*(body(*draft.args) or ()))
+        with self.inside(Draft(*types_of(like, self.location))) as draft:
+            region = draft.close(*(body(*draft.args) or ()))
+            types_of(region.yields, self.location)
+            return region
 
     def _simplify(
         self, code: str, operands: tuple[Value, ...], dtype: DType

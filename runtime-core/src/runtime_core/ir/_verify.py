@@ -23,6 +23,19 @@ def verify(kernel: Kernel) -> None:
         raise divergence.error()
 
 
+def types_of(values: Sequence[Value], location: Location) -> list[DType]:
+    """Their types. Raises `CompileError` for anything else, such as a plain number."""
+    for value in values:
+        if not isinstance(value, Value):
+            raise CompileError(
+                f"an ir.Value is needed, not {value!r}",
+                at=location,
+                hint="make a number with b.const(number, dtype), and read an array "
+                "with b.load",
+            )
+    return [value.dtype for value in values]
+
+
 def checked_result_types(
     code: str,
     operands: Sequence[Value],
@@ -34,7 +47,7 @@ def checked_result_types(
     location: Location,
 ) -> list[DType]:
     """`result_types`, with a malformed op reported as a `CompileError`."""
-    types = [value.dtype for value in operands]
+    types = types_of(operands, location)
     try:
         return result_types(code, types, array, attribute, regions, dtype, count)
     except TypingError as error:
