@@ -36,6 +36,12 @@ def test_an_export_to_another_device_is_refused(dev):
         dev.array([1]).__dlpack__(dl_device=(2, 0))
 
 
+def test_a_refused_import_names_the_device():
+    for device in ["emu", rc.device("emu")]:
+        with pytest.raises(BufferError, match=r"^emu:0 cannot use the memory"):
+            rc.from_dlpack(np.zeros(2), device)
+
+
 @pytest.mark.parametrize(("count", "nbytes"), [(3000, 1), (20, 16 << 20)])
 def test_dropped_imports_do_not_pile_up_without_a_wait(dev, count, nbytes):
     references = []

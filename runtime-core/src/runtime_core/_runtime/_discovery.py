@@ -180,13 +180,13 @@ def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
     def reaches(candidate: Device) -> bool:
         return candidate.capabilities.dlpack_device == place
 
-    chosen: Device | None = find_device(device)
-    if chosen and not reaches(chosen):
-        chosen = None if device else next(filter(reaches, list_devices()), None)
-    if chosen is None:
+    chosen = find_device(device)
+    if device is None and not reaches(chosen):
+        chosen = next(filter(reaches, list_devices()), chosen)
+    if not reaches(chosen):
+        refusal = f"{chosen.name} cannot" if device else "no available device can"
         raise ExchangeError(
-            f"{device or 'no available device'} can{'not' if device else ''} use the "
-            f"memory of DLPack device {place}",
+            f"{refusal} use the memory of DLPack device {place}",
             hint="copy it through the host, with device.array(…)",
         )
     refuse_while_recording("a DLPack import", "import outside, and pass the buffer in")
