@@ -21,12 +21,22 @@ def test_the_examples_run(page, run_python):
     assert "Warning" not in run_python("\n".join(examples(page)), **card).stderr
 
 
+def anchors(page):
+    """Those that GitHub gives the page's headings."""
+    text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+
+
 def test_links_and_named_pages_exist():
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
         prose = re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
-        for link in re.findall(r"\]\((?!http)([^)#]+)", prose):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+        for link in re.findall(r"\]\((?!http)([^)]+)", prose):
+            name, _, anchor = link.partition("#")
+            target = page.parent / (name or page.name)
+            is_found = target.exists() and (not anchor or anchor in anchors(target))
+            assert is_found, f"{page.name} links to {link}"
     for source in [
         *ROOT.glob("runtime-core/src/**/*.py"),
         *ROOT.glob("plugins/**/*.py"),
