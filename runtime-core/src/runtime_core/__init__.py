@@ -1,8 +1,8 @@
 """Write a kernel once in Python, run it on any device, and replay whole steps."""
 
-import importlib as _importlib
 import typing as _typing
 
+from runtime_core import _names
 from runtime_core._errors import (
     ArgumentError,
     CaptureError,
@@ -64,18 +64,7 @@ if _typing.TYPE_CHECKING:
     from runtime_core._schedule._items import Allocate, Copy, Fill, HostCall, Launch
     from runtime_core._schedule._run import run_schedule
 else:  # a type checker that saw this would accept every misspelt name
-
-    def __getattr__(name):
-        for module, names in _LAZY.items():
-            if name in names:
-                home = _importlib.import_module(f"{__name__}.{module}")
-                return globals().setdefault(name, getattr(home, name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
+    __getattr__, __dir__ = _names.lazy_names(__name__, _LAZY)
 
 __version__ = "0.1.0"
 

@@ -1,8 +1,10 @@
-"""Pickling decorated functions as Python does its own: by name."""
+"""Finding objects by their names in modules: to pickle them, or to load them late."""
 
 from __future__ import annotations
 
+import importlib
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -17,3 +19,19 @@ def importable_name(value: Any) -> str | None:
     # As after `fast = rc.jit(slow)`.
     members = list(getattr(module, "__dict__", {}).items())
     return next((name for name, member in members if member is value), None)
+
+
+def lazy_names(
+    package: str, homes: Mapping[str, Sequence[str]]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`. `homes` has names by their submodule."""
+    namespace = vars(sys.modules[package])
+
+    def load(name: str) -> Any:
+        for module, names in homes.items():
+            if name in names:
+                home = importlib.import_module(f"{package}.{module}")
+                return namespace.setdefault(name, getattr(home, name))
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return load, lambda: sorted({*namespace, *namespace["__all__"]})

@@ -6,19 +6,21 @@ from pathlib import Path
 import pytest
 
 import runtime_core as rc
+from runtime_core.ir import passes
 
 
-def test_type_checkers_see_each_public_name_where_it_comes_from():
-    tree = ast.parse(Path(rc.__file__).read_text(encoding="utf-8"))
+@pytest.mark.parametrize("package", [rc, passes])
+def test_type_checkers_see_each_public_name_where_it_comes_from(package):
+    tree = ast.parse(Path(package.__file__).read_text(encoding="utf-8"))
     homes = {
         alias.asname or alias.name: node.module
         for node in ast.walk(tree)
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
-    assert sorted(homes) == sorted(rc.__all__)
-    for module, names in rc._LAZY.items():
-        assert {homes[name] for name in names} == {f"runtime_core.{module}"}
+    assert sorted(homes.keys() - {"_names"}) == sorted(package.__all__)
+    for module, names in package._LAZY.items():
+        assert {homes[name] for name in names} == {f"{package.__name__}.{module}"}
 
 
 def test_a_lazy_name_is_listed_before_it_loads_and_then_works(run_python):
@@ -28,7 +30,8 @@ def test_a_lazy_name_is_listed_before_it_loads_and_then_works(run_python):
         import runtime_core as rc
 
         lazy = [f"runtime_core.{module}" for module in rc._LAZY]
-        assert set(rc.__all__) <= set(dir(rc))
+        for package in (rc, rc.ir.passes):
+            assert set(package.__all__) <= set(dir(package))
         assert [module for module in lazy if module in sys.modules] == []
 
         halves = rc.split([1.0, 2.0], ["cpu:0", "cpu:1"])

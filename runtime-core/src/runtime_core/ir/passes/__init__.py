@@ -6,9 +6,9 @@ order: `expand_float_atomics`, `widen_small_floats`, `expand_math`,
 `expand_collectives`, `serialize_groups`.
 """
 
-import importlib as _importlib
 import typing as _typing
 
+from runtime_core import _names
 from runtime_core.ir.passes._accesses import expand_tables, expand_vectors, expand_views
 from runtime_core.ir.passes._checks import insert_checks, open_loops
 from runtime_core.ir.passes._mma import expand_mma
@@ -22,12 +22,12 @@ from runtime_core.ir.passes._simplify import simplify
 
 # A backend's passes are not needed for a kernel that is in the cache.
 _LAZY = {
-    "expand_collectives": "_collectives",
-    "expand_float_atomics": "_atomics",
-    "expand_math": "_math",
-    "serialize_groups": "_serialize",
-    "split_checks": "_split",
-    "widen_small_floats": "_small_floats",
+    "_atomics": ("expand_float_atomics",),
+    "_collectives": ("expand_collectives",),
+    "_math": ("expand_math",),
+    "_serialize": ("serialize_groups",),
+    "_small_floats": ("widen_small_floats",),
+    "_split": ("split_checks",),
 }
 
 if _typing.TYPE_CHECKING:
@@ -38,12 +38,7 @@ if _typing.TYPE_CHECKING:
     from runtime_core.ir.passes._small_floats import widen_small_floats
     from runtime_core.ir.passes._split import split_checks
 else:
-
-    def __getattr__(name):
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(_importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-
+    __getattr__, __dir__ = _names.lazy_names(__name__, _LAZY)
 
 __all__ = [
     "RECORD_LENGTH",
