@@ -402,3 +402,31 @@ def test_a_graph_keeps_no_argument_alive_for_saving(dev, path):
     assert reference() is None
     graph.save(path)
     assert rc.load(path)(dev.zeros(2), 1.0).numpy().tolist() == [1, 1]
+
+
+def test_a_scalar_type_is_saved_as_its_dtype(dev, reloaded):
+    step = rc.jit(lambda dtype=np.int16: dev.zeros(2, dtype))
+    graph = reloaded(step.capture())
+    for args in ([], [np.int16], [np.dtype("i2")]):
+        assert graph(*args).dtype == np.int16
+    with pytest.raises(rc.ArgumentError, match="do not fit"):
+        graph(np.int32)
+
+
+def test_a_named_tuple_keeps_fields_that_were_renamed(reloaded):
+    row = namedtuple("Row", ["size", "class"], rename=True)
+    graph = reloaded(rc.jit(lambda n: row(n, n + 1)).capture(0))
+    assert graph(4)._asdict() == {"size": 4, "_1": 5}
+
+
+def test_a_number_out_of_bounds_is_reported_at_its_own_call(reloaded):
+    step = rc.jit(lambda n: n, bounds={"n": (0, 8)})
+    outer = rc.jit(lambda n: step(n + 1))
+    step(1)
+    for function in (step, reloaded(step.capture(1))):
+        with pytest.raises(rc.ArgumentError) as caught:
+            function(9)
+        assert "function(9)" in str(caught.value)
+    with pytest.raises(rc.ArgumentError) as caught:
+        outer(8)
+    assert "step(n + 1)" in str(caught.value)

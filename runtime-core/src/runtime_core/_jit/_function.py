@@ -183,7 +183,9 @@ class Jitted:
         arguments = self._by_name(values)
         for name, (low, high) in self._bounds.items():
             if isinstance(arguments.get(name), Var | Real):
-                arguments[name] = limit(arguments[name], name, low, high)
+                arguments[name] = limit(
+                    arguments[name], name, low, high, is_inlined=True
+                )
         return self._call(arguments.values())
 
     @contextmanager

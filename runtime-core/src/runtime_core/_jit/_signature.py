@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from runtime_core._jit._reach import is_foreign_array
 from runtime_core._jit._tree import Container
 from runtime_core._runtime._buffer import Buffer, RecordedBuffer
 from runtime_core._runtime._memory import Placeholder
-from runtime_core._symbolic import Trace, Var, require, variable_name
+from runtime_core._symbolic import Trace, Var, caller, require, variable_name
 from runtime_core.backend import View
 
 Bounds: TypeAlias = Mapping[str, tuple[Any, Any]]
@@ -71,10 +72,11 @@ class Node:
         return f"{_a(type(value))} parameter"
 
 
-def limit(value: Any, path: str, low: Any, high: Any) -> Any:
+def limit(value: Any, path: str, low: Any, high: Any, is_inlined: bool = False) -> Any:
     """`value`, checked against inclusive bounds: now, or before each replay."""
-    require(low, value, _out_of_bounds, path, value, low, high)
-    require(value, high, _out_of_bounds, path, value, low, high)
+    error = partial(_out_of_bounds, is_inlined)
+    require(low, value, error, path, value, low, high)
+    require(value, high, error, path, value, low, high)
     return value._trace.bounded(value, low, high) if isinstance(value, Var) else value
 
 
@@ -86,9 +88,13 @@ def difference(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     return "the buffers overlap, or are aligned, in another way"
 
 
-def _out_of_bounds(path: str, value: Any, low: Any, high: Any) -> Error:
+def _out_of_bounds(
+    is_inlined: bool, path: str, value: Any, low: Any, high: Any
+) -> Error:
     return ArgumentError(
         f"{path} is {value}, outside its bounds ({low}, {high})",
+        # The call at fault is seldom the one that was recorded.
+        at=None if is_inlined else caller(),
         hint="pass a value within them, or widen `bounds` in rc.jit",
     )
 

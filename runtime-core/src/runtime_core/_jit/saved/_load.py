@@ -61,7 +61,7 @@ def load(
         jitted, examples = Jitted(program, program.static(), None), program.examples()
         graph = jitted.capture(*examples.args, **examples.kwargs)
     saved = [parameter["value"] for parameter in manifest["parameters"]]
-    if any(tagged(["tuple", saved], "namedtuple", "dataclass")):
+    if any(tagged(["tuple", saved], "namedtuple", "dataclass", "dtype")):
         bind = jitted._bind
         jitted._bind = lambda *a, **k: tuple(map(conform, saved, bind(*a, **k)))
     return graph

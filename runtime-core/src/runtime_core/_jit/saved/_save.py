@@ -28,6 +28,7 @@ from runtime_core._jit.saved._manifest import (
     references,
 )
 from runtime_core._jit.saved._memory import Region, find_regions
+from runtime_core._jit.saved._values import as_saved_dtype
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, Fill, Launch
 from runtime_core._runtime._device import Device
@@ -310,6 +311,7 @@ class _Writer:
         return [self._files.add(location.file, lambda: location.file), location.line]
 
     def _value(self, value: Any, what: str = "a number", depth: int = 0) -> Any:
+        value = as_saved_dtype(value)
         kind = type(value)
         if kind is Var:
             return ["variable", self._steps.indices[id(value)]]

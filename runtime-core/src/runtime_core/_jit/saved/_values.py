@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict, namedtuple
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from runtime_core._dtypes import BY_NAME
+from runtime_core._dtypes import BY_NAME, as_dtype
 from runtime_core._errors import ArgumentError
 from runtime_core._jit._tree import Container
 from runtime_core._runtime._sharded import Sharded
@@ -43,14 +44,24 @@ def decode(value: Any, tables: Mapping[str, Sequence[Any]]) -> Any:
     return value
 
 
+def as_saved_dtype(value: Any) -> Any:
+    """A dtype for a scalar type such as `np.float32`. Anything else stays as it is."""
+    if isinstance(value, type) and issubclass(value, np.generic):
+        with suppress(ArgumentError):
+            return as_dtype(value)
+    return value
+
+
 def conform(saved: Any, value: Any) -> Any:
-    """An argument in which named tuples and dataclasses are of the file's classes.
+    """An argument whose named tuples, dataclasses and dtypes are as in the file.
 
     The classes of the process that saved it are gone, so the fields decide. What else
     does not fit is left as it is, for the graph to report.
     """
     container = Container.of(value)
     match saved:
+        case ["dtype", _]:
+            return as_saved_dtype(value)
         case ["tuple" | "list", parts] if container:
             pass
         case ["dict" | "ordered_dict", pairs] if container:
@@ -78,4 +89,8 @@ def conform(saved: Any, value: Any) -> Any:
 def _record(tag: str, name: str, fields: tuple[str, ...]) -> Container:
     if tag == "dataclass":
         return Container(dataclasses.make_dataclass(name, fields), fields)
-    return Container(namedtuple(name, fields), tuple(range(len(fields))))
+    # Only `rename` allows the names that it gives, such as "_1".
+    kind: Any = namedtuple(name, fields, rename=True)
+    if kind._fields != fields:
+        raise ValueError(f"the named tuple {name} cannot have the fields {fields}")
+    return Container(kind, tuple(range(len(fields))))
