@@ -179,6 +179,10 @@ def test_text_written_by_hand_runs_and_its_faults_name_its_lines(dev):
         ("%new:", "%k:", ":5: %k is defined twice"),
         ("%i: int32", "%i: int33", ":2: int33 is none of"),
         ("<0.1>", "<0,1>", ":3: expected `>`"),
+        ("mul %old", "mul <1> %old", ":5: the IR is invalid: mul.* no attribute"),
+        ("(4, 1, 1)", "(4)", ":1: the IR is invalid: .* 3 positive block sizes"),
+        ("  store", "  local @t: int8[1]\n  store", ":6: arrays are declared before"),
+        ("  store", "  else {\n  store", ":6: `} else {` is one line"),
         ("}\n", "", "found the end of the text"),
         ("}\n", "}\n}", ":8: expected nothing after"),
         ("  store", "if %i {\n" * 101, "nest more than 100"),
@@ -187,6 +191,11 @@ def test_text_written_by_hand_runs_and_its_faults_name_its_lines(dev):
 def test_bad_text_is_a_format_error_at_its_line(old, new, message):
     with pytest.raises(rc.FormatError, match=message):
         ir.from_text(WRITTEN.replace(old, new))
+
+
+def test_a_path_is_not_taken_for_text(tmp_path):
+    with pytest.raises(rc.ArgumentError, match="read a file first"):
+        ir.from_text(tmp_path / "tenth.ir")
 
 
 @pytest.mark.parametrize("name", ["sample", "extras"])

@@ -90,7 +90,7 @@ class Mma:
     def shape(self) -> tuple[int, int, int]:
         return self.m, self.n, self.k
 
-    def is_valid(self) -> bool:
+    def _is_valid(self) -> bool:
         """Whether the types go together, and each layout covers its matrix."""
         m, n, k = self.shape
         kinds = {self.dtype in FLOATS, self.accumulator in FLOATS}

@@ -72,6 +72,8 @@ PURE = ARITHMETIC | COMPARISONS | CONVERSIONS | POSITIONS | {"const", "shape", "
 # Ops that matter even when nothing uses a result.
 EFFECTS = ATOMICS | _codes("store barrier assert fault print call")
 
+_WITH_ATTRIBUTE = AXIS_POSITIONS | _codes("const assert print call mma")
+
 SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -102,6 +104,8 @@ def result_types(
     has_array = code in ACCESSES or code in ("shape", "fault")
     _need((array is not None) == has_array, "an array" if has_array else "no array")
     _need(isinstance(attribute, Mma) == (code == "mma"), "another attribute")
+    takes_attribute = has_array or code in _WITH_ATTRIBUTE
+    _need(attribute is None or takes_attribute, "no attribute")
     if array is not None:
         return _array_op(code, types, array, attribute, count)
     if isinstance(attribute, Mma):
@@ -152,7 +156,7 @@ def result_types(
 
 
 def _mma(types: list[DType], mma: Mma) -> list[DType]:
-    _need(mma.is_valid(), "layouts that cover their matrices, and types of one kind")
+    _need(mma._is_valid(), "layouts that cover their matrices, and types of one kind")
     results = [mma.accumulator] * mma.c.length
     fragments = [mma.dtype] * (mma.a.length + mma.b.length) + results
     _need(types == fragments, f"the three fragments of {mma}")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, convert
-from runtime_core._errors import CompileError, FormatError, Location
+from runtime_core._errors import ArgumentError, CompileError, FormatError, Location
 from runtime_core.ir._json import MAX_DEPTH
 from runtime_core.ir._mma import mma_from_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
@@ -19,6 +19,7 @@ _T = TypeVar("_T")
 _NAME = r'"(?:[^"\\]|\\.)*"|[^\s"#%@(),.:<=>\[\]{}]+'
 _REFERENCE = rf"[%@](?:{_NAME})(?:\.[0-9]+)?"
 _WORD = r"[a-z][a-z0-9_]*"
+_SPACE = r"(?:shared|local|constant)(?=\s*@)"
 _LENGTH = r"[0-9]{1,18}"
 
 
@@ -31,6 +32,11 @@ def from_text(text: str | bytes, *, file: str = "<ir>") -> Kernel:
     Raises:
         FormatError: The text is not a valid kernel. It names the line.
     """
+    if not isinstance(text, str | bytes | bytearray):
+        raise ArgumentError(
+            f"from_text takes the IR's text, not a {type(text).__name__}",
+            hint="read a file first: ir.from_text(path.read_bytes(), file=str(path))",
+        )
     try:
         if not isinstance(text, str):
             text = text.decode(json.detect_encoding(text))
@@ -38,12 +44,15 @@ def from_text(text: str | bytes, *, file: str = "<ir>") -> Kernel:
         raise FormatError(
             f"{file} is not Unicode text: {error}", hint="save it as UTF-8"
         ) from None
-    kernel = _Parser(text.removeprefix("\ufeff"), file).kernel()
+    parser = _Parser(text.removeprefix("\ufeff"), file)
+    kernel = parser.kernel()
     try:
         verify(kernel)
     except CompileError as error:
         raise FormatError(
-            f"the IR is invalid: {error.message}", at=error.location, hint=error.hint
+            f"the IR is invalid: {error.message}",
+            at=error.location or parser.start,
+            hint=error.hint,
         ) from None
     return kernel
 
@@ -118,6 +127,7 @@ class _Lines:
 class _Parser:
     def __init__(self, text: str, file: str) -> None:
         self._text = _Lines(text, file)
+        self.start = self._text.location
         self._items: dict[str, Param] = {}
 
     def kernel(self) -> Kernel:
@@ -133,7 +143,7 @@ class _Parser:
         text.expect("{", "`checked`, `fast_math` or `{`")
         text.finish()
         arrays: list[Any] = []
-        while space := text.accept(r"(?:shared|local|constant)(?=\s*@)"):
+        while space := text.accept(_SPACE):
             arrays.append(self._declaration(space))
             text.finish()
         body = self._region((), 0)
@@ -160,6 +170,10 @@ class _Parser:
 
     def _op(self, depth: int) -> Op:
         text = self._text
+        if text.sees(_SPACE):
+            raise text.error("arrays are declared before the kernel's first op")
+        if text.sees(r"else\b"):
+            raise text.error("`} else {` is one line, and ends the region of an `if`")
         results = self._separated(self._definition) if text.sees("%") else ()
         if results:
             text.expect("=", "`=`")
