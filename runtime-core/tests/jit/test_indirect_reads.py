@@ -177,3 +177,45 @@ def test_an_object_among_several_cached_results_is_guarded(make, maxsize):
     load = functools.lru_cache(maxsize)(lambda: ({"model": make()}, "name"))
     change = functools.partial(setattr, load()[0]["model"], "depth")
     assert_follows(lambda: load()[0]["model"].depth, change)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda box: getattr(box, "value", None),
+        lambda box: hasattr(box.value, "real") and box.value,
+    ],
+)
+def test_a_name_that_is_spelt_out_guards_no_other(read):
+    box, step = Box(), rc.jit(read)
+    for box.count in range(3):
+        assert step(box) == 1
+    assert step.stats.captures == 1
+
+
+def pick(*args):
+    return args[-1]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda box, name: getattr(pick("x", box), name.lower()),
+        lambda box, name: getattr(box, "value" if box is None else name.lower()),
+        lambda box, name: getattr(box, "".join(name).lower(), None),
+        lambda box, name: hasattr(box, "get") and getattr(box, name.lower()),
+    ],
+)
+def test_a_computed_name_is_not_mistaken_for_a_constant_beside_it(read):
+    box = Box()
+    assert_follows(lambda: read(box, "DEPTH"), functools.partial(setattr, box, "depth"))
+
+
+def test_a_computed_name_does_not_guard_a_whole_library():
+    library = types.ModuleType("library")
+    library.__getattr__ = RETURNS[3]
+    library.scale_wide, library.DEFAULT = RETURNS[3], "other"
+    step = rc.jit(lambda: getattr(library, f"scale_{KIND}")())
+    for library.other in RETURNS.values():
+        step()
+    assert step.stats.captures == 1

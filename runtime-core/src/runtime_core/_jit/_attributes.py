@@ -63,7 +63,7 @@ class Attributes:
         self._absent: list[Guard] = []
 
     def guards(self, owner: Any, label: str, names: Iterable[str]) -> Iterator[Guard]:
-        """Those for reading `names`, which are among `self.names`, from an object."""
+        """Those for reading `names` from an object."""
         kind, own = type(owner), own_attributes(owner) or {}
         if _is_ours(kind):
             for name in sorted(own.keys() & names):
@@ -78,8 +78,6 @@ class Attributes:
         if is_open:
             names = {*names, *(name for name in own if type(name) is str)}
             names.update(*map(_slots, classes))
-        elif self.may_be_any:
-            names = {*names, *_settings(own)}
         if is_open or falls_back:
             yield Guard(f"vars({label})", _guards.OWN_NAMES, owner)
         if falls_back and kind is not ModuleType:
@@ -105,6 +103,13 @@ class Attributes:
             if home and not is_class:
                 yield Guard(f"type({label})", _guards.TYPE, owner)
 
+    def settings(self, owner: Any, label: str) -> Iterator[Guard]:
+        """Those for listing a module or class: on its plain values, not on its code."""
+        if self.may_be_any and issubclass(type(owner), type | ModuleType):
+            for name, value in list(vars(owner).items()):
+                if type(value) in ATOMS and type(name) is str and name[:1] != "_":
+                    yield Guard(f"{label}.{name}", _guards.ATTRIBUTE, owner, name)
+
     def added(self, guards: Iterable[Guard]) -> Iterator[Guard]:
         """A guard, which does not hold, on each attribute that the code has created."""
         yield from (guard for guard in self._absent if not guard.holds())
@@ -120,13 +125,6 @@ class Attributes:
 def _slots(kind: type) -> list[str]:
     members = list(vars(kind).items())
     return [name for name, member in members if type(member) is MemberDescriptorType]
-
-
-def _settings(own: Any) -> Iterator[str]:
-    """The plain values of a module or a class, whose rest is mostly code."""
-    for name, value in list(own.items()):
-        if type(value) in ATOMS and type(name) is str and not name.startswith("_"):
-            yield name
 
 
 def _on_backing_dicts(owner: Any, label: str, names: Iterable[str]) -> Iterator[Guard]:

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import dis
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _BY_COMPUTED_NAME = {
     *("getattr", "setattr", "hasattr", "vars", "dir", "__dict__"),
     *("attrgetter", "methodcaller", "asdict", "astuple"),
     *("__getattribute__", "getmembers"),
 }
+_PROBES = {"getattr", "hasattr"}
+_SHAPES = {
+    **dict.fromkeys(
+        ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL"), "v"
+    ),
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "v"),
+    "LOAD_ATTR": ".",
+}
+# The count of arguments tells the call from the inner one of `getattr(f("x"), name)`.
+_PROBE_CALL = re.compile(r"Pv\.*(s)(?:2|[vs]\.*3)")
 
 
 class Names(NamedTuple):
@@ -21,6 +31,7 @@ class Names(NamedTuple):
 
     Attributes:
         stored: The attributes that it sets.
+        probed: Those that it spells out for `getattr` or `hasattr`.
         texts: Its string constants.
         strings: Those that could be names.
         computes: Whether it may reach attributes that it does not spell as such.
@@ -31,6 +42,7 @@ class Names(NamedTuple):
     cells: frozenset[str]
     attributes: frozenset[str]
     stored: frozenset[str]
+    probed: frozenset[str]
     modules: frozenset[str]
     texts: tuple[str, ...]
     strings: frozenset[str]
@@ -53,12 +65,14 @@ def names_in(code: CodeType) -> Names:
     attributes = named("_ATTR", "LOAD_METHOD", "IMPORT_FROM")
     if attributes & {"format", "format_map"}:
         attributes = attributes.union(*(re.findall(r"\.(\w+)", t) for t in texts))
-    used = names | attributes
+    probed, only_probing = _probes(instructions)
+    used = names - only_probing | attributes
     return Names(
         globals=names | strings if "globals" in names else names,
         cells=named("DEREF") & set(code.co_freevars),
         attributes=attributes,
         stored=named("STORE_ATTR"),
+        probed=probed,
         modules=named("IMPORT_NAME"),
         texts=texts,
         strings=strings,
@@ -67,6 +81,31 @@ def names_in(code: CodeType) -> Names:
         finds_modules=bool(used & {"import_module", "__import__"})
         or used >= {"sys", "modules"},
     )
+
+
+def _probes(
+    instructions: Sequence[tuple[str, Any]],
+) -> tuple[frozenset[str], set[str]]:
+    """The names in calls like `getattr(a.b, "c")`, and the functions used only so."""
+    shapes = "".join(_shape(*instruction) for instruction in instructions)
+    calls = {m.start(): m.start(1) for m in _PROBE_CALL.finditer(shapes)}
+    others = {
+        instructions[i][1]
+        for i, shape in enumerate(shapes)
+        if shape == "P" and i not in calls
+    }
+    return frozenset(instructions[i][1] for i in calls.values()), _PROBES - others
+
+
+def _shape(op: str, arg: object) -> str:
+    """An instruction as a character. An unknown one makes a name count as computed."""
+    if op in ("LOAD_GLOBAL", "LOAD_NAME") and arg in _PROBES:
+        return "P"
+    if op == "LOAD_CONST" and type(arg) is str:
+        return "s"
+    if op in ("PRECALL", "CALL") and arg in (2, 3):
+        return str(arg)
+    return _SHAPES.get(op, "?")
 
 
 def dotted_names(text: str) -> list[str]:

@@ -38,7 +38,7 @@ ATOMS = {int, float, complex, bool, str, bytes, type(None), range, Buffer}
 CACHED_FUNCTION: type = type(cache(int))
 _MAPPINGS = (dict, MappingProxyType, WeakKeyDictionary, WeakValueDictionary)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, WeakSet)
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def root_array(array: Any) -> Any:

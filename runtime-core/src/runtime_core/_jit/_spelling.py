@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-# A name, and the dict that has it as a key, or None for an attribute.
-_Name: TypeAlias = tuple[str, dict[str, Any] | None]
+# A name, and the dict, module or class that has it.
+_Name: TypeAlias = tuple[str, Any]
 
 
 def _words(text: str) -> list[str]:
@@ -34,7 +34,7 @@ class Spelling:
     def add_texts(self, texts: Iterable[str]) -> None:
         self._texts += texts
 
-    def add_names(self, names: Iterable[object], place: dict[str, Any] | None) -> None:
+    def add_names(self, names: Iterable[object], place: object) -> None:
         self._names += (
             (name, place)
             for name in list(names)

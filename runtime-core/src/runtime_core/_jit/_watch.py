@@ -159,6 +159,8 @@ class Watcher:
         new = {*names.attributes, *self._special_names[id(code)]} - known.names
         new |= names.stored - known.stored
         known.stored |= names.stored
+        new |= names.probed - known.probed
+        known.probed |= names.probed
         if names.computes:
             known.probed |= names.strings
             new |= names.strings
@@ -178,11 +180,12 @@ class Watcher:
         """What they lead to may have more strings, and so spell more names."""
         known = self._attributes.names
         while (spelt := self._spelling.take()) or not self._strings <= known:
-            for name, table in spelt:
-                if table and not (table is sys.modules and is_trusted(name)):
-                    self._guard(name, _guards.NAME, table, name)
-            attributes = {name for name, table in spelt if table is None}
-            if new := (self._strings | attributes) - known:
+            for name, place in spelt:
+                if id(place) in self._owners:
+                    self._guard_attributes(*self._owners[id(place)], [name])
+                elif place is not sys.modules or not is_trusted(name):
+                    self._guard(name, _guards.NAME, place, name)
+            if new := self._strings - known:
                 self._add_attributes(new)
             self._explore()
 
@@ -213,13 +216,14 @@ class Watcher:
         self._keep(Guard(label, way, owner, key))
 
     def _keep(self, guard: Guard) -> None:
-        if self.guards.setdefault(guard.identity, guard) is guard:
+        guard = self.guards.setdefault(guard.identity, guard)
+        if guard.way != _guards.OWN_NAMES:  # no code gets that string
             self._pending.append((guard.value, guard.label))
 
     def _explore(self) -> None:
         while self._pending:
             value, label = self._pending.popleft()
-            if type(value) is str:
+            if type(value) is str and value not in self._strings:
                 self._strings.add(value)
                 self._spelling.add_texts([value])
             elif type(value) not in ATOMS and id(value) not in self.seen:
@@ -244,7 +248,7 @@ class Watcher:
         self._spelling.add_texts(strings_in(value))
         if has_users_attributes(value):
             if issubclass(kind, type | ModuleType):
-                self._spelling.add_names(vars(value), None)
+                self._spelling.add_names(vars(value), value)
             self._owners[id(value)] = value, label
             self._pending += ((each, each.__name__) for each in classes_of(value))
             if issubclass(kind, type):
@@ -276,3 +280,6 @@ class Watcher:
     def _guard_attributes(self, owner: Any, label: str, names: Iterable[str]) -> None:
         for guard in self._attributes.guards(owner, label, names):
             self._keep(guard)
+        # Their strings are not followed, or a library's would lead through all of it.
+        for guard in self._attributes.settings(owner, label):
+            self.guards.setdefault(guard.identity, guard)

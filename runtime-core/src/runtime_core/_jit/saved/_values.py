@@ -7,7 +7,7 @@ from collections import OrderedDict, namedtuple
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def _record(tag: str, name: str, fields: tuple[str, ...]) -> Container:
     if tag == "dataclass":
         return Container(dataclasses.make_dataclass(name, fields), fields)
     # Only `rename` allows the names that it gives, such as "_1".
-    kind: Any = namedtuple(name, fields, rename=True)
+    kind: Any = cast(Any, namedtuple)(name, fields, rename=True)
     if kind._fields != fields:
         raise ValueError(f"the named tuple {name} cannot have the fields {fields}")
     return Container(kind, tuple(range(len(fields))))
