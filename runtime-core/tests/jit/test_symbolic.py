@@ -331,3 +331,18 @@ def test_malformed_bounds_are_refused(pair):
 def test_bounds_on_what_is_not_a_number_are_refused(dev):
     with pytest.raises(rc.ArgumentError, match="not a number"):
         rc.jit(lambda n: n, bounds={"n": (0, 1)})(dev.zeros(1))
+
+
+@pytest.mark.parametrize("key", ["shape", "shape[0]"])
+def test_an_inlined_functions_bounds_reach_into_a_tuple(dev, key):
+    inner = rc.jit(lambda shape: dev.zeros(shape), bounds={key: (1, 4)})
+    outer = rc.jit(lambda n: inner((n, 2)))
+    assert [outer(n).shape for n in (1, 4)] == [(1, 2), (4, 2)]
+    with pytest.raises(rc.ArgumentError, match=r"shape\[0\] is 5, outside its bounds"):
+        outer(5)
+
+
+@pytest.mark.parametrize("options", [{"static": 1}, {"bounds": (1, 4)}])
+def test_options_of_the_wrong_form_are_shown_the_right_one(options):
+    with pytest.raises(rc.ArgumentError, match=r"write rc\.jit\(static="):
+        rc.jit(lambda n: n, **options)

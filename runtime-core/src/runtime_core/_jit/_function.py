@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import os
 import re
 import warnings
@@ -22,6 +23,7 @@ from runtime_core._jit._explain import Outline
 from runtime_core._jit._graph import Graph as Graph
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
+from runtime_core._jit._tree import Container
 from runtime_core._jit._verify import compare, transcribe
 from runtime_core._names import importable_name
 from runtime_core._runtime._recording import refuse_while_recording, thread
@@ -88,8 +90,15 @@ class Jitted:
         update_wrapper(self, function, updated=())
         self._function = function
         self._name: str = getattr(function, "__qualname__", type(function).__name__)
-        self._static = (static,) if isinstance(static, str) else tuple(static)
-        self._bounds = dict(bounds or {})
+        try:
+            self._static = (static,) if isinstance(static, str) else tuple(static or ())
+            self._bounds = dict(bounds or {})
+        except (TypeError, ValueError):
+            raise ArgumentError(
+                f"`static` lists names and `bounds` is a dict, not {static!r} and "
+                f"{bounds!r}",
+                hint='write rc.jit(static=("mode",), bounds={"n": (1, 4096)})',
+            ) from None
         self._check_options()
         self._bind = _make_binder(self._signature, self._name)
         self._self_name: str | None = None
@@ -180,13 +189,22 @@ class Jitted:
         return dict(zip(self._signature.parameters, values, strict=True))
 
     def _inline(self, values: Iterable[Any]) -> Any:
-        arguments = self._by_name(values)
-        for name, (low, high) in self._bounds.items():
-            if isinstance(arguments.get(name), Var | Real):
-                arguments[name] = limit(
-                    arguments[name], name, low, high, is_inlined=True
-                )
-        return self._call(arguments.values())
+        arguments = self._by_name(values).items()
+        return self._call([self._limited(x, name, name) for name, x in arguments])
+
+    def _limited(self, value: Any, path: str, root: str) -> Any:
+        """An inlined call's argument. Of containers, only a tuple may be copied."""
+        if isinstance(value, Var | Real):
+            for key in {path, root} & self._bounds.keys():
+                value = limit(value, path, *self._bounds[key], is_inlined=True)
+        elif (
+            self._bounds and isinstance(value, tuple) and (form := Container.of(value))
+        ):
+            paths = [form.path(path, key) for key in form.keys]
+            items = [*map(partial(self._limited, root=root), value, paths)]
+            if any(map(operator.is_not, items, value)):
+                return form.build(items)
+        return value
 
     @contextmanager
     def _recorded(self, values: Iterable[Any], run: bool = True) -> Iterator[Recording]:
