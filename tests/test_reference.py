@@ -1,14 +1,14 @@
-"""docs/api.md has every public name, no other, and their true parameters."""
+"""docs/api.md has every public name, no other, and their members and parameters."""
 
 import ast
+import dataclasses
 import importlib
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import pytest
-
-import runtime_core as rc
 
 ROOT = Path(__file__).parents[1]
 _, *PARTS = re.split(
@@ -66,10 +66,35 @@ def test_the_parameters_and_their_defaults_are_the_true_ones(module):
                 ), f"{name}: {key}"
 
 
-def test_a_class_of_the_core_has_its_members_listed():
-    for name, _, row in entries("runtime_core"):
-        kind = getattr(rc, name)
-        # Those of `Var` serve the runtime, and a user has only its operators.
-        if isinstance(kind, type) and kind is not rc.Var:
-            members = {member for member in vars(kind) if not member.startswith("_")}
-            assert members <= set(re.findall(r"\w+", row)), name
+def is_exported(kind):
+    return any(
+        getattr(sys.modules.get(module), kind.__name__, None) is kind
+        and kind.__name__ in names
+        for module, names in EXPORTS.items()
+    )
+
+
+def members_of(kind):
+    """Its methods, fields and attributes, but for those of its public bases."""
+    members, inherited = set(), set()
+    for each in kind.__mro__:
+        if each.__module__.startswith("runtime_core"):
+            found = inherited if each is not kind and is_exported(each) else members
+            found.update(vars(each), inspect.get_annotations(each))
+            init = vars(each).get("__init__")
+            if inspect.isfunction(init) and not dataclasses.is_dataclass(each):
+                source = inspect.getsource(init)
+                found.update(re.findall(r"self\.(\w+)(?=[,:].* = | = )", source))
+    return {name for name in members - inherited if not name.startswith("_")}
+
+
+# Ray is optional, and changes the process that imports it.
+@pytest.mark.parametrize(
+    "module", sorted(SECTIONS.keys() - {"runtime_core_remote.ray"})
+)
+def test_a_class_has_its_members_listed(module):
+    for name, _, row in entries(module):
+        kind = getattr(importlib.import_module(module), name)
+        if isinstance(kind, type):
+            listed = re.findall(r"\w+", " ".join(re.findall("`(.*?)`", row)))
+            assert members_of(kind) - set(listed) == set(), name
