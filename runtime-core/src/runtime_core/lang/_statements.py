@@ -227,7 +227,7 @@ class Statements(Expressions):
         with self.at(node.iter):
             bounds = self._range(node.iter)
         known = self.numbers.known(tuple(bounds))
-        is_fixed = all(type(n) is int for n in known)
+        is_fixed = all(type(n) is int for n in known) and known[2] != 0
 
         def body(counter: ir.Value) -> None:
             self._assign(node.target, counter)

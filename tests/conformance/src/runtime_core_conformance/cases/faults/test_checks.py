@@ -206,10 +206,11 @@ def test_an_unchecked_kernel_drops_its_assertions(mem):
 
 
 @rule("A step of 0 is a failed assertion")
-def test_a_step_of_zero_faults_and_runs_nothing(dev, mem):
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_step_of_zero_faults_and_runs_nothing(dev, mem, is_constant):
     @rc.kernel
     def count(a, step):
-        for _ in range(0, 5, step):
+        for _ in range(0, 5, 0 if is_constant else step):
             a[0] += 1
 
     a = mem.array([0])
