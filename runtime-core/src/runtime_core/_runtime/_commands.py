@@ -35,6 +35,7 @@ class Compiled:
         source: The IR as written, before `over` and any lowering. None for native
             source.
         over_rank: The rank of the shape, if it is launched through `over`.
+        joins_rows: Whether `over` has added a version for short rows.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Compiled:
     prints: bool = False
     source: ir.Kernel | None = None
     over_rank: int | None = None
+    joins_rows: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)

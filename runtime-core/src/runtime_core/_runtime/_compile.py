@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from runtime_core import ir
 from runtime_core._runtime._commands import Compiled
 from runtime_core._runtime._hook import hook
-from runtime_core.ir.passes._cover import cover_shape
+from runtime_core.ir.passes._cover import cover_shape, gains_by_joining
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -23,9 +23,11 @@ def compile_kernel(
     kernel, native = source, device.capabilities.native
     # A driver that does its own checks reports lines and threads as they were written.
     as_written = "checks" in native
+    joins_rows = False
     if over_rank:
+        joins_rows = over_rank > 1 and not as_written and gains_by_joining(source)
         block_size = device.capabilities.preferred_block_size
-        kernel = cover_shape(source, over_rank, block_size, may_join=not as_written)
+        kernel = cover_shape(source, over_rank, block_size, joins_rows)
     lowered, access, has_record, prints = device._faults.lowerer.lower(kernel)
     if timer := hook.timer:
         timer.compiling(kernel, lowered, device)
@@ -47,4 +49,5 @@ def compile_kernel(
         prints,
         source,
         over_rank,
+        joins_rows,
     )

@@ -12,7 +12,7 @@ from runtime_core._runtime._arguments import Constant, Trait, as_scalar
 from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer
 from runtime_core._runtime._commands import Compiled, Launch
 from runtime_core._runtime._hook import divert_launch
-from runtime_core._runtime._over import cover, joins_rows
+from runtime_core._runtime._over import write_cover
 from runtime_core._runtime._recording import thread
 from runtime_core._symbolic import Var
 
@@ -23,7 +23,6 @@ def generate_launch(
     kernel: Compiled,
     guards: Sequence[Guard],
     arguments: Sequence[tuple[str, Trait, Any]],
-    over_rank: int | None,
     otherwise: Callable[..., None],
 ) -> Callable[..., None]:
     """A function of the extent and the arguments, for launches like a valid one.
@@ -70,18 +69,9 @@ def generate_launch(
         source.line(f"if {wrong}: {leave}")
     write_guards(source, guards, lambda _: leave)
     grid = "extent"
-    if over_rank:
-        operands.append("extent[-1]")
-        outer = [f"extent[{axis}]" for axis in range(over_rank - 2, -1, -1)]
-        grid = tuple_of([f"-(-extent[-1] // {kernel.block[0]})", *outer, 1, 1][:3])
-        if joins_rows(kernel):
-            source.line(
-                f"if type(extent[-1]) is int and 2 * extent[-1] < {kernel.block[0]}:",
-                f"    grid, (_, joined) = {name(cover)}({name(kernel)}, extent)",
-                f"else: grid, joined = {grid}, 0",
-            )
-            grid = "grid"
-            operands.append("joined")
+    if kernel.over_rank:
+        grid, added = write_cover(source, kernel)
+        operands += added
     if records:
         command = f"{name(Launch)}({name(kernel)}, {grid}, {tuple_of(operands)})"
         if guards:

@@ -279,10 +279,10 @@ class _Site:
         if not kwargs and len(args) == len(arguments):
             usage = _usage(args)
             if usage not in version.fast_paths:
-                token, rank = object(), None if self._block else len(extent)
+                token = object()
                 otherwise = partial(self._otherwise, token)
                 function = generate_launch(
-                    version.kernel, version.guards, arguments, rank, otherwise
+                    version.kernel, version.guards, arguments, otherwise
                 )
                 version.fast_paths[usage] = _FastPath(token, function)
             path = self._by_usage[usage] = version.fast_paths[usage]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from runtime_core._dtypes import I32, LIMITS
+from runtime_core._generate import Source, tuple_of
 from runtime_core._runtime._commands import Compiled, Launch
 from runtime_core._runtime._shapes import Shape
 
@@ -12,23 +13,38 @@ from runtime_core._runtime._shapes import Shape
 MAX_LENGTH = LIMITS[I32][1] - 1024
 
 
-def joins_rows(kernel: Compiled) -> bool:
-    """Whether it has a version for short rows, and so two more parameters."""
-    assert kernel.source
-    return len(kernel.params) == len(kernel.source.params) + 2
+def _longest_joined(kernel: Compiled) -> int:
+    """Longer rows fill at least half of their groups."""
+    return (kernel.block[0] - 1) // 2
 
 
 def cover(kernel: Compiled, shape: Shape) -> tuple[Shape, tuple[Any, ...]]:
     """The grid for a shape, and the arguments that follow the kernel's own."""
     block, length = kernel.block[0], shape[-1]
     grid = (-(-length // block), *shape[-2::-1], 1, 1)[:3]
-    if not joins_rows(kernel):
+    if not kernel.joins_rows:
         return grid, (length,)
     rows = shape[-2]
     if type(length) is int is type(rows) and 0 < rows * length <= MAX_LENGTH:
-        if 2 * length < block:
+        if length <= _longest_joined(kernel):
             return (-(-rows * length // block), 1, grid[2]), (length, rows * length)
     return grid, (length, 0)
+
+
+def write_cover(source: Source, kernel: Compiled) -> tuple[str, list[str]]:
+    """`cover` of the variable `extent`, as expressions. Long rows need no call."""
+    assert kernel.over_rank
+    length = "extent[-1]"
+    outer = [f"extent[{axis}]" for axis in reversed(range(kernel.over_rank - 1))]
+    grid = tuple_of([f"-(-{length} // {kernel.block[0]})", *outer, 1, 1][:3])
+    if not kernel.joins_rows:
+        return grid, [length]
+    source.line(
+        f"if type({length}) is int and {length} <= {_longest_joined(kernel)}:",
+        f"    grid, (_, joined) = {source.name(cover)}({source.name(kernel)}, extent)",
+        f"else: grid, joined = {grid}, 0",
+    )
+    return "grid", [length, "joined"]
 
 
 def uncover(launch: Launch) -> tuple[Shape, tuple[Any, ...]]:

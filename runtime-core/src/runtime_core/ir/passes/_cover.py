@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from runtime_core._dtypes import I32
 from runtime_core._errors import CompileError, Location
 from runtime_core.ir._nodes import Kernel, Op, Value
-from runtime_core.ir._ops import CONVERGENT, LOOPS, POSITIONS
+from runtime_core.ir._ops import ACCESSES, CONVERGENT, LOOPS, POSITIONS
 from runtime_core.ir._rewrite import Rewriter
 
 _GROUP_OPS = (CONVERGENT | POSITIONS) - {"global_id", "subgroup_size"}
@@ -24,19 +24,29 @@ def needs_groups(what: str, at: Location | None) -> CompileError:
     )
 
 
-def cover_shape(kernel: Kernel, rank: int, block_size: int, may_join: bool) -> Kernel:
+def gains_by_joining(kernel: Kernel) -> bool:
+    """Whether a version for short rows repays compiling it.
+
+    Its accesses are gathers, which in a loop cost as much as the full groups save.
+    """
+    ops = list(kernel.body.walk())
+    if len(ops) > _MAX_JOINED_OPS:
+        return False
+    looped = (inner for op in ops if op.code in LOOPS for inner in op.walk())
+    return not any(op.code in ACCESSES and op.target.space != "local" for op in looped)
+
+
+def cover_shape(kernel: Kernel, rank: int, block_size: int, joins: bool) -> Kernel:
     """A kernel that runs only the threads of a shape, whose last axis varies fastest.
 
     It takes that axis's length as one more parameter. Along the others the block is 1,
     so the grid alone gives the exact number of threads.
 
-    Short rows would leave most of each group idle. With `may_join`, a small kernel
-    therefore takes yet another parameter. If that is not 0, it is the size of the last
-    two axes, which dimension 0 then runs through as one.
+    Short rows would leave most of each group idle. With `joins`, the kernel therefore
+    takes yet another parameter. If that is not 0, it is the size of the last two axes,
+    which dimension 0 then runs through as one.
     """
-    ops = list(kernel.body.walk())
-    is_small = len(ops) <= _MAX_JOINED_OPS and not any(op.code in LOOPS for op in ops)
-    return _Cover(kernel, rank, block_size, may_join and rank > 1 and is_small).run()
+    return _Cover(kernel, rank, block_size, joins).run()
 
 
 class _Cover(Rewriter):
