@@ -42,6 +42,19 @@ def fastest(variants: Sequence[Callable[[], object]]) -> Callable[[], object]:
     return min(variants, key=lambda run: min(_repeat(run, WARM_UP_S, fewest=2)))
 
 
+def added_share(seconds: Callable[[bool], float], pairs: int) -> float:
+    """The median share by which `seconds(True)` exceeds `seconds(False)`.
+
+    Short runs alternate, as a machine's speed drifts by more than is to be measured.
+    """
+    shares = []
+    for pair in range(pairs):
+        # Each goes first in turn, so that a place in the pair favours neither.
+        times = {side: seconds(side) for side in (pair % 2 == 0, pair % 2 == 1)}
+        shares.append(times[True] / times[False] - 1)
+    return statistics.median(shares)
+
+
 def _repeat(run: Callable[[], object], for_s: float, fewest: int) -> list[float]:
     times: list[float] = []
     deadline = time.perf_counter() + for_s

@@ -1,19 +1,17 @@
 """What bounds checks add to dispatch."""
 
 import itertools
-import statistics
 import time
 
 import numpy as np
 
 import runtime_core as rc
 from benchmarks.contenders.ours import SWAPPED_BUFFERS, chain_of, version
-from benchmarks.measurement import Measurement, WrongResult
+from benchmarks.measurement import Measurement, WrongResult, added_share
 from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH
 
 __all__ = ["share", "version"]
 
-# Short runs that alternate, as a machine's speed drifts by more than is to be measured.
 PAIRS = 400
 
 
@@ -33,11 +31,7 @@ def share(way: str) -> Measurement:
             device.synchronize()
         return time.perf_counter() - start
 
-    shares = []
-    for pair in range(PAIRS):
-        # Each goes first in turn, so that a place in the pair favours neither.
-        times = {side: seconds(side) for side in (pair % 2 == 0, pair % 2 == 1)}
-        shares.append(times[True] / times[False] - 1)
+    added = added_share(seconds, PAIRS)
     if np.any(sum(x.numpy() for x in buffers) != 4 * PAIRS * CHAIN_LENGTH):
         raise WrongResult("some kernels have not run")
-    return Measurement(seconds=statistics.median(shares))
+    return Measurement(seconds=added)

@@ -1,19 +1,17 @@
 """What a profile adds to the GPT-2 example."""
 
 import importlib
-import statistics
 import sys
 import time
 from contextlib import nullcontext
 
 import runtime_core as rc
 from benchmarks.contenders.ours_gpt2 import SCRIPT, version
-from benchmarks.measurement import Measurement, WrongResult
+from benchmarks.measurement import Measurement, WrongResult, added_share
 from benchmarks.workloads import GPT2_MODEL, GPT2_PROMPT_IDS
 
 __all__ = ["gpt2", "version"]
 
-# Short runs that alternate, as a machine's speed drifts by more than is to be measured.
 PAIRS, TOKENS = 24, 8
 
 
@@ -38,14 +36,11 @@ def gpt2() -> Measurement:
         return time.perf_counter() - start
 
     results: list[tuple[list[int], rc.Profile | None]] = []
-    expected, shares = decode(), []
-    for pair in range(PAIRS):
-        # Each goes first in turn, so that a place in the pair favours neither.
-        seconds = {way: decode_s(way) for way in (pair % 2 == 0, pair % 2 == 1)}
-        shares.append(seconds[True] / seconds[False] - 1)
+    expected = decode()
+    added = added_share(decode_s, PAIRS)
     for tokens, profile in results:
         if tokens != expected:
             raise WrongResult("a profile has changed the tokens")
         if profile and len({span.replay for span in profile.spans} - {None}) != TOKENS:
             raise WrongResult("a profile has missed a step")
-    return Measurement(seconds=statistics.median(shares))
+    return Measurement(seconds=added)
