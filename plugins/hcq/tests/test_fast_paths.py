@@ -148,6 +148,53 @@ def test_a_narrow_block_has_room_for_the_largest_local_arrays(dev):
     assert_array_equal(out.numpy(), np.indices(out.shape).sum(axis=0))
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((2, 4), "f4"), ((3, 1), "?"), ((1, 5), "i8"), ((3, 3), "u1")]
+)
+def test_each_thread_indexes_its_local_array_by_what_it_loads(cpu, shape, dtype):
+    @rc.kernel
+    def shuffle(out, a, places):
+        i, own = kl.global_id(0), kl.local(shape, a.dtype)
+        for j in range(shape[0] * shape[1]):
+            own[j // shape[1], j % shape[1]] = a[i, j]
+        if i % 3:
+            own[places[0, i], places[1, i]] = own[0, 0]
+        for j in range(shape[1]):
+            out[i, j] = own[places[0, i], (places[1, i] + j) % shape[1]]
+
+    random, i = np.random.default_rng(0), np.arange(37)
+    a = random.integers(0, 2 if dtype == "?" else 200, (37, *shape)).astype(dtype)
+    y, x = places = np.array([random.integers(0, n, 37, np.int32) for n in shape])
+    out = cpu.empty((37, shape[1]), dtype)
+    shuffle.over(37)(out, cpu.array(a.reshape(37, -1)), cpu.array(places))
+    a[i, y, x] = np.where(i % 3, a[:, 0, 0], a[i, y, x])
+    assert_array_equal(out.numpy(), [np.roll(a[k, y[k]], -x[k]) for k in i])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_wide_division_is_exact_whichever_lanes_fit_32_bits(cpu, dtype):
+    @rc.kernel
+    def divide(out, a, b):
+        i = kl.global_id(0)
+        out[0, i], out[1, i] = a[i] // b[i], a[i] % b[i]
+        out[2, i], out[3, i] = a[i] // 7, a[i] % (2**31 - 1)
+        out[4, i], out[5, i] = kl.u64(i) // kl.u64(b[i]), kl.u64(i) % kl.u64(b[i])
+
+    edges = np.array([0, 1, 7, 2**31 - 2, 2**31 - 1, 2**31, 2**32 + 5, -1, -(2**63)])
+    # Each pair fills whole vectors, and then lies in one lane among small numbers.
+    pairs = np.array(np.meshgrid(edges, edges)).reshape(2, -1, 1)
+    i = np.arange(48)
+    mixed = np.where((i < 16) | (i == 43), pairs, [[i + 900], [i]])
+    a, b = mixed.reshape(2, -1).astype(dtype)
+    out = cpu.empty((6, len(a)), dtype)
+    divide.over(len(a))(out, cpu.array(a), cpu.array(b))
+    with np.errstate(all="ignore"):
+        by_data = [a // b, a % b, a // 7, a % (2**31 - 1)]
+        by_position = np.divmod(np.arange(len(a), dtype="u8"), b.astype("u8"))
+    assert_array_equal(out.numpy()[:4], by_data)
+    assert_array_equal(out.numpy()[4:], by_position)
+
+
 @rc.kernel
 def sweep(out, sums, a):
     total = 0

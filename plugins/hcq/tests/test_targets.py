@@ -97,6 +97,26 @@ def test_a_chain_of_floats_runs_two_vectors_at_once_if_it_cannot_tell(
     assert max(block.count("vsqrtps") for block in blocks) == vectors
 
 
+@pytest.mark.parametrize(("size", "gathers"), [(8, False), (9, True)])
+def test_a_small_local_array_needs_no_gather(assembly, size, gathers):
+    text = f"""def k(a):
+        i, own = kl.global_id(0), kl.local({size}, kl.i32)
+        own[a[i] % {size}] = 1
+        a[i] = own[a[i + 1] % {size}]"""
+    code = assembly("avx512", text, 16, np.zeros(1, np.int32))
+    usual_path = code.partition(".Lfunc_end0")[0]
+    assert bool(re.search("gather|scatter", usual_path)) == gathers
+
+
+@pytest.mark.parametrize("target", ["avx2", "neon"])
+def test_a_loop_starts_on_a_cache_line(assembly, target):
+    text = """def k(a):
+        for j in range(len(a)):
+            a[j] = a[j] * a[0]"""
+    code = assembly(target, text, 1, np.zeros(1, np.float32))
+    assert re.search(r"\.p2align\s+6.*\n\.LBB", code)
+
+
 def test_no_function_grows_with_a_long_kernel(assembly):
     def longest_function(lines):
         steps = (f"    a[i] += b[i + {j}]" for j in range(lines))

@@ -13,8 +13,6 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from runtime_core_hcq.cpu._target import Target
 
-VERSION = ".".join(map(str, llvm.llvm_version_info))
-
 # Also held across a fork, so that a child never inherits LLVM in mid-use.
 _lock = threading.RLock()
 os.register_at_fork(

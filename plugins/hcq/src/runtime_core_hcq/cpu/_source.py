@@ -9,6 +9,7 @@ from typing import TypeAlias
 from runtime_core import ArgumentError, CompileError, ir
 from runtime_core.backend import Program, SourceModule
 from runtime_core_hcq.cpu import _llvm
+from runtime_core_hcq.cpu._target import host
 from runtime_core_hcq.cpu.codegen import Generated, generate_caller, source_type
 
 Loader: TypeAlias = Callable[
@@ -34,7 +35,7 @@ class LlvmSource(SourceModule):
         except (RuntimeError, UnicodeError) as error:
             raise CompileError(
                 f"the LLVM IR is invalid: {str(error).strip()}",
-                hint=f"write the text form of LLVM {_llvm.VERSION}",
+                hint=f"write the text form of LLVM {host().llvm_version}",
             ) from None
         declared = [f.name for f in module.functions if f.is_declaration]
         for match in filter(None, map(_INTRINSICS_OF.match, declared)):

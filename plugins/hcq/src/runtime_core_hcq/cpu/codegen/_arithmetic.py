@@ -21,8 +21,6 @@ _FLOAT_INTRINSICS = {
     "fma": "fma",
 }
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
-# A quotient of integers below this is floored correctly in float64.
-_EXACT_IN_DOUBLE = 2**52
 
 
 def apply(
@@ -84,62 +82,6 @@ def _extreme(f: Function, code: str, a: Ref, b: Ref) -> Ref:
     keeps_a = f.binary("or", f.binary("xor", lacks_a, -1), lacks_b)
     sides = f.binary("and", b_or_a, has_b), f.binary("and", a_or_b, keeps_a)
     return f.convert("bitcast", f.binary("or", *sides), a.element)
-
-
-def divide(
-    f: Function,
-    code: str,
-    dtype: ir.DType,
-    args: Sequence[Ref],
-    ranges: Sequence[tuple[int, int]],
-) -> Ref:
-    """Integer `floordiv` or `mod`. Inactive lanes may lie outside `ranges`."""
-    (a, b), (a_range, b_range) = args, ranges
-    signed, is_constant = dtype in ir.SIGNED, b_range[0] == b_range[1] > 0
-    if is_constant:
-        b, divisor = a.like(b_range[0]), b_range[0]
-        if divisor & (divisor - 1) == 0:
-            if code == "mod":
-                return f.binary("and", a, divisor - 1)
-            return f.binary("ashr" if signed else "lshr", a, divisor.bit_length() - 1)
-    # Divisors of 0 and -1 could trap, so those lanes divide by 1.
-    is_zero = f.compare("icmp eq", b, 0)
-    negates = f.compare("icmp eq", b, -1) if signed else is_zero.like(0)
-    b = f.select(f.binary("or", is_zero, negates), b.like(1), b)
-    # No SIMD unit divides integers, but LLVM multiplies for a 32-bit constant.
-    by_multiplication = is_constant and dtype.itemsize <= 4
-    if (
-        a.is_vector
-        and not by_multiplication
-        and max(map(abs, a_range)) < _EXACT_IN_DOUBLE
-    ):
-        is_narrow = signed and a_range[0] >= -(2**31) and a_range[1] < 2**31
-        quotient = _divide_as_doubles(f, a, b, signed, is_narrow)
-    elif not signed or (a_range[0] >= 0 and b_range[0] >= 0):
-        quotient = f.binary("udiv", a, b)
-    else:
-        quotient = f.binary("sdiv", a, b)
-        rest = f.binary("sub", a, f.binary("mul", quotient, b))
-        opposed = f.compare("icmp slt", f.binary("xor", rest, b), 0)
-        rounded_up = f.binary("and", opposed, f.compare("icmp ne", rest, 0))
-        quotient = f.binary("sub", quotient, f.convert("zext", rounded_up, a.element))
-    if code == "mod":
-        return f.binary("sub", a, f.binary("mul", quotient, b))
-    quotient = f.select(negates, f.binary("sub", a.like(0), quotient), quotient)
-    return f.select(is_zero, a.like(0), quotient)
-
-
-def _divide_as_doubles(
-    f: Function, a: Ref, b: Ref, signed: bool, is_narrow: bool
-) -> Ref:
-    """`is_narrow` says that `a` fits int32, which AVX2 too converts in vectors."""
-    element = a.element
-    if is_narrow:
-        a = f.resize(a, "i32", signed=True)
-    x, y = (f.convert("sitofp" if signed else "uitofp", v, "double") for v in (a, b))
-    floor = f.intrinsic("floor", f.binary("fdiv", x, y))
-    quotient = f.convert("fptosi" if signed else "fptoui", floor, a.element)
-    return f.resize(f.let(quotient.type, f"freeze {quotient}"), element, signed=signed)
 
 
 def cast(f: Function, value: Ref, source: ir.DType, goal: ir.DType) -> Ref:

@@ -111,7 +111,7 @@ def _retry(
     f.branch(f.same_bits(old, new), done, swap)
     f.place(swap)
     f.store(seen := _compare_and_swap(f, address, old, new), guess)
-    f.branch(f.same_bits(old, seen), done, top, rolled=True)
+    f.repeat(f.binary("xor", f.same_bits(old, seen), -1), top, done)
     f.place(done)
     return old
 

@@ -54,13 +54,11 @@ class Counter:
         enter: Whether the range has a first value.
     """
 
-    def __init__(
-        self, values: Values, ranges: ir.Ranges, loop: ir.Loop, bounds: Sequence[Lanes]
-    ) -> None:
+    def __init__(self, values: Values, loop: ir.Loop, bounds: Sequence[Lanes]) -> None:
         self._values = values
         start, self._stop, self._step = bounds
         limits = np.iinfo(start.dtype)
-        stop, step = map(ranges.of, loop.controls[1:])
+        stop, step = map(values.strides.ranges.of, loop.controls[1:])
         self._rises, self._falls = step[1] > 0, step[0] < 0
         self._sign_is_known = step[0] > 0 or step[1] < 0
         self.enter = self._before(start, self._stop, self._stop)

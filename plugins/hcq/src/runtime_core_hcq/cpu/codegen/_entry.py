@@ -107,7 +107,7 @@ class Entry:
         wrapped = f.compare("icmp eq", y, height)
         z = f.binary("add", z, f.convert("zext", wrapped, "i64"))
         update(i64(0), f.select(wrapped, i64(0), y), z, remaining)
-        f.branch(f.compare("icmp ne", remaining, 0), top, done, rolled=True)
+        f.repeat(f.compare("icmp ne", remaining, 0), top, done)
         f.place(done)
 
     def _read(self, llvm_type: str, below: int | None = None) -> Ref:

@@ -16,8 +16,12 @@ _ALIGNMENT = 64
 # Without the two widths, LLVM splits 512-bit vectors on most CPUs that have them.
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 # Far above the numbers in a user's own text.
-_ROLLED = "!1000000"
-_NO_UNROLLING = f'{_ROLLED} = distinct !{{{_ROLLED}, !{{!"llvm.loop.unroll.disable"}}}}'
+_PLAIN, _ROLLED = "!1000000", "!1000001"
+# On Zen 3, a loop of ten instructions took 25% longer where it crossed a cache line.
+_ALIGNED = f'!{{!"llvm.loop.align", i32 {_ALIGNMENT}}}'
+_LOOP_HINTS = f"""\
+{_PLAIN} = distinct !{{{_PLAIN}, {_ALIGNED}}}
+{_ROLLED} = distinct !{{{_ROLLED}, {_ALIGNED}, !{{!"llvm.loop.unroll.disable"}}}}"""
 
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -95,7 +99,7 @@ class Function:
     def text(self, header: str) -> str:
         """The whole module, given the function's `define` line."""
         body = "\n".join([*self._prologue, *self._lines, "  ret void"])
-        tail = [*self._declarations.values(), _NO_UNROLLING]
+        tail = [*self._declarations.values(), _LOOP_HINTS]
         return "\n".join([f"{header} {_ATTRIBUTES} {{", body, "}", *tail, ""])
 
     def do(self, instruction: str) -> None:
@@ -233,22 +237,19 @@ class Function:
         self.place(label)
 
     def branch(
-        self,
-        condition: Ref,
-        yes: str,
-        no: str,
-        *,
-        likely: bool | None = None,
-        rolled: bool = False,
+        self, condition: Ref, yes: str, no: str, *, likely: bool | None = None
     ) -> None:
-        """End the block. On a back edge, `rolled` forbids unrolling."""
+        """End the block."""
         suffix = ""
         if likely is not None:
             weights = "i32 2000, i32 1" if likely else "i32 1, i32 2000"
-            suffix += f', !prof !{{!"branch_weights", {weights}}}'
-        if rolled:
-            suffix += f", !llvm.loop {_ROLLED}"
+            suffix = f', !prof !{{!"branch_weights", {weights}}}'
         self.do(f"br {condition}, label %{yes}, label %{no}{suffix}")
+
+    def repeat(self, again: Ref, top: str, done: str, *, rolled: bool = True) -> None:
+        """End a loop's last block. `rolled` forbids unrolling."""
+        hints = _ROLLED if rolled else _PLAIN
+        self.do(f"br {again}, label %{top}, label %{done}, !llvm.loop {hints}")
 
     @contextmanager
     def when(self, condition: Ref, *, likely: bool | None = None) -> Iterator[None]:
@@ -319,7 +320,7 @@ class Function:
         yield index
         following = self.binary("add nuw nsw", index, 1)
         self.store(following, counter)
-        self.branch(self.compare("icmp slt", following, stop), top, after, rolled=True)
+        self.repeat(self.compare("icmp slt", following, stop), top, after)
         self.place(after)
 
     def _hoisted(self, instruction: str, llvm_type: str = "ptr") -> Ref:

@@ -176,7 +176,7 @@ class _GroupWriter:
         controls = self._shared(loop.controls)
         enter, counter = controls[0], None
         if loop.counter:
-            counter = Counter(group.values, group.strides.ranges, loop, controls)
+            counter = Counter(group.values, loop, controls)
             enter = counter.enter
             self._cell(loop.counter).set(controls[0])
         top, done = f.label(), f.label()
@@ -187,7 +187,7 @@ class _GroupWriter:
         if loop.counter and counter:
             following, again = counter.advance(self._cell(loop.counter).get(), again)
             self._cell(loop.counter).set(following)
-        f.branch(again.scalar, top, done, rolled=True)
+        f.repeat(again.scalar, top, done)
         f.place(done)
         for result, carried in zip(control.op.results, loop.carried, strict=True):
             self._cells[result] = self._cell(carried)

@@ -269,7 +269,7 @@ class VectorFunction(Function):
             run(self.first_lane(left))
             left = self.binary("and", left, self.binary("sub", left, 1))
             self.store(left, pending)
-            self.branch(self.compare("icmp ne", left, 0), top, done, rolled=True)
+            self.repeat(self.compare("icmp ne", left, 0), top, done)
             self.place(done)
         return [
             self.convert("trunc", self.load(self.vector_type(t), row), register_type(d))
@@ -323,3 +323,9 @@ class Cell:
             return self._address
         assert index
         return self._f.offset(self._type, self._address, index)
+
+
+def set_all(cells: Iterable[Cell], values: Iterable[Lanes]) -> None:
+    """Give each cell its value."""
+    for cell, value in zip(cells, values, strict=True):
+        cell.set(value)

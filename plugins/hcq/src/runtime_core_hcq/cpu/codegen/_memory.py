@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,6 +12,8 @@ from runtime_core_hcq.cpu.codegen._place import Place
 
 # Up to this many elements apart, lanes are picked out of one long load.
 _MAX_PICKED_STEP = 4
+# Up to this size, blending every element of a local array costs less than a gather.
+_MAX_BLENDED_SIZE = 8
 
 
 class Access:
@@ -35,6 +38,8 @@ class Access:
             refs = [
                 f.pick(whole, range(i, f.width * width, width)) for i in range(width)
             ]
+        elif self._blends(width):
+            refs = [self._load_blended()]
         else:
             refs = [self._load(each) for each in self._elements(width)]
         if place.dtype == BOOL:
@@ -47,9 +52,11 @@ class Access:
         refs = [f.convert("zext", ref, place.element) for ref in refs]
         if first := self._packed(width):
             f.store(f.interleave(refs), first, place.align)
-            return
-        for each, data in zip(self._elements(width), refs, strict=True):
-            self._store(each, data)
+        elif self._blends(width):
+            self._store_blended(refs[0])
+        else:
+            for each, data in zip(self._elements(width), refs, strict=True):
+                self._store(each, data)
 
     def _packed(self, width: int) -> Ref | None:
         """The start of the lanes' elements, if each has several and leaves no gap."""
@@ -59,6 +66,25 @@ class Access:
             case first, step, None if step == width * self._size:
                 return first
         return None
+
+    def _blends(self, width: int) -> bool:
+        """Whether the lanes choose among so few elements that they can be registers."""
+        place = self._place
+        if place.space != "local" or place.is_uniform or self._is_scalar:
+            return False
+        return width == 1 and math.prod(place.memory.array.shape) <= _MAX_BLENDED_SIZE
+
+    def _load_blended(self) -> Ref:
+        f, result = self._f, self._zeros
+        for at, chosen in self._place.choices():
+            result = f.select(chosen, f.load(self._type, at, self._place.align), result)
+        return result
+
+    def _store_blended(self, data: Ref) -> None:
+        f, align = self._f, self._place.align
+        for at, chosen in self._place.choices():
+            lanes = f.binary("and", chosen, f.full(self._mask))
+            f.store(f.select(lanes, data, f.load(self._type, at, align)), at, align)
 
     def _elements(self, width: int) -> list[Place]:
         places = [self._place]

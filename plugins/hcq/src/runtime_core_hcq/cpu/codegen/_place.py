@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -142,6 +143,14 @@ class Place:
         else:
             offsets = self._offset([f.vector(index) for index in indices], "i64")
         return f.offset(self._unit, start, offsets)
+
+    def choices(self) -> Iterator[tuple[Ref, Ref]]:
+        """For a local array, each element's vector and the lanes that index it."""
+        f, memory = self._f, self.memory
+        offsets = self._offset([f.vector(index) for index in self.indices], "i32")
+        for i in range(math.prod(memory.array.shape)):
+            at = f.offset(self.element, memory.start, i64(i * f.width))
+            yield at, f.compare("icmp eq", offsets, i)
 
     def _offset(self, indices: Sequence[Ref], element: str) -> Ref:
         f, array, total = self._f, self.memory.array, None

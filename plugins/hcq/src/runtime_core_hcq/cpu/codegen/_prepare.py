@@ -34,10 +34,9 @@ def prepare(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 def arrange(kernel: ir.Kernel, width: int) -> Arrangement:
     """Choose how threads get their lanes. A merged kernel has another block."""
     x, y, z = kernel.block
-    merged = merge_groups(kernel, width) if can_merge(kernel, width) else None
-    best = Arrangement(merged or kernel, width)
+    best = Arrangement(kernel, width, merges=can_merge(kernel, width))
     # What scatters stays in the caches while it is done tile by tile.
-    if best.scattered and merged and y * z > 1 and 2 * x >= width:
+    if best.scattered and best.merges and y * z > 1 and 2 * x >= width:
         best = Arrangement(kernel, width)
     if not sees_lanes(kernel):
         if best.scattered and 2 * y >= width:
@@ -45,27 +44,37 @@ def arrange(kernel: ir.Kernel, width: int) -> Arrangement:
             best = turned if 2 * turned.scattered < best.scattered else best
         fills_two = best.packing.lengths[0] % (2 * width) == 0
         if fills_two and waits_on_floats(kernel, best.strides):
-            best = Arrangement(kernel, 2 * width, best.along_y)
+            best = Arrangement(kernel, 2 * width, along_y=best.along_y)
     return best
 
 
 class Arrangement:
-    """One way to give threads their lanes, and how much then scatters."""
+    """One way to give threads their lanes, and how much then scatters.
 
-    def __init__(self, kernel: ir.Kernel, width: int, along_y: bool = False) -> None:
-        self.kernel, self.along_y = kernel, along_y
+    Attributes:
+        kernel: What to write: with `merges`, the result of `merge_groups`.
+    """
+
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        width: int,
+        *,
+        merges: bool = False,
+        along_y: bool = False,
+    ) -> None:
+        self._given, self.merges, self.along_y = kernel, merges, along_y
+        self.kernel = kernel = merge_groups(kernel, width) if merges else kernel
         self.packing = Packing(kernel, width, along_y)
         self.strides = Strides(kernel, self.packing)
         self.scattered = count_scattered(kernel.body, self.strides)
 
     def like(self, other: ir.Kernel) -> Arrangement:
         """The same for another version of the kernel."""
-        if other is self.kernel:
+        if other is self._given:
             return self
         width = self.packing.width
-        if other.block != self.kernel.block:
-            other = merge_groups(other, width)
-        return Arrangement(other, width, self.along_y)
+        return Arrangement(other, width, merges=self.merges, along_y=self.along_y)
 
 
 class _Specialize(ir.Rewriter):

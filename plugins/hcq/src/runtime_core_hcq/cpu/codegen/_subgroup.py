@@ -10,18 +10,18 @@ from functools import cached_property, partial
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen import _atomics, _collectives
 from runtime_core_hcq.cpu.codegen._cost import is_cheaper_by_lane
-from runtime_core_hcq.cpu.codegen._counter import Counter, unrolled_trips
 from runtime_core_hcq.cpu.codegen._external import call_external
 from runtime_core_hcq.cpu.codegen._function import Ref, i32
 from runtime_core_hcq.cpu.codegen._lanes import (
-    BOOL,
     I32,
     I64,
     Cell,
     Lanes,
     Mask,
     VectorFunction,
+    set_all,
 )
+from runtime_core_hcq.cpu.codegen._loops import LoopWriter
 from runtime_core_hcq.cpu.codegen._memory import Access
 from runtime_core_hcq.cpu.codegen._packing import Packing
 from runtime_core_hcq.cpu.codegen._phases import free_values
@@ -248,27 +248,24 @@ class Subgroup:
             for ref, value, stride in zip(refs, op.results, strides, strict=True)
         ]
 
-    def _cells(self, values: Iterable[ir.Value]) -> list[Cell]:
-        return [Cell(self._f, value.dtype, self._strides.of(value)) for value in values]
-
     def _region(self, region: ir.Region, mask: Mask) -> list[Lanes]:
         self.run(region.ops, mask)
         return [self.known[value] for value in region.yields]
 
     def _branch(self, op: ir.Op, condition: Lanes, mask: Mask) -> list[Lanes]:
         f, (then, otherwise) = self._f, op.regions
-        results = self._cells(op.results)
+        results = self._group.values.cells(op.results)
         if not condition.is_uniform and mask:
             self._divide(op, condition, mask, results)
             return [cell.get() for cell in results]
         yes, no, done = f.label(), f.label(), f.label()
         f.branch(f.surely(condition), yes, no)
         f.place(yes)
-        _set_all(results, self._region(then, mask))
+        set_all(results, self._region(then, mask))
         f.jump(done)
         f.place(no)
         if condition.is_uniform:
-            _set_all(results, self._region(otherwise, mask))
+            set_all(results, self._region(otherwise, mask))
         else:
             self._divide(op, condition, None, results)
         f.fall_into(done)
@@ -294,69 +291,15 @@ class Subgroup:
                     cell.blend(value, lanes)
 
     def _loop(self, op: ir.Op, args: list[Lanes], mask: Mask) -> list[Lanes]:
-        f, loop, ranges = self._f, ir.Loop.of(op), self._strides.ranges
-        inits, enter, counter = args[len(loop.controls) :], args[0], None
-        if loop.counter:
-            counter = Counter(self._group.values, ranges, loop, args[:3])
-            inits, enter = [args[0], *inits], counter.enter
-        state = self._cells(loop.body.args)
-        carried = state[len(state) - len(op.results) :]
-        _set_all(state, inits)
+        (body,) = op.regions
 
-        def iterate(lanes: Mask) -> Lanes:
-            current = [cell.get() for cell in state]
-            self.known.update(zip(loop.body.args, current, strict=True))
-            again, *nexts = self._region(loop.body, lanes)
-            if counter:
-                following, again = counter.advance(current[0], again)
-                nexts.insert(0, following)
-            _set_all(state, nexts)
-            return again
+        def run_body(state: list[Lanes], lanes: Mask) -> list[Lanes]:
+            self.known.update(zip(body.args, state, strict=True))
+            return self._region(body, lanes)
 
-        diverges = self._strides.diverges(op)
-        staying = Cell(f, BOOL, None)
-        staying.set(enter)
-        if not diverges or mask is None:
-            top, done = f.label(), f.label()
-            f.branch(f.surely(enter), top, done)
-            # LLVM could unroll on request, but prints a warning whenever it declines.
-            trips = unrolled_trips(op, ranges)
-            for _ in range(trips or 1):
-                f.place(top)
-                staying.set(again := iterate(mask))
-                top = f.label() if trips else top
-                # A thread alone has short loops, which unrolling gives two exits.
-                is_short = not trips and self._lane is not None
-                f.branch(f.surely(again), top, done, rolled=is_short)
-            if trips:
-                f.place(top)
-                f.jump(done)
-            f.place(done)
-        if not diverges:
-            return [cell.get() for cell in carried]
-
-        # The state of a lane that has left runs on, so results are kept apart.
-        results = self._cells(op.results)
-        _set_all(results, [cell.get() for cell in carried])
-        lanes = f.binary("and", f.vector(staying.get()), f.full(mask))
-        staying.set(Lanes(BOOL, lanes))
-        top, done = f.label(), f.label()
-        f.branch(f.any(lanes), top, done)
-        f.place(top)
-        lanes = f.vector(staying.get())
-        again = iterate(lanes)
-        for result, cell in zip(results, carried, strict=True):
-            result.blend(cell.get(), lanes)
-        lanes = f.binary("and", lanes, f.vector(again))
-        staying.set(Lanes(BOOL, lanes))
-        f.branch(f.any(lanes), top, done, rolled=True)
-        f.place(done)
-        return [cell.get() for cell in results]
-
-
-def _set_all(cells: Iterable[Cell], values: Iterable[Lanes]) -> None:
-    for cell, value in zip(cells, values, strict=True):
-        cell.set(value)
+        loop = LoopWriter(self._group.values, op, args, run_body)
+        # A thread alone has short loops, which unrolling gives two exits.
+        return loop.write(mask, rolled=self._lane is not None)
 
 
 def _results(op: ir.Op, refs: Sequence[Ref]) -> list[Lanes]:

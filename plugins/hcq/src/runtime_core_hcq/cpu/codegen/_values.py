@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen import _arithmetic
+from runtime_core_hcq.cpu.codegen._division import divide
 from runtime_core_hcq.cpu.codegen._function import Ref
 from runtime_core_hcq.cpu.codegen._lanes import (
     BOOL,
+    Cell,
     Lanes,
     Line,
     Recipe,
@@ -46,24 +48,28 @@ class Values:
     """
 
     def __init__(self, f: VectorFunction, strides: Strides, fuse: bool) -> None:
-        self._f, self._strides, self._fuse = f, strides, fuse
+        self.f, self.strides, self._fuse = f, strides, fuse
 
     def op(self, op: ir.Op, args: Sequence[Lanes]) -> Lanes:
         """The result of a pure op that has operands, or of a constant."""
         dtype = op.result.dtype
         if op.code == "const":
             return Lanes.of(constant(op.attribute, dtype), dtype)
-        stride = self._strides.of(op.result)
+        stride = self.strides.of(op.result)
         if stride is not None:
             return Lanes.of(self._compute(op, [a.scalar for a in args]), dtype, stride)
-        constants = [self._strides.constants.get(value) for value in op.operands]
+        constants = [self.strides.constants.get(value) for value in op.operands]
         return self._varying(
             op.code, args, dtype, constants, partial(self._compute, op)
         )
 
+    def cells(self, values: Iterable[ir.Value]) -> list[Cell]:
+        """A variable for each value, in the form that its stride allows."""
+        return [Cell(self.f, value.dtype, self.strides.of(value)) for value in values]
+
     def binary(self, code: str, a: Lanes, b: Lanes) -> Lanes:
         """An integer or boolean op that is not in the kernel, for loop counters."""
-        f, dtype = self._f, BOOL if code in ir.COMPARISONS else a.dtype
+        f, dtype = self.f, BOOL if code in ir.COMPARISONS else a.dtype
         if a.is_uniform and b.is_uniform:
             scalar = _arithmetic.apply(f, code, a.dtype, [a.scalar, b.scalar])
             return Lanes.of(scalar, dtype)
@@ -79,7 +85,7 @@ class Values:
         compute: Callable[[Sequence[Ref]], Ref],
     ) -> Lanes:
         def write() -> Ref:
-            return compute([self._f.vector(arg) for arg in args])
+            return compute([self.f.vector(arg) for arg in args])
 
         surely = self._surely(code, args) if dtype == BOOL else None
         line = self._line(code, args, dtype, constants)
@@ -88,20 +94,20 @@ class Values:
         return Lanes(dtype, Recipe(write, steps) if can_wait else write(), line, surely)
 
     def _compute(self, op: ir.Op, refs: Sequence[Ref]) -> Ref:
-        f, source, goal = self._f, op.operands[-1].dtype, op.result.dtype
+        f, source, goal = self.f, op.operands[-1].dtype, op.result.dtype
         if op.code == "cast":
             return _arithmetic.cast(f, refs[0], source, goal)
         if op.code == "bitcast":
             return f.convert("bitcast", refs[0], register_type(goal))
         if op.code in ("floordiv", "mod"):
-            ranges = [self._strides.ranges.of(value) for value in op.operands]
-            if not refs[0].is_vector and self._strides.of(op.operands[0]):
+            ranges = [self.strides.ranges.of(value) for value in op.operands]
+            if not refs[0].is_vector and self.strides.of(op.operands[0]):
                 # Lane 0 of a line may be inactive, and so outside the range.
                 ranges[0] = (int(np.iinfo(source).min), ranges[0][1])
-            return _arithmetic.divide(f, op.code, source, refs, ranges)
+            return divide(f, op.code, source, refs, ranges)
         if op.code in ("min", "max") and source in ir.FLOATS:
             for value, limit, other in zip(op.operands, refs, refs[::-1], strict=True):
-                if _wins_ties(op.code, self._strides.constants.get(value)):
+                if _wins_ties(op.code, self.strides.constants.get(value)):
                     return _arithmetic.ahead(f, op.code, other, limit)
         return _arithmetic.apply(f, op.code, source, refs, self._fuse)
 
@@ -112,7 +118,7 @@ class Values:
         dtype: ir.DType,
         constants: Sequence[Any],
     ) -> Line | None:
-        f, source = self._f, args[0].dtype
+        f, source = self.f, args[0].dtype
         lines = [arg.line for arg in args if arg.line]
         if len(lines) < len(args) or not all(map(is_wide_integer, (source, dtype))):
             return None
@@ -129,7 +135,7 @@ class Values:
         return Line(base, stride, f.both(first.valid, last.valid))
 
     def _surely(self, code: str, args: Sequence[Lanes]) -> Ref | None:
-        f, dtype = self._f, args[0].dtype
+        f, dtype = self.f, args[0].dtype
         if code in ("and", "or"):
             a, b = (arg.scalar if arg.is_uniform else arg.surely for arg in args)
             return f.binary(code, a, b) if a and b else None
