@@ -132,6 +132,9 @@ class OpenClC(cfamily.Dialect):
     def statement(
         self, op: ir.Op, operands: Sequence[str], results: Sequence[str]
     ) -> str | None:
+        if op.code == "global_id":
+            # From group and place, PoCL would work out each vector's address anew.
+            return f"{results[0]} = (i32)get_global_id({op.axis});"
         if self._traits.rounds_division or not self._traits.float64:
             return None
         if op.code not in ("div", "sqrt") or op.result.dtype != F32:
