@@ -1,5 +1,6 @@
 """Guards on what a function reads by a computed name, or through Python's objects."""
 
+import abc
 import dataclasses
 import enum
 import functools
@@ -219,3 +220,20 @@ def test_a_computed_name_does_not_guard_a_whole_library():
     for library.other in RETURNS.values():
         step()
     assert step.stats.captures == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dataclasses.make_dataclass("Settings", []),
+        lambda: types.new_class("Settings"),
+        lambda: type("Settings", (abc.ABC,), {}),
+    ],
+    ids=["make_dataclass", "new_class", "abstract"],
+)
+def test_a_class_that_the_standard_library_makes_is_the_users(make):
+    kind, other = make(), make()()
+    assert_follows(lambda: kind.value, functools.partial(setattr, kind, "value"))
+    assert_follows(
+        lambda: other.value, functools.partial(setattr, type(other), "value")
+    )

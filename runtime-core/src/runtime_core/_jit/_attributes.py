@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -24,7 +25,9 @@ _IMPLICIT = (
 def has_users_attributes(value: Any) -> bool:
     """Whether an object can have attributes that the user's code sets."""
     kind = type(value)
-    if issubclass(kind, ModuleType | type):
+    if issubclass(kind, type):
+        return _is_users(value)
+    if issubclass(kind, ModuleType):
         return not is_trusted(
             value.__name__ if kind is ModuleType else value.__module__
         )
@@ -37,7 +40,14 @@ def has_users_attributes(value: Any) -> bool:
 def classes_of(owner: Any) -> list[type]:
     """Those of the user's in which Python looks for an object's attributes."""
     kind = owner if issubclass(type(owner), type) else type(owner)
-    return [each for each in kind.__mro__ if not is_trusted(each.__module__)]
+    return [each for each in kind.__mro__ if _is_users(each)]
+
+
+def _is_users(kind: type) -> bool:
+    # A class that these make for their caller has their name as its module.
+    if kind.__module__ in ("types", "abc"):
+        return kind not in vars(sys.modules[kind.__module__]).values()
+    return not is_trusted(kind.__module__)
 
 
 def _is_ours(kind: type) -> bool:
