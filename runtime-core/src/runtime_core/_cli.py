@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runtime_core import __version__
 from runtime_core._errors import Error
 from runtime_core._kit import new_plugin
 from runtime_core._profiling._command import add_profile_command
@@ -39,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="runtime-core", description="Kernels in Python, on any device."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {__version__}"
     )
     commands = parser.add_subparsers(dest="command", required=True)
     devices = commands.add_parser(

@@ -1,5 +1,6 @@
 """`runtime-core inspect` and `cache`, and what `devices` says of absent plugins."""
 
+import importlib.metadata
 import json
 
 import numpy as np
@@ -141,3 +142,10 @@ def test_devices_tells_how_to_get_a_plugin_that_is_absent(cli, monkeypatch):
     hint = 'pip install "runtime-core[cuda]"'
     assert f"cuda is not installed\nhint: {hint}\n" in cli("devices")
     assert json.loads(cli("devices", "--json"))["not_installed"]["cuda"] == hint
+
+
+def test_the_version_is_the_distributions(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        _cli.main(["--version"])
+    version = importlib.metadata.version("runtime-core")
+    assert capsys.readouterr().out == f"runtime-core {version}\n"
