@@ -22,19 +22,7 @@ def gigaflops(seconds: float) -> float:
 
 
 def checks(row: Row) -> Row:
-    """What bounds checks cost in `row`."""
-    unchecked = Contender("Unchecked", f"{row.ours.entry}:unchecked", is_peer=False)
-    return replace(
-        row,
-        name=f"{row.name}-checks",
-        title=f"{row.title}: bounds checks",
-        peers=(unchecked,),
-        speedup=1 / 1.1,
-    )
-
-
-def paired_checks(row: Row) -> Row:
-    """The same for dispatch, whose speed differs twofold between processes."""
+    """What bounds checks cost in `row`. Two processes would differ by more."""
     return Row(
         name=f"{row.name}-checks",
         title=f"{row.title}: bounds checks",
@@ -90,7 +78,7 @@ CAPTURE = Row(
 
 DISPATCH_ROWS = (
     REPLAY,
-    paired_checks(REPLAY),
+    checks(REPLAY),
     Row(
         name="replay-one",
         title="Replay of one kernel, and a wait",
@@ -108,7 +96,7 @@ DISPATCH_ROWS = (
         peers=(Contender("PoCL", "with_pocl:eager"),),
         speedup=1,
     ),
-    paired_checks(EAGER),
+    checks(EAGER),
     CAPTURE,
     replace(
         CAPTURE,

@@ -3,7 +3,7 @@
 import importlib.metadata
 import itertools
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,17 +25,9 @@ from benchmarks.workloads import (
 
 SWAPPED_BUFFERS = 4
 
-Checks: TypeAlias = Literal["checked", "unchecked"]
-
 
 def version() -> str:
     return importlib.metadata.version("runtime-core")
-
-
-def with_checks(
-    function: Callable[..., None], checks: Checks, fast_math: bool = False
-) -> Any:
-    return rc.kernel(checked=checks != "unchecked", fast_math=fast_math)(function)
 
 
 def increment(x: Any) -> None:
@@ -82,8 +74,8 @@ def escape_steps(steps: Any, real: Any, imaginary: Any) -> None:
     steps[row, column] = step
 
 
-def chain_of(length: int, checks: Checks = "checked") -> Callable[[rc.Buffer], None]:
-    kernel = with_checks(increment, checks)
+def chain_of(length: int, checked: bool = True) -> Callable[[rc.Buffer], None]:
+    kernel = rc.kernel(checked=checked)(increment)
 
     def launch_all(x: rc.Buffer) -> None:
         for _ in range(length):
@@ -92,8 +84,8 @@ def chain_of(length: int, checks: Checks = "checked") -> Callable[[rc.Buffer], N
     return launch_all
 
 
-def eager(spec: str, checks: Checks = "checked") -> Measurement:
-    device, chain = rc.device(spec), chain_of(CHAIN_LENGTH, checks)
+def eager(spec: str) -> Measurement:
+    device, chain = rc.device(spec), chain_of(CHAIN_LENGTH)
     x = device.array(workloads.chain_input())
 
     def run() -> None:
@@ -103,11 +95,11 @@ def eager(spec: str, checks: Checks = "checked") -> Measurement:
     return workloads.measure_chain(run, lambda: [x.numpy()])
 
 
-def replay(spec: str, checks: Checks = "checked") -> Measurement:
+def replay(spec: str) -> Measurement:
     device = rc.device(spec)
     buffers = [device.array(workloads.chain_input()) for _ in range(SWAPPED_BUFFERS)]
     turns = itertools.cycle(buffers)
-    step = rc.jit(chain_of(CHAIN_LENGTH, checks))
+    step = rc.jit(chain_of(CHAIN_LENGTH))
 
     def run() -> None:
         step(next(turns))
@@ -176,20 +168,44 @@ def prepare(
     return run, buffers[0].numpy
 
 
-def saxpy(checks: Checks = "checked") -> Measurement:
+class Case(NamedTuple):
+    """A launch on `cpu`, its arguments, and the workload that times and checks it."""
+
+    launch: Any
+    arrays: list[Array]
+    workload: Callable[[Run, Callable[[], Array]], Measurement]
+    scalars: tuple[float, ...] = ()
+
+    def measure(self) -> Measurement:
+        return self.workload(*prepare("cpu", self.launch, self.arrays, *self.scalars))
+
+
+def saxpy_case(checked: bool = True) -> Case:
     x, y = workloads.saxpy_inputs(IN_PLACE_LENGTH)
-    launch = with_checks(add_scaled, checks)[rc.cdiv(len(x), 256), 256]
-    return workloads.measure_saxpy_in_place(*prepare("cpu", launch, [y, x], 2.0))
+    launch = rc.kernel(checked=checked)(add_scaled)[rc.cdiv(len(x), 256), 256]
+    return Case(launch, [y, x], workloads.measure_saxpy_in_place, (2.0,))
 
 
-def matmul(checks: Checks = "checked") -> Measurement:
+def matmul_case(checked: bool = True) -> Case:
     arrays = [np.zeros((SIDE, SIDE), np.float32), *workloads.matmul_inputs()]
-    kernel = with_checks(product_in_tiles, checks)
+    kernel = rc.kernel(checked=checked)(product_in_tiles)
     launch = kernel[(SIDE // TILE, SIDE // TILE), (TILE, TILE)]
-    return workloads.measure_matmul(*prepare("cpu", launch, arrays))
+    return Case(launch, arrays, workloads.measure_matmul)
 
 
-def mandelbrot(checks: Checks = "checked") -> Measurement:
+def mandelbrot_case(checked: bool = True) -> Case:
     arrays = [np.zeros((SIDE, SIDE), np.int32), *workloads.mandelbrot_inputs()]
-    launch = with_checks(escape_steps, checks).over((SIDE, SIDE))
-    return workloads.measure_mandelbrot(*prepare("cpu", launch, arrays))
+    launch = rc.kernel(checked=checked)(escape_steps).over((SIDE, SIDE))
+    return Case(launch, arrays, workloads.measure_mandelbrot)
+
+
+def saxpy() -> Measurement:
+    return saxpy_case().measure()
+
+
+def matmul() -> Measurement:
+    return matmul_case().measure()
+
+
+def mandelbrot() -> Measurement:
+    return mandelbrot_case().measure()

@@ -1,37 +1,64 @@
-"""What bounds checks add to dispatch."""
+"""What bounds checks add. Each measurement has that share in place of seconds."""
 
 import itertools
 import time
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 import runtime_core as rc
-from benchmarks.contenders.ours import SWAPPED_BUFFERS, chain_of, version
+from benchmarks.contenders import ours, ours_tuned
+from benchmarks.contenders.ours import SWAPPED_BUFFERS, Case, chain_of, version
 from benchmarks.measurement import Measurement, WrongResult, added_share
 from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH
 
 __all__ = ["share", "version"]
 
-PAIRS = 400
+DISPATCH_PAIRS, KERNEL_PAIRS = 400, 30
+
+CASES: dict[str, Callable[[bool], Case]] = {
+    "saxpy": ours.saxpy_case,
+    "softmax": ours_tuned.softmax_case,
+    "matmul": ours.matmul_case,
+    "best-matmul": ours_tuned.matmul_case,
+    "mandelbrot": ours.mandelbrot_case,
+}
 
 
-def share(way: str) -> Measurement:
-    """In place of seconds, the share that checks add to "eager" or "replay"."""
+def share(row: str) -> Measurement:
+    return Measurement(_in_kernel(row) if row in CASES else _in_dispatch(row))
+
+
+def _in_kernel(row: str) -> float:
+    cases = [CASES[row](checked) for checked in (False, True)]
+    for case in cases:
+        case.measure()  # for its check of the result
+    args = [*map(rc.device("cpu").array, cases[0].arrays), *cases[0].scalars]
+    return _compare([partial(case.launch, *args) for case in cases], KERNEL_PAIRS)
+
+
+def _in_dispatch(row: str) -> float:
     device = rc.device("cpu")
     buffers = [device.zeros(CHAIN_WIDTH, np.float32) for _ in range(SWAPPED_BUFFERS)]
     turns = itertools.cycle(buffers)
-    steps = [chain_of(CHAIN_LENGTH, "unchecked"), chain_of(CHAIN_LENGTH, "checked")]
-    if way == "replay":
-        steps = [*map(rc.jit, steps)]
+    steps = [chain_of(CHAIN_LENGTH, checked) for checked in (False, True)]
+    without, checked = map(rc.jit, steps) if row == "replay" else steps
+    runs = [lambda: without(next(turns)), lambda: checked(next(turns))]
+    added = _compare(runs, DISPATCH_PAIRS)
+    if np.any(sum(x.numpy() for x in buffers) != 4 * DISPATCH_PAIRS * CHAIN_LENGTH):
+        raise WrongResult("some kernels have not run")
+    return added
 
-    def seconds(is_checked: bool) -> float:
+
+def _compare(runs: Sequence[Callable[[], object]], pairs: int) -> float:
+    device = rc.device("cpu")
+
+    def seconds(checked: bool) -> float:
         for _ in range(2):  # the first run takes the caches back from the other side
             start = time.perf_counter()
-            steps[is_checked](next(turns))
+            runs[checked]()
             device.synchronize()
         return time.perf_counter() - start
 
-    added = added_share(seconds, PAIRS)
-    if np.any(sum(x.numpy() for x in buffers) != 4 * PAIRS * CHAIN_LENGTH):
-        raise WrongResult("some kernels have not run")
-    return Measurement(seconds=added)
+    return added_share(seconds, pairs)

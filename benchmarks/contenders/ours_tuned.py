@@ -8,7 +8,7 @@ import numpy as np
 import runtime_core as rc
 import runtime_core.lang as kl
 from benchmarks import workloads
-from benchmarks.contenders.ours import Checks, prepare, version, with_checks
+from benchmarks.contenders.ours import Case, version
 from benchmarks.measurement import Measurement
 
 __all__ = ["matmul", "softmax", "version"]
@@ -62,14 +62,15 @@ def panel_product(c: Any, a: Any, panels: Any) -> None:
                 c[first + r, column] = sums[r, j]
 
 
-def softmax_launch(device: rc.Device, rows: int, checks: Checks = "checked") -> Any:
-    return with_checks(row_softmax, checks)[rows, device.capabilities.subgroup_size]
+def softmax_launch(device: rc.Device, rows: int, checked: bool = True) -> Any:
+    kernel = rc.kernel(checked=checked)(row_softmax)
+    return kernel[rows, device.capabilities.subgroup_size]
 
 
-def matmul_launch(checks: Checks = "checked") -> Any:
+def matmul_launch(checked: bool = True) -> Any:
     """Return a function of `c`, `a` and `b` that computes `c = a @ b`."""
-    pack = with_checks(pack_panels, checks)
-    multiply = with_checks(panel_product, checks, fast_math=True)
+    pack = rc.kernel(checked=checked)(pack_panels)
+    multiply = rc.kernel(checked=checked, fast_math=True)(panel_product)
 
     def launch(c: rc.Buffer, a: rc.Buffer, b: rc.Buffer) -> None:
         lanes = c.device.capabilities.subgroup_size
@@ -82,13 +83,21 @@ def matmul_launch(checks: Checks = "checked") -> Any:
     return launch
 
 
-def softmax(checks: Checks = "checked") -> Measurement:
+def softmax_case(checked: bool = True) -> Case:
     x = workloads.softmax_input()
-    launch = softmax_launch(rc.device("cpu"), len(x), checks)
-    return workloads.measure_softmax(*prepare("cpu", launch, [np.zeros_like(x), x]))
+    launch = softmax_launch(rc.device("cpu"), len(x), checked)
+    return Case(launch, [np.zeros_like(x), x], workloads.measure_softmax)
 
 
-def matmul(checks: Checks = "checked") -> Measurement:
+def matmul_case(checked: bool = True) -> Case:
     a, b = workloads.matmul_inputs()
     arrays = [np.zeros_like(a), a, b]
-    return workloads.measure_matmul(*prepare("cpu", matmul_launch(checks), arrays))
+    return Case(matmul_launch(checked), arrays, workloads.measure_matmul)
+
+
+def softmax() -> Measurement:
+    return softmax_case().measure()
+
+
+def matmul() -> Measurement:
+    return matmul_case().measure()
