@@ -1,7 +1,6 @@
 """Each way in which the compiler arranges threads and reaches memory, against NumPy."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +8,6 @@ from numpy.testing import assert_array_equal
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core_hcq.cpu import plugin
-from runtime_core_hcq.cpu._target import TARGETS, find_target
 
 BLOCKS = [(1, 1), (3, 1), (16, 1), (20, 1), (1, 8), (4, 4), (12, 3), (16, 2), (5, 16)]
 DTYPES = ["u1", "i2", "f2", "f4", "i4", "f8"]
@@ -29,20 +26,6 @@ class OnArrays:
 
     def __getattr__(self, name):
         return lambda x: x.astype(f"{name[0]}{int(name[1:]) // 8}")
-
-
-@pytest.fixture(scope="module", params=["default", "without masks", "mask registers"])
-def cpu(request):
-    """Any processor can run the code for another's features, only more slowly."""
-    host = find_target(None)
-    like = {"without masks": TARGETS["neon"], "mask registers": TARGETS["avx512"]}
-    if request.param not in like:
-        return rc.device("cpu")
-    other = like[request.param]
-    target = replace(host, width=other.width, needs=other.needs, permute_intrinsic=None)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plugin, "find_target", lambda name: target)
-        return rc.device(f"cpu:{900 + other.width}")
 
 
 def check_random_access(cpu, seed):

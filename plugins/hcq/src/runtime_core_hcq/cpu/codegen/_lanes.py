@@ -141,15 +141,20 @@ class VectorFunction(Function):
         )
         return self.let(f"<{len(order)} x {vector.element}>", instruction)
 
-    def interleave(self, vectors: Sequence[Ref]) -> Ref:
-        """One long vector: lane 0 of each, then lane 1 of each, and so on."""
-        count, parts, length = len(vectors), list(vectors), self.width
+    def concatenate(self, vectors: Sequence[Ref], length: int) -> Ref:
+        """Vectors of one length as one, padded up to a power of two of them."""
+        parts = list(vectors)
         while len(parts) > 1:
             length *= 2
             pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
             parts = [self.pick(a, range(length), b) for a, b in pairs]
+        return parts[0]
+
+    def interleave(self, vectors: Sequence[Ref]) -> Ref:
+        """One long vector: lane 0 of each, then lane 1 of each, and so on."""
+        count = len(vectors)
         items = (i % count * self.width + i // count for i in range(count * self.width))
-        return self.pick(parts[0], items)
+        return self.pick(self.concatenate(vectors, self.width), items)
 
     def insert(self, vector: Ref, value: Ref, lane: int) -> Ref:
         return self.let(vector.type, f"insertelement {vector}, {value}, i32 {lane}")

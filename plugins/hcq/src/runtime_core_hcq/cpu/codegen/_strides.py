@@ -85,6 +85,15 @@ class Strides:
         alone._strides = defaultdict(int)
         return alone
 
+    def along(self, counter: ir.Value, ops: Sequence[ir.Op]) -> Strides:
+        """For ops in which the lanes follow a counter, and share all other inputs."""
+        turned = copy.copy(self)
+        own = {value for op in ops for each in op.walk() for value in each.results}
+        turned._strides = {v: s for v, s in self._strides.items() if v not in own}
+        turned._strides[counter], turned._aligned = 1, set()
+        turned._region(ir.Region((), tuple(ops), ()))
+        return turned
+
     def diverges(self, op: ir.Op) -> bool:
         """Whether lanes can take different ways through a branch or loop."""
         if op.code == "if":

@@ -26,6 +26,7 @@ from runtime_core_hcq.cpu.codegen._memory import Access
 from runtime_core_hcq.cpu.codegen._packing import Packing
 from runtime_core_hcq.cpu.codegen._phases import free_values
 from runtime_core_hcq.cpu.codegen._place import Memory, Place
+from runtime_core_hcq.cpu.codegen._ragged import Known, RaggedLoop, split_body
 from runtime_core_hcq.cpu.codegen._stretches import count_uses, stretches, write_apart
 from runtime_core_hcq.cpu.codegen._strides import Strides
 from runtime_core_hcq.cpu.codegen._values import Values
@@ -127,7 +128,9 @@ class Subgroup:
         if code in ir.SUBGROUP_COLLECTIVES:
             combiner = _collectives.combiner(code)
             return [_collectives.reduce(f, combiner, args[0], self.present)]
-        if code in ir.LOOPS and not is_cheaper_by_lane(op, self._strides, f):
+        if code in ir.LOOPS and is_cheaper_by_lane(op, self._strides, f):
+            return _results(op, self._loop_of_gathers(op, mask))
+        if code in ir.LOOPS:
             return self._loop(op, args, mask)
         if self._lane is None:
             return _results(op, self._by_lane(op, mask))
@@ -150,6 +153,19 @@ class Subgroup:
 
         dtypes = [value.dtype for value in op.results]
         return self._f.each_lane(mask, dtypes, run, unrolled=unrolled)
+
+    def _loop_of_gathers(self, op: ir.Op, mask: Mask) -> list[Ref]:
+        def run(ops: Sequence[ir.Op], strides: Strides, known: Known) -> Known:
+            other = Subgroup(replace(self._group, strides=strides), self._index)
+            other.known = dict(known)
+            other._run(ops, None)
+            return other.known
+
+        by_lane = partial(self._by_lane, op, mask)
+        if mask or not (parts := split_body(op, self._strides)):
+            return by_lane()
+        loop = RaggedLoop(self._group.values, parts, self.known, run)
+        return self._f.either(loop.applies(), loop.write, by_lane)
 
     def _linear(self) -> Lanes:
         """The place in the group."""
