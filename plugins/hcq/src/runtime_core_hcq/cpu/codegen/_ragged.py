@@ -148,8 +148,7 @@ class RaggedLoop:
                 f.store(data, f.offset(element, row, place), term.dtype.itemsize)
 
     def _fold(self, known: Known, rows: Mapping[ir.Value, Ref]) -> list[Ref]:
-        f, loop, values = self._f, self._loop, self._values
-        parts = self._parts
+        f, loop, values, parts = self._f, self._loop, self._values, self._parts
         state, results = values.cells(loop.carried), values.cells(parts.op.results)
         for cells in (state, results):
             set_all(cells, [known[value] for value in loop.inits])
