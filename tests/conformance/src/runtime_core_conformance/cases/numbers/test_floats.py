@@ -90,7 +90,7 @@ def test_arithmetic_is_correctly_rounded(mem, text, dtype):
     check(mem, text, operands(dtype))
 
 
-@rule("A device that flushes subnormals declares it")
+@rule("A device that falls short declares it")
 @each_float
 @pytest.mark.parametrize("text", [*ARITHMETIC, "x < y", "x == y"])
 def test_subnormals_are_kept(dev, mem, text, dtype):

@@ -58,6 +58,28 @@ def test_operands_are_converted_to_one_type(mem, text, result, value):
     check(mem, text, result, value)
 
 
+@rule("int(x) leaves an integer as it is", "float(x) leaves a float64 as it is")
+@table(
+    [
+        ("int(kl.u8(x))", "u1", 100),
+        ("int(kl.i64(x) << 40)", "i8", 100 << 40),
+        ("int(kl.f16(x) / -8)", "i4", -12),
+        ("int(x > 0)", "i4", 1),
+        ("float(kl.i64(x))", "f4", 100),
+        ("float(kl.f16(x))", "f4", 100),
+        ("float(kl.f64(x) * 0.1)", "f8", 100 * 0.1),
+    ]
+)
+def test_pythons_conversions_never_narrow_their_own_kind(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("kl.pow computes in floats even for integers")
+@table([("kl.pow(x, x - 100)", "f4", 1), ("pow(x, x - 95)", "i4", 100**5)])
+def test_only_the_languages_pow_turns_integers_into_floats(mem, text, result, value):
+    check(mem, text, result, value)
+
+
 @rule("Two different fp8 types give float32")
 @table([("kl.f8e5m2(x) + kl.f8e4m3fn(x + 4)", "f4", 200)])
 def test_two_kinds_of_fp8_give_float32(mem, text, result, value):
