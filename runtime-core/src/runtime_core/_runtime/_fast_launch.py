@@ -36,9 +36,17 @@ def generate_launch(
     source, records = Source(), thread.recorder is not None
     name, variables = source.name, [f"a{i}" for i in range(len(arguments))]
     leave = f"return {name(otherwise)}(extent, args, kwargs)"
+    faults, known = kernel.device._faults, f"{name(thread)}.eager_records"
+    if records:
+        source.line(f"if (recorder := {name(thread)}.recorder) is None: {leave}")
+    elif kernel.has_record:
+        source.line(
+            f"record = {known}.get({name(faults)})",
+            f"if record is None and {name(thread)}.recorder is not None: {leave}",
+        )
+    else:
+        source.line(f"if {name(thread)}.recorder is not None: {leave}")
     source.line(
-        f"recorder = {name(thread)}.recorder",
-        f"if recorder is {'None' if records else 'not None'}: {leave}",
         f"if kwargs or len(args) != {len(arguments)}: {leave}",
         f"{tuple_of(variables)} = args",
     )
@@ -79,8 +87,8 @@ def generate_launch(
         source.line(f"recorder.add({command})")
         return source.function(_PARAMETERS, "record")
     if kernel.has_record:
-        faults = kernel.device._faults
-        operands.append(f"{name(faults.own)}.view or {name(faults.view)}()")
+        first = f"{known}.setdefault({name(faults)}, {name(faults.view)}())"
+        operands.append(f"record or {first}")
     launch = name(kernel.program.launch)
     source.line(f"if 0 in extent: {leave}", f"{launch}({grid}, {tuple_of(operands)})")
     function = source.function(_PARAMETERS, "launch")

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from runtime_core._guards import Guard
     from runtime_core._runtime._commands import Command
     from runtime_core._runtime._device import Device
+    from runtime_core._runtime._faults import Faults
     from runtime_core._runtime._memory import Placeholder
+    from runtime_core.backend import View
 
 
 class Recorder(Protocol):
@@ -44,7 +46,16 @@ class Recorder(Protocol):
 
 
 class _Thread(threading.local):
-    recorder: Recorder | None = None
+    """Each attribute takes as long to read as a twentieth of an eager launch.
+
+    Attributes:
+        eager_records: The fault records that fast paths have used. It is empty while
+            recording, so a launch that finds its record need not look at `recorder`.
+    """
+
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+        self.eager_records: dict[Faults, View] = {}
 
 
 thread = _Thread()
@@ -53,11 +64,12 @@ thread = _Thread()
 @contextmanager
 def recording_into(recorder: Recorder | None) -> Iterator[None]:
     """Send this thread's commands to `recorder`, or with None run them at once."""
-    before, thread.recorder = thread.recorder, recorder
+    before = thread.recorder, thread.eager_records
+    thread.recorder, thread.eager_records = recorder, {}
     try:
         yield
     finally:
-        thread.recorder = before
+        thread.recorder, thread.eager_records = before
 
 
 @contextmanager
