@@ -21,7 +21,8 @@ def cpu(request):
     if request.param not in like:
         return rc.device("cpu")
     other = like[request.param]
-    target = replace(host, width=other.width, needs=other.needs, permute_intrinsic=None)
+    target = replace(host, width=other.width, needs=other.needs)
+    target = replace(target, permute_intrinsic=None, splits_vectors=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plugin, "find_target", lambda name: target)
         return rc.device(f"cpu:{900 + other.width}")

@@ -1,6 +1,7 @@
 """Loops over adjoining rows, against the same text run by Python."""
 
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -85,17 +86,20 @@ def test_many_more_rows_and_types(cpu, body):
 
 
 @pytest.mark.parametrize(
-    ("body", "applies"),
+    ("body", "splits_vectors", "applies"),
     [
-        (BODIES[0], True),
-        ("total += x[columns[j]] * x[j]; x[j] = 0", False),
-        ("total += x[columns[j] + count]; count += 1", False),
-        ("total += x[columns[j]]\n        if total > 9: break", False),
+        (BODIES[0], False, True),
+        (BODIES[0], True, False),
+        ("total += x[columns[j]] * x[j]; x[j] = 0", False, False),
+        ("total += x[columns[j] + count]; count += 1", False, False),
+        ("total += x[columns[j]]\n        if total > 9: break", False, False),
     ],
 )
-def test_only_a_loop_whose_reads_can_go_first_is_split(
-    dev, written, body, applies, monkeypatch
+def test_a_loop_is_split_only_if_its_reads_can_go_first_and_vectors_are_fast(
+    dev, written, body, splits_vectors, applies, monkeypatch
 ):
+    target = replace(dev.driver._target, splits_vectors=splits_vectors)
+    monkeypatch.setattr(dev.driver, "_target", target)
     monkeypatch.setattr(dev, "_programs", {})
     monkeypatch.setattr(dev.driver._cache, "get", lambda key, build: build())
     ints, floats = dev.zeros(1, np.int32), dev.zeros((3, 1), np.float32)

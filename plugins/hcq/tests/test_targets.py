@@ -68,6 +68,7 @@ def test_math_functions_call_no_library(assembly, target, dtype):
         ((16, 16), "x, y", "x, y"),
         (64, "0, x", "0, 2 * x + 1"),
         (64, "0, x", "0, 99 - x"),
+        (64, "0, x", "0, 33 * x"),
     ],
 )
 def test_regular_accesses_need_no_gather_whatever_the_block(
@@ -106,6 +107,28 @@ def test_a_small_local_array_needs_no_gather(assembly, size, gathers):
     code = assembly("avx512", text, 16, np.zeros(1, np.int32))
     usual_path = code.partition(".Lfunc_end0")[0]
     assert bool(re.search("gather|scatter", usual_path)) == gathers
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2"])
+def test_the_checked_version_of_a_loop_takes_no_registers_from_the_other(
+    assembly, target
+):
+    text = """def k(c, a, b):
+        first, lane = kl.group_id(0) * 6, kl.lane_id()
+        sums = kl.local(6, kl.f32)
+        for r in range(6):
+            sums[r] = 0
+        for j in range(a.shape[1]):
+            for r in range(6):
+                sums[r] += a[min(first + r, len(a) - 1), j] * b[j, lane]
+        for r in range(6):
+            c[first + r, lane] = sums[r]"""
+    block = TARGETS[target].width
+    code = assembly(target, text, block, *np.zeros((3, 1, 1), np.float32))
+    loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t[^j].*\n)+)\tj\w+\t\1$", code, re.M)
+    products = [body for _, body in loops if body.count("vmulps") >= 6]
+    assert products
+    assert "%rsp" not in products[0]
 
 
 @pytest.mark.parametrize("target", ["avx2", "neon"])

@@ -26,6 +26,7 @@ class Target:
         width: The 32-bit lanes of a vector, which is the subgroup size.
         needs: The features by which a host is known to run it.
         permute_intrinsic: LLVM's name for rearranging those lanes by a vector.
+        splits_vectors: Whether the CPU runs a 256-bit instruction as two halves.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Target:
     float16_casts: bool
     permute_intrinsic: str | None = None
     features: str = ""
+    splits_vectors: bool = False
 
     @property
     def triple(self) -> str:
@@ -139,4 +141,6 @@ def find_target(name: str | None) -> Target:
         f"{'+' if present else '-'}{feature}"
         for feature, present in sorted(host().features.items())
     )
-    return replace(runnable[0], cpu=host().cpu, features=features)
+    cpu = host().cpu
+    splits = cpu in ("bdver4", "znver1")
+    return replace(runnable[0], cpu=cpu, features=features, splits_vectors=splits)

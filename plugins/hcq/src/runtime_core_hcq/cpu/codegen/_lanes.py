@@ -109,6 +109,7 @@ class VectorFunction(Function):
         super().__init__()
         self.width, self.permute_intrinsic = width, target.permute_intrinsic
         self.has_mask_registers = "avx512f" in target.needs
+        self.splits_vectors = target.splits_vectors
         self._masks_words = "avx2" in target.needs
 
     def can_mask(self, itemsize: int) -> bool:

@@ -152,8 +152,7 @@ class Access:
             start = f.offset(place.element, first, i64(low))
             run = self._load_run(start, max(offsets) - low + 1)
             return [f.pick(run, [offset - low for offset in offsets])]
-        if f.has_mask_registers:
-            return singly()
+        # A gather gains little at best, and microcode makes it slow on many CPUs.
         result = self._zeros
         for lane, address in enumerate(self._steps(first, step)):
             result = f.insert(result, f.load(place.element, address, place.align), lane)
@@ -187,7 +186,7 @@ class Access:
             return f.either(
                 f.all(mask), whole, masked if f.can_mask(self._size) else singly
             )
-        if mask or f.has_mask_registers:
+        if mask:
             return singly()
         for lane, address in enumerate(self._steps(first, step)):
             f.store(f.lane(data, i32(lane)), address, place.align)
