@@ -131,6 +131,25 @@ def test_the_checked_version_of_a_loop_takes_no_registers_from_the_other(
     assert "%rsp" not in products[0]
 
 
+@pytest.mark.parametrize("target", list(TARGETS))
+@pytest.mark.parametrize(
+    ("block", "rounds", "prefetches"),
+    [((16, 4), "2", True), (16, "2", False), ((16, 4), "len(a)", False)],
+)
+def test_only_the_rows_of_a_tile_are_prefetched(
+    assembly, target, block, rounds, prefetches
+):
+    text = f"""def k(a):
+        tile = kl.shared((4, 16), kl.f32)
+        x, y = kl.local_id(0), kl.local_id(1)
+        for j in range({rounds}):
+            tile[y, x] = a[y + 4 * j, kl.global_id(0)]
+        kl.barrier()
+        a[x, y] = tile[3 - y, x]"""
+    code = assembly(target, text, block, np.zeros((1, 1), np.float32))
+    assert bool(re.search(r"\t(prefetch|prfm)", code)) == prefetches
+
+
 @pytest.mark.parametrize("target", ["avx2", "neon"])
 def test_a_loop_starts_on_a_cache_line(assembly, target):
     text = """def k(a):

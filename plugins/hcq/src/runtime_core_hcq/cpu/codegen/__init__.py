@@ -6,7 +6,7 @@
 `_function` writes LLVM text, and `_entry` the loop over groups. `_group` cuts a kernel
 at its barriers into loops over subgroups, whose bodies `_subgroup` writes with masks.
 `_loops` and `_ragged` write its loops. `_arithmetic`, `_division`, `_memory`,
-`_atomics` and `_collectives` write single ops.
+`_atomics` and `_collectives` write single ops, and `_prefetch` hints for the caches.
 """
 
 from runtime_core_hcq.cpu.codegen._caller import generate_caller, source_type

@@ -17,6 +17,7 @@ from runtime_core_hcq.cpu.codegen._merge import each_merged_group
 from runtime_core_hcq.cpu.codegen._packing import Packing
 from runtime_core_hcq.cpu.codegen._phases import Control, Phase, Phases, Step
 from runtime_core_hcq.cpu.codegen._place import Memory
+from runtime_core_hcq.cpu.codegen._prefetch import Prefetcher
 from runtime_core_hcq.cpu.codegen._prepare import Arrangement
 from runtime_core_hcq.cpu.codegen._private import find_totals, private_total
 from runtime_core_hcq.cpu.codegen._stretches import count_uses
@@ -40,6 +41,7 @@ def write_groups(
         local_copies = packing.subgroups if waits else 1
         for array in kernel.arrays:
             memories[array] = _reserve(f, array, local_copies)
+        prefetcher = None if is_rare else Prefetcher(f, kernel, packing, strides)
         if kernel.block != block:
             ids, added = around.enter_context(each_merged_group(f, entry, block))
             own = [param for param in kernel.params if isinstance(param, ir.Value)]
@@ -58,6 +60,7 @@ def write_groups(
             entry.num_groups,
             local_copies,
             is_rare,
+            prefetcher,
         )
         _GroupWriter(group, phases, scalars).steps(phases.steps)
     return []

@@ -26,6 +26,7 @@ from runtime_core_hcq.cpu.codegen._memory import Access
 from runtime_core_hcq.cpu.codegen._packing import Packing
 from runtime_core_hcq.cpu.codegen._phases import free_values
 from runtime_core_hcq.cpu.codegen._place import Memory, Place
+from runtime_core_hcq.cpu.codegen._prefetch import Prefetcher
 from runtime_core_hcq.cpu.codegen._ragged import Known, RaggedLoop, split_body
 from runtime_core_hcq.cpu.codegen._stretches import count_uses, stretches, write_apart
 from runtime_core_hcq.cpu.codegen._strides import Strides
@@ -48,6 +49,7 @@ class Group:
     local_copies: int = 1
     # Code that seldom runs is written once, with masks.
     is_rare: bool = False
+    prefetcher: Prefetcher | None = None
 
     @cached_property
     def values(self) -> Values:
@@ -238,6 +240,9 @@ class Subgroup:
         if op.code in ir.POINTERS:
             at = place.first() if place.is_uniform else place.each()
             return _results(op, [f.convert("ptrtoint", at, "i64")])
+        prefetcher, is_whole = self._group.prefetcher, mask == self.present
+        if prefetcher and op in prefetcher.ops and is_whole and not is_single:
+            prefetcher.fetch_next(place, self._index)
         if op.code == "load":
             return Access(f, place, mask, is_single).load(op.width)
         if op.code == "store":
