@@ -58,6 +58,15 @@ REPLAY = Row(
     peers=(Contender("Warp", "with_warp:replay"),),
     speedup=4,
 )
+REPLAY_ONE = Row(
+    name="replay-one",
+    title="Replay of one kernel, and a wait",
+    unit="us",
+    to_unit=lambda seconds: seconds / SHORT_REPLAYS * 1e6,
+    ours=ours("ours:replay_one"),
+    peers=(Contender("Warp", "with_warp:replay_one"),),
+    speedup=1 / 2,
+)
 EAGER = Row(
     name="eager",
     title="Eager launch",
@@ -79,15 +88,8 @@ CAPTURE = Row(
 DISPATCH_ROWS = (
     REPLAY,
     checks(REPLAY),
-    Row(
-        name="replay-one",
-        title="Replay of one kernel, and a wait",
-        unit="us",
-        to_unit=lambda seconds: seconds / SHORT_REPLAYS * 1e6,
-        ours=ours("ours:replay_one"),
-        peers=(Contender("Warp", "with_warp:replay_one"),),
-        speedup=1 / 2,
-    ),
+    REPLAY_ONE,
+    checks(REPLAY_ONE),
     EAGER,
     replace(
         EAGER,
@@ -98,6 +100,7 @@ DISPATCH_ROWS = (
     ),
     checks(EAGER),
     CAPTURE,
+    checks(CAPTURE),
     replace(
         CAPTURE,
         name="capture-scale",

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,15 @@ from benchmarks.workloads import CHAIN_LENGTH, CHAIN_WIDTH
 
 __all__ = ["share", "version"]
 
-DISPATCH_PAIRS, KERNEL_PAIRS = 400, 30
+KERNEL_PAIRS = 30
+
+# What a row makes of a chain of launches, the chain's length, and the number of pairs.
+DISPATCH: dict[str, tuple[Callable[[Any], Any], int, int]] = {
+    "replay": (rc.jit, CHAIN_LENGTH, 400),
+    "replay-one": (rc.jit, 1, 10_000),
+    "eager": (lambda chain: chain, CHAIN_LENGTH, 400),
+    "capture": (lambda chain: lambda x: rc.jit(chain)(x), 10_000, 10),
+}
 
 CASES: dict[str, Callable[[bool], Case]] = {
     "saxpy": ours.saxpy_case,
@@ -42,11 +51,11 @@ def _in_dispatch(row: str) -> float:
     device = rc.device("cpu")
     buffers = [device.zeros(CHAIN_WIDTH, np.float32) for _ in range(SWAPPED_BUFFERS)]
     turns = itertools.cycle(buffers)
-    steps = [chain_of(CHAIN_LENGTH, checked) for checked in (False, True)]
-    without, checked = map(rc.jit, steps) if row == "replay" else steps
+    make_step, length, pairs = DISPATCH[row]
+    without, checked = (make_step(chain_of(length, on)) for on in (False, True))
     runs = [lambda: without(next(turns)), lambda: checked(next(turns))]
-    added = _compare(runs, DISPATCH_PAIRS)
-    if np.any(sum(x.numpy() for x in buffers) != 4 * DISPATCH_PAIRS * CHAIN_LENGTH):
+    added = _compare(runs, pairs)
+    if np.any(sum(x.numpy() for x in buffers) != 4 * pairs * length):
         raise WrongResult("some kernels have not run")
     return added
 
