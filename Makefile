@@ -54,9 +54,11 @@ gpt2: export GPT2_PROMPT = $(value PROMPT)
 gpt2: $(VENV)/.members $(VENV)/.examples ## Generate text: make gpt2 PROMPT="..." TOKENS=40
 	$(BIN)/python examples/gpt2/generate.py --prompt "$$GPT2_PROMPT" --tokens $(TOKENS) $(ARGS)
 
+# With the pinned setuptools. Isolation would make two environments for each member.
 dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in dist/
 	rm -rf dist
-	set -e; for member in $(MEMBERS); do $(BIN)/python -m build --outdir dist $$member; done
+	set -e; for member in $(MEMBERS); do \
+		$(BIN)/python -m build --no-isolation --outdir dist $$member; done
 
 # A peer that does not install is reported as missing, and the others still run.
 bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make bench ARGS="--only matmul"
@@ -110,7 +112,7 @@ $(VENV)/.nixl: $(VENV)/.created
 	@touch $@
 
 $(VENV)/.build: $(VENV)/.created $(PINS)
-	$(INSTALL) --constraint $(PINS) build
+	$(INSTALL) --constraint $(PINS) build setuptools
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.created $(PINS)
