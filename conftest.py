@@ -26,6 +26,8 @@ def _own_environment(tmp_path_factory):
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         # Hundreds of new processes would each compile our sources again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # In each of them, OpenBLAS's threads would spin for about 0.15 s at import.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         # A shell's background job ignores Ctrl-C, which some tests wait for.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         yield

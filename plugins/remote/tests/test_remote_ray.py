@@ -11,6 +11,7 @@ ON_RAY = Path(__file__).with_name("on_ray")
 CANNOT_ISOLATE = 77
 
 
+@pytest.mark.long
 def test_clusters_work_on_two_ray_nodes():
     pytest_command = [sys.executable, "-m", "pytest", "-q", "--tb=short", ON_RAY]
     done = subprocess.run(

@@ -8,13 +8,19 @@ def test_there_are_enough_faults():
     assert len(FAULTS) >= 40
 
 
-# One of each area is quick enough for every run.
-FIRSTS = {area: fault for fault, (area, _) in reversed(FAULTS.items())}.values()
+# Every run has one fault of each area: its first, or one that an earlier case catches.
+QUICK = {area: fault for fault, (area, _) in reversed(FAULTS.items())} | {
+    FAULTS[fault][0]: fault
+    for fault in ("nan_becomes_the_least_int64", "atomic_max_returns_the_new_value")
+}
 
 
 @pytest.mark.parametrize(
     "fault",
-    [pytest.param(f, marks=() if f in FIRSTS else pytest.mark.long) for f in FAULTS],
+    [
+        pytest.param(fault, marks=() if QUICK[area] == fault else pytest.mark.long)
+        for fault, (area, _) in FAULTS.items()
+    ],
 )
 def test_the_cases_of_its_area_catch_a_fault(install, conformance, fault):
     install("broken")
