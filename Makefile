@@ -63,7 +63,7 @@ dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in d
 # A peer that does not install is reported as missing, and the others still run.
 bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make bench ARGS="--only matmul"
 	-@$(MAKE) --no-print-directory --silent --keep-going \
-		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.llama $(PEERS)/.clang
+		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.llama $(PEERS)/.clang $(VENV)/.ray
 	@if [ -f $(PEERS)/.pocl ]; then export OCL_ICD_VENDORS="$(POCL_VENDORS)"; fi; \
 		PATH="$$PATH:$(LLAMA)/bin:$(CLANG)/bin" \
 		$(BIN)/python -m benchmarks --peers-python $(PEERS)/bin/python $(ARGS)
@@ -109,6 +109,11 @@ $(VENV)/.examples: $(VENV)/.created $(PINS) runtime-core/pyproject.toml
 # transport does not need.
 $(VENV)/.nixl: $(VENV)/.created
 	$(INSTALL) --no-deps nixl-cu12==1.5.1
+	@touch $@
+
+# A peer, but its actors run runtime-core.
+$(VENV)/.ray: $(VENV)/.created $(PINS)
+	$(INSTALL) --constraint $(PINS) ray
 	@touch $@
 
 $(VENV)/.build: $(VENV)/.created $(PINS)

@@ -10,7 +10,7 @@ LAUNCH_ROW = Row(
     unit="us",
     to_unit=lambda seconds: seconds * 1e6,
     ours=ours("ours_cuda:launch"),
-    peers=(Contender("cuLaunchKernel", "with_bindings:launch", is_peer=False),),
+    peers=(Contender("cuLaunchKernel", "with_bindings:launch", in_peers_venv=False),),
     speedup=1 / 3,
 )
 
@@ -45,7 +45,9 @@ CARD_ROWS = (
         ours=ours("ours_cuda:issue_with_table"),
         peers=(
             Contender(
-                "Updating each node", "ours_cuda:issue_with_updates", is_peer=False
+                "Updating each node",
+                "ours_cuda:issue_with_updates",
+                in_peers_venv=False,
             ),
         ),
     ),

@@ -16,7 +16,8 @@ class Contender:
 
     label: str
     entry: str
-    is_peer: bool = True
+    in_peers_venv: bool = True
+    """False for one that runs in the environment of runtime-core."""
     environment: tuple[tuple[str, str], ...] = ()
     oracle: "Contender | None" = None
     """Replaces the row's, where this contender's tokens rightly differ."""
@@ -64,14 +65,14 @@ class Mean:
 
 
 def ours(entry: str) -> Contender:
-    return Contender("runtime-core", entry, is_peer=False)
+    return Contender("runtime-core", entry, in_peers_venv=False)
 
 
 def sockets(function: str) -> Contender:
-    return Contender("Bare sockets", f"with_sockets:{function}", is_peer=False)
+    return Contender("Bare sockets", f"with_sockets:{function}", in_peers_venv=False)
 
 
-LOCAL_GPT2 = Contender("cpu", "ours_gpt2:gpt2", is_peer=False)
+LOCAL_GPT2 = Contender("cpu", "ours_gpt2:gpt2", in_peers_venv=False)
 
 ROWS = (
     Row(
@@ -98,7 +99,7 @@ ROWS = (
         unit="ns/thread",
         to_unit=lambda seconds: seconds * 1e9,
         ours=ours("ours_emu:ten_million"),
-        peers=(Contender("1 million on", "ours_emu:one_million", is_peer=False),),
+        peers=(Contender("1 million on", "ours_emu:one_million", in_peers_venv=False),),
         speedup=0.8,
         rss_limit_bytes=10**9,
     ),
@@ -138,7 +139,11 @@ ROWS = (
         unit="us",
         to_unit=lambda seconds: seconds * 1e6,
         ours=ours("ours_queues:replay_long"),
-        peers=(Contender("10 commands on", "ours_queues:replay_short", is_peer=False),),
+        peers=(
+            Contender(
+                "10 commands on", "ours_queues:replay_short", in_peers_venv=False
+            ),
+        ),
         speedup=1 / 1.5,
     ),
     Row(
@@ -148,7 +153,9 @@ ROWS = (
         to_unit=lambda seconds: seconds * 1e3,
         ours=ours("ours_queues:build_long"),
         peers=(
-            Contender("1,000 commands on", "ours_queues:build_short", is_peer=False),
+            Contender(
+                "1,000 commands on", "ours_queues:build_short", in_peers_venv=False
+            ),
         ),
         speedup=1 / 12,
     ),
@@ -218,7 +225,9 @@ ROWS = (
         unit="bytes",
         to_unit=lambda nbytes: nbytes,
         ours=ours("ours_remote:bytes_long"),
-        peers=(Contender("10 kernels on", "ours_remote:bytes_short", is_peer=False),),
+        peers=(
+            Contender("10 kernels on", "ours_remote:bytes_short", in_peers_venv=False),
+        ),
         speedup=1,
     ),
     Row(
@@ -254,7 +263,7 @@ ROWS = (
         unit="us",
         to_unit=lambda seconds: seconds * 1e6,
         ours=ours("ours_hosts:step"),
-        peers=(Contender("Ray", "with_ray:step", is_peer=False),),
+        peers=(Contender("Ray", "with_ray:step", in_peers_venv=False),),
         speedup=4,
     ),
     Row(
@@ -264,7 +273,9 @@ ROWS = (
         to_unit=lambda nbytes: nbytes,
         ours=ours("ours_hosts:bytes_wide"),
         peers=(
-            Contender("3 with 1 each on", "ours_hosts:bytes_narrow", is_peer=False),
+            Contender(
+                "3 with 1 each on", "ours_hosts:bytes_narrow", in_peers_venv=False
+            ),
         ),
         speedup=1 / 1.1,
     ),

@@ -70,7 +70,7 @@ class Launcher:
     def __call__(self, contender: Contender) -> tuple[str, Measurement]:
         """Run `contender` in a new process; return its version and measurement."""
         python = shutil.which(
-            self.peers_python if contender.is_peer else sys.executable
+            self.peers_python if contender.in_peers_venv else sys.executable
         )
         if python is None:
             raise Missing(f"there is no Python at {self.peers_python}")
@@ -147,6 +147,11 @@ def _run_heat(rows: list[Row], launch: Launch, rounds: int) -> list[Result]:
                 _take_turn(contender, outcome, launch, tokens)
         turns.reverse()
 
+    # Only a peer may be missing.
+    for row in rows:
+        if (ours := outcomes[_unlabelled(row.ours)]).status == "missing":
+            ours.status = "failed"
+
     def outcome_of(contender: Contender) -> Outcome:
         return replace(outcomes[_unlabelled(contender)], label=contender.label)
 
@@ -173,8 +178,7 @@ def _take_turn(
         if tokens is not None and measurement.tokens != tokens:
             raise WrongResult(f"its tokens are {measurement.tokens}, not {tokens}")
     except (Missing, Failed, WrongResult) as error:
-        absent = isinstance(error, Missing) and contender.is_peer
-        outcome.status = "missing" if absent else "failed"
+        outcome.status = "missing" if isinstance(error, Missing) else "failed"
         outcome.reason = str(error)
         outcome.measurements.clear()
     else:

@@ -25,7 +25,9 @@ SAVED_GPT2 = Row(
     unit="ms",
     to_unit=lambda seconds: seconds * 1e3,
     ours=ours("ours_start:loaded_gpt2"),
-    peers=(Contender("Built, with no cache", "ours_start:built_gpt2", is_peer=False),),
+    peers=(
+        Contender("Built, with no cache", "ours_start:built_gpt2", in_peers_venv=False),
+    ),
     speedup=2,
     enough_s=1,
 )

@@ -133,6 +133,11 @@ def test_row_is_not_judged_without_one_of_its_peers(error, shown):
     assert (line.speedup, line.verdict, line.peers[0]) == (None, "not judged", shown)
 
 
+def test_peer_that_is_missing_from_our_own_python_is_no_failure():
+    (line,) = judged("hosts-step", {"runtime-core": 1.0, "Ray": Missing()})
+    assert (line.verdict, line.peers[0]) == ("not judged", "Ray: missing")
+
+
 @pytest.mark.parametrize("error", [Failed(), Missing()])
 def test_one_bad_round_of_ours_withdraws_the_time(error):
     replies = {"runtime-core": [1.0, error], "Warp": 9.0}
