@@ -1,7 +1,7 @@
 """The rows of the `cuda` device. All but the first need a card."""
 
 from benchmarks import cuda_workloads
-from benchmarks.rows import Contender, Row, ours
+from benchmarks.rows import Contender, Row, in_our_venv, ours
 from benchmarks.workloads import CHAIN_LENGTH
 
 LAUNCH_ROW = Row(
@@ -10,7 +10,7 @@ LAUNCH_ROW = Row(
     unit="us",
     to_unit=lambda seconds: seconds * 1e6,
     ours=ours("ours_cuda:launch"),
-    peers=(Contender("cuLaunchKernel", "with_bindings:launch", in_peers_venv=False),),
+    peers=(in_our_venv("cuLaunchKernel", "with_bindings:launch"),),
     speedup=1 / 3,
 )
 
@@ -43,13 +43,7 @@ CARD_ROWS = (
         unit="us",
         to_unit=lambda seconds: seconds * 1e6,
         ours=ours("ours_cuda:issue_with_table"),
-        peers=(
-            Contender(
-                "Updating each node",
-                "ours_cuda:issue_with_updates",
-                in_peers_venv=False,
-            ),
-        ),
+        peers=(in_our_venv("Updating each node", "ours_cuda:issue_with_updates"),),
     ),
     Row(
         name="cuda-saxpy",

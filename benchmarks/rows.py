@@ -17,7 +17,6 @@ class Contender:
     label: str
     entry: str
     in_peers_venv: bool = True
-    """False for one that runs in the environment of runtime-core."""
     environment: tuple[tuple[str, str], ...] = ()
     oracle: "Contender | None" = None
     """Replaces the row's, where this contender's tokens rightly differ."""
@@ -64,15 +63,20 @@ class Mean:
     speedup: float
 
 
+def in_our_venv(label: str, entry: str) -> Contender:
+    """A contender that runs in the environment of runtime-core."""
+    return Contender(label, entry, in_peers_venv=False)
+
+
 def ours(entry: str) -> Contender:
-    return Contender("runtime-core", entry, in_peers_venv=False)
+    return in_our_venv("runtime-core", entry)
 
 
 def sockets(function: str) -> Contender:
-    return Contender("Bare sockets", f"with_sockets:{function}", in_peers_venv=False)
+    return in_our_venv("Bare sockets", f"with_sockets:{function}")
 
 
-LOCAL_GPT2 = Contender("cpu", "ours_gpt2:gpt2", in_peers_venv=False)
+LOCAL_GPT2 = in_our_venv("cpu", "ours_gpt2:gpt2")
 
 ROWS = (
     Row(
@@ -99,7 +103,7 @@ ROWS = (
         unit="ns/thread",
         to_unit=lambda seconds: seconds * 1e9,
         ours=ours("ours_emu:ten_million"),
-        peers=(Contender("1 million on", "ours_emu:one_million", in_peers_venv=False),),
+        peers=(in_our_venv("1 million on", "ours_emu:one_million"),),
         speedup=0.8,
         rss_limit_bytes=10**9,
     ),
@@ -139,11 +143,7 @@ ROWS = (
         unit="us",
         to_unit=lambda seconds: seconds * 1e6,
         ours=ours("ours_queues:replay_long"),
-        peers=(
-            Contender(
-                "10 commands on", "ours_queues:replay_short", in_peers_venv=False
-            ),
-        ),
+        peers=(in_our_venv("10 commands on", "ours_queues:replay_short"),),
         speedup=1 / 1.5,
     ),
     Row(
@@ -152,11 +152,7 @@ ROWS = (
         unit="ms",
         to_unit=lambda seconds: seconds * 1e3,
         ours=ours("ours_queues:build_long"),
-        peers=(
-            Contender(
-                "1,000 commands on", "ours_queues:build_short", in_peers_venv=False
-            ),
-        ),
+        peers=(in_our_venv("1,000 commands on", "ours_queues:build_short"),),
         speedup=1 / 12,
     ),
     Row(
@@ -225,9 +221,7 @@ ROWS = (
         unit="bytes",
         to_unit=lambda nbytes: nbytes,
         ours=ours("ours_remote:bytes_long"),
-        peers=(
-            Contender("10 kernels on", "ours_remote:bytes_short", in_peers_venv=False),
-        ),
+        peers=(in_our_venv("10 kernels on", "ours_remote:bytes_short"),),
         speedup=1,
     ),
     Row(
@@ -263,7 +257,7 @@ ROWS = (
         unit="us",
         to_unit=lambda seconds: seconds * 1e6,
         ours=ours("ours_hosts:step"),
-        peers=(Contender("Ray", "with_ray:step", in_peers_venv=False),),
+        peers=(in_our_venv("Ray", "with_ray:step"),),
         speedup=4,
     ),
     Row(
@@ -272,11 +266,7 @@ ROWS = (
         unit="bytes/host",
         to_unit=lambda nbytes: nbytes,
         ours=ours("ours_hosts:bytes_wide"),
-        peers=(
-            Contender(
-                "3 with 1 each on", "ours_hosts:bytes_narrow", in_peers_venv=False
-            ),
-        ),
+        peers=(in_our_venv("3 with 1 each on", "ours_hosts:bytes_narrow"),),
         speedup=1 / 1.1,
     ),
     Row(

@@ -1,6 +1,6 @@
 """The rows that time a process from its start to its first result."""
 
-from benchmarks.rows import Contender, Row, ours
+from benchmarks.rows import Contender, Row, in_our_venv, ours
 
 PEERS = {"numba": "numba", "tinygrad": "tinygrad", "Warp": "warp", "PoCL": "pocl"}
 
@@ -25,9 +25,7 @@ SAVED_GPT2 = Row(
     unit="ms",
     to_unit=lambda seconds: seconds * 1e3,
     ours=ours("ours_start:loaded_gpt2"),
-    peers=(
-        Contender("Built, with no cache", "ours_start:built_gpt2", in_peers_venv=False),
-    ),
+    peers=(in_our_venv("Built, with no cache", "ours_start:built_gpt2"),),
     speedup=2,
     enough_s=1,
 )
