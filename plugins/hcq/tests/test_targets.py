@@ -109,6 +109,49 @@ def test_a_small_local_array_needs_no_gather(assembly, size, gathers):
     assert bool(re.search("gather|scatter", usual_path)) == gathers
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "u4", "i8", "u8"])
+def test_division_by_a_constant_needs_no_divider(assembly, dtype):
+    def divisions(value):
+        text = f"def k(a):\n    i = kl.global_id(0)\n    a[i] = {value}"
+        code = assembly("avx2", text, 64, np.zeros(1, dtype))
+        return len(re.findall(r"^\t[iv]?div", code, re.MULTILINE))
+
+    # Every kernel divides to find its group's place in the grid.
+    assert divisions("a[i] // 7 + a[i] % 10") == divisions("a[i] + 1")
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2"])
+@pytest.mark.parametrize(
+    ("dtype", "add"),
+    [
+        ("i1", "vpaddb"),
+        ("i2", "vpaddw"),
+        ("i8", "vpaddq"),
+        ("f2", "vaddps"),
+        ("f8", "vaddpd"),
+    ],
+)
+def test_narrow_and_wide_types_stay_in_vectors(assembly, target, dtype, add):
+    text = "def k(a, b):\n    i = kl.global_id(0)\n    a[i] += b[i]"
+    code = assembly(target, text, 64, *np.zeros((2, 1), dtype))
+    usual_path = code.partition(".Lfunc_end0")[0]
+    assert add in usual_path
+    assert not re.search("gather|scatter|pinsr|pextr", usual_path)
+
+
+@pytest.mark.parametrize(("index", "are_summed"), [("0", True), ("a[i]", False)])
+def test_atomics_on_one_element_are_summed_before_one_update(
+    assembly, index, are_summed
+):
+    text = f"""def k(a, total):
+        i = kl.global_id(0)
+        a[i] = kl.atomic_add(total, {index}, a[i])"""
+    code = assembly("avx2", text, 64, *np.zeros((2, 1), np.int32))
+    blocks = re.split(r"^\.LBB", code.partition(".Lfunc_end0")[0], flags=re.MULTILINE)
+    (update,) = (block for block in blocks if "xaddl" in block)
+    assert ("vpaddd" in update.partition("xaddl")[0]) == are_summed
+
+
 @pytest.mark.parametrize("target", ["avx512", "avx2"])
 def test_the_checked_version_of_a_loop_takes_no_registers_from_the_other(
     assembly, target
