@@ -412,3 +412,12 @@ def test_another_librarys_array_is_refused_as_an_argument_and_in_an_upload(dev):
     tensors = [Tensor(), Tensor()]
     with pytest.raises(rc.CaptureError, match="a Tensor can change"):
         rc.jit(lambda: dev.array(tensors))()
+
+
+def test_a_numpy_scalar_is_no_array_of_another_library(dev):
+    """From NumPy 2.6 on, scalars have `__dlpack__`."""
+    step = rc.jit(lambda x, flag: x.fill(np.float32(7 if flag else 3)))
+    x = dev.zeros(1)
+    for flag, expected in (np.True_, 7), (np.False_, 3):
+        step(x, flag)
+        assert x.numpy()[0] == expected

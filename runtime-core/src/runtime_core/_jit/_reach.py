@@ -48,12 +48,6 @@ def root_array(array: Any) -> Any:
     return array.obj if isinstance(array, memoryview) else array
 
 
-def is_foreign_array(value: object) -> bool:
-    """Whether an object is an array of a library other than NumPy."""
-    kind = type(value)
-    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | Buffer)
-
-
 def own_attributes(value: object) -> Any:
     """An object's `__dict__`, or None."""
     if issubclass(type(value), type):

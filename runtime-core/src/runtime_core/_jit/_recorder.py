@@ -12,11 +12,11 @@ import numpy as np
 from runtime_core import _guards
 from runtime_core._errors import CaptureError, Location
 from runtime_core._guards import MISSING, Guard, same
-from runtime_core._jit._reach import is_foreign_array, root_array
+from runtime_core._jit._reach import root_array
 from runtime_core._jit._remake import Recipe, recipe_for, walk
 from runtime_core._jit._signature import Signature
 from runtime_core._jit._watch import Watcher
-from runtime_core._runtime._buffer import RecordedBuffer
+from runtime_core._runtime._buffer import RecordedBuffer, is_foreign_array
 from runtime_core._runtime._commands import Command, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._memory import Placeholder, invent_address

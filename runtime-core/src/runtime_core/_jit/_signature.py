@@ -15,9 +15,8 @@ from runtime_core._errors import ArgumentError, CaptureError, Error
 from runtime_core._generate import Source, tuple_of
 from runtime_core._guards import same
 from runtime_core._jit._overlap import Held, overlap_pattern
-from runtime_core._jit._reach import is_foreign_array
 from runtime_core._jit._tree import Container
-from runtime_core._runtime._buffer import Buffer, RecordedBuffer
+from runtime_core._runtime._buffer import Buffer, RecordedBuffer, is_foreign_array
 from runtime_core._runtime._memory import Placeholder
 from runtime_core._symbolic import Trace, Var, caller, require, variable_name
 from runtime_core.backend import View

@@ -68,15 +68,16 @@ def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
         ) from None
 
 
-def _is_foreign(data: object) -> bool:
+def is_foreign_array(data: object) -> bool:
     """Whether this is an array of a library other than NumPy."""
-    return hasattr(type(data), "__dlpack__") and not isinstance(
-        data, np.ndarray | Buffer
-    )
+    kind = type(data)
+    # NumPy's scalars have `__dlpack__` too, from NumPy 2.6.
+    is_known = issubclass(kind, np.ndarray | np.generic | Buffer)
+    return not is_known and hasattr(kind, "__dlpack__")
 
 
 def _as_numpy(data: Any) -> NDArray[Any]:
-    if not _is_foreign(data):
+    if not is_foreign_array(data):
         return np.asarray(data)
     if thread.recorder:
         raise CaptureError(
@@ -177,7 +178,7 @@ class Buffer:
         if isinstance(source, Buffer):
             submit(self._copy_command(source))
             return
-        if _is_foreign(source):
+        if is_foreign_array(source):
             source = host_array(source, None)
         if isinstance(source, np.ndarray):
             self._require_dtype(source.dtype)
