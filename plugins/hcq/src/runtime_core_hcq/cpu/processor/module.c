@@ -1,4 +1,6 @@
 /* The Python face of the command processor. `_processor.pyi` has the contracts. */
+/* It avoids Py_RETURN_NONE: the headers of Python 3.12 leave out the new reference,
+   and the same build also runs on 3.11, which counts those of None. */
 #include <Python.h>
 
 #include <stdlib.h>
@@ -123,7 +125,7 @@ static PyObject *queue_wait(QueueObject *self, PyObject *args) {
 static PyObject *queue_drain(QueueObject *self, PyObject *unused) {
     (void)unused;
     if (wait_for(self, self->queue->submitted, -1) < 0) return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Other submissions leave the ring's last place free, so this never blocks. */
@@ -170,7 +172,7 @@ static PyObject *queue_give_up(QueueObject *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
     if (!self->queue->failure) queue_fail(self->queue, lasting_cause(text));
     pool_wake();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Signals. The GIL guards the list of free ones. */
@@ -198,7 +200,7 @@ static PyObject *signal_free(SignalObject *self, PyObject *unused) {
     (void)unused;
     self->signal->next_free = free_signals;
     free_signals = self->signal;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *signal_address(SignalObject *self, PyObject *unused) {
@@ -217,7 +219,7 @@ static PyObject *signal_set(SignalObject *self, PyObject *argument) {
     self->signal->value = value;
     pool_notify();
     queues_start();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *signal_fail(SignalObject *self, PyObject *args) {
@@ -226,7 +228,7 @@ static PyObject *signal_fail(SignalObject *self, PyObject *args) {
     if (!self->signal->failure) self->signal->failure = lasting_cause(text);
     pool_notify();
     queues_start();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *signal_wait(SignalObject *self, PyObject *args, PyObject *keywords) {
@@ -360,7 +362,7 @@ static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
     submission->owner = Py_NewRef((PyObject *)self);
     queue_submit(queue);
     retire(owner);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Functions */
@@ -372,14 +374,14 @@ static PyObject *start(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "iO", &seats, &error)) return NULL;
     device_lost = Py_NewRef(error);
     pool_init(seats);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *stop(PyObject *module, PyObject *keep) {
     (void)module;
     pool_stop();
     Py_INCREF(keep); /* a group that still runs must not lose its code or memory */
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *load_program(PyObject *module, PyObject *args) {
@@ -432,7 +434,7 @@ static PyObject *release(PyObject *module, PyObject *args) {
         munmap((void *)address, whole_pages(nbytes));
     else
         free((void *)address);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *memory(PyObject *module, PyObject *args) {
