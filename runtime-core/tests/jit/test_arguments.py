@@ -409,9 +409,9 @@ class Tensor:
 def test_another_librarys_array_is_refused_as_an_argument_and_in_an_upload(dev):
     with pytest.raises(rc.ArgumentError, match=r"(?s)x is a Tensor.*from_dlpack"):
         rc.jit(lambda x: None)(Tensor())
-    tensors = [Tensor(), Tensor()]
-    with pytest.raises(rc.CaptureError, match="a Tensor can change"):
-        rc.jit(lambda: dev.array(tensors))()
+    tensor = Tensor()
+    with pytest.raises(rc.CaptureError, match="a Tensor may change"):
+        rc.jit(lambda: dev.array(tensor))()
 
 
 def test_a_numpy_scalar_is_no_array_of_another_library(dev):

@@ -21,6 +21,9 @@ def add(out, x, a):
     out[i] = x[i] + a
 
 
+unchecked_add = rc.kernel(checked=False)(add.__wrapped__)
+
+
 def items(buffer):
     return buffer.numpy().tolist()
 
@@ -153,15 +156,27 @@ def test_the_table_does_not_grow_with_the_number_of_kernels(dev, use_runner):
 def test_dependencies_follow_what_kernels_read_and_write(dev, use_runner):
     @rc.jit
     def step(x):
-        add.over(2)(x[1], x[0], 1)
-        add.over(2)(x[2], x[0], 1)  # only reads what the first reads
-        add.over(2)(x[3], x[1], 1)  # read after write
+        unchecked_add.over(2)(x[1], x[0], 1)
+        unchecked_add.over(2)(x[2], x[0], 1)  # only reads what the first reads
+        unchecked_add.over(2)(x[3], x[1], 1)  # read after write
         x[0].fill(0)  # write after read
         x[3, :1].fill(0)  # write after write
 
     batches = use_runner()
     step(dev.zeros((4, 2), np.int32))
     assert list(batches[0].dependencies) == [(), (), (0,), (0, 1), (2,)]
+
+
+def test_kernels_that_can_fault_stay_in_order_on_each_device(dev, use_runner):
+    @rc.jit
+    def step(x):
+        add.over(2)(x[0], x[0], 1)
+        x[1].fill(0)
+        add.over(2)(x[2], x[2], 1)
+
+    batches = use_runner()
+    step(dev.zeros((3, 2), np.int32))
+    assert list(batches[0].dependencies) == [(), (), (0,)]
 
 
 def test_a_symbolic_view_covers_all_that_it_could_reach(dev, use_runner):

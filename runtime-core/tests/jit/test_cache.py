@@ -107,6 +107,7 @@ def test_missing_again_and_again_warns_once_with_the_reason(dev, call, reason):
     def step(a):
         if a is True:
             o.value += 1
+        return o.value is None
 
     with pytest.warns(RuntimeWarning, match=reason) as caught:
         [call(step, dev, o, i) for i in range(20)]
@@ -270,6 +271,19 @@ def test_verify_accepts_a_step_that_does_not_change(dev, x, monkeypatch):
     assert (step.stats.captures, step.stats.replays) == (1, 2)
 
 
+def unguarded_table():
+    """Too large to compare, and read-only, so guards trust it not to change."""
+    table = np.ones(1 << 18, np.int64)
+    table.flags.writeable = False
+    return table
+
+
+def overwrite(table, values):
+    table.flags.writeable = True
+    table[: len(values)] = values
+    table.flags.writeable = False
+
+
 @pytest.mark.parametrize(
     "use",
     [
@@ -293,12 +307,12 @@ def test_verify_accepts_a_step_that_does_not_change(dev, x, monkeypatch):
 )
 def test_verify_finds_what_no_guard_sees(dev, x, monkeypatch, use):
     monkeypatch.setenv("RUNTIME_CORE_JIT", "verify")
-    values, others = [1], [x.to(dev) for _ in range(3)]
-    step = rc.jit(lambda x: use(x, values[0], others))
+    values, others = unguarded_table(), [x.to(dev) for _ in range(3)]
+    step = rc.jit(lambda x: use(x, values.item(0), others))
     step(x)
     step(x)
-    values[0] = 2
-    with pytest.raises(rc.CaptureError, match=r"(?s)stale.*changed in place"):
+    overwrite(values, [2])
+    with pytest.raises(rc.CaptureError, match=r"(?s)stale.*no guard sees"):
         step(x)
 
 
@@ -315,19 +329,20 @@ def test_verify_names_the_first_difference_and_its_line(
     x, monkeypatch, state, where, offset, shown
 ):
     monkeypatch.setenv("RUNTIME_CORE_JIT", "verify")
-    config = {"a": 1, "fills": 1, "more": 0, "result": 1}
+    config, table = {"a": 1, "fills": 1, "more": 0, "result": 1}, unguarded_table()
+    overwrite(table, [*config.values()])
 
     @rc.jit
     def step(x):
         add.over(2)(x, x, 0)
-        add.over(2)(x, x, config["a"])
-        config["fills"] and x.fill(config["a"])
-        for _ in range(config["more"]):
+        add.over(2)(x, x, table.item(0))
+        table.item(1) and x.fill(table.item(0))
+        for _ in range(table.item(2)):
             x.fill(9)
-        return config["result"]
+        return table.item(3)
 
     step(x)
-    config |= state
+    overwrite(table, [*(config | state).values()])
     with pytest.raises(rc.CaptureError, match=f"(?s)stale {where}.*{shown}") as caught:
         step(x)
     line = step.__wrapped__.__code__.co_firstlineno + offset

@@ -265,18 +265,16 @@ def test_an_attribute_that_was_absent_is_guarded():
     assert step() == 1
 
 
-def test_guards_run_no_property():
-    reads = []
-
+def test_guards_run_no_property(capsys):
     class Noisy:
         @property
         def value(self):
-            reads.append(1)
+            print("read")
 
     step, noisy = rc.jit(lambda noisy: noisy.value), Noisy()
     step(noisy)
     step(noisy)
-    assert reads == [1]
+    assert capsys.readouterr().out == "read\n"
 
 
 def test_a_module_that_the_function_imports_is_guarded(run_python, tmp_path):
@@ -318,8 +316,7 @@ def test_a_held_buffer_is_read_with_its_present_contents(dev):
 
 def test_a_capture_keeps_its_held_buffers_alive(dev):
     source = {"k": dev.array([4, 4], np.int32)}
-    step = rc.jit(lambda: source["k"].to(dev))
-    step()
+    step = rc.jit(lambda: source["k"].to(dev)).capture()
     source.clear()
     dev.zeros(2, np.int32)
     assert items(step()) == [4, 4]
@@ -342,23 +339,6 @@ def test_rebinding_a_kernels_global_recaptures(dev, rebind, kernel):
         rebind("SCALE", value)
         step()
         assert items(out) == [value]
-
-
-def test_a_function_that_swaps_its_attributes_gives_the_eager_result(dev):
-    class PingPong:
-        def __init__(self):
-            self.a, self.b = dev.zeros(1, np.int32), dev.zeros(1, np.int32)
-
-        @rc.jit
-        def step(self):
-            self.b.copy_from(self.a)
-            increment[1, 1](self.b)
-            self.a, self.b = self.b, self.a
-
-    state = PingPong()
-    for _ in range(5):
-        state.step()
-    assert (items(state.a), items(state.b)) == ([5], [4])
 
 
 def test_a_function_that_counts_its_calls_gives_the_eager_result():

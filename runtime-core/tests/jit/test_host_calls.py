@@ -47,19 +47,23 @@ def test_reading_while_recording_raises_at_that_line(x, read, is_held):
     ],
     ids=["itself", "view", "in a list", "read-only view", "memoryview"],
 )
-def test_uploading_a_writable_outside_array_raises(dev, derive):
+def test_an_upload_follows_an_outside_array(dev, derive):
     table = np.zeros(2, np.int32)
-    with pytest.raises(rc.CaptureError, match=r"(?s)table is a writable.*outside"):
-        rc.jit(lambda: dev.array(derive(table)))()
+    step = rc.jit(lambda: dev.array(derive(table)))
+    for captures, table[0] in enumerate((3, 5), start=1):
+        assert items(step()) == items(step()) == np.array(derive(table)).tolist()
+        assert step.stats.captures == captures
 
 
-def test_copying_from_a_writable_attribute_raises(x):
+def test_a_copy_follows_an_array_in_an_attribute(x):
     class Holder:
         def __init__(self):
             self.tables = {"k": np.zeros(2, np.int32)}
 
-    with pytest.raises(rc.CaptureError, match=r"holder\.tables\['k'\] is a writable"):
-        rc.jit(lambda holder: x.copy_from(holder.tables["k"]))(Holder())
+    holder, step = Holder(), rc.jit(lambda holder: x.copy_from(holder.tables["k"]))
+    for holder.tables["k"][1] in 3, 5:
+        step(holder)
+        assert items(x) == holder.tables["k"].tolist()
 
 
 def test_sharing_an_array_while_recording_raises():

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import queue
 import re
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -85,6 +87,70 @@ def test_mutable_results_are_fresh():
     assert step() == ([1], {"k": 1}, {1}, np.ones(1))
 
 
+class Report:
+    def __init__(self, out=None):
+        self.out, self.notes = out, []
+
+
+class SlottedReport:
+    __slots__ = ("notes", "out", "unset")
+    __init__ = Report.__init__
+
+
+class FinalisedReport(Report):
+    def __del__(self):
+        pass
+
+
+def report_in_a_cycle(out=None):
+    report = Report(out)
+    report.itself = report
+    return report
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Report, SlottedReport, lambda out: types.SimpleNamespace(out=out, notes=[])],
+)
+def test_a_returned_instance_is_made_anew_with_its_own_buffers(x, make):
+    step = rc.jit(lambda x, a: make(plus(x, a)))
+    first = step(x, 1)
+    first.notes.append("seen")
+    second = step(x, 2)
+    assert (items(first.out), items(second.out)) == ([2, 3, 4], [3, 4, 5])
+    assert (type(second), second.notes, step.stats.captures) == (type(make(x)), [], 1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: collections.deque([1], maxlen=3),
+        lambda: collections.defaultdict(list, a=[1]),
+        lambda: collections.Counter("aab"),
+    ],
+)
+def test_a_returned_collection_is_made_anew(make):
+    step = rc.jit(make)
+    step().clear()
+    assert (repr(step()), step.stats.captures) == (repr(make()), 1)
+
+
+@pytest.mark.parametrize(
+    "make", [FinalisedReport, report_in_a_cycle, lambda: KeyError("k")]
+)
+def test_a_result_that_a_replay_cannot_make_is_not_cached(make):
+    step = rc.jit(lambda: make())
+    assert step() is not step()
+    assert "which a replay cannot make anew" in step.stats.reasons[0]
+
+
+def test_an_instance_from_outside_is_returned_itself():
+    reports, channel = [Report()], queue.SimpleQueue()
+    channel.put(reports[0])
+    assert rc.jit(lambda: max(reports, key=id))() is reports[0]
+    assert rc.jit(lambda: channel.get())() is reports[0]
+
+
 def test_a_returned_closure_has_its_own_calls_values(x):
     @rc.jit
     def step(x, a):
@@ -161,8 +227,10 @@ def test_an_impossible_temporary_is_refused_before_any_work(dev, x):
 )
 @pytest.mark.parametrize("which", [0, 1], ids=["argument", "temporary"])
 def test_an_escaped_buffer_raises_when_used(x, use, which):
-    escaped = []
-    rc.jit(lambda x: escaped.extend([x, plus(x, 1)]))(x)
+    # Guards cannot look into a queue, so nothing refuses this at once.
+    channel = queue.SimpleQueue()
+    rc.jit(lambda x: channel.put([x, plus(x, 1)]))(x)
+    escaped = channel.get()
     with pytest.raises(rc.CaptureError, match=r"(?s)escaped.*return it"):
         use(escaped[which])
 

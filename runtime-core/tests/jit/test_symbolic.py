@@ -2,6 +2,7 @@
 
 import math
 import operator
+import queue
 from fractions import Fraction
 
 import ml_dtypes
@@ -237,8 +238,10 @@ def test_a_parameter_is_a_var_that_shows_its_expression():
 
 
 def test_an_escaped_var_raises_when_used(dev):
-    escaped = []
-    rc.jit(lambda n: escaped.append(n))(1)
+    # Guards cannot look into a queue, so nothing refuses this at once.
+    channel = queue.SimpleQueue()
+    rc.jit(lambda n: channel.put([n]))(1)
+    escaped = channel.get()
     out = dev.zeros(4, np.int32)
     for use in [
         lambda n: n + 1,

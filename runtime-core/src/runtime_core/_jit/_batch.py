@@ -151,7 +151,13 @@ class _Lowering:
 
 def extents(command: Command, plan: Plan) -> list[Extent]:
     """What a command may touch, with temporaries at their planned places."""
-    found = [_OUTPUT] if isinstance(command, Launch) and command.kernel.prints else []
+    found = []
+    if isinstance(command, Launch) and command.kernel.has_record:
+        # Kernels that can fault stay in order, so that the first fault is eager's.
+        record = command.kernel.device._faults.address
+        found.append(Extent(record, record + 1, writes=True))
+    if isinstance(command, Launch) and command.kernel.prints:
+        found.append(_OUTPUT)
     for buffer, reads, writes in command.uses():
         memory, move = buffer._storage, 0
         if isinstance(memory, Placeholder) and memory in plan.offsets:

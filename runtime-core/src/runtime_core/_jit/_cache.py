@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from runtime_core._jit._capture import Capture, Miss
+from runtime_core._jit._capture import Capture
+from runtime_core._jit._outside import Miss
 from runtime_core._jit._signature import difference
 
 _MAX_CAPTURES = 64
@@ -39,11 +40,14 @@ class Cache:
 
     def replay_older(self, values: tuple[Any, ...], tried: object) -> Any:
         """Replay any capture whose entry is not `tried`, or return a `Miss`."""
+        recent = self.captures[:_MAX_CAPTURES_BY_GUARD]
         for capture in self.captures:
             if capture.entry is not tried:
                 result = capture.entry(values)
                 if type(result) is not Miss:
-                    self._put_first(capture)
+                    # One that changes what its guards read will not fit the next call.
+                    if not (capture.changes_state and capture in recent):
+                        self._put_first(capture)
                     return result
         return _MISS
 
@@ -54,7 +58,7 @@ class Cache:
     def add(self, capture: Capture, values: tuple[Any, ...]) -> None:
         """Keep a capture that was recorded for `values`."""
         cached = self.captures
-        twins = [c for c in cached if (miss := c.match(values)) is None or miss.guard]
+        twins = [c for c in cached if (miss := c.match(values)) is None or miss.cause]
         stale = twins[_MAX_CAPTURES_BY_GUARD - 1 :]
         kept = [capture, *(other for other in cached if other not in stale)]
         for other in kept[_MAX_CAPTURES:]:
@@ -76,15 +80,17 @@ class Cache:
         """The callback for a capture's weak references."""
         return partial(_forget, weakref.ref(self))
 
-    def rebound(self, values: tuple[Any, ...]) -> str | None:
-        """The label of a guard that alone keeps a capture from replaying a call."""
+    def failed_guard(self, values: tuple[Any, ...]) -> str | None:
+        """What has changed, if a guard alone keeps a capture from replaying a call."""
         misses = (capture.match(values) for capture in self.captures)
-        return next((miss.guard for miss in misses if miss and miss.guard), None)
+        return next((miss.cause for miss in misses if miss and miss.cause), None)
 
-    def reason(self, arguments: Mapping[str, str], rebound: str | None) -> str | None:
+    def reason(
+        self, arguments: Mapping[str, str], failed_guard: str | None
+    ) -> str | None:
         """Why a call had to be recorded, unless it was the first.
 
-        `rebound` is what that method gave before the function ran.
+        `failed_guard` is what that method gave before the function ran.
         """
 
         def differing(known: _Loss) -> list[str]:
@@ -98,8 +104,8 @@ class Cache:
         paths = differing(nearest)
         if nearest.cause and not paths:
             return nearest.cause
-        if rebound:
-            return f"{rebound} was rebound"
+        if failed_guard:
+            return failed_guard
         if any(nearest.cause == _has_died(path) for path in paths):
             return nearest.cause
         return difference(nearest.arguments, arguments)

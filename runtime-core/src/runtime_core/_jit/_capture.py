@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from types import CodeType, MethodType, ModuleType
 from typing import Any
 
 from runtime_core._errors import CaptureError
 from runtime_core._generate import Source, tuple_of
-from runtime_core._guards import Guard, write_guards
 from runtime_core._jit._batch import Stage, split_into_stages
+from runtime_core._jit._outside import OutsideWriter
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._plan import Arena, Plan
 from runtime_core._jit._profile import Probe, register
@@ -21,23 +19,9 @@ from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Command, Copy, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._faults import Faults
-from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._memory import Placeholder, Storage, size_class
 from runtime_core._symbolic import Check, Var, definition, variable_name
 from runtime_core.backend import View
-
-_HELD_STRONGLY = (type, Buffer, CodeType, Kernel, MethodType, ModuleType)
-
-
-class Miss:
-    """What an entry returns, in place of a result, for a call that is not its own.
-
-    Attributes:
-        guard: The label of the guard that failed, if the arguments did fit.
-    """
-
-    def __init__(self, guard: str | None = None) -> None:
-        self.guard = guard
 
 
 class Stats:
@@ -72,6 +56,7 @@ class Capture:
         entry: Takes the bound arguments, and replays or returns a `Miss`.
         match: Only checks them: returns None or a `Miss`.
         arguments: What selects this capture, by path, for people.
+        changes_state: Whether a replay changes something outside, as a swap does.
         transcript: What `verify` compares later recordings with.
     """
 
@@ -90,12 +75,13 @@ class Capture:
         One that `is_single_use` needs no guards for its start, only for host calls.
         """
         writer = _Writer(recording, on_death)
+        self._references = writer.outside.references
         self.match = writer.source.function("args")
         self.entry = writer.finish(stats, is_single_use)
         register(self.entry, writer.probes)
         self.arguments = recording.signature.describe()
         self.plan, self.stages = writer.plan, writer.stages
-        self._references = writer.references
+        self.changes_state = bool(recording.changes.before(None))
 
     def needs(self, reference: object) -> str | None:
         """The label of the object, if this is one of the capture's weak references."""
@@ -110,15 +96,10 @@ class _Writer:
     ) -> None:
         self._recording, self._on_death = recording, on_death
         self.source = source = Source()
-        self._weak: dict[int, str] = {}
-        self.references: list[tuple[object, str]] = []
-        self._labels = {id(g.value): g.label for g in recording.guards} | {
-            id(node.value): node.path for node in recording.signature.nodes
-        }
+        self.outside = outside = OutsideWriter(source, recording, on_death, self._value)
         self.probes: dict[str, Probe] = {}
         self._building: set[int] = set()
         self._built: dict[int, str] = {}
-        self._miss = f"return {source.name(Miss())}"
         held = [
             buffer
             for command in recording.commands
@@ -128,8 +109,9 @@ class _Writer:
         # The runners know held memory only by its handles.
         source.name({buffer._storage for buffer in held})
         signature = recording.signature
-        ranges = Held((buffer._start, buffer._end) for buffer in held)
-        variables = signature.write_match(source, ranges, self._miss, self._object)
+        # An argument must not come to share memory with an array that Python uses.
+        ranges = Held([*((b._start, b._end) for b in held), *recording.order.ranges()])
+        variables = signature.write_match(source, ranges, outside.miss, outside.name)
         self._arguments: dict[Any, str] = {}
         for node in signature.nodes:
             if node.container:
@@ -137,8 +119,10 @@ class _Writer:
         for node in signature.buffers:
             self._built[id(node.stand_in)] = variables[node.path]
             self._arguments[node.stand_in._storage] = variables[node.path]
+        for path, other in recording.identities.distinct:
+            source.line(f"if {variables[path]} is {source.name(other)}: {outside.miss}")
         if on_death:
-            self._write_guards(variables)
+            outside.write_guards(variables)
         source.line("pass")
 
         returned = {b._storage for b in recording.handed_out() if isinstance(b, Buffer)}
@@ -167,75 +151,33 @@ class _Writer:
                 f"{allocate}({size_class(memory.nbytes)})"
             )
         source.line(f"{source.name(stats)}.replays += 1")
-        commands = recording.commands
-        # What follows a host call may depend on a name that the call has rebound.
-        rechecked = {
-            stage.span.start
-            for stage in self.stages
-            if (self._on_death or is_single_use)
-            and isinstance(commands[stage.span.start], HostCall)
-            and (stage.span.stop < len(commands) or recording.fixes_result())
-        }
+        has_guards = bool(self._on_death) or is_single_use
+        outside, commands = self.outside, recording.commands
+        calls = [
+            s.span.start
+            for s in self.stages
+            if type(commands[s.span.start]) is HostCall
+        ]
+        # What follows a host call may depend on something that the call has changed.
+        rechecked = set(calls if has_guards else ())
+        if rechecked and not (
+            recording.fixes_result() or recording.changes.before(None)
+        ):
+            rechecked.discard(len(commands) - 1)
         if rechecked:
-            self._write_recheck(is_single_use)
+            outside.define_recheck()
         for stage in self.stages:
-            self._write_stage(stage)
-            if (i := stage.span.start) in rechecked:
-                source.line(f"recheck({source.name(recording.locations[i])})")
+            if type(commands[i := stage.span.start]) is HostCall:
+                with outside.host_call(i, i in rechecked):
+                    self._write_stage(stage)
+            else:
+                self._write_stage(stage)
+        outside.write_stores(None)
+        for device in recording.order.synchronized if has_guards else ():
+            source.line(f"{source.name(device.synchronize)}()")
         source.line(f"return {self._value(recording.result)}")
+        del self.outside  # it refers to this writer, and both to the user's objects
         return source.function("args", "replay")
-
-    def _write_guards(self, variables: dict[str, str]) -> None:
-        source, recording = self.source, self._recording
-
-        def miss(guard: Guard) -> str:
-            return f"return {source.name(Miss(guard.label))}"
-
-        write_guards(source, recording.guards, miss, self._object)
-        write_guards(source, recording.kernel_guards.values(), miss)
-        # An argument that only equals the recorded one may differ in what was read.
-        for node in recording.signature.by_value:
-            guards = [guard for guard in recording.guards if guard.owner is node.value]
-            name = partial(self._argument_or_object, node.value, variables[node.path])
-            write_guards(source, guards, miss, name)
-
-    def _write_recheck(self, is_single_use: bool) -> None:
-        """Define `recheck(location)`, which raises if a guard has ceased to hold."""
-        source, recording = self.source, self._recording
-        fail, error = source.name(_fail), source.name(_rebound_by_host_call)
-
-        def refuse(guard: Guard) -> str:
-            return f"{fail}({error}, location, {guard.label!r})"
-
-        def present(guards: Iterable[Guard]) -> Iterable[Guard]:
-            if not is_single_use:
-                return guards
-            # The function has rebound some of them itself.
-            return [now for guard in guards if (now := guard.again()).holds()]
-
-        with source.block("def recheck(location):"):
-            write_guards(source, present(recording.guards), refuse, self._object)
-            write_guards(source, present(recording.kernel_guards.values()), refuse)
-
-    def _argument_or_object(self, argument: Any, variable: str, value: Any) -> str:
-        return variable if value is argument else self._object(value)
-
-    def _object(self, value: Any) -> str:
-        """The expression for an object, which is held weakly where it can be."""
-        if self._on_death is None or issubclass(type(value), _HELD_STRONGLY):
-            return self.source.name(value)
-        if id(value) not in self._weak:
-            try:
-                reference = weakref.ref(value, self._on_death)
-            except TypeError:
-                return self.source.name(value)
-            label = self._labels.get(id(value), f"a {type(value).__name__}")
-            self.references.append((reference, label))
-            self._weak[id(value)] = name = self.source.let(
-                f"{self.source.name(reference)}()"
-            )
-            self.source.line(f"if {name} is None: {self._miss}")
-        return self._weak[id(value)]
 
     def _number(self, value: Any) -> str:
         if isinstance(value, Var):
@@ -307,8 +249,8 @@ class _Writer:
         source = self.source
         if isinstance(value, Var):
             return self._number(value)
-        if id(value) in self._built or id(value) in self._weak:
-            return self._built.get(id(value)) or self._weak[id(value)]
+        if known := self._built.get(id(value)) or self.outside.variables.get(id(value)):
+            return known
         if isinstance(value, Buffer) and type(value) is not Buffer:
             expression = self._rebuilt(value)
         elif id(value) not in self._building and (
@@ -345,14 +287,6 @@ class _Writer:
         sizes = map(self._number, (view.nbytes, view.shape))
         fields = [storage, name(buffer._kind), offset, *sizes]
         return f"{name(_buffer)}({', '.join(fields)})"
-
-
-def _rebound_by_host_call(label: str) -> CaptureError:
-    return CaptureError(
-        f"{label} was rebound during this host call, but the function had read it "
-        "beforehand, so the rest of the step has not run",
-        hint="rebind it between steps, or pass the value on in a buffer, with `writes`",
-    )
 
 
 def _fail(error: Callable[..., Any], location: Any, *values: Any) -> None:

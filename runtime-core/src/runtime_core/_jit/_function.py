@@ -16,11 +16,12 @@ from typing import Any, cast, overload
 from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
 from runtime_core._jit._cache import Cache
-from runtime_core._jit._capture import Capture, Miss, Stats
+from runtime_core._jit._capture import Capture, Stats
 from runtime_core._jit._collection import no_collection
 from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import Outline
 from runtime_core._jit._graph import Graph as Graph
+from runtime_core._jit._outside import Miss
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
 from runtime_core._jit._tree import Container
@@ -130,7 +131,10 @@ class Jitted:
     def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it."""
         refuse_while_recording("capture()", "call the function, which is then inlined")
-        with no_collection(), self._recorded(self._values(args, kwargs)) as recording:
+        with (
+            no_collection(),
+            self._recorded(self._values(args, kwargs), True) as recording,
+        ):
             capture = Capture(recording, self.stats, None)
             outline = Outline(recording, capture.plan, capture.stages)
             contents = Contents.of(recording)
@@ -207,7 +211,9 @@ class Jitted:
         return value
 
     @contextmanager
-    def _recorded(self, values: Iterable[Any], run: bool = True) -> Iterator[Recording]:
+    def _recorded(
+        self, values: Iterable[Any], is_frozen: bool, run: bool = True
+    ) -> Iterator[Recording]:
         describe = partial(
             Signature,
             self._by_name(values),
@@ -215,7 +221,7 @@ class Jitted:
             self._self_name,
             self._bounds,
         )
-        recording = Recording(self._name)
+        recording = Recording(self._name, is_frozen)
         try:
             recording.run(
                 self._function, describe, self._call if run else lambda _: None
@@ -228,8 +234,8 @@ class Jitted:
         """Record a call and replay it."""
         cache = self._verified if verifies else self._cache
         known = cache.find(values) if verifies else None
-        rebound = cache.rebound(values)
-        with no_collection(), self._recorded(values) as recording:
+        failed_guard = cache.failed_guard(values)
+        with no_collection(), self._recorded(values, False) as recording:
             single_use = recording.single_use
             lines = transcribe(recording) if verifies else ()
             if known:
@@ -240,7 +246,7 @@ class Jitted:
                 on_death = None if single_use else cache.on_death()
                 capture = Capture(recording, self.stats, on_death, bool(single_use))
                 capture.transcript = lines
-                self._count(cache.reason(capture.arguments, rebound))
+                self._count(cache.reason(capture.arguments, failed_guard))
             # The capture may hold these only weakly, and must match this once.
             keep = recording.guards  # noqa: F841
         if single_use:
@@ -253,8 +259,8 @@ class Jitted:
             raise
         if type(result) is Miss:
             raise CaptureError(
-                f"{result.guard or 'an argument'} changed while {self._name} was being "
-                "recorded, or changes whenever it is read",
+                f"{result.cause or 'an argument has changed'} while {self._name} was "
+                "being recorded, or changes whenever it is read",
                 hint="pass it in as an argument",
             )
         if capture is not known and not single_use:
@@ -276,8 +282,8 @@ class Jitted:
             file, line, _ = caller()
             warnings.warn_explicit(
                 f"{self._name} has been captured {self._misses} times in a row, last "
-                f"because {reason}. Recording is slow: pass what varies as a number "
-                "or a buffer",
+                f"because {reason}. Recording is slow"
+                + ("" if "; " in str(reason) else ": pass what varies as an argument"),
                 RuntimeWarning,
                 file,
                 line,

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runtime_core._errors import ArgumentError
-from runtime_core._jit._capture import Capture, Miss
+from runtime_core._jit._capture import Capture
 from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import Outline
+from runtime_core._jit._outside import Miss
 from runtime_core._jit._profile import timed
 from runtime_core._jit._signature import difference
 from runtime_core._runtime._recording import refuse_while_recording
@@ -56,7 +57,7 @@ class Graph:
         result = entry(values)
         if type(result) is not Miss:
             return result
-        with jitted._recorded(values, run=False) as recording:
+        with jitted._recorded(values, is_frozen=True, run=False) as recording:
             reason = difference(self._capture.arguments, recording.signature.describe())
         raise ArgumentError(
             f"the arguments do not fit this graph of {jitted._name}: {reason}",

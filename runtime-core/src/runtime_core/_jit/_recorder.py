@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager
-from types import CellType, FunctionType
+from types import FunctionType
 from typing import Any
 
-import numpy as np
-
-from runtime_core import _guards
 from runtime_core._errors import CaptureError, Location
-from runtime_core._guards import MISSING, Guard, same
-from runtime_core._jit._reach import root_array
-from runtime_core._jit._remake import Recipe, recipe_for, walk
+from runtime_core._guards import Guard, same
+from runtime_core._jit._changes import Changes, restore, what_it_does
+from runtime_core._jit._identities import Identities
+from runtime_core._jit._order import HostOrder
+from runtime_core._jit._remake import (
+    Recipe,
+    find_shared,
+    kind_in_words,
+    recipe_for,
+    walk,
+)
 from runtime_core._jit._signature import Signature
-from runtime_core._jit._watch import Watcher
-from runtime_core._runtime._buffer import RecordedBuffer, is_foreign_array
+from runtime_core._jit.watch._kinds import root_array
+from runtime_core._jit.watch._watcher import Watcher
+from runtime_core._runtime._buffer import RecordedBuffer
 from runtime_core._runtime._commands import Command, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._memory import Placeholder, invent_address
@@ -32,11 +39,16 @@ class Recording:
         definition: The function's first line, if it has one.
         temporaries: The memory that the function allocated.
         single_use: Why the next call must not reuse this recording, if it must not.
+        read_later: The new objects that the function read after it had given them to
+            a host call, by the number of that command.
+
+    Args:
+        is_frozen: Whether it is for a graph, which repeats the commands alone.
     """
 
     signature: Signature
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_frozen: bool) -> None:
         self.name = name
         self.trace = Trace()
         self.commands: list[Command] = []
@@ -46,12 +58,17 @@ class Recording:
         self.unlogged: list[range] = []
         self.result: Any = None
         self.guards: list[Guard] = []
-        self.kernel_guards: dict[int, Guard] = {}
+        self.kernel_guards: dict[object, Guard] = {}
         self.single_use: str | None = None
-        self._watcher = Watcher()
-        # What host calls were given: each object, its parts then, and the call's line.
-        self._handed_over: list[tuple[Any, Recipe, Location]] = []
-        self._stored_outside: set[int] = set()
+        self.read_later: dict[int, list[Any]] = {}
+        self.order = HostOrder(self.commands, is_frozen)
+        self.identities = Identities()
+        self._is_frozen = is_frozen
+        self._watcher = Watcher(self.order, self.identities.compare)
+        self.reads = self._watcher.reads
+        self.changes = Changes(self.reads)
+        # What host calls were given: each object, its parts then, and the command.
+        self._handed_over: list[tuple[Any, Recipe, int]] = []
 
     def run(
         self,
@@ -60,27 +77,28 @@ class Recording:
         call: Callable[[list[Any]], Any],
     ) -> None:
         """Record `call(stand-ins)`, which calls `function`."""
-        watcher = self._watcher
+        watcher, reads = self._watcher, self.reads
         if code := getattr(function, "__code__", None):
             self.definition = Location(code.co_filename, code.co_firstlineno, -1)
         with recording_into(self):
             self.signature = signature = describe(self.trace)
-            watcher.add_root(function, getattr(function, "__name__", "self"))
+            self.identities.start(signature)
+            reads.see(function, getattr(function, "__name__", "self"))
             for node in signature.nodes:
                 if not node.is_parameter:
                     root = type(node.value) if node.container else node.value
-                    watcher.add_root(root, node.path)
+                    reads.see(root, node.path)
+            stand_ins = [root.stand_in for root in signature.roots]
             try:
-                with watcher.watching():
-                    self.result = call([root.stand_in for root in signature.roots])
+                with watcher.watching(function, stand_ins, sys._getframe()):
+                    self.result = call(stand_ins)
             finally:
-                self.guards = list(watcher.guards.values())
-                rebound = [guard for guard in self.guards if not guard.holds()]
-                leaked = [guard for guard in rebound if _is_recorded(guard.read())]
+                self.guards = list(reads.guards.values())
+                changed = [guard for guard in self.guards if not guard.holds()]
+                leaked = [g for g in changed if self._holds_stand_in(g.read())]
                 if leaked:
                     # The caller's objects must not be left holding stand-ins.
-                    for guard in rebound:
-                        _restore(guard)
+                    restore(changed)
         if refusal := watcher.refusal:
             refusal.add_note(
                 "The function caught this and went on, as eager execution would not."
@@ -91,15 +109,18 @@ class Recording:
         self._check_host_calls()
         if leaked:
             raise CaptureError(
-                f"the function rebinds {leaked[0].label} to a value that exists only "
-                "while it is being recorded",
-                hint="return the value and assign it outside, or copy it into a buffer "
+                f"the function {what_it_does(leaked[0])}, and leaves there a value "
+                "that exists only while it is being recorded",
+                at=reads.is_stored(leaked[0]),
+                hint="return the value and store it outside, or copy it into a buffer "
                 "that was made outside",
             )
-        if rebound:
-            self.single_use = f"the function rebinds {rebound[0].label}"
-        else:
-            self.single_use = watcher.gap
+        if not self._is_frozen:
+            self.order.check_writes(changed)
+            self.changes.finish(self.recipe)
+            self._check_shared()
+            self.changes.rewind(self.kernel_guards.values())
+            self.single_use = reads.gap
 
     def close(self) -> None:
         """Make stand-ins that have escaped unusable, and let go of all objects."""
@@ -109,22 +130,30 @@ class Recording:
 
     def recipe(self, value: Any) -> Recipe | None:
         """How a replay makes an object, unless it is from outside or can be shared."""
-        watcher = self._watcher
-        if id(value) in self._stored_outside:
-            return recipe_for(value) if _is_recorded(value) else None
-        if id(value) in watcher.seen or id(root_array(value)) in watcher.arrays:
+        # Impure code may have given an outside object that looks like a new one.
+        if self.single_use and not self._holds_stand_in(value):
             return None
-        if type(value) is FunctionType and not watcher.has_defined(value):
-            return None
-        return recipe_for(value)
+        return self._recipe_if_new(value)
+
+    def _recipe_if_new(self, value: Any) -> Recipe | None:
+        return None if self._is_outside(value) else recipe_for(value)
+
+    def _is_outside(self, value: Any) -> bool:
+        if self.reads.is_outside(value) or id(root_array(value)) in self.reads.arrays:
+            return True
+        return type(value) is FunctionType and not self._watcher.has_defined(value)
+
+    def _holds_stand_in(self, value: Any) -> bool:
+        parts = walk([value], self._recipe_if_new)
+        return any(type(part) in (RecordedBuffer, Var) for part in parts)
 
     def handed_out(self) -> Iterator[Any]:
         """All that the user's Python gets from a replay, but for host calls' arrays."""
-        values = [self.result]
-        for command in self.commands:
-            if isinstance(command, HostCall):
-                values += objects_of(command)
-        return walk(values, self.recipe)
+        return walk(self._given_out(), self.recipe)
+
+    def _given_out(self) -> list[Any]:
+        calls = (each for each in self.commands if type(each) is HostCall)
+        return [self.result, *(value for call in calls for value in objects_of(call))]
 
     def fixes_result(self) -> bool:
         """Whether the result has a part that Python worked out while recording."""
@@ -138,46 +167,25 @@ class Recording:
         self.commands.append(command)
         self.locations.append(caller())
         if isinstance(command, HostCall):
-            self._handed_over += [
-                (value, recipe, self.locations[-1])
-                for value in walk(objects_of(command), self.recipe)
-                if (recipe := self.recipe(value))
-            ]
+            self._note_read_later()
+            self.changes.before_host_call(len(self.commands) - 1)
+            self.order.wait(None)
+            for value in walk(objects_of(command), self.recipe):
+                if recipe := self.recipe(value):
+                    self._handed_over.append((value, recipe, len(self.commands) - 1))
+                    self.reads.handed_over.add(id(value))
 
     def add_guards(self, guards: Iterable[Guard]) -> None:
         for guard in guards:
             self.kernel_guards[id(guard)] = guard
 
+    def wait(self, device: Device) -> None:
+        self.order.wait(device)
+
     def temporary(self, device: Device, nbytes: int) -> Placeholder:
         memory = Placeholder(device, nbytes, invent_address())
         self.temporaries.append(memory)
         return memory
-
-    def check_upload(self, array: Any) -> None:
-        if isinstance(array, list | tuple):
-            for item in array:
-                if not isinstance(item, int | float):
-                    self.check_upload(item)
-        root = root_array(array)
-        if is_foreign_array(root):  # nothing tells whether its memory is from outside
-            raise CaptureError(
-                f"a {type(root).__name__} can change between calls, so a replay would "
-                "upload stale contents",
-                at=caller(),
-                hint="share it with rc.from_dlpack, outside the function",
-            )
-        is_writable = not isinstance(array, np.ndarray) or array.flags.writeable
-        # A read-only view still changes with the array that it shows.
-        is_writable |= isinstance(root, np.ndarray) and root.flags.writeable
-        label = self._watcher.arrays.get(id(root))
-        if label and is_writable:
-            raise CaptureError(
-                f"{label} is a writable NumPy array from outside the function, so a "
-                "replay would upload stale contents",
-                at=caller(),
-                hint="upload it outside and use the buffer; if it never changes, set "
-                "flags.writeable to False, on it and on its base",
-            )
 
     def unwatched(self) -> AbstractContextManager[None]:
         return self._watcher.paused()
@@ -185,7 +193,7 @@ class Recording:
     def _check_result(self) -> None:
         for value in walk([self.result], self.recipe):
             if isinstance(value, Iterator | Coroutine | AsyncIterator):
-                if id(value) in self._watcher.seen:
+                if self.reads.is_outside(value):
                     continue
                 if isinstance(value, Coroutine):
                     value.close()  # or Python warns that it was never awaited
@@ -195,22 +203,41 @@ class Recording:
                     hint="jit a plain function, and return a tuple or a list",
                 )
 
+    def _check_shared(self) -> None:
+        """Keep the step out of the cache if replays would share a new object."""
+        roots = [*self._given_out(), *self.changes.values()]
+        if shared := find_shared(roots, self._recipe_if_new, self._is_outside):
+            self.reads.gap = self.reads.gap or (
+                f"{self.definition or self.name}: the function makes {shared}, which "
+                "a replay cannot make anew, so the step is not cached; make it outside "
+                "the function, from plain results"
+            )
+
+    def _note_read_later(self) -> None:
+        """Note which objects of earlier host calls were read since the last one."""
+        read, names = self.reads.read_again, self._watcher.cells_read
+        for value, _, command in self._handed_over if read or names else ():
+            later = [value] if id(value) in read else []
+            if type(value) is FunctionType:
+                cells = zip(
+                    value.__code__.co_freevars, value.__closure__ or (), strict=True
+                )
+                later += (c for n, c in cells if n in names and self.recipe(c))
+            if later:
+                self.read_later.setdefault(command, []).extend(later)
+        read.clear()
+        names.clear()
+
     def _check_host_calls(self) -> None:
         """Raise unless the objects of host calls are still as they were given."""
-        if not self._handed_over:
-            return
-        before = set(self._watcher.seen)
-        self._watcher.look_again()
-        self._stored_outside = self._watcher.seen.keys() - before
-        for value, then, location in self._handed_over:
+        self._note_read_later()
+        for value, then, command in self._handed_over:
             now = self.recipe(value)
             if now and not same(tuple(now.parts), tuple(then.parts)):
-                is_cell = type(value) is CellType
-                what = "variable" if is_cell else type(value).__name__
                 raise CaptureError(
-                    f"a {what} that this host call uses is changed later, before a "
-                    "replay makes the call",
-                    at=location,
+                    f"{kind_in_words(value)} that this host call uses is changed "
+                    "later, before a replay makes the call",
+                    at=self.locations[command],
                     hint="pass its value, or a copy, as an argument of rc.host_call",
                 )
 
@@ -219,29 +246,3 @@ def objects_of(call: HostCall) -> list[Any]:
     """The function of a host call, and the arguments that reach it as they are."""
     others = (arg for i, arg in enumerate(call.args) if i not in call.buffers)
     return [call.function, *others]
-
-
-def _is_recorded(value: Any) -> bool:
-    return any(isinstance(part, RecordedBuffer | Var) for part in walk([value]))
-
-
-def _restore(guard: Guard) -> None:
-    owner, key, value = guard.owner, guard.key, guard.value
-    if guard.way == _guards.OWN_NAMES:
-        return  # each of them has a guard of its own
-    if guard.way == _guards.CONTEXT:
-        if value is not MISSING:  # only the token of its first `set` could unset it
-            owner.set(value)
-        return
-    key = {_guards.CELL: "cell_contents", _guards.TYPE: "__class__"}.get(guard.way, key)
-    if guard.way == _guards.NAME:
-        if value is MISSING:
-            del owner[key]
-        else:
-            owner[key] = value
-    elif guard.holds():
-        return  # another guard on the same attribute has restored it
-    elif value is MISSING:
-        delattr(owner, key)
-    else:
-        setattr(owner, key, value)

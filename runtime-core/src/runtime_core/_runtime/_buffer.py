@@ -184,8 +184,7 @@ class Buffer:
             self._require_dtype(source.dtype)
         array = host_array(source, self.dtype)
         self._require_shape(array.shape)
-        if recorder := thread.recorder:
-            recorder.check_upload(source)
+        if thread.recorder:
             with outside_recording():
                 constant = self.device.array(array)
             submit(Copy(self, constant, is_upload=True))

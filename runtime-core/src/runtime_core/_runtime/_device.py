@@ -88,20 +88,20 @@ class Device:
             dtype is None or dtype == array_like.dtype
         ):
             return array_like.to(self)
-        if recorder := thread.recorder:
-            recorder.check_upload(array_like)
         array = host_array(array_like, dtype)
         buffer = self.empty(array.shape, array.dtype)
         buffer.copy_from(array)
         return buffer
 
     def synchronize(self) -> None:
-        """Wait for all queued work. While recording there is none to wait for.
+        """Wait for all queued work. In a jitted function, each call waits at its end.
 
         Raises:
             KernelFault: A kernel that this thread launched has faulted.
         """
-        if not thread.recorder:
+        if recorder := thread.recorder:
+            recorder.wait(self)
+        else:
             self._driver.wait()
             self._after_wait()
 

@@ -8,12 +8,18 @@ import warnings
 from functools import cache
 from typing import Any, NamedTuple
 
+from runtime_core import _guards
 from runtime_core._errors import ArgumentError, DeviceUnavailable, ExchangeError
+from runtime_core._guards import Guard
 from runtime_core._runtime import _dlpack
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._plugins import Plugin, PluginProblem, plugins
-from runtime_core._runtime._recording import outside_recording, refuse_while_recording
+from runtime_core._runtime._recording import (
+    outside_recording,
+    refuse_while_recording,
+    thread,
+)
 from runtime_core.backend import DeviceSpec, Driver
 
 # The extras that install our own plugins, for hints alone.
@@ -72,7 +78,10 @@ def open_devices() -> list[Device]:
 
 
 def _default_device() -> Device:
-    spec = os.environ.get("RUNTIME_CORE_DEVICE", "").strip()
+    name = "RUNTIME_CORE_DEVICE"
+    if recorder := thread.recorder:
+        recorder.add_guards([Guard(f"${name}", _guards.NAME, os.environ, name)])
+    spec = os.environ.get(name, "").strip()
     if not spec:
         return _best_device()
     try:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from runtime_core._errors import DeviceLost
-from runtime_core._runtime._memory import Allocator
+from runtime_core._runtime._memory import Allocator, invent_address
 from runtime_core.backend import Driver, Lowerer, Marker, Record, View
 from runtime_core.backend._record import CLEAR_HEAD
 
@@ -67,6 +67,7 @@ class Faults:
     """The fault records of one device.
 
     Attributes:
+        address: Stands for the records, where commands are ordered by their memory.
         own: This thread's record, once it has launched a kernel with checks.
         orphans: The records of threads that have ended.
         has_peers: Whether there have been direct copies to or from the device.
@@ -75,6 +76,7 @@ class Faults:
 
     def __init__(self, driver: Driver, allocator: Allocator, name: str) -> None:
         self._driver, self._allocator = driver, allocator
+        self.address = invent_address()
         self.own = _Own()
         self.orphans: list[_ThreadRecord] = []
         self.lowerer = Lowerer(driver.capabilities, name)

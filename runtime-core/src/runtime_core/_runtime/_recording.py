@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from runtime_core._errors import CaptureError
 from runtime_core._symbolic import caller
@@ -38,8 +38,8 @@ class Recorder(Protocol):
     def temporary(self, device: Device, nbytes: int) -> Placeholder:
         """Stand in for memory that each replay will supply."""
 
-    def check_upload(self, array: Any) -> None:
-        """Raise if a host array could change between replays."""
+    def wait(self, device: Device) -> None:
+        """Note a call of `synchronize`, which has nothing of the step to wait for."""
 
     def unwatched(self) -> AbstractContextManager[None]:
         """Stop following the Python that runs, for work that is not the user's."""

@@ -115,7 +115,7 @@ class Context:
     def items(self, value: Any, label: str) -> Any:
         """A constant sequence as a tuple; anything else as it is."""
         if isinstance(value, list):
-            return self.adopt(self.read(label, _guards.ITEMS, value), label)
+            return self.adopt(self.read(label, _guards.ITEMS, value, list), label)
         return self.adopt(tuple(value), label) if isinstance(value, tuple) else value
 
     def integer(self, value: Any, what: str) -> int:

@@ -4,11 +4,17 @@ Each gives `read()` and `write(n)`. The number starts as 0, which some ways take
 "not set".
 """
 
+import argparse
+import array
+import builtins
 import collections
 import contextlib
 import contextvars
+import copy
 import functools
+import json
 import operator
+import os
 import sys
 import threading
 import types
@@ -410,3 +416,203 @@ def replaced_keyword_default():
         return n
 
     return helper, lambda n: setattr(helper, "__kwdefaults__", {"n": n})
+
+
+@way
+def cleared_cache():
+    source = Box()
+    get = functools.cache(lambda: source.value)
+    get()
+    return lambda: get(), lambda n: (
+        setattr(source, "value", n),
+        get.cache_clear(),
+        get(),
+    )
+
+
+@way
+def added_builtin():
+    name = f"{__name__}_number"
+    setattr(builtins, name, 0)
+    return eval(f"lambda: {name}"), setter(builtins, name)
+
+
+@way
+def repr_of_a_namespace():
+    options = types.SimpleNamespace(value=0)
+    return lambda: int(repr(options)[-2]), setter(options, "value")
+
+
+@way
+def parsed_arguments():
+    options = argparse.Namespace(value=0)
+    return lambda: max(vars(options).values()), setter(options, "value")
+
+
+@way
+def deep_copy():
+    outer = Box(Box())
+    return lambda: copy.deepcopy(outer).value.value, setter(outer.value, "value")
+
+
+@way
+def mutable_default():
+    def read(table=[0]):  # noqa: B006
+        return table[0]
+
+    return read, functools.partial(operator.setitem, read.__defaults__[0], 0)
+
+
+@way
+def owner_from_a_generator():
+    boxes = [Box([0])]
+
+    def each():
+        yield from boxes
+
+    return lambda: next(each()).value[0], item_setter(boxes[0].value, 0)
+
+
+@way
+def table_from_a_getter():
+    box = type("Kind", (Box,), {"table": property(lambda self: self.value)})({"k": 0})
+    return lambda: box.table["k"], item_setter(box.value, "k")
+
+
+@way
+def table_in_a_new_object():
+    table = [0]
+    return lambda: Box(table).value[0], item_setter(table, 0)
+
+
+@way
+def table_late_in_a_long_loop():
+    early, late = [0], [0]
+    boxes = [Box(early)] * 300 + [Box(late)]
+
+    def read():
+        total = 0
+        for box in boxes:
+            total += box.value[0]
+        return total
+
+    return read, item_setter(late, 0)
+
+
+@way
+def unpacked_in_a_loop():
+    rows = {"k": [1, 0]}
+
+    def read():
+        for _, (_, (first, second)) in enumerate(rows.items()):
+            return first * second
+
+    return read, item_setter(rows["k"], 1)
+
+
+@way
+def environment_variable():
+    name = f"{__name__}_NUMBER"
+    os.environ[name] = "0"
+    return lambda: int(os.environ[name]), lambda n: os.environ.update({name: str(n)})
+
+
+@way
+def optional_environment_variable():
+    name = f"{__name__}_OPTION"
+
+    def write(n):
+        os.environ.update({name: str(n)}) if n else os.environ.pop(name, None)
+
+    write(0)
+    return lambda: int(os.getenv(name, "0")), write
+
+
+def item_setter(container, key):
+    return functools.partial(operator.setitem, container, key)
+
+
+def reads_of(make, key, **reads):
+    """Ways to read the item `key` of a container, whose other items are 0."""
+
+    def add(name, read):
+        def function():
+            container = make()
+            return lambda: int(read(container)), item_setter(container, key)
+
+        READS[name] = function
+
+    for name, read in reads.items():
+        add(name, read)
+
+
+reads_of(
+    lambda: {"a": 0, "k": 0},
+    "k",
+    dict_item=lambda d: d["k"],
+    dict_get=lambda d: d.get("k", 9),
+    dict_computed_key=lambda d: d[max("ak")],
+    dict_values=lambda d: sum(d.values()),
+    dict_keywords=lambda d: (lambda a, k: k)(**d),
+    dict_merged=lambda d: {"b": 1, **d}["k"],
+    dict_as_json=lambda d: json.loads(json.dumps(d))["k"],
+    dict_through_a_proxy=lambda d: types.MappingProxyType(d)["k"],
+)
+reads_of(
+    lambda: [0, 0, 0],
+    2,
+    list_item=lambda s: s[2],
+    list_from_the_back=lambda s: s[-1],
+    list_slice=lambda s: s[1:][1],
+    list_unpacked=lambda s: (lambda a, b, c: c)(*s),
+    list_comprehension=lambda s: max([n for n in s]),  # noqa: C416
+    list_zipped=lambda s: sum(a * b for a, b in zip(s, (1, 1, 1), strict=True)),
+    list_in_a_tuple=lambda s: max(max((s,))),
+    list_as_text=lambda s: f"{s}"[-2],
+    list_as_an_array=lambda s: np.array(s).max(),
+)
+reads_of(
+    lambda: np.zeros((2, 2), np.int32),
+    (1, 0),
+    array_element=lambda a: a[1, 0],
+    array_row=lambda a: a[1][0],
+    array_view=lambda a: a.T[0, 1],
+    array_sum=lambda a: (a * 1).sum(),
+)
+reads_of(lambda: np.zeros(1, [("k", "i4")]), "k", record=lambda a: a[0]["k"])
+reads_of(lambda: np.array([0], object), 0, array_of_objects=lambda a: a[0])
+reads_of(lambda: array.array("i", [0]), 0, typed_array=lambda a: a[0])
+reads_of(lambda: bytearray(1), 0, byte_array=lambda a: a[0])
+reads_of(lambda: collections.deque([0, 0]), 1, deque_item=lambda q: q[-1])
+reads_of(lambda: collections.defaultdict(int, k=0), "k", defaultdict=lambda d: d["k"])
+reads_of(collections.Counter, "k", counter=lambda d: d["k"])
+reads_of(lambda: collections.UserDict(k=0), "k", user_dict=lambda d: d["k"])
+reads_of(lambda: collections.ChainMap({}, {"k": 0}), "k", chain_map=lambda d: d["k"])
+reads_of(lambda: type("Stack", (list,), {})([0]), 0, list_subclass=lambda s: s[0])
+
+
+def resized(make, read):
+    def function():
+        container = make()
+        fill = getattr(container, "extend", None) or container.update
+        return lambda: read(container), lambda n: (container.clear(), fill(range(n)))
+
+    return function
+
+
+READS["length_of_a_list"] = resized(list, len)
+READS["truth_of_a_deque"] = resized(collections.deque, lambda q: 1 if q else 0)
+READS["member_of_a_set"] = resized(set, lambda s: (0 in s) + (1 in s))
+
+
+@way
+def nested_containers():
+    tree = {"layers": [{"sizes": (np.zeros(1, int),)}]}
+    leaf = tree["layers"][0]["sizes"][0]
+    return lambda: int(tree["layers"][0]["sizes"][0][0]), item_setter(leaf, 0)
+
+
+@way
+def order_of_a_dict():
+    stages = collections.OrderedDict.fromkeys(range(4))
+    return lambda: next(iter(stages)), lambda n: stages.move_to_end(n, last=False)

@@ -4,6 +4,9 @@ The function takes buffers `x` and `y` of 4 elements, which may overlap each oth
 the held buffers, a number `a`, and an int `n` from 0 to 4.
 """
 
+import itertools
+import random
+
 import numpy as np
 
 import runtime_core as rc
@@ -151,6 +154,101 @@ def swaps_held(world, read):
         if read() % 2:
             world.front, world.back = world.back, world.front
         return world.front
+
+    return function
+
+
+@step()
+def swaps_in_a_list(world, read):
+    @rc.jit
+    def function(x, y, a, n):
+        pair = world.pair
+        world.kernels.combine[1, 1](pair[1], pair[0], x, a + read())
+        pair[0], pair[1] = pair[1], pair[0]
+        return pair[0]
+
+    return function
+
+
+@step()
+def replaces_a_list(world, read):
+    @rc.jit
+    def function(x, y, a, n):
+        old, new = world.pair
+        world.kernels.combine[1, 1](new, old, x, a + read())
+        world.pair = [new, old]
+
+    return function
+
+
+@step()
+def swaps_around_a_host_call(world, read):
+    def note():
+        world.log.append(world.pair[0].numpy().tolist())
+
+    @rc.jit
+    def function(x, y, a, n):
+        world.kernels.combine[1, 1](world.pair[1], world.pair[0], x, a + read())
+        rc.host_call(note)
+        world.pair.reverse()
+        rc.host_call(note)
+
+    return function
+
+
+@step()
+def appends(world, read):
+    @rc.jit
+    def function(x, y, a, n):
+        world.log.append(read())
+        return combined(world, x, y, len(world.log))
+
+    return function
+
+
+@step()
+def counts_in_a_dict(world, read):
+    state = {"t": 0}
+
+    @rc.jit
+    def function(x, y, a, n):
+        state["t"] = (state["t"] + read()) % 3
+        return combined(world, x, y, state["t"])
+
+    return function
+
+
+@step()
+def draws(world, read):
+    plain, generator = random.Random(1), np.random.default_rng(1)
+    ticks = itertools.count()
+
+    @rc.jit
+    def function(x, y, a, n):
+        sources = (lambda: 1, lambda: plain.randrange(9), lambda: generator.integers(9))
+        number = next(ticks) if read() == 3 else sources[read()]()
+        return combined(world, x, y, number)
+
+    return function
+
+
+class Report:
+    def __init__(self, out):
+        self.out, self.notes = out, [1]
+
+
+@step(PURE)
+def returns_an_instance(world, read):
+    return rc.jit(lambda x, y, a, n: Report(combined(world, x, y, a + read())))
+
+
+@step()
+def faults_twice_and_waits(world, read):
+    @rc.jit
+    def function(x, y, a, n):
+        world.kernels.poke[1, 1](x, n + read())
+        world.kernels.poke[1, 1](y, n + 1)
+        world.device.synchronize()
 
     return function
 

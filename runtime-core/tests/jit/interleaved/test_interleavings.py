@@ -20,7 +20,8 @@ from hypothesis import strategies as st
 
 import runtime_core as rc
 from runtime_core import _guards
-from runtime_core._jit import _capture, _recorder, _signature, _watch
+from runtime_core._jit import _outside, _recorder, _signature
+from runtime_core._jit.watch import _frame, _reads
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*times in a row")
 
@@ -55,6 +56,7 @@ class World:
         self.kernels = kernels_of(mode)
         self.kernels.CONSTANT, self.kernels.helper = 0, self.kernels.plain
         self.front, self.back = self.new(1, 4), self.new(2, 4)
+        self.pair = [self.new(7, 4), self.new(8, 4)]
         self.count, self.last, self.log = 0, None, []
         self.slots = [self.new(3 + i, 4 + i % 2 * 4) for i in range(SLOTS)]
         self.ways = load("reads", mode).READS
@@ -79,7 +81,7 @@ class World:
         return found if len(found) == 4 else found[offset : offset + 4]
 
     def buffers(self):
-        return [*self.slots, self.front, self.back]
+        return [*self.slots, self.front, self.back, *self.pair]
 
     def state(self):
         return [b.numpy().tolist() for b in self.buffers()], self.count, self.log
@@ -91,7 +93,9 @@ class World:
         try:
             result = function(x, y, a, n) if n % 2 else function(x, y, n=n, a=a)
             self.device.synchronize()
-        except (steps.Failure, rc.KernelFault, rc.CaptureError) as error:
+        except rc.KernelFault as fault:
+            return fault.index, fault.location
+        except (steps.Failure, rc.CaptureError) as error:
             return type(error)
         buffers = []
         seen = observe(result, buffers)
@@ -106,6 +110,8 @@ def observe(value, buffers):
     if isinstance(value, rc.Buffer):
         buffers.append(value)
         return value.numpy().tolist()
+    if isinstance(value, steps.Report):
+        return observe(vars(value), buffers)
     if not isinstance(value, tuple | list | dict):
         return type(value), value
     items = value.items() if isinstance(value, dict) else enumerate(value)
@@ -192,6 +198,12 @@ class Interleavings(stateful.RuleBasedStateMachine):
     @stateful.rule(name=st.sampled_from(["front", "back"]), place=places)
     def rebind_a_held_buffer(self, name, place):
         self.everywhere(lambda world: setattr(world, name, world.buffer(place)))
+        self.compare_call(self.latest)
+
+    @stateful.rule(index=st.integers(0, 1), place=places)
+    def replace_a_listed_buffer(self, index, place):
+        for world in self.worlds:
+            world.pair[index] = world.buffer(place)
         self.compare_call(self.latest)
 
     @stateful.rule(value=st.integers(0, 1), helper=helpers)
@@ -295,6 +307,14 @@ def rebind_in_turn(shape, way):
     return machine
 
 
+@pytest.fixture(params=["followed", "summarised"])
+def detail(request, monkeypatch):
+    """With "summarised", all code is treated as that of a long loop is."""
+    if request.param == "summarised":
+        monkeypatch.setattr(_frame.Progress, "is_summarised", True)
+
+
+@pytest.mark.usefixtures("detail")
 @pytest.mark.parametrize("way", READS)
 def test_each_way_of_reading_is_guarded_and_still_replays(way):
     machine = rebind_in_turn("fresh", way)
@@ -313,16 +333,7 @@ def without_guards(way):
     def write(source, guards, *args):
         _guards.write_guards(source, [g for g in guards if g.way != way], *args)
 
-    return _capture, "write_guards", write
-
-
-def without_single_use(run):
-    def broken(recording, *args):
-        run(recording, *args)
-        recording.single_use = None
-        recording.guards = [guard for guard in recording.guards if guard.holds()]
-
-    return broken
+    return _outside, "write_guards", write
 
 
 Recording, Signature = _recorder.Recording, _signature.Signature
@@ -332,8 +343,12 @@ BREAKAGES = {
     "attributes": without_guards(_guards.ATTRIBUTE),
     "methods": without_guards(_guards.OWN_ATTRIBUTE),
     "kernels": (Recording, "add_guards", lambda *_: None),
-    "containers": (_watch, "parts_of", lambda *_: ()),
-    "own rebinding": (Recording, "run", without_single_use(Recording.run)),
+    "items": without_guards(_guards.ITEM),
+    "sequences": without_guards(_guards.ITEMS),
+    "mappings": without_guards(_guards.PAIRS),
+    "arrays": without_guards(_guards.CALL),
+    "impure calls": (_reads.Reads, "note_opaque", lambda *_: None),
+    "own changes": (_outside.OutsideWriter, "write_stores", lambda *_: None),
     "overlap": (Signature, "_write_overlaps", lambda *_: None),
 }
 

@@ -117,6 +117,30 @@ def test_a_fault_in_a_replay_is_raised_once_at_the_next_wait(dev, x):
     assert items(x) == [1, 1, 0, 0]
 
 
+def test_a_replay_raises_the_first_fault_of_kernels_that_share_no_memory(dev, mem):
+    buffers = [mem.zeros(4, np.int32) for _ in range(8)]
+
+    @rc.jit
+    def step(first):
+        for i, buffer in enumerate(buffers):
+            poke[1, 1](buffer, first + i)
+
+    for first in range(4, 10):
+        step(first)
+        assert fault_of(dev).index == (first,)
+
+
+def test_a_replay_raises_the_fault_that_its_function_waits_for(dev, x):
+    @rc.jit
+    def step(i):
+        poke[1, 1](x, i)
+        dev.synchronize()
+
+    step(0)
+    with pytest.raises(rc.KernelFault, match="index 7"):
+        step(7)
+
+
 def test_a_symbolic_view_is_checked_at_its_present_length(dev, x):
     step = rc.jit(lambda x, n: poke[1, 1](x[:n], 1))
     step(x, 2)

@@ -1,0 +1,230 @@
+"""What a function changes outside, which each replay changes again.
+
+A guard holds what a place had before the call, and reading it afterwards gives what the
+function put there. The same guards then lead to the same changes. They are undone after
+the recording, so that the first replay finds what every later one does.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from runtime_core import _guards
+from runtime_core._errors import CaptureError
+from runtime_core._generate import Source
+from runtime_core._guards import MISSING, Guard, same
+from runtime_core._jit._remake import Recipe, pairs
+from runtime_core._jit.watch._kinds import ENVIRONMENT, Role, is_users, role_of
+from runtime_core._jit.watch._reads import Reads
+
+_WHOLE = (_guards.ITEMS, _guards.PAIRS)
+_ATTRIBUTES = (_guards.ATTRIBUTE, _guards.OWN_ATTRIBUTE)
+_STORABLE = (*_WHOLE, *_ATTRIBUTES, _guards.NAME, _guards.ITEM, _guards.CELL)
+
+
+class Changes:
+    """A *store* is a guard whose value is to be put in its place.
+
+    Attributes:
+        replaced: The guards whose objects the function replaces with new ones.
+    """
+
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
+        self.replaced: list[Guard] = []
+        # What the function had stored by each host call, and by its end (None).
+        self._states: dict[int | None, dict[Guard, Any]] = {}
+        # The places that it changes without a store, as they were at the first call.
+        self._at_first_call: dict[Guard, Any] | None = None
+        self._changed: list[Guard] = []
+        self._repeated: list[Guard] = []
+        self._stores: dict[int | None, list[Guard]] = {}
+
+    def before_host_call(self, command: int) -> None:
+        """Note what a host call is to see, though the function goes on."""
+        guards = self._reads.guards.values()
+        if self._at_first_call is None:
+            self._at_first_call = {guard: guard.read() for guard in guards}
+        stored = filter(self._is_storable, guards) if self._reads.stored else ()
+        self._states[command] = {guard: guard.read() for guard in stored}
+
+    def finish(self, recipe: Callable[[Any], Recipe | None]) -> None:
+        """Find the changes, and note a gap if a replay cannot repeat them.
+
+        `recipe` tells which objects the function has made.
+        """
+        reads, has_host_calls = self._reads, bool(self._states)
+        now = {guard: guard.read() for guard in reads.guards.values()}
+        self._states[None] = {g: v for g, v in now.items() if not same(v, g.value)}
+        for guard in now:
+            later = [state[guard] for state in self._states.values() if guard in state]
+            if all(same(value, guard.value) for value in later):
+                continue
+            self._changed.append(guard)
+            # Appending is safe on several threads at once, and storing all is not.
+            is_resized = guard.way in _WHOLE and len(now[guard]) != len(guard.value)
+            # A recheck after a host call can compare only with objects that last.
+            is_unchecked = has_host_calls and any(map(recipe, _items(guard, later)))
+            if not self._is_storable(guard):
+                self._refuse_after_host_call(guard)
+                reads.note_change(guard)
+            elif is_resized or is_unchecked or type(guard.owner) is ENVIRONMENT:
+                reads.note_change(guard)
+        if not has_host_calls:
+            self.replaced = [g for g in self._changed if self._is_replaced(g, recipe)]
+
+    def rewind(self, kernel_guards: Iterable[Guard]) -> None:
+        """Decide which stores a replay makes, and undo them for the first one."""
+        reads = self._reads
+        self._repeated = list(filter(self._is_storable, self._changed))
+        if not reads.gap:
+            restore(self._repeated)
+            # A guard that was made after a store may have seen the stored value.
+            guards = [
+                *(reads.guards.values() if self._repeated else ()),
+                *kernel_guards,
+            ]
+            if failed := next((guard for guard in guards if not guard.holds()), None):
+                restore(g.expecting(self._at(None, g)) for g in self._repeated)
+                reads.note_change(failed)
+        if reads.gap:
+            # It runs once, so only what host calls must not see yet is undone.
+            self._repeated = [
+                guard
+                for guard in self._repeated
+                if not all(
+                    same(self._at(point, guard), self._at(None, guard))
+                    for point in self._states
+                )
+            ]
+            restore(self._repeated)
+        before = {guard: guard.value for guard in self._repeated}
+        for point in self._states:
+            now = {guard: self._at(point, guard) for guard in before}
+            changed = (guard for guard in now if not same(now[guard], before[guard]))
+            self._stores[point] = [guard.expecting(now[guard]) for guard in changed]
+            before = now
+
+    def before(self, command: int | None) -> Sequence[Guard]:
+        """The stores that a replay makes before a command, or with None at its end."""
+        return self._stores.get(command, ())
+
+    def values(self) -> Iterator[Any]:
+        """All that the function has stored outside."""
+        return (value for state in self._states.values() for value in state.values())
+
+    def constant(self) -> list[Guard]:
+        """The guards that hold throughout the call."""
+        changed = set(self._changed)
+        return [guard for guard in self._reads.guards.values() if guard not in changed]
+
+    def expected_at(self, command: int) -> list[Guard]:
+        """The other guards, with their values at a host call."""
+        stored = filter(self._is_storable, self._changed)
+        return [guard.expecting(self._at(command, guard)) for guard in stored]
+
+    def cause(self, guard: Guard) -> str:
+        """Why a call is recorded again, if this guard does not hold."""
+        if guard not in self._repeated:
+            return guard.change
+        return (
+            f"{self._reads.is_stored(guard)}: the function {what_it_does(guard)}, and "
+            "each of its states needs a capture; if it is new in every call, as a "
+            "counter is, change it outside and pass it in as an argument"
+        )
+
+    def _at(self, point: int | None, guard: Guard) -> Any:
+        return self._states[point].get(guard, guard.value)
+
+    def _is_storable(self, guard: Guard) -> bool:
+        return guard.way in _STORABLE and self._reads.is_stored(guard) is not None
+
+    def _is_replaced(
+        self, guard: Guard, recipe: Callable[[Any], Recipe | None]
+    ) -> bool:
+        old, new = guard.value, guard.read()
+        return (
+            type(new) is type(old)
+            and not isinstance(old, tuple)
+            and role_of(type(old)) in (Role.CONTAINER, Role.INSTANCE, Role.RECORD)
+            and recipe(new) is not None
+            and id(old) not in self._reads.aliased
+            and self._is_storable(guard)
+        )
+
+    def _refuse_after_host_call(self, guard: Guard) -> None:
+        """Raise if a host call would see a change that is made only after it."""
+        is_data = role_of(type(guard.owner)) is Role.ARRAY or guard.way == _guards.ITEMS
+        if self._at_first_call is not None and is_data:
+            if not same(self._at_first_call.get(guard, guard.value), guard.read()):
+                raise CaptureError(
+                    f"the function changes {guard.label} in place after a host call, "
+                    "which would see that change, as it runs after the recording",
+                    at=self._reads.is_stored(guard),
+                    hint="make the change in a host call too, or outside the function",
+                )
+
+
+def what_it_does(guard: Guard) -> str:
+    """The function's change to what a guard reads, in words."""
+    is_whole = guard.way in (*_WHOLE, _guards.CALL)
+    return f"{'changes' if is_whole else 'rebinds'} {guard.label}"
+
+
+def restore(guards: Iterable[Guard]) -> None:
+    """Put back what the guards hold, where that is possible."""
+    for guard in guards:
+        # Only the token of its first `set` could unset a context variable.
+        is_set = guard.way == _guards.CONTEXT and guard.value is not MISSING
+        # Another guard on the same place may have restored it.
+        if (guard.way in _STORABLE or is_set) and not guard.holds():
+            source = Source()
+            owner, value = source.name(guard.owner), source.name(guard.value)
+            source.line(store_statement(source, guard, owner, value))
+            source.function("")()
+
+
+def _items(guard: Guard, values: Iterable[Any]) -> Iterator[Any]:
+    """The objects in some of a guard's values, apart from the guard's own tuples."""
+    for value in values:
+        yield from value if guard.way in _WHOLE or type(value) is tuple else (value,)
+
+
+def store_statement(source: Source, guard: Guard, owner: str, value: str) -> str:
+    """Code that puts a guard's value in its place, and runs none of the user's."""
+    way, key, is_absent = guard.way, source.name(guard.key), guard.value is MISSING
+    if way == _guards.ITEMS and type(guard.owner) is list:
+        return f"{owner}[:] = {value}"
+    if way in _WHOLE:
+        return f"{source.name(_replace_items)}({key}, {owner}, {value})"
+    if way == _guards.CONTEXT:
+        return f"{owner}.set({value})"
+    if way in _ATTRIBUTES:
+        base: Any = next(c for c in type(guard.owner).__mro__ if not is_users(c))
+        if is_absent:
+            return f"{source.name(base.__delattr__)}({owner}, {key})"
+        if type(guard.owner).__setattr__ is base.__setattr__:
+            return f"setattr({owner}, {key}, {value})"
+        return f"{source.name(base.__setattr__)}({owner}, {key}, {value})"
+    place = f"{owner}.cell_contents" if way == _guards.CELL else f"{owner}[{key}]"
+    return f"del {place}" if is_absent else f"{place} = {value}"
+
+
+def _replace_items(base: Any, container: Any, items: Sequence[Any]) -> None:
+    if base is list:
+        list.__setitem__(container, slice(None), items)
+    elif base in (deque, set):
+        base.clear(container)
+        (deque.extend if base is deque else set.update)(container, items)
+    else:
+        table = pairs(items)
+        # Other threads may be reading, and a dict of globals must never be empty.
+        for key in [key for key in base.keys(container) if key not in table]:
+            base.__delitem__(container, key)
+        is_in_order = list(base.keys(container)) == list(table)
+        for key, value in table.items():
+            if not is_in_order and base.__contains__(container, key):
+                base.__delitem__(container, key)
+            base.__setitem__(container, key, value)

@@ -1,0 +1,105 @@
+"""Python that depends on the commands before it, which have only been recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from runtime_core._errors import CaptureError, Location
+from runtime_core._guards import Guard
+from runtime_core._jit.watch._kinds import root_array
+from runtime_core._runtime._buffer import is_foreign_array
+from runtime_core._runtime._commands import Command
+from runtime_core._runtime._device import Device
+
+
+class HostOrder:
+    """Refuses what eager execution would run between two commands, and we cannot.
+
+    Args:
+        commands: Those recorded so far. The list grows.
+        is_frozen: Whether the user asked for the commands alone, so nothing is refused.
+
+    Attributes:
+        synchronized: The devices that the function has waited for. A replay waits for
+            them at its end, so that it raises their faults and leaves shared memory
+            ready to read.
+    """
+
+    def __init__(self, commands: Sequence[Command], is_frozen: bool) -> None:
+        self._commands, self._is_frozen = commands, is_frozen
+        self.synchronized: dict[Device, None] = {}
+        self._has_waited_for_step = False
+        self._unfinished: set[Device] = set()
+        # The address ranges that the commands use, and whether they write them.
+        self._used: set[tuple[int, int, bool]] = set()
+        self._scanned = 0
+        self._arrays: set[tuple[int, int]] = set()
+        # The arrays that Python used after a command read them, by their root's id.
+        self._read_before: dict[int, tuple[str, Location]] = {}
+
+    def wait(self, device: Device | None) -> None:
+        """Note a call of `synchronize`, or with None a host call."""
+        self._has_waited_for_step |= bool(self._commands)
+        if device:
+            self.synchronized[device] = None
+            self._unfinished.add(device)
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        """The addresses of the outside arrays that Python uses."""
+        return iter(() if self._is_frozen else self._arrays)
+
+    def before_array(self, array: Any, label: str, at: Location) -> bool:
+        """Whether a guard, which is checked before the step, can stand for the use."""
+        start, end = np.lib.array_utils.byte_bounds(np.asarray(array))
+        self._arrays.add((start, end))
+        for first, last, writes in self._used_so_far():
+            if first < end and start < last and not self._is_frozen:
+                if writes:
+                    _refuse(f"{label} shares memory that an earlier command writes", at)
+                self._read_before[id(root_array(array))] = label, at
+        self._finish_earlier_work()
+        return not self.synchronized
+
+    def before_opaque(self, value: Any, label: str, at: Location) -> None:
+        """Raise if something that guards cannot cover may depend on the commands."""
+        if self._is_frozen:
+            return
+        if self._has_waited_for_step:
+            _refuse(f"{label} is used after a host call or a wait for the device", at)
+        is_unchecked = id(root_array(value)) in self._read_before
+        if is_unchecked or (is_foreign_array(value) and self._commands):
+            _refuse(f"{label} may share memory with an earlier command", at)
+        self._finish_earlier_work()
+
+    def check_writes(self, changed: Iterable[Guard]) -> None:
+        """Raise if Python has changed an array that an earlier command is to read."""
+        for guard in changed:
+            if found := self._read_before.get(id(root_array(guard.owner))):
+                label, at = found
+                _refuse(
+                    f"the function changes {label}, which an earlier command reads", at
+                )
+
+    def _used_so_far(self) -> set[tuple[int, int, bool]]:
+        for command in self._commands[self._scanned :]:
+            # A temporary's address is invented, and lies above all real ones.
+            self._used.update((b._start, b._end, w) for b, _, w in command.uses())
+        self._scanned = len(self._commands)
+        return self._used
+
+    def _finish_earlier_work(self) -> None:
+        """Do the waits that the function asked for, now that it may look at memory."""
+        while self._unfinished:
+            self._unfinished.pop()._driver.wait()
+
+
+def _refuse(cause: str, at: Location) -> NoReturn:
+    raise CaptureError(
+        f"{cause}, but commands run only after the function has been recorded",
+        at=at,
+        hint="move this into rc.host_call, which runs between the commands, or out of "
+        "the jitted function",
+    )

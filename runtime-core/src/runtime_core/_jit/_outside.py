@@ -1,0 +1,182 @@
+"""The lines of a replay that check and change Python objects from outside."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from types import CodeType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+from runtime_core._errors import CaptureError, Location
+from runtime_core._generate import Source
+from runtime_core._guards import ITEMS, PAIRS, Guard, reader, same, write_guards
+from runtime_core._jit._changes import store_statement
+from runtime_core._jit._recorder import Recording
+from runtime_core._jit._remake import kind_in_words, state_of
+from runtime_core._runtime._buffer import Buffer
+from runtime_core._runtime._launch import Kernel
+
+_HELD_STRONGLY = (type, Buffer, CodeType, Kernel, MethodType, ModuleType)
+
+
+class Miss:
+    """What an entry returns, in place of a result, for a call that is not its own.
+
+    Attributes:
+        cause: What has changed, if the arguments did fit and a guard failed.
+    """
+
+    def __init__(self, cause: str | None = None) -> None:
+        self.cause = cause
+
+
+class OutsideWriter:
+    """Appends those lines to an entry function.
+
+    Args:
+        on_death: The callback of weak references. Without it, all is held strongly.
+        remade: Gives the expression for a value that the function may have made.
+
+    Attributes:
+        variables: The variable that has each outside object in a replay, by its id.
+        references: The weak references, each with its object's label.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        recording: Recording,
+        on_death: Callable[[Any], None] | None,
+        remade: Callable[[Any], str],
+    ) -> None:
+        self._source, self._recording = source, recording
+        self._on_death, self._remade = on_death, remade
+        self.miss = f"return {source.name(Miss())}"
+        self.variables: dict[int, str] = {}
+        self.references: list[tuple[object, str]] = []
+        # The items of containers, which their guards keep alive in any case.
+        self._listed = {
+            id(item)
+            for guard in recording.guards
+            if guard.way in (ITEMS, PAIRS)
+            for item in guard.value
+        }
+
+    def name(self, value: Any) -> str:
+        """The expression for an object, which is held weakly where it can be."""
+        source, reads = self._source, self._recording.reads
+        if id(value) in self.variables:
+            return self.variables[id(value)]
+        # Nothing else would keep a guard's owner that is not outside, such as a view.
+        if (
+            self._on_death is None
+            or not reads.is_outside(value)
+            or id(value) in self._listed
+            or issubclass(type(value), _HELD_STRONGLY)
+            or not type(value).__weakrefoffset__
+        ):
+            return source.name(value)
+        reference = weakref.ref(value, self._on_death)
+        self.references.append((reference, reads.label(value)))
+        self.variables[id(value)] = name = source.let(f"{source.name(reference)}()")
+        source.line(f"if {name} is None: {self.miss}")
+        return name
+
+    def write_guards(self, arguments: Mapping[str, str]) -> None:
+        """Return a `Miss` unless all guards hold. `arguments` has variables by path."""
+        source, recording = self._source, self._recording
+        self._write_replaced()
+        write_guards(source, recording.guards, self._missed, self.name)
+        write_guards(source, recording.kernel_guards.values(), self._missed)
+        # An argument that only equals the recorded one may differ in what was read.
+        for node in recording.signature.by_value:
+            guards = [guard for guard in recording.guards if guard.owner is node.value]
+            name = partial(self._argument_or_name, node.value, arguments[node.path])
+            write_guards(source, guards, self._missed, name)
+
+    def define_recheck(self) -> None:
+        """Prepare for `host_call`, with the guards that the function leaves alone."""
+        recording = self._recording
+        # The function may have rebound some of a kernel's constants itself.
+        constants = [g.expecting(g.read()) for g in recording.kernel_guards.values()]
+        with self._source.block("def recheck(location):"):
+            self._write_recheck(recording.changes.constant(), self.name)
+            self._write_recheck(constants, self._source.name)
+
+    @contextmanager
+    def host_call(self, command: int, rechecks: bool) -> Iterator[None]:
+        """Around a host call, which must not change what the function has read."""
+        source, recording = self._source, self._recording
+        self.write_stores(command)
+        states = {
+            f"{source.name(state_of)}({self._remade(value)})": kind_in_words(value)
+            for value in recording.read_later.get(command, ())
+        }
+        earlier = list(map(source.let, states))
+        yield
+        if rechecks or states:
+            source.line(f"location = {source.name(recording.locations[command])}")
+        for (state, what), before in zip(states.items(), earlier, strict=True):
+            refusal = self._refused(f"{what} has changed")
+            source.line(f"if not {source.name(same)}({state}, {before}): {refusal}")
+        if rechecks:
+            source.line("recheck(location)")
+            self._write_recheck(recording.changes.expected_at(command), source.name)
+
+    def write_stores(self, command: int | None) -> None:
+        """Make the function's changes before a command, or with None at the end."""
+        for store in self._recording.changes.before(command):
+            owner, value = self.name(store.owner), self._remade(store.value)
+            self._source.line(store_statement(self._source, store, owner, value))
+
+    def _write_replaced(self) -> None:
+        """Let any object of its type stand for one that the function replaces.
+
+        Each replay makes a new one, as in `self.grids = [new, old]`, so guards on the
+        recorded one would never hold again. They go to the present one instead, which
+        must not be an object that the function also reaches in another way.
+        """
+        source, replaced = self._source, self._recording.changes.replaced
+        others = self._recording.reads.seen.copy() if replaced else {}
+        for guard in replaced:
+            del others[id(guard.value)]
+        for i, guard in enumerate(replaced):
+            kind, now = type(guard.value), f"replaced{i}"
+            read, key = source.name(reader(guard.way)), source.name(guard.key)
+            rivals = {number for number, other in others.items() if type(other) is kind}
+            misfits = [
+                f"type({now}) is not {source.name(kind)}",
+                f"id({now}) in {source.name(rivals)}",
+                *(f"{now} is replaced{j}" for j in range(i)),
+            ]
+            source.line(
+                f"try: {now} = {read}({self.name(guard.owner)}, {key})",
+                f"except Exception: {self._missed(guard)}",
+                f"if {' or '.join(misfits)}: {self._missed(guard)}",
+            )
+            self.variables[id(guard.value)] = now
+
+    def _write_recheck(
+        self, guards: Iterable[Guard], name: Callable[[Any], str]
+    ) -> None:
+        write_guards(self._source, guards, lambda g: self._refused(g.change), name)
+
+    def _missed(self, guard: Guard) -> str:
+        return f"return {self._source.name(Miss(self._recording.changes.cause(guard)))}"
+
+    def _refused(self, change: str) -> str:
+        return f"{self._source.name(_refuse_change)}({change!r}, location)"
+
+    def _argument_or_name(self, argument: Any, variable: str, value: Any) -> str:
+        return variable if value is argument else self.name(value)
+
+
+def _refuse_change(change: str, at: Location) -> NoReturn:
+    raise CaptureError(
+        f"{change} during this host call, but the function had read it beforehand, "
+        "so the rest of the step has not run",
+        at=at,
+        hint="change it between steps, or pass the value on in a buffer, with `writes`",
+    )

@@ -1,0 +1,26 @@
+"""Finding what a function reads from outside, while it is being recorded.
+
+Python does not show the operands of its instructions, so the watcher works them out.
+It follows each instruction of the user's code as it runs, and keeps a *shadow* of the
+value stack. A shadow is the real object where that can be found without running the
+user's code, and else `UNKNOWN`. Each read of an *outside* object, which is one that the
+function did not make, becomes a guard.
+
+An object *escapes* when it goes where shadows cannot follow, such as into a builtin.
+All that the builtin could then read is guarded, and what no guard can cover is a *gap*,
+which keeps the step out of the cache. One rule makes this safe: every outside object
+that can hide in an `UNKNOWN` has escaped.
+
+Each module imports only those listed before it:
+
+- `_shadows`: the shadows that are not real objects.
+- `_purity`: which compiled and standard code is known to be pure.
+- `_kinds`: what sort of object something is.
+- `_reads`: the guards and the outside objects found so far.
+- `_items`, `_attributes`, `_functions`: the guards for each sort of read.
+- `_escapes`: the guards for an object that has escaped.
+- `_calls`: what a call does with its arguments.
+- `_bytecode`, `_stack`, `_frame`: instructions, and what each does to the shadows.
+- `_instructions`, `_tracer`: hearing from Python what is about to run.
+- `_watcher`: all of these together.
+"""

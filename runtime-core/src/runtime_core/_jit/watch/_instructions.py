@@ -1,0 +1,91 @@
+"""Asking Python to report each instruction of a frame to its trace function.
+
+Python 3.11 does that for `f_trace_opcodes`. Later versions have that flag too, but 3.12
+then reports the instructions of all code and crashes with threads, and from 3.13 any
+thread that runs the same code switches the reports off. They have `sys.monitoring`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import defaultdict
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+_monitoring: Any = getattr(sys, "monitoring", None)
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+# The reports are for code, not frames: who wants them, by the id of the code.
+_listeners: dict[int, set[Reports]] = defaultdict(set)
+
+
+class Reports:
+    """The reports that one tracer has asked for.
+
+    They go to the method `on_instruction` of the object that `f_trace` is bound to.
+    """
+
+    def __init__(self) -> None:
+        self._code: dict[int, CodeType] = {}
+        self._frames: dict[int, set[int]] = defaultdict(set)
+
+    def start(self, frame: FrameType) -> None:
+        code = frame.f_code
+        self._frames[id(code)].add(id(frame))
+        if not _monitoring:
+            frame.f_trace_opcodes = True
+        elif id(code) not in self._code:
+            self._code[id(code)] = code
+            with _lock:
+                _listeners[id(code)].add(self)
+                _switch(code, _monitoring.events.INSTRUCTION)
+
+    def stop(self, frame: FrameType, is_last: bool) -> None:
+        """With `is_last`, no new frame of the same code will need reports."""
+        frames = self._frames[id(frame.f_code)]
+        frames.discard(id(frame))
+        if not _monitoring:
+            frame.f_trace_opcodes = False
+        elif is_last and not frames and id(frame.f_code) in self._code:
+            self._release(frame.f_code)
+
+    def close(self) -> None:
+        for code in list(self._code.values()):
+            self._release(code)
+
+    def _release(self, code: CodeType) -> None:
+        del self._code[id(code)]
+        with _lock:
+            _listeners[id(code)].discard(self)
+            if not _listeners[id(code)]:
+                del _listeners[id(code)]
+                _switch(code, 0)
+
+
+def _switch(code: CodeType, events: int) -> None:
+    # With no tool there are no reports, which each frame notices.
+    if (tool := _tool()) is not None:
+        _monitoring.set_local_events(tool, code, events)
+
+
+@cache
+def _tool() -> int | None:
+    """Python has six places for tools, of which 3 and 4 are not reserved."""
+    for tool in (4, 3, 5, 2):
+        if _monitoring.get_tool(tool) is None:
+            _monitoring.use_tool_id(tool, "runtime-core")
+            _monitoring.register_callback(tool, _monitoring.events.INSTRUCTION, _report)
+            return tool
+    return None
+
+
+def _report(code: CodeType, offset: int) -> None:
+    frame = sys._getframe(1)
+    listener = getattr(frame.f_trace, "__self__", None)
+    if on_instruction := getattr(listener, "on_instruction", None):
+        on_instruction(frame)

@@ -1,0 +1,89 @@
+"""The watcher, which is all that the rest of the JIT uses of this package."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from runtime_core._errors import CaptureError
+from runtime_core._jit._collection import no_collection
+from runtime_core._jit.watch._attributes import Attributes
+from runtime_core._jit.watch._calls import Calls
+from runtime_core._jit.watch._escapes import Escapes
+from runtime_core._jit.watch._frame import Frame, Progress
+from runtime_core._jit.watch._functions import Functions
+from runtime_core._jit.watch._items import Items
+from runtime_core._jit.watch._reads import Order, Reads
+from runtime_core._jit.watch._stack import Tools
+from runtime_core._jit.watch._tracer import Tracer
+
+
+class Watcher:
+    """Collects guards for the Python that runs on this thread.
+
+    Args:
+        on_comparison: Gets a value, and those that it is about to be compared with.
+
+    Attributes:
+        reads: What it has found.
+        cells_read: The names of the closure variables read since it was last cleared.
+        refusal: A `CaptureError` that reached a handler which does not name it.
+    """
+
+    def __init__(self, order: Order, on_comparison: Callable[[Any, Any], None]) -> None:
+        self.reads = reads = Reads(order)
+        self.cells_read: set[str] = set()
+        self.refusal: CaptureError | None = None
+        items = Items(reads)
+        attributes = Attributes(reads, items)
+        functions = Functions(reads, items, attributes)
+        escapes = Escapes(reads, items, attributes, functions)
+        calls = Calls(reads, items, attributes, escapes)
+        self._tools = Tools(
+            reads, items, functions, escapes, calls, on_comparison, self.cells_read
+        )
+        self._tracer = Tracer(reads, self._follow, self._on_exception)
+        self._progress: dict[tuple[int, int], Progress] = {}
+
+    def has_defined(self, function: FunctionType) -> bool:
+        """Whether code that ran contains the function's `def` or `lambda`."""
+        return self._tools.functions.has_defined(function)
+
+    @contextmanager
+    def watching(self, function: Any, args: list[Any], at: FrameType) -> Iterator[None]:
+        """Follow a block that calls `function` with `args`, for the frame `at`."""
+        self.reads.frame = at
+        self._tools.calls.call(function, args)
+        try:
+            # A collection runs others' finalisers, which would be guarded.
+            with no_collection(), self._tracer.tracing():
+                yield
+        finally:
+            if not self._tracer.is_complete:
+                self.reads.gap = "a debugger took over the tracing that finds guards"
+
+    def paused(self) -> AbstractContextManager[None]:
+        return self._tracer.paused()
+
+    def close(self) -> None:
+        """Let go of all objects now, as the parts refer to each other."""
+        for part in (*self._tools[:5], self._tracer, self):
+            vars(part).clear()
+
+    def _follow(self, frame: FrameType) -> Frame:
+        key = id(frame.f_code), id(frame.f_globals)
+        if key not in self._progress:
+            self._progress[key] = Progress(frame.f_code)
+        return Frame(self._tools, self._progress[key], frame)
+
+    def _on_exception(self, error: BaseException, code: CodeType) -> None:
+        if isinstance(error, CaptureError) and code.co_exceptiontable:
+            if "CaptureError" not in code.co_names:
+                self.refusal = self.refusal or error
+            elif self.refusal is error:
+                self.refusal = None
+        elif isinstance(error, AttributeError) and type(error.name) is str:
+            if self.reads.is_outside(error.obj):
+                self._tools.calls.attribute(error.obj, error.name)
