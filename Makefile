@@ -7,6 +7,8 @@ TOKENS = 40
 ARGS =
 # Processes that run tests. With 0 they run in pytest's own, as a debugger needs.
 JOBS = 2
+# The Python of `make test-jit`, such as 3.12. By default, conda-forge's newest.
+JIT_PYTHON ?=
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -26,7 +28,7 @@ MEMBERS := $(PROJECTS:/pyproject.toml=)
 EDITABLE := $(addprefix --editable ./,$(MEMBERS))
 C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 
-.PHONY: help test lint test-long demo gpt2 dist bench clean
+.PHONY: help test lint test-long test-jit demo gpt2 dist bench clean
 .PHONY: gpu-check gpu-wheels gpu-rehearsal
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
@@ -45,6 +47,23 @@ lint: $(VENV)/.members $(VENV)/.tools ## Check style, types and import rules
 
 test-long: $(VENV)/.members $(VENV)/.tools ## Run the long tests
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal -m long $(ARGS)
+
+# Guards read bytecode, which changes with each Python. The environment is made anew
+# and nothing is pinned, so this meets what a user's fresh install would. It builds a
+# copy of the tracked files, as the bundle's metadata in this folder would confuse .venv.
+test-jit: OTHER = .venv-python$(JIT_PYTHON)
+test-jit: ## Run the JIT's tests on the newest Python, or on JIT_PYTHON=3.12 (needs micromamba)
+	@command -v micromamba >/dev/null || \
+		{ echo "micromamba is needed, to install another Python" >&2; exit 1; }
+	rm -rf $(OTHER)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(OTHER)" --override-channels \
+		--channel conda-forge 'python$(if $(JIT_PYTHON),=$(JIT_PYTHON))' pip
+	mkdir $(OTHER)/source
+	git ls-files -z | tar --create --null --files-from - | tar --extract -C $(OTHER)/source
+	$(OTHER)/bin/python -m pip install --quiet --disable-pip-version-check \
+		'$(OTHER)/source[conformance]' pytest-xdist
+	$(OTHER)/bin/python -m pytest --numprocesses=$(JOBS) --dist=worksteal \
+		$(addprefix runtime-core/tests/,jit profiling saved schedule) $(ARGS)
 
 demo: $(VENV)/.members ## Simulate waves and write out/waves.png
 	$(BIN)/python examples/waves.py
@@ -84,7 +103,7 @@ gpu-rehearsal: $(VENV)/.members $(VENV)/.tools ## Run gpu-check on the stand-in 
 		PYTHON=$(BIN)/python ARGS="--sample 0.1 --limit 3000 $(ARGS)"
 
 clean: ## Remove the environments and all that was built
-	rm -rf $(VENV) $(PEERS) .whl dist out build *.egg-info
+	rm -rf $(VENV) $(PEERS) .venv-python* .whl dist out build *.egg-info
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	rm -rf $(addsuffix /build,$(MEMBERS)) $(addsuffix /src/*.egg-info,$(MEMBERS))
 	find $(MEMBERS) benchmarks examples tests -name '*.so' -delete

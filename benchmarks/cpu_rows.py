@@ -8,7 +8,9 @@ from benchmarks.workloads import (
     CHAIN_LENGTH,
     GPT2_LONG_PROMPT_IDS,
     IN_PLACE_LENGTH,
+    LAYERS,
     MATMUL_FLOP,
+    SETTINGS,
     SHORT_REPLAYS,
 )
 
@@ -90,6 +92,22 @@ DISPATCH_ROWS = (
     checks(REPLAY),
     REPLAY_ONE,
     checks(REPLAY_ONE),
+    Row(
+        name="replay-containers",
+        title=f"Replay that reads a dict of {SETTINGS} and a list of {LAYERS} layers",
+        unit="times as long",
+        to_unit=lambda share: 1 + share,
+        ours=ours("ours_guards:containers"),
+        limit=3,
+    ),
+    Row(
+        name="replay-swap",
+        title="Replay that swaps two held buffers",
+        unit="times as long",
+        to_unit=lambda share: 1 + share,
+        ours=ours("ours_guards:swap"),
+        limit=3,
+    ),
     EAGER,
     replace(
         EAGER,

@@ -22,6 +22,7 @@ Run: TypeAlias = Callable[[], object]
 CHAIN_LENGTH = 1000
 CHAIN_WIDTH = 16
 # Timed together, as one replay takes little longer than reading the clock.
+SETTINGS, LAYERS = 20, 24
 SHORT_REPLAYS = 100
 CAPTURES = 3
 

@@ -124,6 +124,19 @@ def with_contexts():
         return n
 
 
+def with_handlers():
+    try:
+        try:
+            with doubled(1):
+                raise KeyError
+        except ValueError:
+            return 0
+        finally:
+            depth = 1
+    except KeyError:
+        return depth
+
+
 def with_a_class():
     class Local:
         value = math.tau
@@ -165,6 +178,7 @@ PURE = [
     lambda: (LOGGER.warning("once %s", 1), logging.getLogger("a").info("once")),
     lambda: warnings.warn("once", ImportWarning, stacklevel=1),
     with_contexts,
+    with_handlers,
     with_a_class,
     with_a_dead_branch,
     with_a_dead_branch_in_a_long_loop,

@@ -64,6 +64,8 @@ _SILENT = {
     *("RESUME", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS"),
     *("END_FOR", "POP_ITER", "POP_TOP", "END_SEND", "RETURN_GENERATOR"),
 }
+# These pass an exception on without telling a trace function.
+_RERAISES = ("RERAISE", "RAISE_VARARGS", "CLEANUP_THROW", "END_ASYNC_FOR")
 _ENDS_BLOCK = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _BY_NAME = {name: act for act, names in _ACTIONS.items() for name in names.split()}
@@ -76,12 +78,13 @@ class Instruction(NamedTuple):
     """What one instruction does.
 
     Attributes:
-        successors: The offsets at which the next traced instruction may be.
+        successors: The offsets at which the next traced instruction may be. None if
+            it may jump to any handler.
         rest: The offsets of the rest of a long instruction, which come after a prefix.
     """
 
     actions: tuple[Action, ...]
-    successors: frozenset[int]
+    successors: frozenset[int] | None
     rest: range = range(0)
 
 
@@ -133,8 +136,10 @@ class Listing:
             if place >= start and action in ("store_local", "store_cell")
         }
 
-    def _successors(self, i: int) -> frozenset[int]:
+    def _successors(self, i: int) -> frozenset[int] | None:
         each = self._raw[i]
+        if each.opname in _RERAISES:
+            return None
         found = set(self._reached_from(i + 1))
         if each.opcode in _JUMPS:
             found.update(self._reached_from(self._places[each.argval]))
