@@ -99,10 +99,12 @@ def test_a_replay_is_one_message_to_each_host_and_waits_for_none(new_host):
 
 def test_independent_kernels_overlap_a_transfer(new_host):
     a, b = new_host(), new_host()
+    # A kernel that can fault would keep its place before the next one.
+    unchecked = rc.kernel(checked=False)(add.__wrapped__)
 
     @rc.jit
     def step(x, y, z):
-        add.over(1)(z, z, 1)
+        unchecked.over(1)(z, z, 1)
         add.over(1)(x, x, 1)
         y.copy_from(x)
         add.over(1)(y, y, 1)

@@ -28,6 +28,7 @@ TYPE = "type({0})"
 CONTEXT = "{0}.get({missing})"
 ITEM = "{0}[{1}]"
 LENGTH = "len({0})"
+MEMBER = "({1} in {0})"
 # The key of these two is the built-in class, so that no method of a subclass runs.
 ITEMS = "tuple({1}.__iter__({0}))"
 PAIRS = "(*{1}.keys({0}), *{1}.values({0}))"
@@ -99,7 +100,7 @@ class Guard:
     @property
     def change(self) -> str:
         """What has happened when it does not hold, in words."""
-        is_name = self.way not in (LENGTH, ITEMS, PAIRS, CALL)
+        is_name = self.way not in (LENGTH, MEMBER, ITEMS, PAIRS, CALL)
         return f"{self.label} {'was rebound' if is_name else 'has changed'}"
 
     def read(self) -> Any:

@@ -1,7 +1,9 @@
 """What the function changes outside changes in every call, or the call is refused."""
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import heapq
 import os
 import threading
@@ -363,6 +365,19 @@ def reads_its_own_dict(dev, outside):
     dev.zeros(found.get("n", 0))
 
 
+class Meter:
+    n = 0
+
+    def count(self):
+        self.n = 1
+
+
+def reads_its_own_object(dev, outside):
+    meter = Meter()
+    rc.host_call(meter.count)
+    dev.zeros(meter.n)
+
+
 def reads_its_own_variable(dev, outside):
     n = 0
 
@@ -375,7 +390,13 @@ def reads_its_own_variable(dev, outside):
 
 
 @pytest.mark.parametrize(
-    "function", [reads_an_outside_list, reads_its_own_dict, reads_its_own_variable]
+    "function",
+    [
+        reads_an_outside_list,
+        reads_its_own_dict,
+        reads_its_own_object,
+        reads_its_own_variable,
+    ],
 )
 def test_reading_what_a_host_call_changes_is_refused(dev, function):
     outside = []
@@ -385,11 +406,18 @@ def test_reading_what_a_host_call_changes_is_refused(dev, function):
 
 def test_an_argument_is_not_mistaken_for_another_buffer_than_itself(dev):
     held = [dev.zeros(1)]
-    for compare in (lambda x: x is held[0]), (lambda x: x in held):
+    by_id = {id(held[0]): True}
+    for compare in (
+        lambda x: x is held[0],
+        lambda x: x in held,
+        lambda x: bool(held.count(x)),
+        lambda x: by_id.get(id(x), False),
+    ):
         step = rc.jit(compare)
         assert step(dev.zeros(1)) is False
         with pytest.raises(rc.CaptureError, match="x is compared with the same buffer"):
             step(held[0])
+        assert rc.jit(compare, static="x")(held[0]) is True
 
 
 @pytest.mark.parametrize(
@@ -398,3 +426,82 @@ def test_an_argument_is_not_mistaken_for_another_buffer_than_itself(dev):
 def test_comparing_the_type_of_a_stand_in_is_refused(dev, compare):
     with pytest.raises(rc.CaptureError, match="use isinstance"):
         rc.jit(compare)(dev.zeros(1), 1)
+
+
+def test_a_function_that_raises_leaves_no_swap_without_its_commands(dev):
+    function, newest = in_attributes(first := dev.zeros(1), dev.zeros(1))
+    failures = []
+
+    @rc.jit
+    def step():
+        function()
+        failures.append(1)
+        next(iter(()))
+
+    with pytest.raises(StopIteration):
+        step()
+    assert (newest(), failures) == (first, [1])
+
+
+def test_a_cache_does_not_keep_a_temporary(dev):
+    zeros = functools.cache(lambda: dev.zeros(1))
+    step = rc.jit(lambda: zeros().to(dev))
+    with pytest.raises(rc.CaptureError, match="before the first call"):
+        step()
+    zeros()
+    assert value(step()) == 0
+
+
+def test_a_host_call_runs_inside_the_functions_with_blocks():
+    model, seen = types.SimpleNamespace(scopes=["top"]), []
+
+    @contextlib.contextmanager
+    def scope(name):
+        model.scopes.append(name)
+        try:
+            yield
+        finally:
+            model.scopes.pop()
+
+    def check(n):
+        seen.append((model.scopes[-1], np.geterr()["divide"]))
+        return 1 / n
+
+    @rc.jit
+    def step(n):
+        with scope("inner"), np.errstate(divide="raise"):
+            rc.host_call(check, n)
+
+    step(1)
+    with pytest.raises(ZeroDivisionError):
+        step(0)
+    assert (seen, step.stats.captures) == ([("inner", "raise")] * 2, 1)
+    assert (model.scopes, np.geterr()["divide"]) == (["top"], "warn")
+
+
+def test_an_equal_argument_gets_the_change_and_is_the_one_returned():
+    class Grid:
+        is_dirty = False
+
+        def __eq__(self, other):
+            return True
+
+        def __hash__(self):
+            return 0
+
+    @rc.jit
+    def step(grid):
+        grid.is_dirty = True
+        return grid
+
+    grids = [Grid() for _ in range(3)]
+    assert all(step(grid) is grid and grid.is_dirty for grid in grids)
+    assert step.stats.captures == 1
+
+
+def test_changing_an_argument_through_another_name_is_refused():
+    table = ["a", "b"]
+    step = rc.jit(lambda given: table.reverse() or given[0])
+    assert step(["a", "b"]) == step(["a", "b"]) == "a"
+    with pytest.raises(rc.CaptureError, match="changes its argument given"):
+        step(table)

@@ -16,12 +16,23 @@ def learning_rate(config):
     return config["lr"]
 
 
+def passed_on(function, *args, **kwargs):
+    return function(*args, **kwargs)
+
+
+class Optimiser:
+    def __init__(self, config):
+        self.config = config
+
+
 @pytest.mark.parametrize(
     "read",
     [
         lambda holder: holder.config["lr"],
         lambda holder: holder.config.get("lr"),
         lambda holder: learning_rate(holder.config),
+        lambda holder: passed_on(learning_rate, config=holder.config),
+        lambda holder: Optimiser(holder.config).config["lr"],
         lambda holder: holder.get()[f"l{'r'}"],
         lambda holder: "lr" in holder.config and len(holder.config),
     ],
@@ -123,7 +134,7 @@ def test_a_step_that_reads_past_the_limit_is_not_cached(make, limit, words, exce
 
 @pytest.mark.parametrize(
     "read",
-    [lambda t: t[5], len, lambda t: np.shape(t[:3])],
+    [lambda t: t[min(5, len(t))], len, lambda t: np.shape(t[:3])],
     ids=["item", "length", "slice"],
 )
 @pytest.mark.parametrize("make", [np.zeros, lambda n: [0] * n], ids=["array", "list"])

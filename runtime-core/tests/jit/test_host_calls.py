@@ -187,7 +187,46 @@ def test_changing_what_a_host_call_uses_afterwards_is_refused():
         rc.host_call(print, values)
         values.append(2)
 
-    for function in (in_a_loop, in_place):
+    def in_an_array():
+        values = np.zeros(1)
+        rc.host_call(print, values)
+        values[0] = 2
+
+    for function in (in_a_loop, in_place, in_an_array):
         with pytest.raises(rc.CaptureError, match="is changed later") as raised:
             rc.jit(function)()
         assert raised.value.location.line == function.__code__.co_firstlineno + 2
+
+
+def test_a_host_call_fills_a_view_of_the_array_that_is_returned(x):
+    @rc.jit
+    def step(x):
+        table = np.zeros((2, 2), np.int32)
+        rc.host_call(np.copyto, table[1], x)
+        return table
+
+    assert step(x).tolist() == step(x).tolist() == [[0, 0], [1, 2]]
+
+
+def test_passing_an_object_on_to_a_host_call_does_not_read_it(x):
+    class Callback:
+        def __init__(self, log):
+            self.log = log
+
+        def __call__(self):
+            self.log.append("called")
+
+    def probe(function, *args):
+        rc.host_call(function, *args)
+
+    log = []
+
+    @rc.jit
+    def step():
+        probe(list.append, log, "probed")
+        rc.host_call(Callback(log))
+        x.fill(0)
+
+    step()
+    step()
+    assert (log, step.stats.captures) == (["probed", "called"] * 2, 1)

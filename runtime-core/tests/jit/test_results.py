@@ -1,5 +1,6 @@
 """The containers of results, and the memory plan of temporaries."""
 
+import argparse
 import collections
 import dataclasses
 import queue
@@ -97,6 +98,10 @@ class SlottedReport:
     __init__ = Report.__init__
 
 
+class Output(dict):
+    __init__ = Report.__init__
+
+
 class FinalisedReport(Report):
     def __del__(self):
         pass
@@ -110,7 +115,13 @@ def report_in_a_cycle(out=None):
 
 @pytest.mark.parametrize(
     "make",
-    [Report, SlottedReport, lambda out: types.SimpleNamespace(out=out, notes=[])],
+    [
+        Report,
+        SlottedReport,
+        Output,
+        lambda out: argparse.Namespace(out=out, notes=[]),
+        lambda out: types.SimpleNamespace(out=out, notes=[]),
+    ],
 )
 def test_a_returned_instance_is_made_anew_with_its_own_buffers(x, make):
     step = rc.jit(lambda x, a: make(plus(x, a)))
@@ -142,6 +153,41 @@ def test_a_result_that_a_replay_cannot_make_is_not_cached(make):
     step = rc.jit(lambda: make())
     assert step() is not step()
     assert "which a replay cannot make anew" in step.stats.reasons[0]
+
+
+def test_a_long_chain_of_instances_is_made_anew(x):
+    @rc.jit
+    def step(x):
+        report = Report(plus(x, 1))
+        for _ in range(3000):
+            report = Report(report)
+        return report
+
+    step(x)
+    report = step(x)
+    for _ in range(3001):
+        report = report.out
+    assert (items(report), step.stats.captures) == ([2, 3, 4], 1)
+
+
+def test_a_returned_view_shares_the_memory_of_its_own_array():
+    @rc.jit
+    def step():
+        table = np.arange(6).reshape(2, 3)
+        return table, table.T[::-1, 1]
+
+    for _ in range(2):
+        table, view = step()
+        assert view.tolist() == [5, 4, 3]
+        view[0] = -1
+        assert table[1, 2] == -1
+
+
+def test_a_returned_key_is_the_object_that_is_returned_with_it():
+    step = rc.jit(lambda: (report := Report(), {report: 1}, {id(report): 2}))
+    for _ in range(2):
+        report, by_object, by_id = step()
+        assert (by_object[report], by_id[id(report)]) == (1, 2)
 
 
 def test_an_instance_from_outside_is_returned_itself():

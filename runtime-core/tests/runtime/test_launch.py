@@ -1,5 +1,7 @@
 """What a launch accepts, and that it refuses the rest before anything runs."""
 
+import queue
+
 import numpy as np
 import pytest
 
@@ -173,9 +175,9 @@ def test_a_launcher_runs_or_records_whichever_it_first_did(dev):
     ],
 )
 def test_a_recorded_launch_is_checked_after_a_good_one(dev, misuse, error, cause):
-    x, bad = dev.zeros(1, np.int32), []
-    rc.jit(lambda: bad.append(dev.zeros(1, np.int32)))()
-    bad.append(rc.from_dlpack(np.frombuffer(bytes(4), np.int32)))
+    x, channel = dev.zeros(1, np.int32), queue.SimpleQueue()
+    rc.jit(lambda: channel.put(dev.zeros(1, np.int32)))()
+    bad = [channel.get(), rc.from_dlpack(np.frombuffer(bytes(4), np.int32))]
 
     @rc.jit
     def step(x, n):

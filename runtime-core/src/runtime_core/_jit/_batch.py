@@ -12,7 +12,7 @@ from runtime_core._dtypes import I64, DType
 from runtime_core._jit._hazards import Extent, find_dependencies
 from runtime_core._jit._plan import Plan
 from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._commands import Command, Copy, Fill, Launch
+from runtime_core._runtime._commands import Command, Compiled, Copy, Fill, Launch
 from runtime_core._runtime._discovery import open_devices
 from runtime_core._runtime._faults import Faults
 from runtime_core._runtime._memory import Placeholder
@@ -152,7 +152,7 @@ class _Lowering:
 def extents(command: Command, plan: Plan) -> list[Extent]:
     """What a command may touch, with temporaries at their planned places."""
     found = []
-    if isinstance(command, Launch) and command.kernel.has_record:
+    if isinstance(command, Launch) and _can_fault(command.kernel):
         # Kernels that can fault stay in order, so that the first fault is eager's.
         record = command.kernel.device._faults.address
         found.append(Extent(record, record + 1, writes=True))
@@ -169,6 +169,11 @@ def extents(command: Command, plan: Plan) -> list[Extent]:
         if reads or writes:
             found.append(Extent(buffer._start + move, buffer._end + move, writes))
     return found
+
+
+def _can_fault(kernel: Compiled) -> bool:
+    # A driver that does its own checks gives every kernel a record.
+    return kernel.has_record and (kernel.source is None or kernel.source.checked)
 
 
 def _reclaim(nodes: Sequence[Node]) -> None:

@@ -15,7 +15,8 @@ from runtime_core._jit._overlap import Held
 from runtime_core._jit._plan import Arena, Plan
 from runtime_core._jit._profile import Probe, register
 from runtime_core._jit._recorder import Recording
-from runtime_core._runtime._buffer import Buffer, Kind
+from runtime_core._jit._remake import Recipe, bottom_up
+from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer
 from runtime_core._runtime._commands import Command, Copy, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._faults import Faults
@@ -98,7 +99,6 @@ class _Writer:
         self.source = source = Source()
         self.outside = outside = OutsideWriter(source, recording, on_death, self._value)
         self.probes: dict[str, Probe] = {}
-        self._building: set[int] = set()
         self._built: dict[int, str] = {}
         held = [
             buffer
@@ -119,10 +119,9 @@ class _Writer:
         for node in signature.buffers:
             self._built[id(node.stand_in)] = variables[node.path]
             self._arguments[node.stand_in._storage] = variables[node.path]
-        for path, other in recording.identities.distinct:
-            source.line(f"if {variables[path]} is {source.name(other)}: {outside.miss}")
+        outside.write_arguments(variables)
         if on_death:
-            outside.write_guards(variables)
+            outside.write_guards()
         source.line("pass")
 
         returned = {b._storage for b in recording.handed_out() if isinstance(b, Buffer)}
@@ -246,24 +245,27 @@ class _Writer:
 
     def _value(self, value: Any) -> str:
         """The expression for a result, or for what a host call is given."""
-        source = self.source
+        source, built = self.source, self._built
+
+        def recipe(part: Any) -> Recipe | None:
+            return None if id(part) in built else self._recording.recipe(part)
+
+        for part, found in bottom_up([value], recipe):
+            if found:
+                expression = tuple_of(map(self._part, found.parts))
+                if type(part) is not tuple:
+                    expression = f"{source.name(found.make)}({expression})"
+                built[id(part)] = source.let(expression)
+        return self._part(value)
+
+    def _part(self, value: Any) -> str:
+        """The expression for an object that needs no recipe, or has been made."""
         if isinstance(value, Var):
             return self._number(value)
-        if known := self._built.get(id(value)) or self.outside.variables.get(id(value)):
-            return known
-        if isinstance(value, Buffer) and type(value) is not Buffer:
-            expression = self._rebuilt(value)
-        elif id(value) not in self._building and (
-            recipe := self._recording.recipe(value)
-        ):
-            self._building.add(id(value))  # an object may contain itself
-            expression = tuple_of(map(self._value, recipe.parts))
-            if type(value) is not tuple:
-                expression = f"{source.name(recipe.make)}({expression})"
-        else:
-            return source.name(value)
-        self._built[id(value)] = name = source.let(expression)
-        return name
+        if type(value) is RecordedBuffer and id(value) not in self._built:
+            self._built[id(value)] = self.source.let(self._rebuilt(value))
+        known = self._built.get(id(value)) or self.outside.variables.get(id(value))
+        return known or self.source.name(value)
 
     def _rebuilt(self, buffer: Buffer) -> str:
         """The real buffer for a stand-in."""

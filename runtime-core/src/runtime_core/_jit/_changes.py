@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from runtime_core import _guards
@@ -16,7 +17,13 @@ from runtime_core._errors import CaptureError
 from runtime_core._generate import Source
 from runtime_core._guards import MISSING, Guard, same
 from runtime_core._jit._remake import Recipe, pairs
-from runtime_core._jit.watch._kinds import ENVIRONMENT, Role, is_users, role_of
+from runtime_core._jit.watch._kinds import (
+    CACHED_FUNCTION,
+    ENVIRONMENT,
+    Role,
+    is_users,
+    role_of,
+)
 from runtime_core._jit.watch._reads import Reads
 
 _WHOLE = (_guards.ITEMS, _guards.PAIRS)
@@ -36,8 +43,9 @@ class Changes:
         self.replaced: list[Guard] = []
         # What the function had stored by each host call, and by its end (None).
         self._states: dict[int | None, dict[Guard, Any]] = {}
-        # The places that it changes without a store, as they were at the first call.
-        self._at_first_call: dict[Guard, Any] | None = None
+        # At each host call: the context variables, and the data that no store can set.
+        self._contexts: dict[int | None, Context] = {}
+        self._data: list[dict[Guard, Any]] = []
         self._changed: list[Guard] = []
         self._repeated: list[Guard] = []
         self._stores: dict[int | None, list[Guard]] = {}
@@ -45,8 +53,8 @@ class Changes:
     def before_host_call(self, command: int) -> None:
         """Note what a host call is to see, though the function goes on."""
         guards = self._reads.guards.values()
-        if self._at_first_call is None:
-            self._at_first_call = {guard: guard.read() for guard in guards}
+        self._contexts[command] = copy_context()
+        self._data.append({guard: guard.read() for guard in filter(_is_data, guards)})
         stored = filter(self._is_storable, guards) if self._reads.stored else ()
         self._states[command] = {guard: guard.read() for guard in stored}
 
@@ -58,7 +66,9 @@ class Changes:
         reads, has_host_calls = self._reads, bool(self._states)
         now = {guard: guard.read() for guard in reads.guards.values()}
         self._states[None] = {g: v for g, v in now.items() if not same(v, g.value)}
+        self._contexts[None] = copy_context()
         for guard in now:
+            self._refuse_after_host_call(guard, now[guard])
             later = [state[guard] for state in self._states.values() if guard in state]
             if all(same(value, guard.value) for value in later):
                 continue
@@ -67,10 +77,8 @@ class Changes:
             is_resized = guard.way in _WHOLE and len(now[guard]) != len(guard.value)
             # A recheck after a host call can compare only with objects that last.
             is_unchecked = has_host_calls and any(map(recipe, _items(guard, later)))
-            if not self._is_storable(guard):
-                self._refuse_after_host_call(guard)
-                reads.note_change(guard)
-            elif is_resized or is_unchecked or type(guard.owner) is ENVIRONMENT:
+            is_plain = self._is_storable(guard) and type(guard.owner) is not ENVIRONMENT
+            if is_resized or is_unchecked or not is_plain:
                 reads.note_change(guard)
         if not has_host_calls:
             self.replaced = [g for g in self._changed if self._is_replaced(g, recipe)]
@@ -111,6 +119,22 @@ class Changes:
         """The stores that a replay makes before a command, or with None at its end."""
         return self._stores.get(command, ())
 
+    def temporary_at(self, command: int) -> list[Guard]:
+        """The stores that end what the function has changed only around a host call."""
+        return [
+            guard
+            for guard in self._repeated
+            if same(self._at(None, guard), guard.value)
+            and not same(self._at(command, guard), guard.value)
+        ]
+
+    def context_at(self, command: int) -> dict[ContextVar[Any], Any]:
+        """The context variables that the function has set only around a host call."""
+        then, final = self._contexts.get(command), self._contexts.get(None)
+        if then is None or final is None:
+            return {}
+        return {var: x for var, x in then.items() if final.get(var, MISSING) is not x}
+
     def values(self) -> Iterator[Any]:
         """All that the function has stored outside."""
         return (value for state in self._states.values() for value in state.values())
@@ -131,8 +155,9 @@ class Changes:
             return guard.change
         return (
             f"{self._reads.is_stored(guard)}: the function {what_it_does(guard)}, and "
-            "each of its states needs a capture; if it is new in every call, as a "
-            "counter is, change it outside and pass it in as an argument"
+            "each of its states needs one of the few captures kept; if it is new in "
+            "every call, as a counter is,"
+            " change it outside and pass it in as an argument"
         )
 
     def _at(self, point: int | None, guard: Guard) -> Any:
@@ -154,17 +179,22 @@ class Changes:
             and self._is_storable(guard)
         )
 
-    def _refuse_after_host_call(self, guard: Guard) -> None:
+    def _refuse_after_host_call(self, guard: Guard, final: Any) -> None:
         """Raise if a host call would see a change that is made only after it."""
-        is_data = role_of(type(guard.owner)) is Role.ARRAY or guard.way == _guards.ITEMS
-        if self._at_first_call is not None and is_data:
-            if not same(self._at_first_call.get(guard, guard.value), guard.read()):
+        if self._data and _is_data(guard) and not self._is_storable(guard):
+            if not all(
+                same(data.get(guard, guard.value), final) for data in self._data
+            ):
                 raise CaptureError(
                     f"the function changes {guard.label} in place after a host call, "
                     "which would see that change, as it runs after the recording",
-                    at=self._reads.is_stored(guard),
+                    at=self._reads.line_of(guard),
                     hint="make the change in a host call too, or outside the function",
                 )
+
+
+def _is_data(guard: Guard) -> bool:
+    return guard.way == _guards.ITEMS or role_of(type(guard.owner)) is Role.ARRAY
 
 
 def what_it_does(guard: Guard) -> str:
@@ -176,6 +206,9 @@ def what_it_does(guard: Guard) -> str:
 def restore(guards: Iterable[Guard]) -> None:
     """Put back what the guards hold, where that is possible."""
     for guard in guards:
+        cached: Any = guard.owner if guard.way == _guards.CALL else None
+        if type(cached) is CACHED_FUNCTION:
+            guard.owner.cache_clear()  # nothing else takes a result out of it
         # Only the token of its first `set` could unset a context variable.
         is_set = guard.way == _guards.CONTEXT and guard.value is not MISSING
         # Another guard on the same place may have restored it.

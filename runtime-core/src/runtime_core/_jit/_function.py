@@ -7,8 +7,8 @@ import operator
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial, update_wrapper
 from numbers import Real
 from typing import Any, cast, overload
@@ -210,10 +210,9 @@ class Jitted:
                 return form.build(items)
         return value
 
-    @contextmanager
     def _recorded(
         self, values: Iterable[Any], is_frozen: bool, run: bool = True
-    ) -> Iterator[Recording]:
+    ) -> closing[Recording]:
         describe = partial(
             Signature,
             self._by_name(values),
@@ -226,9 +225,10 @@ class Jitted:
             recording.run(
                 self._function, describe, self._call if run else lambda _: None
             )
-            yield recording
-        finally:
+        except BaseException:
             recording.close()
+            raise
+        return closing(recording)
 
     def _record(self, values: tuple[Any, ...], verifies: bool) -> Any:
         """Record a call and replay it."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,36 +21,61 @@ class Identities:
     """Refuses such comparisons.
 
     Attributes:
-        distinct: The path of each argument that a replay must check, with the outside
-            buffer that it must not be.
+        distinct: By an argument's path, the ids of outside objects that it must not be.
     """
 
     def __init__(self) -> None:
-        self.distinct: dict[tuple[str, Buffer], None] = {}
+        self.distinct: dict[str, set[int]] = defaultdict(set)
+        self._containers: list[Node] = []
         self._arguments: dict[int, Node] = {}
 
     def start(self, signature: Signature) -> None:
         self._arguments = {id(node.stand_in): node for node in signature.buffers}
+        self._containers = [node for node in signature.nodes if node.container]
 
-    def compare(self, value: Any, others: Collection[Any]) -> None:
-        """The function is about to look for `value` among `others`."""
+    def compare(self, value: Any, others: Iterable[Any]) -> bool:
+        """The function is about to look for `value` among `others`.
+
+        Says whether it is a stand-in or its `id`, so that all of them matter.
+        """
         if value is Var or value is RecordedBuffer:
-            if any(
-                type(o) is type and issubclass(o, _STOOD_FOR) and o is not value
-                for o in others
-            ):
+            if any(_is_stood_for(other) and other is not value for other in others):
                 raise CaptureError(
                     "this is the type of a stand-in, and not that of the argument",
                     at=caller(),
                     hint="use isinstance, which answers as for the argument",
                 )
-        elif node := self._arguments.get(id(value)):
-            for other in (each for each in others if type(each) is Buffer):
-                if node.value is other:
+            return False
+        is_id = type(value) is int
+        node = self._arguments.get(value if is_id else id(value))
+        if node is None:
+            return False
+        for other in others:
+            if type(other) is (int if is_id else Buffer):
+                number: Any = other if is_id else id(other)
+                if number == id(node.value):
                     raise CaptureError(
                         f"the argument {node.path} is compared with the same buffer "
                         "from outside, but the function has only a stand-in for it",
                         at=caller(),
-                        hint="compare them before the call, and pass the answer in",
+                        hint="name the parameter in `static`, so that the function "
+                        "gets the buffer itself",
                     )
-                self.distinct[node.path, other] = None
+                self.distinct[node.path].add(number)
+        return True
+
+    def check_changed(self, owners: Iterable[object]) -> None:
+        """Raise if the function has changed an argument, which it reached outside."""
+        for owner, node in product(owners, self._containers):
+            if owner is node.value:
+                raise CaptureError(
+                    f"the function changes its argument {node.path}, which it also "
+                    "reaches from outside, but it was given a copy",
+                    hint="use it in one of the two ways only",
+                )
+            if type(owner) is type(node.value):
+                self.distinct[node.path].add(id(owner))
+
+
+def _is_stood_for(kind: Any) -> bool:
+    return type(kind) is type and issubclass(kind, _STOOD_FOR)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from types import CodeType, MethodType, ModuleType
 from typing import Any, NoReturn
 
@@ -15,6 +15,7 @@ from runtime_core._guards import ITEMS, PAIRS, Guard, reader, same, write_guards
 from runtime_core._jit._changes import store_statement
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._remake import kind_in_words, state_of
+from runtime_core._jit.watch._kinds import is_users
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._launch import Kernel
 
@@ -84,17 +85,27 @@ class OutsideWriter:
         source.line(f"if {name} is None: {self.miss}")
         return name
 
-    def write_guards(self, arguments: Mapping[str, str]) -> None:
-        """Return a `Miss` unless all guards hold. `arguments` has variables by path."""
+    def write_arguments(self, variables: Mapping[str, str]) -> None:
+        """Check and note the arguments that matter as objects. They come by path."""
+        source, recording = self._source, self._recording
+        for path, ids in recording.identities.distinct.items():
+            source.line(f"if id({variables[path]}) in {source.name(ids)}: {self.miss}")
+        # An equal argument takes the recorded one's place, with its own attributes.
+        for node in recording.signature.by_value:
+            value, variable = node.value, variables[node.path]
+            if not recording.reads.is_outside(value):
+                continue
+            if id(value) not in recording.reads.aliased:
+                self.variables[id(value)] = variable
+            elif is_users(type(value)):
+                source.line(f"if {variable} is not {self.name(value)}: {self.miss}")
+
+    def write_guards(self) -> None:
+        """Return a `Miss` unless all guards hold."""
         source, recording = self._source, self._recording
         self._write_replaced()
         write_guards(source, recording.guards, self._missed, self.name)
         write_guards(source, recording.kernel_guards.values(), self._missed)
-        # An argument that only equals the recorded one may differ in what was read.
-        for node in recording.signature.by_value:
-            guards = [guard for guard in recording.guards if guard.owner is node.value]
-            name = partial(self._argument_or_name, node.value, arguments[node.path])
-            write_guards(source, guards, self._missed, name)
 
     def define_recheck(self) -> None:
         """Prepare for `host_call`, with the guards that the function leaves alone."""
@@ -115,7 +126,8 @@ class OutsideWriter:
             for value in recording.read_later.get(command, ())
         }
         earlier = list(map(source.let, states))
-        yield
+        with self._scoped(command):
+            yield
         if rechecks or states:
             source.line(f"location = {source.name(recording.locations[command])}")
         for (state, what), before in zip(states.items(), earlier, strict=True):
@@ -128,8 +140,30 @@ class OutsideWriter:
     def write_stores(self, command: int | None) -> None:
         """Make the function's changes before a command, or with None at the end."""
         for store in self._recording.changes.before(command):
-            owner, value = self.name(store.owner), self._remade(store.value)
-            self._source.line(store_statement(self._source, store, owner, value))
+            self._source.line(self._statement(store))
+
+    @contextmanager
+    def _scoped(self, command: int) -> Iterator[None]:
+        """Put a host call in the function's `with` blocks, which end if it raises."""
+        source, changes = self._source, self._recording.changes
+        with ExitStack() as blocks:
+            if settings := changes.context_at(command):
+                blocks.enter_context(
+                    source.block(f"with {source.name(_set)}({source.name(settings)}):")
+                )
+            if not (temporary := changes.temporary_at(command)):
+                yield
+                return
+            # The lines that make their values must not land in the handler.
+            statements = list(map(self._statement, temporary))
+            with source.block("try:"):
+                yield
+            with source.block("except BaseException:"):
+                source.line(*statements, "raise")
+
+    def _statement(self, store: Guard) -> str:
+        owner, value = self.name(store.owner), self._remade(store.value)
+        return store_statement(self._source, store, owner, value)
 
     def _write_replaced(self) -> None:
         """Let any object of its type stand for one that the function replaces.
@@ -169,14 +203,21 @@ class OutsideWriter:
     def _refused(self, change: str) -> str:
         return f"{self._source.name(_refuse_change)}({change!r}, location)"
 
-    def _argument_or_name(self, argument: Any, variable: str, value: Any) -> str:
-        return variable if value is argument else self.name(value)
+
+@contextmanager
+def _set(settings: Mapping[ContextVar[Any], Any]) -> Iterator[None]:
+    tokens = [variable.set(value) for variable, value in settings.items()]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)
 
 
 def _refuse_change(change: str, at: Location) -> NoReturn:
     raise CaptureError(
-        f"{change} during this host call, but the function had read it beforehand, "
-        "so the rest of the step has not run",
+        f"{change} during this host call, but the function may have read it "
+        "beforehand, so the rest of the step has not run",
         at=at,
         hint="change it between steps, or pass the value on in a buffer, with `writes`",
     )

@@ -15,15 +15,17 @@ from runtime_core._jit._identities import Identities
 from runtime_core._jit._order import HostOrder
 from runtime_core._jit._remake import (
     Recipe,
+    bottom_up,
     find_shared,
     kind_in_words,
     recipe_for,
+    state_of,
     walk,
 )
 from runtime_core._jit._signature import Signature
 from runtime_core._jit.watch._kinds import root_array
 from runtime_core._jit.watch._watcher import Watcher
-from runtime_core._runtime._buffer import RecordedBuffer
+from runtime_core._runtime._buffer import Buffer, RecordedBuffer
 from runtime_core._runtime._commands import Command, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._memory import Placeholder, invent_address
@@ -64,11 +66,13 @@ class Recording:
         self.order = HostOrder(self.commands, is_frozen)
         self.identities = Identities()
         self._is_frozen = is_frozen
+        # If not all new objects are made anew in a replay: the ids of those that are.
+        self._remade: set[int] | None = None
         self._watcher = Watcher(self.order, self.identities.compare)
         self.reads = self._watcher.reads
         self.changes = Changes(self.reads)
-        # What host calls were given: each object, its parts then, and the command.
-        self._handed_over: list[tuple[Any, Recipe, int]] = []
+        # What host calls were given: each object, its state then, and the command.
+        self._handed_over: list[tuple[Any, object, int]] = []
 
     def run(
         self,
@@ -77,50 +81,75 @@ class Recording:
         call: Callable[[list[Any]], Any],
     ) -> None:
         """Record `call(stand-ins)`, which calls `function`."""
-        watcher, reads = self._watcher, self.reads
         if code := getattr(function, "__code__", None):
             self.definition = Location(code.co_filename, code.co_firstlineno, -1)
-        with recording_into(self):
-            self.signature = signature = describe(self.trace)
-            self.identities.start(signature)
-            reads.see(function, getattr(function, "__name__", "self"))
-            for node in signature.nodes:
-                if not node.is_parameter:
-                    root = type(node.value) if node.container else node.value
-                    reads.see(root, node.path)
-            stand_ins = [root.stand_in for root in signature.roots]
-            try:
-                with watcher.watching(function, stand_ins, sys._getframe()):
-                    self.result = call(stand_ins)
-            finally:
-                self.guards = list(reads.guards.values())
-                changed = [guard for guard in self.guards if not guard.holds()]
-                leaked = [g for g in changed if self._holds_stand_in(g.read())]
-                if leaked:
-                    # The caller's objects must not be left holding stand-ins.
-                    restore(changed)
-        if refusal := watcher.refusal:
+        try:
+            with recording_into(self):
+                self.signature = describe(self.trace)
+                self._watch(function, call)
+            self._check()
+        except BaseException:
+            self._undo()
+            raise
+        self.single_use = None if self._is_frozen else self.reads.gap
+        if self.single_use:
+            # Impure code may have given an outside object that looks like a new one,
+            # and a copy would not have the id that the function has kept.
+            ints = (part for part in self.handed_out() if type(part) is int)
+            self._remade = self._holders(self._given_out()).difference(ints)
+
+    def _watch(self, function: Any, call: Callable[[list[Any]], Any]) -> None:
+        reads, signature = self.reads, self.signature
+        self.identities.start(signature)
+        reads.see(function, getattr(function, "__name__", "self"))
+        for node in signature.nodes:
+            if not node.is_parameter:
+                reads.see(type(node.value) if node.container else node.value, node.path)
+        stand_ins = [root.stand_in for root in signature.roots]
+        with self._watcher.watching(function, stand_ins, sys._getframe()):
+            self.result = call(stand_ins)
+        self.guards = list(reads.guards.values())
+
+    def _check(self) -> None:
+        """Raise if no replay could do what the function did, or else prepare one."""
+        if refusal := self._watcher.refusal:
             refusal.add_note(
                 "The function caught this and went on, as eager execution would not."
             )
             raise refusal
-        signature.ensure_unchanged()
+        self.signature.ensure_unchanged()
         self._check_result()
         self._check_host_calls()
-        if leaked:
+        changed = [guard for guard in self.guards if not guard.holds()]
+        if leaked := next(filter(self._has_leaked, changed), None):
             raise CaptureError(
-                f"the function {what_it_does(leaked[0])}, and leaves there a value "
-                "that exists only while it is being recorded",
-                at=reads.is_stored(leaked[0]),
-                hint="return the value and store it outside, or copy it into a buffer "
-                "that was made outside",
+                f"the function {what_it_does(leaked)}, and leaves there a value that "
+                "exists only while it is being recorded",
+                at=self.reads.line_of(leaked),
+                hint="return the value and store it outside, or make the buffer before "
+                "the first call and write into it",
             )
         if not self._is_frozen:
+            self.identities.check_changed(
+                {id(g.owner): g.owner for g in changed}.values()
+            )
             self.order.check_writes(changed)
             self.changes.finish(self.recipe)
             self._check_shared()
             self.changes.rewind(self.kernel_guards.values())
-            self.single_use = reads.gap
+
+    def _undo(self) -> None:
+        """Undo the changes that are wrong now that no command will run."""
+        changed = [guard for guard in self.reads.guards.values() if not guard.holds()]
+        if any(map(self._has_leaked, changed)):
+            restore(changed)
+        elif self.commands:
+            # A swap would leave as the newest buffer one that nothing has written.
+            swaps = (guard for guard in changed if self.reads.is_stored(guard))
+            restore(g for g in swaps if Buffer in map(type, walk([g.value])))
+
+    def _has_leaked(self, guard: Guard) -> bool:
+        return id(value := guard.read()) in self._holders([value])
 
     def close(self) -> None:
         """Make stand-ins that have escaped unusable, and let go of all objects."""
@@ -130,22 +159,22 @@ class Recording:
 
     def recipe(self, value: Any) -> Recipe | None:
         """How a replay makes an object, unless it is from outside or can be shared."""
-        # Impure code may have given an outside object that looks like a new one.
-        if self.single_use and not self._holds_stand_in(value):
-            return None
-        return self._recipe_if_new(value)
-
-    def _recipe_if_new(self, value: Any) -> Recipe | None:
-        return None if self._is_outside(value) else recipe_for(value)
+        is_shared = self._remade is not None and id(value) not in self._remade
+        return None if is_shared or self._is_outside(value) else recipe_for(value)
 
     def _is_outside(self, value: Any) -> bool:
         if self.reads.is_outside(value) or id(root_array(value)) in self.reads.arrays:
             return True
         return type(value) is FunctionType and not self._watcher.has_defined(value)
 
-    def _holds_stand_in(self, value: Any) -> bool:
-        parts = walk([value], self._recipe_if_new)
-        return any(type(part) in (RecordedBuffer, Var) for part in parts)
+    def _holders(self, values: Iterable[Any]) -> set[int]:
+        """The ids of the stand-ins among `values`, and of all that contains one."""
+        found: set[int] = set()
+        for value, recipe in bottom_up(values, self.recipe):
+            parts = map(id, recipe.parts if recipe else ())
+            if type(value) in (RecordedBuffer, Var) or not found.isdisjoint(parts):
+                found.add(id(value))
+        return found
 
     def handed_out(self) -> Iterator[Any]:
         """All that the user's Python gets from a replay, but for host calls' arrays."""
@@ -168,11 +197,11 @@ class Recording:
         self.locations.append(caller())
         if isinstance(command, HostCall):
             self._note_read_later()
-            self.changes.before_host_call(len(self.commands) - 1)
+            self.changes.before_host_call(number := len(self.commands) - 1)
             self.order.wait(None)
             for value in walk(objects_of(command), self.recipe):
-                if recipe := self.recipe(value):
-                    self._handed_over.append((value, recipe, len(self.commands) - 1))
+                if self.recipe(value):
+                    self._handed_over.append((value, state_of(value), number))
                     self.reads.handed_over.add(id(value))
 
     def add_guards(self, guards: Iterable[Guard]) -> None:
@@ -206,7 +235,7 @@ class Recording:
     def _check_shared(self) -> None:
         """Keep the step out of the cache if replays would share a new object."""
         roots = [*self._given_out(), *self.changes.values()]
-        if shared := find_shared(roots, self._recipe_if_new, self._is_outside):
+        if shared := find_shared(roots, self.recipe, self._is_outside):
             self.reads.gap = self.reads.gap or (
                 f"{self.definition or self.name}: the function makes {shared}, which "
                 "a replay cannot make anew, so the step is not cached; make it outside "
@@ -232,8 +261,7 @@ class Recording:
         """Raise unless the objects of host calls are still as they were given."""
         self._note_read_later()
         for value, then, command in self._handed_over:
-            now = self.recipe(value)
-            if now and not same(tuple(now.parts), tuple(then.parts)):
+            if self.recipe(value) and not same(state_of(value), then):
                 raise CaptureError(
                     f"{kind_in_words(value)} that this host call uses is changed "
                     "later, before a replay makes the call",

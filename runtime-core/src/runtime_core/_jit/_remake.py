@@ -7,7 +7,7 @@ closures included.
 from __future__ import annotations
 
 import copy
-from collections import Counter, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from types import (
@@ -18,18 +18,24 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
+from weakref import getweakrefcount
 
 import numpy as np
 
+from runtime_core._guards import ITEMS, PAIRS, reader
 from runtime_core._jit._tree import Container
 from runtime_core._jit.watch._kinds import (
     Role,
-    is_users,
+    is_compiled,
     own_attributes,
     role_of,
     slots_of,
 )
+
+_FUNCTION_NAMES = ("__doc__", "__module__", "__name__", "__qualname__")
+# The built-in bases of the instances that can be made anew.
+_PLAIN_BASES = (object, SimpleNamespace, list, dict, OrderedDict)
 
 
 class Recipe(NamedTuple):
@@ -42,18 +48,18 @@ class Recipe(NamedTuple):
 def recipe_for(value: Any) -> Recipe | None:
     """None for an object that all replays share."""
     kind = type(value)
-    if container := Container.of(value):
+    # A `Container` would share the keys of a dict, and not only its names.
+    has_names = kind not in (dict, OrderedDict) or all(type(k) is str for k in value)
+    if has_names and (container := Container.of(value)):
         return Recipe(container.build, container.items(value))
-    if kind in (set, bytearray):
+    if kind in (set, frozenset, bytearray):
         return Recipe(kind, list(value))
     if kind is deque:
         return Recipe(partial(deque, maxlen=value.maxlen), list(value))
     if kind is defaultdict:
         return Recipe(_defaultdict, (value.default_factory, *value, *value.values()))
-    if kind is Counter:
-        return Recipe(_counter, (*value, *value.values()))
     if issubclass(kind, np.ndarray):
-        return Recipe(lambda _: copy.copy(value), ())
+        return _array_recipe(value)
     if kind is MethodType:
         return Recipe(_method, (value.__func__, value.__self__))
     if kind is BuiltinMethodType and not isinstance(value.__self__, ModuleType | None):
@@ -61,24 +67,48 @@ def recipe_for(value: Any) -> Recipe | None:
     if kind is partial:
         return Recipe(_partial, (value.func, value.args, value.keywords))
     if kind is FunctionType:
-        parts = value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ())
-        make = partial(_function, value.__code__, value.__globals__)
+        own, cells = vars(value) or None, value.__closure__ or ()
+        parts = value.__defaults__, value.__kwdefaults__, own, *cells
+        names = {name: getattr(value, name) for name in _FUNCTION_NAMES}
+        make = partial(_function, value.__code__, value.__globals__, names)
         return Recipe(make, parts) if any(parts) else None
     if kind is CellType:
         try:
             return Recipe(_cell, (value.cell_contents,))
         except ValueError:
             return Recipe(_cell, ())
-    is_plain = kind is SimpleNamespace or (
-        role_of(kind) is Role.INSTANCE and is_users(kind)
+    return _instance_recipe(value)
+
+
+def _array_recipe(array: Any) -> Recipe:
+    base = array.base
+    if type(array) is type(base) is np.ndarray and base.flags.forc:
+        if not array.dtype.hasobject:
+            offset = array.ctypes.data - base.ctypes.data
+            layout = array.shape, array.dtype, offset, array.strides
+            return Recipe(partial(_view, *layout, array.flags.writeable), (base,))
+    objects = list(array.flat) if array.dtype == object else []
+    return Recipe(partial(_array, array), objects)
+
+
+def _instance_recipe(value: Any) -> Recipe | None:
+    """That of an object whose state is its attributes, and perhaps items."""
+    kind = type(value)
+    role = role_of(kind)
+    if role not in (Role.INSTANCE, Role.RECORD, Role.CONTAINER) or kind is object:
+        return None
+    base = next(
+        each for each in kind.__mro__ if is_compiled(each) and each is not Generic
     )
-    # Both the recorded instance and its copy would be finalised.
-    if is_plain and not hasattr(kind, "__del__"):
-        own = own_attributes(value)
-        slots = [s for name, s in slots_of(kind) if _is_set(s, value)]
-        make = partial(_instance, kind, tuple(own), slots)
-        return Recipe(make, (*own.values(), *(slot.__get__(value) for slot in slots)))
-    return None
+    # A copy would be finalised too, and weak references would not lead to it.
+    if base not in _PLAIN_BASES or hasattr(kind, "__del__") or getweakrefcount(value):
+        return None
+    way = ITEMS if base is list else PAIRS
+    items = reader(way)(value, base) if role is Role.CONTAINER else ()
+    own = own_attributes(value)
+    slots = [slot for _, slot in slots_of(kind) if _is_set(slot, value)]
+    make = partial(_instance, kind, base, tuple(own), slots)
+    return Recipe(make, (*own.values(), *(s.__get__(value) for s in slots), *items))
 
 
 def kind_in_words(value: object) -> str:
@@ -99,24 +129,40 @@ def find_shared(
     is_outside: Callable[[Any], bool],
 ) -> str | None:
     """In words, a new object among `values` that can change and cannot be made anew."""
-    pending = [(value, False) for value in values]
-    entered: dict[int, tuple[object, bool]] = {}
-    while pending:
-        value, is_leaving = pending.pop()
-        name, role = type(value).__name__, role_of(type(value))
-        if is_leaving:
-            entered[id(value)] = value, False
-        elif id(value) in entered:
+    made: set[int] = set()
+    numbers: set[int] = set()
+    for value, found in bottom_up(values, recipe):
+        kind = type(value)
+        if found:
             # A closure that calls itself shares no state by doing so.
-            if entered[id(value)][1] and type(value) not in (FunctionType, CellType):
-                return f"a {name} that contains itself"
-        elif found := recipe(value):
-            entered[id(value)] = value, True
-            pending += [(value, True), *((part, False) for part in found.parts)]
-        elif role not in (Role.VALUE, Role.CODE) and not is_outside(value):
-            if not isinstance(value, tuple | frozenset):
-                return f"a {name}"
-    return None
+            unmade = [p for p in found.parts if id(p) not in made and recipe(p)]
+            if cycle := [p for p in unmade if type(p) not in (FunctionType, CellType)]:
+                return f"a {type(cycle[0]).__name__} that contains itself"
+            made.add(id(value))
+        elif kind is int:
+            numbers.add(value)
+        elif role_of(kind) not in (Role.VALUE, Role.CODE) and not is_outside(value):
+            if not issubclass(kind, tuple | frozenset):
+                return f"a {kind.__name__}"
+    return "an object whose id it keeps" if made & numbers else None
+
+
+def bottom_up(
+    values: Iterable[Any], recipe: Callable[[Any], Recipe | None]
+) -> Iterator[tuple[Any, Recipe | None]]:
+    """`values` and all their parts, with recipes. Outside cycles, parts come first."""
+    pending: list[tuple[Any, Recipe | None]] = [(value, None) for value in values]
+    entered: dict[int, object] = {}
+    while pending:
+        value, found = pending.pop()
+        if found:
+            yield value, found
+        elif id(value) not in entered:
+            if found := recipe(value):
+                entered[id(value)] = value
+                pending += [(value, found), *((p, None) for p in reversed(found.parts))]
+            else:
+                yield value, None
 
 
 def walk(
@@ -140,13 +186,35 @@ def _is_set(slot: Any, value: object) -> bool:
     return True
 
 
-def _instance(kind: Any, names: Sequence[str], slots: Sequence[Any], parts: Any) -> Any:
+def _instance(
+    kind: type, base: Any, names: Sequence[str], slots: Sequence[Any], parts: Any
+) -> Any:
     """`__init__` has run already, when the function was recorded."""
-    value = kind() if kind is SimpleNamespace else object.__new__(kind)
-    own_attributes(value).update(zip(names, parts, strict=False))
-    for slot, part in zip(slots, parts[len(names) :], strict=True):
-        slot.__set__(value, part)
+    value, rest = base.__new__(kind), iter(parts)
+    own_attributes(value).update(zip(names, rest, strict=False))
+    for slot in slots:
+        slot.__set__(value, next(rest))
+    if base is list:
+        list.extend(value, rest)
+    for key, item in pairs(list(rest)).items():
+        base.__setitem__(value, key, item)
     return value
+
+
+def _array(model: Any, parts: Any) -> Any:
+    array = copy.copy(model)
+    for i, part in enumerate(parts):
+        array.flat[i] = part
+    array.flags.writeable = model.flags.writeable
+    return array
+
+
+def _view(
+    shape: Any, dtype: Any, offset: int, strides: Any, is_writable: bool, parts: Any
+) -> Any:
+    view: Any = np.ndarray(shape, dtype, parts[0].ravel("K"), offset, strides)
+    view.flags.writeable = is_writable
+    return view
 
 
 def pairs(parts: Sequence[Any]) -> dict[Any, Any]:
@@ -157,10 +225,6 @@ def pairs(parts: Sequence[Any]) -> dict[Any, Any]:
 
 def _defaultdict(parts: Any) -> Any:
     return defaultdict(parts[0], pairs(parts[1:]))
-
-
-def _counter(parts: Any) -> Any:
-    return Counter(pairs(parts))
 
 
 def _method(parts: Any) -> MethodType:
@@ -180,7 +244,11 @@ def _partial(parts: Any) -> Any:
     return partial(function, *args, **keywords)
 
 
-def _function(code: Any, namespace: dict[str, Any], parts: Any) -> FunctionType:
-    function = FunctionType(code, namespace, None, parts[0], parts[2:])
+def _function(
+    code: Any, namespace: dict[str, Any], names: dict[str, Any], parts: Any
+) -> FunctionType:
+    function = FunctionType(code, namespace, None, parts[0], parts[3:])
     function.__kwdefaults__ = parts[1]
+    for name, value in (names | (parts[2] or {})).items():
+        setattr(function, name, value)
     return function

@@ -13,11 +13,13 @@ import contextvars
 import copy
 import functools
 import json
+import logging
 import operator
 import os
 import sys
 import threading
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -508,6 +510,73 @@ def unpacked_in_a_loop():
             return first * second
 
     return read, item_setter(rows["k"], 1)
+
+
+@way
+def attributes_in_a_comprehension():
+    boxes = [Box(), Box()]
+    return lambda: max([box.value for box in boxes]), setter(boxes[1], "value")
+
+
+@way
+def variable_used_on_the_line_that_sets_it():
+    names = {"boxes": [Box()]}
+    exec("def read(): box = boxes[0]; return box.value", names)
+    return names["read"], setter(names["boxes"][0], "value")
+
+
+@way
+def item_of_a_display():
+    first, second = {"k": 0}, {"k": 0}
+    return lambda: [first, second][1]["k"], item_setter(second, "k")
+
+
+@way
+def shape_that_numpy_reads():
+    box = Box()
+    box.ndim = 0
+    return lambda: np.ndim(box), setter(box, "ndim")
+
+
+@way
+def attribute_of_a_base():
+    parent = type("Parent", (), {"value": 0})
+    child = type("Child", (parent,), {"value": 9})
+    return lambda: child.__bases__[0].value, setter(parent, "value")
+
+
+@way
+def protocol():
+    @typing.runtime_checkable
+    class HasExtra(typing.Protocol):
+        extra: int
+
+    box = Box()
+    return lambda: int(isinstance(box, HasExtra)), setter_or_deleter(box, "extra")
+
+
+@way
+def mask_of_an_array():
+    array = np.ma.array([1, 1], mask=[False, False])
+
+    def write(n):
+        array.mask[:] = n & 1, n & 2
+
+    return lambda: int(array.count()), write
+
+
+@way
+def default_of_a_named_tuple():
+    table = [0]
+    kind = collections.namedtuple("Kind", "table", defaults=[table])
+    return lambda: kind().table[0], item_setter(table, 0)
+
+
+@way
+def level_of_a_logger():
+    logger = logging.getLogger(__name__)
+    logger.setLevel(1)
+    return lambda: int(logger.isEnabledFor(2)), lambda n: logger.setLevel(n + 1)
 
 
 @way

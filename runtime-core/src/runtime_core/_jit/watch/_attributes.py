@@ -162,7 +162,7 @@ class Attributes:
 
     def _own(self, owner: Any, name: str, is_direct: bool) -> Any:
         way = _guards.ATTRIBUTE if is_direct else _guards.OWN_ATTRIBUTE
-        if is_direct or name in own_attributes(owner):
+        if not callable(_member(type(owner).__mro__, name)):
             self._reads.touch(owner)
         if self._reads.is_outside(owner):
             label = f"{self._reads.label(owner)}.{name}"
@@ -192,7 +192,7 @@ class Attributes:
         assert home
         if not is_users(home):
             if not is_pure_member(kind, name) and not is_ours(home):
-                if role_of(kind) in (Role.VALUE, Role.ARRAY):
+                if role_of(kind) in (Role.VALUE, Role.ARRAY, Role.CODE):
                     label = f"{self._reads.label(owner)}.{name}"
                     self._reads.note_opaque(owner, label)
             return MethodType(member, owner) if callable(member) else Hidden((owner,))

@@ -58,7 +58,8 @@ _CONSUMERS = {
     "FORMAT_WITH_SPEC",
 }
 # These put values into a container that stays on the stack.
-_INSERTS = "LIST_APPEND LIST_EXTEND SET_ADD SET_UPDATE MAP_ADD DICT_MERGE DICT_UPDATE"
+_INSERTS = ("LIST_APPEND", "SET_ADD", "SET_UPDATE", "MAP_ADD")
+_EXTENDS = ("LIST_EXTEND", "DICT_MERGE", "DICT_UPDATE")
 # Python may run these without telling a trace function.
 _SILENT = {
     *("RESUME", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS"),
@@ -88,6 +89,13 @@ class Instruction(NamedTuple):
     rest: range = range(0)
 
 
+class Block(NamedTuple):
+    """A run of instructions without jumps, from the offset `start`."""
+
+    start: int
+    actions: list[Action]
+
+
 class Listing:
     """The instructions of one code object.
 
@@ -95,7 +103,7 @@ class Listing:
         instructions: By offset.
         assigned: The local variables that it assigns.
         first: The offsets at which a new frame's first traced instruction may be.
-        blocks: For each line, the runs of actions without jumps that it has a part in.
+        blocks: For each line, those that it has a part in.
     """
 
     def __init__(self, code: CodeType) -> None:
@@ -104,19 +112,18 @@ class Listing:
         self.instructions: dict[int, Instruction] = {}
         resumes = [i for i, each in enumerate(raw) if each.opname == "RESUME"]
         self.first = frozenset(o for i in (0, *resumes) for o in self._reached_from(i))
-        self.blocks: dict[int, list[list[Action]]] = defaultdict(list)
-        block: list[Action] = []
+        self.blocks: dict[int, list[Block]] = defaultdict(list)
+        block, is_ended = Block(0, []), False
         for i, each in enumerate(raw):
             actions = tuple(_actions(raw, i))
             self.instructions[each.offset] = Instruction(actions, self._successors(i))
-            if each.is_jump_target:
-                block = []
-            block += actions
+            if each.is_jump_target or is_ended:
+                block = Block(each.offset, [])
+            block.actions.extend(actions)
             if each.positions and each.positions.lineno:
                 own = self.blocks[each.positions.lineno]
                 own += [] if own and own[-1] is block else [block]
-            if each.opcode in _JUMPS or each.opname in _ENDS_BLOCK:
-                block = []
+            is_ended = each.opcode in _JUMPS or each.opname in _ENDS_BLOCK
         # Python 3.11 reports the prefix of a long instruction, and not the instruction.
         for i, each in reversed(list(enumerate(raw))):
             if each.opname == "EXTENDED_ARG":
@@ -125,10 +132,14 @@ class Listing:
                 self.instructions[each.offset] = main._replace(rest=rest)
         self.assigned = self.stored_from(0)
 
-    def stored_from(self, offset: int) -> set[str]:
-        """The local variables that may be assigned once a frame is at `offset`."""
+    def still_ahead(self, offset: int) -> int:
+        """The start of the first block that may run once a frame is at `offset`."""
         loops = (each.argval for each in self._raw if "BACKWARD" in each.opname)
-        start = min([offset, *loops])
+        starts = (block.start for line in self.blocks.values() for block in line)
+        return min([max(start for start in (0, *starts) if start <= offset), *loops])
+
+    def stored_from(self, start: int) -> set[str]:
+        """The local variables that instructions from an offset on may assign."""
         return {
             argument
             for place, instruction in self.instructions.items()
@@ -165,8 +176,10 @@ def _actions(raw: Sequence[dis.Instruction], i: int) -> Iterator[Action]:
         # From Python 3.13, one instruction may do two of these.
         verbs = [word for word in name.split("_") if word in ("LOAD", "STORE")]
         variables = value if type(value) is tuple else (value,)
+        is_reloaded = verbs == ["STORE", "LOAD"] and value[0] == value[1]
+        load = "load_local_later" if is_reloaded else "load_local"
         for verb, variable in zip(verbs, variables, strict=True):
-            yield ("load_local" if verb == "LOAD" else "store_local"), variable
+            yield (load if verb == "LOAD" else "store_local"), variable
     elif name == "LOAD_GLOBAL":
         # A call finds its empty slot on either side, and an attribute may come next.
         yield from [("null", None)] * (effect - 1)
@@ -192,8 +205,10 @@ def _actions(raw: Sequence[dis.Instruction], i: int) -> Iterator[Action]:
         yield "build_dict_of_keys", value
     elif name in _POPPING:
         yield _POPPING[name], 1 - effect
-    elif name in _INSERTS.split():
+    elif name in _INSERTS:
         yield "insert", (-effect, each.arg)
+    elif name in _EXTENDS:
+        yield "extend", each.arg
     elif name == "LOAD_COMMON_CONSTANT":
         yield ("unknown" if callable(value) else "constant"), value
     elif each.argrepr == "INTRINSIC_LIST_TO_TUPLE":

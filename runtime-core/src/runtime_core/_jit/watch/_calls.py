@@ -8,13 +8,16 @@ Every other callable makes its arguments escape.
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import re
 import sys
+from abc import ABCMeta
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from types import BuiltinMethodType, MethodType, MethodWrapperType
+from itertools import chain
+from types import BuiltinMethodType, MethodDescriptorType, MethodType, MethodWrapperType
 from typing import Any
 
 from runtime_core import _guards
@@ -38,22 +41,39 @@ from runtime_core._jit.watch._kinds import (
 from runtime_core._jit.watch._purity import SEEDED, full_name, words
 from runtime_core._jit.watch._reads import Reads
 from runtime_core._jit.watch._shadows import UNKNOWN, Display, Hidden, is_known
+from runtime_core._runtime._buffer import RecordedBuffer
 from runtime_core._runtime._host_call import host_call
 
 _MUTATORS = words("""
     __delitem__ __setitem__ add append appendleft clear discard extend extendleft insert
     move_to_end pop popitem popleft remove reverse rotate setdefault sort update
 """)
+_LOOKUPS = words("__contains__ __getitem__ count get index pop remove setdefault")
 _TEXT_METHODS = {"format", "lower", "replace", "strip", "upper"}
 _ITERABLE = (*MAPPINGS, list, deque, set, tuple, frozenset)
+# What NumPy reads of an object that it is given.
+_DUCK_TYPED = ("dtype", "ndim", "shape", "size")
+
+Comparison = Callable[[Any, Iterable[Any]], bool]
 
 
 class Calls:
-    """Works on shadows of any kind. What it returns is never a pending escape."""
+    """Works on shadows of any kind. What it returns is never a pending escape.
+
+    Args:
+        on_comparison: Gets a value, and those that it is about to be compared with. It
+            says whether the answer depends on all of them.
+    """
 
     def __init__(
-        self, reads: Reads, items: Items, attributes: Attributes, escapes: Escapes
+        self,
+        reads: Reads,
+        items: Items,
+        attributes: Attributes,
+        escapes: Escapes,
+        on_comparison: Comparison,
     ) -> None:
+        self._on_comparison = on_comparison
         self._reads, self._items = reads, items
         self._attributes, self._escapes = attributes, escapes
         # A rule that does not fit its arguments raises `TypeError`.
@@ -66,15 +86,16 @@ class Calls:
             getattr: self._getattr,
             globals: self._globals,
             hasattr: self._hasattr,
+            id: self._id,
             importlib.import_module: self._import,
             isinstance: self._isinstance,
             len: lambda container: self.settle(items.length(container)),
+            logging.Logger.isEnabledFor: self._is_enabled,
             object.__getattribute__: self.attribute,
             object.__setattr__: self._setattr,
             os.getenv: self._getenv,
             reversed: lambda values: Hidden((values,)),
             setattr: self._setattr,
-            str: self._str,
             super: self.make_super,
             type: self._type,
             vars: lambda owner: self.attribute(owner, "__dict__"),
@@ -82,6 +103,8 @@ class Calls:
             ENVIRONMENT.get: self._get,  # type: ignore[attr-defined]
             OrderedDict.setdefault: self._setdefault,
         }
+        for function in (abs, int, max, min, str):
+            rules[function] = partial(_on_plain_values, function)
         for kind in (dict, OrderedDict):
             rules[kind.items] = lambda mapping: Hidden((mapping,), 1)
             rules[kind.keys] = rules[kind.values] = lambda mapping: Hidden((mapping,))
@@ -102,12 +125,13 @@ class Calls:
             owner = self._attributes.read(owner, name)
             if type(owner) is not Hidden:
                 return owner
-        elif name == "tofile":
-            self._reads.note_opaque(owner, "an array's tofile")
+        elif name in ("__subclasses__", "tofile"):
+            self._reads.note_opaque(owner, f"the method {name}")
         self._escapes.escape(owner)
         self._escapes.use_name(name, how)
         # Only here does the name tell that standard code will read attributes.
-        return str.format if name in ("format", "format_map") else UNKNOWN
+        is_format = name in ("format", "format_map")
+        return MethodType(str.format, UNKNOWN) if is_format else UNKNOWN
 
     def store_attribute(self, owner: Any, name: str, value: Any) -> None:
         """`owner.name = value`."""
@@ -116,6 +140,18 @@ class Calls:
             self.settle(self._attributes.store(owner, name))
         else:
             self._escapes.use_name(name, "store")
+
+    def look_for(self, value: Any, container: Any) -> None:
+        """Note that a value is about to be compared with the items of a container."""
+        if type(container) is Hidden:
+            for part in container.parts:
+                self.look_for(value, part)
+        elif type(container) is Display:
+            self._on_comparison(value, container.parts)
+        elif _is_plain_iterable(type(container)):
+            values = dict.values(container) if issubclass(type(container), dict) else ()
+            if self._on_comparison(value, chain(container, values)):
+                self._items.contents(container)
 
     def iterate(self, values: Any, depth: int = 0) -> None:
         """Read the items of an iterable, and theirs down to `depth` further levels."""
@@ -166,6 +202,14 @@ class Calls:
         if role_of(kind) is Role.INSTANCE and is_known(callee):
             method = self._attributes.special(callee, "__call__")
             return self.call(self.settle(method), args)
+        if _has_plain_constructor(callee):
+            self._escapes.escape(callee)
+            for arg in args:
+                self.settle(arg)
+            constructor = self._attributes.guard_member(callee.__mro__, "__init__")
+            return self._reads.result_of(constructor, is_instance=True)
+        if kind is MethodDescriptorType and callee.__name__ in _LOOKUPS and args[1:]:
+            self.look_for(args[1], args[0])
         if rule := self._rules.get(id(callee)):
             try:
                 return rule(*args)
@@ -191,6 +235,8 @@ class Calls:
             return UNKNOWN
         if method in _MUTATORS and issubclass(type(first), MUTABLE_CONTAINERS):
             self._items.change(first)
+        for attribute in _DUCK_TYPED if name.startswith("numpy.") else ():
+            escapes.use_name(attribute)
         if name in REFLECTIVE:
             self._reflect(method, args)
             return UNKNOWN
@@ -265,15 +311,41 @@ class Calls:
 
     def _isinstance(self, value: Any, classes: Any) -> Any:
         self._type(value)
+        for each in classes if type(classes) is tuple else (classes,):
+            if own_attributes(each).get("_is_protocol"):  # it looks for attributes
+                self._escapes.escape(value, opens=True)
         return UNKNOWN
 
     def _type(self, value: Any) -> Any:
         return self._attributes.type_of(value) if is_known(value) else UNKNOWN
 
-    def _str(self, value: Any) -> str:
-        if type(value) not in PLAIN:
+    def _id(self, value: Any) -> Any:
+        return id(value) if type(value) is RecordedBuffer else UNKNOWN
+
+    def _is_enabled(self, logger: Any, level: Any) -> Any:
+        if type(logger) is not logging.Logger:
             raise TypeError
-        return str(value)
+        label = f"the level of the logger {logger.name}"
+        self._reads.read(label, _guards.CALL, logger, logging.Logger.getEffectiveLevel)
+        return UNKNOWN
+
+
+def _on_plain_values(function: Callable[..., Any], *args: Any) -> Any:
+    """The result of a builtin, which may then serve as a key."""
+    if not PLAIN.issuperset(map(type, args)) or range in map(type, args):
+        raise TypeError
+    return function(*args)
+
+
+def _has_plain_constructor(kind: Any) -> bool:
+    """Whether calling an object makes an instance, and runs the user's `__init__`."""
+    return (
+        type(kind) in (type, ABCMeta)
+        and kind.__new__ is object.__new__
+        and is_users_function(kind.__init__)
+        and kind.__init__.__code__.co_argcount > 0
+        and kind.__setattr__ is object.__setattr__
+    )
 
 
 def _is_plain_iterable(kind: type) -> bool:

@@ -25,6 +25,7 @@ from runtime_core._jit.watch._kinds import (
     CACHED_FUNCTION,
     Role,
     fixed_parts,
+    has_dict,
     is_bound,
     is_host_call_item,
     is_users,
@@ -73,6 +74,9 @@ class Escapes:
         """Guard all that pure code could read from some values."""
         self._add(shadows, opens)
         self._drain()
+
+    def has_escaped(self, value: object) -> bool:
+        return (id(value), self._reads.is_outside(value)) in self._done
 
     def use_name(self, name: str, how: str = "read") -> None:
         """Try an attribute on each object that has escaped, or will.
@@ -133,7 +137,10 @@ class Escapes:
         is_users_object = is_users(type(value)) and role is not Role.CODE
         if is_users_object:
             self._add([self._attributes.type_of(value)], opens)
-        if role is Role.RECORD or (is_users_object and (opens or not is_outside)):
+        is_record = role is Role.RECORD or (
+            role is Role.ARRAY and has_dict(type(value))
+        )
+        if is_record or (is_users_object and (opens or not is_outside)):
             self._add(self._attributes.all_of(value), opens)
         if is_new and is_outside and type(value) not in (list, dict, tuple, set):
             self._owners.append(value)
@@ -171,11 +178,11 @@ class Escapes:
         if isinstance(code, type):
             if is_users(code) and reads.is_outside(code):
                 self._functions.add_methods(code)
-                bases = filter(is_users, code.__mro__)
-                self._add(
-                    map(self._attributes.namespace, bases if opens else ()), opens
-                )
-                self._add([type(code)] if is_users(type(code)) else ())
+                self._add(filter(is_users, (*code.__bases__, type(code))), opens)
+                self._add([self._attributes.namespace(code)] if opens else (), opens)
+                if defaults := vars(code).get("_field_defaults"):  # of a named tuple
+                    reads.see(defaults, f"{code.__name__}._field_defaults")
+                    self._add([defaults], opens)
         elif isinstance(code, ModuleType):
             if opens and is_users_module(code):
                 self._add([self._attributes.namespace(code)])

@@ -27,7 +27,7 @@ class Progress:
 
     Attributes:
         inputs: The variables that may have a value when a frame starts.
-        summaries: The ids of the blocks that are summarised, for each set of outside
+        summaries: The starts of the blocks that are summarised, for each set of outside
             objects that a frame started with.
     """
 
@@ -58,10 +58,13 @@ class Frame:
         self._expected: frozenset[int] | None = self._listing.first
         self._repeated = range(0)
         self._summarised: set[int] = set()
+        self._ahead = 0
         tools.functions.start(code)
         awaited = tools.reads.awaited
         if awaited and awaited.code is code and not code.co_flags & _SUSPENDS:
             self._stack.result, tools.reads.awaited = awaited, None
+            if awaited.is_instance:
+                awaited.shadow = frame.f_locals.get(code.co_varnames[0])
         if progress.is_summarised:
             self._join_summary(frame)
 
@@ -86,7 +89,8 @@ class Frame:
         is_due = progress.patience <= 0 and stack.is_empty
         if is_due and progress.is_idle(self._tools.reads):
             stack.is_summarised = True
-            stack.assigned = self._listing.stored_from(offset)
+            self._ahead = self._listing.still_ahead(offset)
+            stack.assigned = self._listing.stored_from(self._ahead)
             self._tools.escapes.escape(*stack.looping.values())
             self.before_line(frame)
             return
@@ -96,9 +100,9 @@ class Frame:
     def before_line(self, frame: FrameType) -> None:
         """Summarise the line that is about to run."""
         for block in self._listing.blocks.get(frame.f_lineno or 0, ()):
-            if id(block) not in self._summarised:
-                self._summarised.add(id(block))
-                self._stack.run([*block, ("flush", None)])
+            if block.start not in self._summarised and block.start >= self._ahead:
+                self._summarised.add(block.start)
+                self._stack.run([*block.actions, ("flush", None)])
 
     def before_return(self, frame: FrameType) -> None:
         """Check that the last instruction was followed."""

@@ -52,6 +52,8 @@ class Items:
     def item(self, container: Any, key: Any) -> Any:
         """`container[key]`."""
         kind = type(container)
+        if issubclass(type(key), np.integer) and kind not in _KEYED:
+            key = int(key)
         if not _is_key(key):
             return Hidden((container, key))
         if kind in _KEYED:
@@ -76,6 +78,14 @@ class Items:
         if self._reads.touch(mapping):
             self._guard_item(_guards.NAME, mapping, key)
         return mapping.get(key, default)
+
+    def contains(self, container: Any, key: Any) -> Any:
+        """`key in container`."""
+        if type(container) is not set or not _is_key(key):
+            return self.get(container, key, None)
+        if self._reads.touch(container):
+            self._guard_item(_guards.MEMBER, container, key)
+        return UNKNOWN
 
     def length(self, container: Any) -> Any:
         """`len(container)`."""

@@ -130,7 +130,7 @@ def _find_role(kind: type) -> Role:
         return Role.INSTANCE
     is_record = all(
         base is types.SimpleNamespace
-        or (is_pure(full_name(base)) and not _is_compiled(base))
+        or (is_pure(full_name(base)) and not is_compiled(base))
         for base in bases
     )
     return Role.RECORD if is_record else Role.OPAQUE
@@ -145,11 +145,11 @@ def is_users(kind: type) -> bool:
             found = kind not in vars(sys.modules[module]).values()
         else:
             found = not is_trusted(module)
-        found = _users[kind] = found and not _is_compiled(kind)
+        found = _users[kind] = found and not is_compiled(kind)
     return found
 
 
-def _is_compiled(kind: type) -> bool:
+def is_compiled(kind: type) -> bool:
     return not kind.__flags__ & _HEAP_TYPE or any(
         getattr(member, "__objclass__", getattr(member, "__self__", None)) is kind
         for member in list(vars(kind).values())

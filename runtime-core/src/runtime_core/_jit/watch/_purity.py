@@ -20,18 +20,18 @@ def words(text: str) -> frozenset[str]:
 
 # Names are dotted, and each covers the names below it. The longest match decides.
 _PURE = words("""
-    builtins abc _abc base64 binascii bisect _bisect cmath collections _collections
-    contextlib copy dataclasses enum fractions functools _functools hashlib _hashlib
-    _blake2 heapq _heapq itertools json keyword math numbers operator _operator pprint
-    re reprlib statistics string struct _struct textwrap types typing _typing
-    unicodedata warnings _warnings _py_warnings weakref _weakref _weakrefset zlib
-    numpy ml_dtypes runtime_core
+    builtins abc _abc graphlib base64 binascii bisect _bisect cmath collections
+    _collections contextlib copy dataclasses enum fractions functools _functools hashlib
+    _hashlib _blake2 heapq _heapq itertools json keyword math numbers operator _operator
+    pprint re reprlib statistics string struct _struct textwrap types typing _typing
+    unicodedata warnings _warnings _py_warnings weakref _weakref _weakrefset zlib numpy
+    ml_dtypes runtime_core
 
-    argparse.Namespace datetime.timedelta inspect.isclass inspect.isfunction
-    inspect.ismethod inspect.signature logging.critical logging.debug logging.error
-    logging.exception logging.getLogger logging.info logging.log logging.warning
-    os.cpu_count os.fspath posix.cpu_count posix.fspath posixpath.basename
-    posixpath.dirname posixpath.join posixpath.splitext sys.intern
+    argparse._AttributeHolder argparse.Namespace datetime.timedelta inspect.isclass
+    inspect.isfunction inspect.ismethod inspect.signature logging.critical logging.debug
+    logging.error logging.exception logging.getLogger logging.info logging.log
+    logging.warning os.cpu_count os.fspath posix.cpu_count posix.fspath
+    posixpath.basename posixpath.dirname posixpath.join posixpath.splitext sys.intern
 
     torch._C._get_tracing_state
 """)
@@ -55,9 +55,17 @@ SEEDED = {
     "numpy.random.mtrand.RandomState",
     "random.Random",
 }
-# Methods of arrays and dates that reach files, raw memory or the clock.
-IMPURE_METHODS = {"ctypes", "dump", "now", "today", "tofile", "utcnow"}
-_LOGGING = {"critical", "debug", "error", "exception", "info", "log", "name", "warning"}
+# Methods that reach files, raw memory, the clock or the interpreter's own lists.
+_IMPURE_METHODS = {
+    "__subclasses__",
+    "ctypes",
+    "dump",
+    "now",
+    "today",
+    "tofile",
+    "utcnow",
+}
+_LOGGING = words("critical debug error exception info isEnabledFor log name warning")
 
 
 def full_name(code: Any) -> str:
@@ -92,7 +100,7 @@ def is_pure_member(kind: type, name: str) -> bool:
         return hasattr(PurePath, name)
     if issubclass(kind, logging.Logger | logging.LoggerAdapter):
         return name in _LOGGING
-    return name not in IMPURE_METHODS
+    return name not in _IMPURE_METHODS
 
 
 def is_console(value: object) -> bool:

@@ -68,6 +68,7 @@ class Reads:
         self.read_again: set[int] = set()
         self.frame: FrameType = sys._getframe()
         self.awaited: Result | None = None
+        self._read_at: dict[Guard, Location] = {}
         self._labels: dict[int, str] = {}
 
     def location(self) -> Location:
@@ -120,13 +121,15 @@ class Reads:
     def keep(self, now: Guard) -> Guard:
         """The first guard that was made for the same read, which may be this one."""
         first = self.guards.setdefault(now.identity, now)
-        if not (self.is_stored(now) or same(now.value, first.value)):
+        if first is now:
+            self._read_at[now] = self.location()
+        elif not (self.is_stored(now) or same(now.value, first.value)):
             self.note_change(first)
         return first
 
-    def result_of(self, function: Any) -> Result:
+    def result_of(self, function: Any, is_instance: bool = False) -> Result:
         """The shadow for a call of the user's function that is about to be made."""
-        self.awaited = Result(function.__code__)
+        self.awaited = Result(function.__code__, is_instance)
         return self.awaited
 
     def store(self, owner: object, key: object = None) -> None:
@@ -138,9 +141,13 @@ class Reads:
         owner = id(guard.owner)
         return self.stored.get((owner, guard.key)) or self.stored.get((owner, None))
 
+    def line_of(self, guard: Guard) -> Location | None:
+        """Where the function changes what a guard reads, or else first reads it."""
+        return self.is_stored(guard) or self._read_at.get(guard)
+
     def note_change(self, guard: Guard) -> None:
         """Note that what a guard reads has changed, and a replay cannot do the same."""
-        at = self.is_stored(guard)
+        at = self.line_of(guard)
         self.gap = self.gap or (
             f"{f'{at}: ' if at else ''}{guard.label} changes during the call in a way "
             "that a replay cannot repeat, so the step is not cached; if that happens "

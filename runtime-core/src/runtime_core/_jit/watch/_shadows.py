@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 
 class _Marker:
@@ -16,7 +17,8 @@ UNKNOWN: Any = _Marker()
 NULL: Any = _Marker()
 
 
-class Display(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Display:
     """A new list, set or dict, whose `parts` have not escaped.
 
     It may be stored in a local variable, as the real object is found there later.
@@ -25,7 +27,8 @@ class Display(NamedTuple):
     parts: tuple[Any, ...]
 
 
-class Hidden(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Hidden:
     """A value that gives access to `parts`, which have not escaped, such as a `zip`.
 
     The real object would not show its parts, so they escape before it is stored.
@@ -44,10 +47,12 @@ class Result:
 
     Attributes:
         code: The function's. None once nobody waits for the result, which then escapes.
+        is_instance: Whether the function is an `__init__`, whose `self` is the result.
         shadow: Set by the function's frame when it returns.
     """
 
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, code: CodeType, is_instance: bool) -> None:
+        self.is_instance = is_instance
         self.code: CodeType | None = code
         self.shadow: Any = UNKNOWN
 

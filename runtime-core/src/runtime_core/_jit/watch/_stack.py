@@ -6,6 +6,7 @@ import builtins
 import operator
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from enum import Enum
 from importlib.util import resolve_name
 from types import CodeType
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ from runtime_core._jit.watch._shadows import (
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
+    "*": operator.mul,
     "%": operator.mod,
     "//": operator.floordiv,
     "^": operator.xor,
@@ -43,7 +45,6 @@ class Tools(NamedTuple):
     """What the frames of one recording share.
 
     Attributes:
-        on_comparison: Gets a value, and those that it is about to be compared with.
         cells_read: The names of the closure variables read since it was last cleared.
     """
 
@@ -52,7 +53,6 @@ class Tools(NamedTuple):
     functions: Functions
     escapes: Escapes
     calls: Calls
-    on_comparison: Callable[[Any, Collection[Any]], None]
     cells_read: set[str]
 
 
@@ -71,6 +71,7 @@ class Stack:
         self._reads, self._items, self._calls = tools.reads, tools.items, tools.calls
         self._tools, self._escapes, self._code = tools, tools.escapes, code
         self._stack: list[Any] = []
+        self._reloaded: str | None = None
         self.result: Result | None = None
         self.looping: dict[int, Any] = {}
         self.is_summarised = False
@@ -87,9 +88,11 @@ class Stack:
             getattr(self, action)(argument)
 
     def take_result(self) -> None:
-        """Put the result of the last instruction's call in the place kept for it."""
+        """Fill in the shadow that could be known only once the last instruction ran."""
         self._reads.awaited = None
         stack = self._stack
+        if self._reloaded:
+            stack[-1:], self._reloaded = [self._variable(self._reloaded)], None
         for i in range(max(len(stack) - 2, 0), len(stack)):
             if type(stack[i]) is Result:
                 stack[i] = stack[i].shadow
@@ -163,6 +166,10 @@ class Stack:
     def load_local(self, name: str) -> None:
         self._push(self._variable(name))
 
+    def load_local_later(self, name: str) -> None:
+        self._reloaded = None if self.is_summarised else name
+        self._stack.append(UNKNOWN)
+
     def store_local(self, name: str) -> None:
         value = self._pop()
         if self.is_summarised or type(value) is Hidden:
@@ -205,14 +212,21 @@ class Stack:
         self._escapes.escape(self._pop())
 
     def attribute(self, name: str) -> None:
+        owner = self._pop()
         if self.is_summarised:  # a later run may find another owner, which has escaped
             self._escapes.use_name(name)
-        self._push(self._calls.attribute(self._pop(), name))
+        self._push(self._calls.attribute(owner, name))
 
     def store_attribute(self, name: str) -> None:
         value, owner = self._pop_all(2)
+        if name == "__dict__" and self._reads.is_outside(value):
+            self._reads.note_opaque(value, "an object that shares its __dict__")
         if self.is_summarised:
             self._escapes.use_name(name, "store")
+        elif self.result and self.result.code and self.result.shadow is owner:
+            # The caller gets this new instance itself, so it hides nothing yet.
+            if not self._escapes.has_escaped(owner) and type(value) is not Hidden:
+                return
         self._calls.store_attribute(owner, name, value)
 
     def make_super(self, _: object) -> None:
@@ -221,7 +235,7 @@ class Stack:
 
     def item(self, _: object) -> None:
         container, key = self._pop_all(2)
-        self._compare_with_items(key, container)
+        self._calls.look_for(key, container)
         found = self._attempt(self._items.item, container, self._key(key))
         self._push(self._calls.settle(found))
 
@@ -276,20 +290,14 @@ class Stack:
 
     def contains(self, _: object) -> None:
         key, container = self._pop_all(2)
-        self._compare_with_items(key, container)
-        found = self._attempt(self._items.get, container, self._key(key), None)
+        self._calls.look_for(key, container)
+        found = self._attempt(self._items.contains, container, self._key(key))
         self._calls.settle(found)
         self._stack.append(UNKNOWN)
 
     def _compare(self, a: Any, b: Any) -> None:
-        self._tools.on_comparison(a, (b,))
-        self._tools.on_comparison(b, (a,))
-
-    def _compare_with_items(self, key: Any, container: Any) -> None:
-        if type(container) is Display:
-            self._tools.on_comparison(key, container.parts)
-        elif type(container) in (tuple, list, set, frozenset, dict):
-            self._tools.on_comparison(key, container)
+        self._calls.look_for(a, (b,))
+        self._calls.look_for(b, (a,))
 
     def operate(self, symbol: str) -> None:
         a, b = self._pop_all(2)
@@ -308,11 +316,25 @@ class Stack:
 
     def insert(self, argument: tuple[int, int]) -> None:
         count, depth = argument
-        self._escapes.escape(*self._pop_all(count))
+        self._add_to(depth, self._pop_all(count))
+
+    def extend(self, depth: int) -> None:
+        values = self._pop()
+        is_plain = type(values) in (tuple, list, dict)
+        self._add_to(
+            depth, self._items.contents(values) if is_plain else [Hidden((values,))]
+        )
+
+    def _add_to(self, depth: int, values: Iterable[Any]) -> None:
+        """Put values into the display that lies so deep in the stack."""
         container, *above = self._pop_all(depth)
-        # A shadow that is a dict would lack the new items.
-        is_outdated = type(container) is dict
-        self._stack += (Display((container,)) if is_outdated else container, *above)
+        if type(container) is dict:
+            container = Display((*container, *container.values()))
+        if type(container) is Display:
+            container = Display((*container.parts, *map(self._calls.settle, values)))
+        else:
+            self._escapes.escape(*values)
+        self._stack += (container, *above)
 
     def build_tuple(self, count: int) -> None:
         self._stack.append(tuple(map(self._calls.settle, self._pop_all(count))))
@@ -369,7 +391,9 @@ class Stack:
     def call(self, count: int) -> None:
         callee, *args = [each for each in self._pop_all(count) if each is not NULL]
         if self.is_summarised:
-            args = [self._key(arg) if type(arg) is tuple else arg for arg in args]
+            args = [
+                self._key(arg) if isinstance(arg, tuple | Enum) else arg for arg in args
+            ]
         self._push(self._attempt(self._call, callee, *args))
 
     def _call(self, callee: Any, *args: Any) -> Any:
@@ -377,14 +401,14 @@ class Stack:
 
     def call_unpacked(self, count: int) -> None:
         shadows = [each for each in self._pop_all(count) if each is not NULL]
-        callee, args, *keywords = shadows
-        self._escapes.escape(*keywords)
-        if type(args) in (tuple, list):
-            args = self._items.contents(args)
-        elif type(args) is Display:
-            args = args.parts
-        else:
-            args = [self._calls.settle(Hidden((args,)))]
+        callee, args = shadows[0], list[Any]()
+        for values in shadows[1:]:
+            if type(values) in (tuple, list, dict):
+                args += self._items.contents(values)
+            elif type(values) is Display:
+                args += values.parts
+            else:
+                args.append(self._calls.settle(Hidden((values,))))
         # Positions may have shifted, so enough is added that no builtin's rule fits.
         self._push(self._attempt(self._call, callee, *args, *[UNKNOWN] * 4))
 
@@ -395,7 +419,8 @@ class Stack:
     def give_back(self, _: object) -> None:
         result = self._pop()
         if self.result and self.result.code and not self.is_summarised:
-            self.result.shadow = result
+            if not self.result.is_instance:
+                self.result.shadow = result
         else:
             self._escapes.escape(result)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from runtime_core._errors import CaptureError
 from runtime_core._jit._collection import no_collection
 from runtime_core._jit.watch._attributes import Attributes
-from runtime_core._jit.watch._calls import Calls
+from runtime_core._jit.watch._calls import Calls, Comparison
 from runtime_core._jit.watch._escapes import Escapes
 from runtime_core._jit.watch._frame import Frame, Progress
 from runtime_core._jit.watch._functions import Functions
@@ -24,7 +24,7 @@ class Watcher:
     """Collects guards for the Python that runs on this thread.
 
     Args:
-        on_comparison: Gets a value, and those that it is about to be compared with.
+        on_comparison: As for `Calls`.
 
     Attributes:
         reads: What it has found.
@@ -32,7 +32,7 @@ class Watcher:
         refusal: A `CaptureError` that reached a handler which does not name it.
     """
 
-    def __init__(self, order: Order, on_comparison: Callable[[Any, Any], None]) -> None:
+    def __init__(self, order: Order, on_comparison: Comparison) -> None:
         self.reads = reads = Reads(order)
         self.cells_read: set[str] = set()
         self.refusal: CaptureError | None = None
@@ -40,10 +40,8 @@ class Watcher:
         attributes = Attributes(reads, items)
         functions = Functions(reads, items, attributes)
         escapes = Escapes(reads, items, attributes, functions)
-        calls = Calls(reads, items, attributes, escapes)
-        self._tools = Tools(
-            reads, items, functions, escapes, calls, on_comparison, self.cells_read
-        )
+        calls = Calls(reads, items, attributes, escapes, on_comparison)
+        self._tools = Tools(reads, items, functions, escapes, calls, self.cells_read)
         self._tracer = Tracer(reads, self._follow, self._on_exception)
         self._progress: dict[tuple[int, int], Progress] = {}
 
