@@ -137,7 +137,8 @@ def write_guards(
     name = name or source.name
     missing, is_same = source.name(MISSING), source.name(same)
     # `name` may append lines of its own, which must not land in a block.
-    checks = [_Check(source, g, name(g.owner), name(g.value)) for g in guards]
+    unpacked: dict[int, str] = {}
+    checks = [_Check(source, g, name(g.owner), name(g.value), unpacked) for g in guards]
 
     def write(check: _Check) -> None:
         source.line(
@@ -152,8 +153,11 @@ def write_guards(
     if has_items or len(joined) >= _MIN_JOINED:
         with source.block("try:"):
             source.line(*(line for check in joined for line in check.unpacking))
-            tests = " and ".join(test for check in joined for test in check.tests)
-            source.line(f"identical = True if {tests} else False")
+            # Short jumps and local names take the interpreter a fifth less time.
+            source.line("type_of = type")
+            for test in (test for check in joined for test in check.tests):
+                source.line(f"if not ({test}): raise LookupError")
+            source.line("identical = True")
         source.line("except Exception: identical = False")
         with source.block("if not identical:"):
             for check in joined:
@@ -166,14 +170,25 @@ def write_guards(
 class _Check:
     """A guard as source code.
 
+    Args:
+        unpacked: By id, the local name of each item that earlier checks have tested.
+
     Attributes:
         read: The expression for what it reads.
         tests: Quick conditions, which may raise. If all are true, the guard holds.
         unpacking: The statements that must run before them.
     """
 
-    def __init__(self, source: Source, guard: Guard, owner: str, value: str) -> None:
+    def __init__(
+        self,
+        source: Source,
+        guard: Guard,
+        owner: str,
+        value: str,
+        unpacked: dict[int, str],
+    ) -> None:
         self.guard, self.value = guard, value
+        local = unpacked.get(id(guard.owner), owner)
         way, key, kind = guard.way, guard.key, type(guard.owner)
         text = repr(key) if type(key) in (str, int) else source.name(key)
         self.read = way.format(owner, text, missing=source.name(MISSING))
@@ -185,20 +200,23 @@ class _Check:
                 table = owner if way == NAME else f"{owner}.__dict__"
                 self.tests = [f"{text} not in {table}"]
             return
+        quick = self.read
         if way == NAME and kind is dict:
-            self.read = ITEM.format(owner, text)
+            self.read = quick = ITEM.format(owner, text)
         elif way == ATTRIBUTE and _is_plain(key):
-            self.read = f"{owner}.{key}"
+            self.read, quick = f"{owner}.{key}", f"{local}.{key}"
+        elif way == TYPE:
+            quick = f"type_of({local})"
         if way in (ITEMS, PAIRS):
             if kind in (list, deque, set, dict):
-                self._unroll(source, owner)
+                self._unroll(source, owner, unpacked)
         elif way == LENGTH:
             self.tests = [f"{self.read} == {value}"]
         # An array's shape is a new tuple each time, as is a variable of `os.environ`.
         elif way != CALL and guard.read() is guard.value:
-            self.tests = [f"{self.read} is {value}"]
+            self.tests = [f"{quick} is {value}"]
 
-    def _unroll(self, source: Source, owner: str) -> None:
+    def _unroll(self, source: Source, owner: str, unpacked: dict[int, str]) -> None:
         items, runs = self.guard.value, {owner: self.guard.value}
         if self.guard.way == PAIRS:
             half = len(items) // 2
@@ -216,3 +234,4 @@ class _Check:
             names = [f"{self.value}_{len(self.tests) + i}" for i in range(len(run))]
             self.unpacking.append(f"{tuple_of(names)} = {iterable}")
             self.tests += map("{} is {}".format, names, map(source.name, run))
+            unpacked.update(zip(map(id, run), names, strict=True))
