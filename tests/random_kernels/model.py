@@ -29,11 +29,17 @@ def common(*values):
     return functools.reduce(promote, types)
 
 
-def arithmetic(function, swap=False):
+def arithmetic(function, swap=False, *, may_wrap=False):
+    """With `may_wrap`, an index can come from the result whatever has wrapped."""
+
     def method(a, b):
         a, b = (b, a) if swap else (a, b)
         dtype = common(a, b)
-        return Int(function(Int(a, dtype).value, Int(b, dtype).value), dtype)
+        result = Int(function(Int(a, dtype).value, Int(b, dtype).value), dtype)
+        if not may_wrap:
+            exact = [getattr(x, "exact", x) for x in (a, b)]
+            result.exact = function(*exact) if exact[1] else function(exact[0], int(b))
+        return result
 
     return method
 
@@ -43,10 +49,15 @@ def comparison(function):
 
 
 class Int:
+    """`exact` is what `value` would be if nothing had wrapped since the last cast."""
+
     def __init__(self, value, dtype):
         self.dtype = np.dtype(dtype)
         low, span = limits(self.dtype)
-        self.value = (int(value) - low) % span + low
+        self.value = self.exact = (int(value) - low) % span + low
+
+    def __bool__(self):
+        return bool(self.value)
 
     def __index__(self):
         return self.value
@@ -61,17 +72,17 @@ class Int:
         return Int(abs(self.value), self.dtype)
 
     def __lshift__(self, count):
-        return Int(self.value << int(count) % (8 * self.dtype.itemsize), self.dtype)
+        return Int(self.value << int(count), self.dtype)
 
     def __rshift__(self, count):
-        return Int(self.value >> int(count) % (8 * self.dtype.itemsize), self.dtype)
+        return Int(self.value >> int(count), self.dtype)
 
     __add__, __radd__ = arithmetic(operator.add), arithmetic(operator.add, swap=True)
     __sub__, __mul__ = arithmetic(operator.sub), arithmetic(operator.mul)
-    __floordiv__ = arithmetic(lambda a, b: a // b if b else 0)
-    __mod__ = arithmetic(lambda a, b: a % b if b else 0)
-    __and__, __or__ = arithmetic(operator.and_), arithmetic(operator.or_)
-    __xor__ = arithmetic(operator.xor)
+    __floordiv__ = arithmetic(operator.floordiv)
+    __mod__ = arithmetic(operator.mod, may_wrap=True)
+    __and__ = arithmetic(operator.and_, may_wrap=True)
+    __or__, __xor__ = arithmetic(operator.or_), arithmetic(operator.xor)
     __lt__, __le__ = comparison(operator.lt), comparison(operator.le)
     __gt__, __ge__ = comparison(operator.gt), comparison(operator.ge)
     __eq__, __ne__ = comparison(operator.eq), comparison(operator.ne)
@@ -83,7 +94,10 @@ class Array:
         self.shape = [Int(length, "i8") for length in data.shape]
 
     def place(self, key):
-        key = tuple(map(int, key if isinstance(key, tuple) else [key]))
+        indices = key if isinstance(key, tuple) else [key]
+        key = tuple(map(int, indices))
+        if key != tuple(getattr(i, "exact", i) for i in indices):
+            raise OutOfRange
         if not all(0 <= i < n for i, n in zip(key, self.data.shape, strict=True)):
             raise OutOfRange
         return key
@@ -144,7 +158,8 @@ def answers(requests, width):
             value = peers[0]
         else:
             value = getattr(builtins, name.partition("_")[2])(peers)
-        replies.append(Int(value, own.dtype))
+        is_widened = name.endswith("sum") and own.dtype.itemsize < 4
+        replies.append(Int(value, "i4" if is_widened else own.dtype))
     return replies
 
 

@@ -156,7 +156,7 @@ def test_each_thread_indexes_its_local_array_by_what_it_loads(cpu, shape, dtype)
 
 @pytest.mark.parametrize("dtype", ["i8", "u8"])
 def test_wide_division_is_exact_whichever_lanes_fit_32_bits(cpu, dtype):
-    @rc.kernel
+    @rc.kernel(checked=False)  # some divisors are 0
     def divide(out, a, b):
         i = kl.global_id(0)
         out[0, i], out[1, i] = a[i] // b[i], a[i] % b[i]

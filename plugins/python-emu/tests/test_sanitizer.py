@@ -81,7 +81,7 @@ TWINS = {
         a[i] = v  # !""",
         "of group 1 reads(?s:.*)of group 0 writes(?s:.*)two launches",
     ),
-    "a counter": ("«a[0] += 1|kl.atomic_add(a, 0, 1)»  # !", "race"),
+    "a counter": ("«a[0] = a[0] + 1|a[0] += 1»  # !", "race"),
     "an atomic and a plain read": (
         """
         kl.atomic_add(a, g, 1)  # !

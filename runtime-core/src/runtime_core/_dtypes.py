@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from runtime_core._errors import ArgumentError
+from runtime_core._float_mode import keeping_subnormals
 
 DType: TypeAlias = np.dtype[Any]
 Number: TypeAlias = bool | int | float
@@ -200,6 +201,7 @@ def convert(value: Number, dtype: DType) -> Number:
     return (int(value) - low) % (high - low + 1) + low
 
 
+@keeping_subnormals
 def _round(value: Number, dtype: DType) -> float:
     # NumPy and ml_dtypes round twice on some paths, through float64 or float32, so
     # they are given a value that is already on the type's grid.

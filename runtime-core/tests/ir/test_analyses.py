@@ -92,9 +92,10 @@ def test_a_check_is_left_out_only_where_the_kernel_implies_it(lowered, lines, co
 @pytest.mark.parametrize(
     ("lines", "counts"),
     [
-        (["for k in range(n): a[2 * k + i] += 1"], [0, 2]),
-        (["for k in range(n):", "  if 0 < k + i < 64: a[k + i - 1] += 1"], [0, 2]),
-        (["for k in range(n):", "  if k != 0: a[k - 1] += 1"], [2]),
+        (["for k in range(n): a[2 * k + i] = 1"], [0, 2]),
+        (["for k in range(n):", "  if 0 < k + i < 64: a[k + i - 1] = 1"], [0, 3]),
+        (["for k in range(n):", "  if k != 0: a[k - 1] = 1"], [1]),
+        (["for k in range(n): a[i * n + k] += k // n"], [0, 7]),
         (["for k in range(a[i], a[i + 1]): a[a[k]] = 1"], [1, 2]),
     ],
 )
@@ -146,8 +147,10 @@ def test_one_test_for_a_loop_misses_no_fault(dev, rounds, guard, index):
     ("lines", "left"),
     [
         (["a[i] += a[2 * i + n]"], 0),
+        (["a[i * n] += i // n"], 0),
+        (["a[i] = 9 // a[i]"], 1),
         (["if a[i] > 0: a[i + 1] = 1"], 0),
-        (["assert n > 0", "a[i] = 1"], 1),
+        (["assert n > 0", "a[i] = 1"], 0),
         (["a[a[i]] = 1"], None),
         (["if i < len(a): a[i] = 1"], None),
     ],
@@ -165,7 +168,7 @@ def test_one_test_can_stand_for_all_checks_of_a_launch(lowered, lines, left):
         ("m <= x < 9 and y < 1", "x - 2 + y"),
         ("x % 2 == 0", "x // 2 + m"),
         ("x >= m", "kl.u8(x - 1)"),
-        ("True", "(x + 2147483640) // m"),
+        ("True", "(x + 2147483640) % (m | 1)"),
     ],
 )
 def test_one_test_for_a_launch_misses_no_fault(dev, guard, index):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from runtime_core import ir
 from runtime_core._dtypes import I64, DType
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._jit._hazards import Extent, find_dependencies
 from runtime_core._jit._plan import Plan
 from runtime_core._runtime._buffer import Buffer
@@ -54,6 +55,14 @@ class Stage:
     table: Sequence[Any]
     ending: str
     refusal: str | None = None
+
+    @property
+    def replay(self) -> Callable[..., None]:
+        """The runner's `replay`, in the float mode that kernels need."""
+        assert self.runner
+        nodes, replay = self.runner.batch.nodes, self.runner.replay
+        is_safe = all(node.driver.ignores_float_mode for node in nodes)
+        return replay if is_safe else keeping_subnormals(replay)
 
 
 class _Lowering:

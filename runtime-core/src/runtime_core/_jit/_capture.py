@@ -197,9 +197,7 @@ class _Writer:
         source, recording, span = self.source, self._recording, stage.span
         commands = recording.commands[span.start : span.stop]
         command = commands[0]
-        run = source.own_name(
-            stage.runner.replay if stage.runner else type(command).run
-        )
+        run = source.own_name(stage.replay if stage.runner else type(command).run)
         self.probes[run] = Probe(
             stage.runner,
             span.start,

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime._hook import divert
 from runtime_core.backend import Argument, GraphRunner
 
@@ -69,6 +70,7 @@ def timed(entry: Any) -> tuple[Callable[..., Any], Callable[[], float]]:
     """A twin of an entry, and a function that waits and sums its batches' times."""
     reads: list[Callable[[], float]] = []
 
+    @keeping_subnormals
     def replay(runner: GraphRunner, table: tuple[Argument, ...]) -> None:
         reads.append(runner.replay_timed(table))
 

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
 
 from runtime_core import ir
 from runtime_core._errors import ArgumentError, CaptureError, CompileError, Error
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._profiling._time_kernel import check_budget, time_kernel
 from runtime_core._runtime._arguments import Const, Constant, Trait, find_traits
 from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._commands import Compiled
 from runtime_core._runtime._device import Device
-from runtime_core._runtime._launch import Kernel, Request
+from runtime_core._runtime._launch import Kernel, Request, spread_of
 from runtime_core._runtime._recording import outside_recording, thread
 from runtime_core._runtime._shapes import as_lengths, as_shape
 from runtime_core._runtime._sharded import by_device
@@ -107,7 +108,7 @@ class Tuned:
         """With a candidate's constants; and the arguments, in the kernel's order."""
         kernel, constants = self._kernel, self._constants[number]
         parameters, values = kernel._bind(call.args, {**call.kwargs, **constants})
-        for name, annotation in parameters:
+        for name, annotation, _ in parameters:
             if name in constants and annotation is not Const:
                 raise ArgumentError(
                     f"{kernel.name}: {name!r} is tuned, and is no kl.const",
@@ -184,12 +185,13 @@ class Tuned:
             limits = device.capabilities
             given = getattr(choice, "block", limits.preferred_block_size)
             block: Any = (*as_lengths(given, "the block"), 1, 1)[:3]
-            rank, most = call.over and len(call.over), limits.max_block_size
+            over_rank, most = len(call.over or ()) or None, limits.max_block_size
             try:
                 if math.prod(block) > most:
                     raise CompileError(f"{device.name} allows {most} threads a group")
-                request = Request(device, traits, block, rank or None)
-                yield number, self._kernel._compile(request)[0]
+                extent = call.over or as_lengths(_grid(call, choice), "the grid")
+                request = Request(device, traits, block, over_rank, spread_of(extent))
+                yield number, keeping_subnormals(self._kernel._compile)(request)[0]
             except CompileError as error:
                 errors.append(error)
         if len(errors) == len(self._candidates):

@@ -22,20 +22,39 @@ from runtime_core._dtypes import (
     convert,
 )
 from runtime_core._errors import ArgumentError, Error
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime._buffer import Buffer, Kind
 from runtime_core._runtime._sharded import Sharded
 from runtime_core._symbolic import Var, call, require, type_of
+
+NUMBER_ANNOTATIONS = (
+    "annotate a number with int, float, bool or a type such as kl.f64, by a name that "
+    "exists when the function is decorated"
+)
 
 
 class Const:
     """The annotation of a parameter whose value is fixed at compile time."""
 
 
+class NoNumber(NamedTuple):
+    """An annotation that no number can honour. An array must have its dtype, if any."""
+
+    text: str
+    dtype: DType | None = None
+
+
 class Parameter(NamedTuple):
-    """A kernel's parameter, annotated with a dtype, `float`, `Const` or nothing."""
+    """A kernel's parameter.
+
+    Attributes:
+        annotation: None takes any number or buffer as it is.
+        is_optional: Whether it also takes None.
+    """
 
     name: str
-    annotation: DType | type[Const] | type[float] | None = None
+    annotation: DType | type[Const | int | float] | NoNumber | None = None
+    is_optional: bool = False
 
 
 class Constant:
@@ -76,10 +95,16 @@ def find_traits(
 ) -> tuple[Trait, ...]:
     """Classify the arguments. Raises `ArgumentError` for one that fits no class."""
     traits: list[Any] = []
-    for (name, annotation), arg in zip(parameters, args, strict=True):
-        if annotation is Const:
+    for (name, annotation, is_optional), arg in zip(parameters, args, strict=True):
+        if annotation is Const or (arg is None and is_optional):
             traits.append(_constant(kernel, name, arg))
-        elif isinstance(arg, Buffer) and annotation is None:
+        elif isinstance(arg, Buffer) and isinstance(annotation, NoNumber | None):
+            if annotation and annotation.dtype and annotation.dtype != arg.dtype:
+                raise ArgumentError(
+                    f"{kernel}: {name!r} is annotated {annotation.text}, and was given "
+                    f"a buffer of {arg.dtype}",
+                    hint="pass a buffer of that dtype, or change the annotation",
+                )
             traits.append(arg._kind)
         else:
             traits.append(_scalar_type(kernel, name, annotation, arg))
@@ -111,20 +136,31 @@ def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
         given = BOOL if kind is bool else I32 if issubclass(kind, int) else float
     if given is None:
         hint = "pass a buffer or a number, or annotate the parameter with kl.const"
-        if annotation is not None:
-            hint = f"pass a number, or remove the annotation of {name!r}"
-        else:
+        if isinstance(annotation, NoNumber | None):
             hint = host_data_hint(arg) or hint
+        elif arg is None:
+            hint = f"pass a number, or add `| None` to the annotation of {name!r}"
+        else:
+            hint = f"pass a number, or remove the annotation of {name!r}"
         what = "NumPy array" if kind is np.ndarray else kind.__name__
         raise ArgumentError(f"{kernel}: {name!r} cannot be a {what}", hint=hint)
     if annotation is None:
         return given
+    if isinstance(annotation, NoNumber):
+        raise ArgumentError(
+            f"{kernel}: {name!r} is annotated {annotation.text}, and was given "
+            f"the number {arg!r}",
+            hint=NUMBER_ANNOTATIONS,
+        )
     wants_float = annotation is float or annotation in FLOATS
     if not wants_float and (given is float or given in FLOATS):
         raise ArgumentError(
-            f"{kernel}: {name!r} is {annotation}, and was given the float {arg!r}",
+            f"{kernel}: {name!r} is {'an int' if annotation is int else annotation}, "
+            f"and was given the float {arg!r}",
             hint="round it yourself, or annotate a float type",
         )
+    if annotation is int:
+        return given if given.itemsize >= I32.itemsize else I32
     return annotation
 
 
@@ -158,6 +194,7 @@ def as_scalar(value: Any, dtype: DType, what: str) -> Any:
     return call(bool, number, kind=bool) if dtype == BOOL else number
 
 
+@keeping_subnormals
 def _rounded(value: Any, dtype: DType) -> Number:
     is_integer = isinstance(value, int | np.integer)
     return convert(int(value) if is_integer else float(value), dtype)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from runtime_core._dtypes import DType, as_dtype
 from runtime_core._errors import ArgumentError, CaptureError, Error
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime import _dlpack
 from runtime_core._runtime._commands import Copy, Fill, submit
 from runtime_core._runtime._hook import hook
@@ -49,6 +51,7 @@ class Kind:
     writable: bool
 
 
+@keeping_subnormals
 def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
     """`data` as a C-contiguous array of a supported dtype, copied only if needed."""
     try:
@@ -108,7 +111,35 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-class Buffer:
+class DeviceArray:
+    """What has contents that `==` and `bool` cannot see, so that they raise."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        """True for the object itself, as dicts and sets need."""
+        if other is self:
+            return True
+        if not isinstance(other, _COMPARABLE) and not is_foreign_array(other):
+            return NotImplemented
+        refuse_while_recording("a comparison of a buffer's contents", _READ_HINT)
+        raise ArgumentError(
+            "a buffer cannot be compared with == or != on the host",
+            hint="compare buffer.numpy(), or test for the same object with `is`",
+        )
+
+    def __bool__(self) -> NoReturn:
+        refuse_while_recording("a condition on a buffer's contents", _READ_HINT)
+        raise ArgumentError(
+            "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
+        )
+
+
+_COMPARABLE = (DeviceArray, Number, Var, np.generic, np.ndarray, list, tuple, range)
+
+
+class Buffer(DeviceArray):
     """A C-contiguous view of device memory. A `Device` makes them.
 
     Views share memory, which lives for as long as any of them or queued work needs it.
@@ -252,12 +283,6 @@ class Buffer:
 
     def __iter__(self) -> Iterator[Buffer]:
         return (self[i] for i in range(len(self)))
-
-    def __bool__(self) -> NoReturn:
-        refuse_while_recording("a condition on a buffer's contents", _READ_HINT)
-        raise ArgumentError(
-            "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
-        )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """A copy. With `copy=False`, the memory itself, as a DLPack export gives it."""

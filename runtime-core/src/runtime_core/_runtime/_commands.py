@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from runtime_core import ir
+from runtime_core._cached import cached_property
 from runtime_core._errors import DeviceLost
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime._hook import hook
 from runtime_core._runtime._recording import thread
 from runtime_core._symbolic import Size
@@ -50,6 +52,13 @@ class Compiled:
     over_rank: int | None = None
     joins_rows: bool = False
 
+    @cached_property
+    def launch(self) -> Callable[..., None]:
+        """The program's `launch`, in the float mode that kernels need."""
+        launch = self.program.launch
+        is_safe = self.device._driver.ignores_float_mode
+        return launch if is_safe else keeping_subnormals(launch)
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Launch:
@@ -75,7 +84,7 @@ class Launch:
             ]
             if kernel.has_record:
                 args.append(kernel.device._faults.view())
-            kernel.program.launch(grid, tuple(args))
+            kernel.launch(grid, tuple(args))
 
 
 @dataclass(frozen=True, eq=False, slots=True)

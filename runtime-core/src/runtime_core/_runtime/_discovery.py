@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from runtime_core import _guards
 from runtime_core._errors import ArgumentError, DeviceUnavailable, ExchangeError
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._guards import Guard
 from runtime_core._runtime import _dlpack
 from runtime_core._runtime._buffer import Buffer
@@ -102,7 +103,8 @@ def _open(spec: DeviceSpec) -> Driver:
             hint=f"{install}installed: "
             + (", ".join(sorted(p.scheme for p in ranked_plugins())) or "none"),
         )
-    driver = plugin.call("open_device", spec=spec)
+    # A thread that the driver starts inherits the mode.
+    driver = keeping_subnormals(plugin.call)("open_device", spec=spec)
     if not isinstance(driver, Driver):
         raise plugin.diagnose(TypeError(f"open_device returned {driver!r}"))
     return driver

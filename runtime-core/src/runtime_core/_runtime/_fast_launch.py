@@ -89,7 +89,7 @@ def generate_launch(
     if kernel.has_record:
         first = f"{known}.setdefault({name(faults)}, {name(faults.view)}())"
         operands.append(f"record or {first}")
-    launch = name(kernel.program.launch)
+    launch = name(kernel.launch)
     source.line(f"if 0 in extent: {leave}", f"{launch}({grid}, {tuple_of(operands)})")
     function = source.function(_PARAMETERS, "launch")
     divert_launch(function, launch, kernel)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from runtime_core import ir
 from runtime_core._dtypes import I32, LIMITS
 from runtime_core._errors import ArgumentError, CompileError, Error
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._guards import Guard
 from runtime_core._names import importable_name
 from runtime_core._runtime._arguments import (
@@ -43,12 +44,18 @@ _HOW_TO_LAUNCH = "write {0}[groups, threads](…) or {0}.over(shape)(…)"
 
 @dataclass(frozen=True)
 class Request:
-    """What to specialise a kernel on. `over_rank` is None for an explicit block."""
+    """What to specialise a kernel on.
+
+    Attributes:
+        over_rank: The number of axes given to `over`; None for an explicit block.
+        spread: How many dimensions of the grid, or axes of the shape, may exceed 1.
+    """
 
     device: Device
     traits: tuple[Trait, ...]
     block: ir.Dim3
     over_rank: int | None
+    spread: int
 
 
 class Kernel(ABC):
@@ -69,22 +76,25 @@ class Kernel(ABC):
                 hint=_HOW_TO_LAUNCH.format(self.name),
             )
         grid, block = config
-        if type(block) is int is type(grid) and grid > 0:
-            site = self._sites.get(block)
+        if type(block) is int is type(grid) and grid > 0 < block:
+            site = self._sites.get(block if grid > 1 else -block)
             if site and grid * block <= _MAX_THREADS:
                 # A bound method is the cheapest partial application that Python has.
                 return MethodType(site.entry, (grid, 1, 1))
         dims = _as_block(block)
-        return MethodType(self._site(dims).entry, _as_grid(grid, dims))
+        given = as_lengths(grid, "the grid")
+        grid = _as_grid(given, dims)
+        return MethodType(self._site(dims, given).entry, grid)
 
     def over(self, shape: Any) -> Callable[..., None]:
         """Launch one thread for each element of `shape`, the last axis fastest."""
         if type(shape) is int:
             shape = (shape,)
-        if not _is_plain(shape):
-            shape = _as_covered(shape)
-        site = self._sites.get("over" * len(shape)) or self._site(None, len(shape))
-        return MethodType(site.entry, shape)
+        if size := _plain_size(shape):
+            site = self._sites.get("over" * len(shape) if size > 1 else shape)
+            return MethodType((site or self._site(None, shape)).entry, shape)
+        shape = _as_covered(shape)
+        return MethodType(self._site(None, shape).entry, shape)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(
@@ -125,16 +135,23 @@ class Kernel(ABC):
         With a block of None, they are those of `self.over(extent)(*args)`.
         """
         dims = None if block is None else _as_block(block)
-        extent = _as_grid(extent, dims) if dims else _as_covered(extent)
-        site = self._site(dims, len(extent))
+        given = as_lengths(extent, "the grid") if dims else _as_covered(extent)
+        extent = _as_grid(given, dims) if dims else given
+        site = self._site(dims, given)
         parts = [own for own, _ in by_device(self.name, args, {})]
         return [site.prepare(extent, own, {})[0] for own in parts or [[*args]]]
 
-    def _site(self, block: ir.Dim3 | None, rank: int = 0) -> _Site:
-        key: object = "over" * rank
+    def _site(self, block: ir.Dim3 | None, extent: Shape) -> _Site:
+        """The usual keys are those that `__getitem__` and `over` can make quickly."""
+        spread = spread_of(extent)
+        key: object = "over" * spread or extent
         if block:
-            key = block[0] if block[1:] == (1, 1) else block
-        return self._sites.get(key) or self._sites.setdefault(key, _Site(self, block))
+            is_row = block[1:] == (1, 1) and spread < 2
+            key = (block[0] if spread else -block[0]) if is_row else (block, spread)
+        if key not in self._sites:
+            over_rank = None if block else len(extent)
+            self._sites.setdefault(key, _Site(self, block, over_rank, spread))
+        return self._sites[key]
 
     def _default_device(self) -> Device:
         """Where a launch with no buffers runs."""
@@ -143,16 +160,24 @@ class Kernel(ABC):
         return find_device()
 
 
-def _is_plain(shape: Any) -> bool:
-    """Whether `_as_covered` would return a shape as it is, for the usual ones."""
+def spread_of(extent: Shape) -> int:
+    """How many lengths of a grid or a shape may exceed 1, in launches like this one.
+
+    A kernel that is told of a single group or thread needs fewer atomics.
+    """
+    return 0 if all(type(n) is int and n == 1 for n in extent) else len(extent)
+
+
+def _plain_size(shape: Any) -> int:
+    """The size of a usual shape, which `_as_covered` would leave alone; else 0."""
     if type(shape) is not tuple or not 1 <= len(shape) <= 3:
-        return False
+        return 0
     size = 1
     for length in shape:
         if type(length) is not int or length < 1:
-            return False
+            return 0
         size *= length
-    return size <= MAX_LENGTH
+    return size if size <= MAX_LENGTH else 0
 
 
 def _as_covered(value: Any) -> Shape:
@@ -231,15 +256,18 @@ def _usage(args: Sequence[Any]) -> object:
 
 
 class _Site:
-    """The launches of one kernel with one block, or through `over` with one rank.
+    """The launches of one kernel with one block or through `over`, and with one spread.
 
     Attributes:
         entry: Takes the extent (the grid, or the shape) and the arguments. It is the
             fast path of the latest call, which leaves all others to `_otherwise`.
     """
 
-    def __init__(self, kernel: Kernel, block: ir.Dim3 | None) -> None:
+    def __init__(
+        self, kernel: Kernel, block: ir.Dim3 | None, over_rank: int | None, spread: int
+    ) -> None:
         self._kernel, self._block = kernel, block
+        self._over_rank, self._spread = over_rank, spread
         self._versions: dict[tuple[Trait, ...], list[_Version]] = {}
         self._by_usage: dict[object, _FastPath] = {}
         self._latest: _FastPath | None = None
@@ -296,7 +324,7 @@ class _Site:
         parameters, values = self._kernel._bind(args, kwargs)
         traits = find_traits(name, parameters, values)
         try:
-            version = self._version(traits, parameters, len(extent))
+            version = self._version(traits, parameters)
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__
         labels = [f"{name}: {parameter.name!r}" for parameter in parameters]
@@ -317,7 +345,7 @@ class _Site:
         return Launch(version.kernel, grid, tuple(operands)), version, arguments
 
     def _version(
-        self, traits: tuple[Trait, ...], parameters: Sequence[Parameter], rank: int
+        self, traits: tuple[Trait, ...], parameters: Sequence[Parameter]
     ) -> _Version:
         for version in self._versions.get(traits, ()):
             if all(guard.holds() for guard in version.guards):
@@ -332,8 +360,9 @@ class _Site:
                     f"{device.name} allows {limits.max_block_size}",
                     hint="use a smaller block and more groups",
                 )
-            request = Request(device, traits, block, None if self._block else rank)
-            version = _Version(*self._kernel._compile(request), fast_paths={})
+            request = Request(device, traits, block, self._over_rank, self._spread)
+            compile_ = keeping_subnormals(self._kernel._compile)
+            version = _Version(*compile_(request), fast_paths={})
         older = self._versions.get(traits, [])
         self._versions[traits] = [version, *older[: _MAX_VERSIONS - 1]]
         return version

@@ -10,7 +10,7 @@ import numpy as np
 
 from runtime_core._dtypes import DType, as_dtype
 from runtime_core._errors import ArgumentError
-from runtime_core._runtime._buffer import Buffer
+from runtime_core._runtime._buffer import Buffer, DeviceArray
 from runtime_core._runtime._discovery import find_device
 from runtime_core._runtime._shapes import (
     Shape,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Step: TypeAlias = tuple[Callable[[Buffer, Any], Buffer], Any]
 
 
-class Placeholder:
+class Placeholder(DeviceArray):
     """Stands for a buffer in a schedule. It never holds memory itself.
 
     Each run takes its buffer from `values`, or allocates one at its first write. Its

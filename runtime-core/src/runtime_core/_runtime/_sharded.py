@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from runtime_core._dtypes import DType, as_dtype
 from runtime_core._errors import ArgumentError
-from runtime_core._runtime._buffer import Buffer, host_array
+from runtime_core._runtime._buffer import Buffer, DeviceArray, host_array
 from runtime_core._symbolic import Var
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class PerDevice:
 
 
 @dataclass(frozen=True, eq=False)
-class Sharded:
+class Sharded(DeviceArray):
     """Buffers on different devices that make up one array.
 
     A kernel that is given one runs on each device, with that device's part. Under

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from runtime_core import ir
 from runtime_core._dtypes import I64, DType
 from runtime_core._errors import DeviceLost
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime import _hook
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import (
@@ -101,6 +102,7 @@ class Timer:
         self._launcher = lru_cache(_MAX_RUNNERS)(_launcher)
         self._mover = lru_cache(_MAX_RUNNERS)(_mover)
 
+    @keeping_subnormals
     def replay(
         self, runner: GraphRunner, tasks: Tasks, table: tuple[Argument, ...]
     ) -> None:
@@ -111,6 +113,7 @@ class Timer:
         else:
             runner.replay(table)
 
+    @keeping_subnormals
     def launch(
         self, kernel: Compiled, grid: ir.Dim3, args: tuple[Argument, ...]
     ) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core.backend._graph import (
     Batch,
     BatchRefused,
@@ -38,6 +39,7 @@ def leading_batch(nodes: Iterable[Node]) -> list[Node]:
     return taken
 
 
+@keeping_subnormals
 def build_runner(
     batch: Batch, reclaim: Callable[[], None]
 ) -> tuple[GraphRunner, str | None]:

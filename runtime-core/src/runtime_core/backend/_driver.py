@@ -199,12 +199,15 @@ class Driver(ABC):
             need not wait first.
         on_reuse: If set, gets the handle of cached memory that is about to serve
             another buffer, and whose contents no longer matter.
+        ignores_float_mode: Whether launches and replays keep subnormals even if the
+            calling thread flushes them. If not, the core sees to that.
     """
 
     capabilities: Capabilities = Capabilities()
     graph_runner: type[GraphRunner] | None = None
     canonical_name: str | None = None
     queues_frees: bool = False
+    ignores_float_mode: bool = False
     on_reuse: Callable[[Any], None] | None = None
 
     @abstractmethod

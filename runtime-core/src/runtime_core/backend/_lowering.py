@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from runtime_core import ir
 from runtime_core._errors import CompileError, KernelFault
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core.backend._driver import Capabilities
 from runtime_core.ir import passes
 from runtime_core.ir._mma import lacking
@@ -90,6 +91,7 @@ class Lowerer:
         has_record = lowered.params != kernel.params
         return Lowered(lowered, ir.find_access(simple), has_record, prints)
 
+    @keeping_subnormals
     def report(self, words: Sequence[int]) -> Report:
         """What `Record.take` found, after kernels that this object lowered."""
         at, texts = LOG_START, []

@@ -35,10 +35,8 @@ from runtime_core.ir._nodes import (
     Space,
     Value,
 )
-from runtime_core.ir._ops import PURE
+from runtime_core.ir._ops import NEGATED, PURE
 from runtime_core.ir._verify import checked_result_types, types_of, verify
-
-_NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
 
 
 def _view_name(array: Array, view: Any) -> str | None:
@@ -476,6 +474,6 @@ class Builder:
             return None
         if op.code == "not":
             return op.operands[0]
-        if op.code in _NEGATED and op.operands[0].dtype not in FLOATS:
-            return self.op(_NEGATED[op.code], *reversed(op.operands))
+        if op.code in NEGATED and op.operands[0].dtype not in FLOATS:
+            return self.op(NEGATED[op.code], *reversed(op.operands))
         return None

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
 from runtime_core._errors import CompileError, FormatError, Location
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core.ir._mma import Mma, mma_from_dict, mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 from runtime_core.ir._verify import verify
@@ -25,6 +26,7 @@ def to_json(kernel: Kernel) -> str:
     return json.dumps(to_data(kernel), separators=(",", ":"))
 
 
+@keeping_subnormals
 def to_data(kernel: Kernel) -> dict[str, Any]:
     """What `to_json` writes, for a larger document to include."""
     return _Writer().kernel(kernel)
@@ -45,6 +47,7 @@ def from_json(text: str | bytes) -> Kernel:
     return from_data(data)
 
 
+@keeping_subnormals
 def from_data(data: object) -> Kernel:
     """Like `from_json`, for JSON that has been parsed."""
     if not isinstance(data, dict) or data.get("format") != FORMAT:

@@ -30,6 +30,8 @@ def _codes(text: str) -> frozenset[str]:
 AXIS_POSITIONS = _codes("global_id local_id group_id num_groups")
 POSITIONS = AXIS_POSITIONS | _codes("lane_id subgroup_id subgroup_size")
 COMPARISONS = _codes("eq ne lt le")
+# The opposite of each, on integers, once its operands are swapped.
+NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
 CONVERSIONS = _codes("cast bitcast")
 ATOMICS = _codes("atomic_add atomic_min atomic_max atomic_exchange atomic_cas")
 POINTERS = _codes("pointer const_pointer")

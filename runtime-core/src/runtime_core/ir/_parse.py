@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, convert
 from runtime_core._errors import ArgumentError, CompileError, FormatError, Location
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core.ir._json import MAX_DEPTH
 from runtime_core.ir._mma import mma_from_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
@@ -23,6 +24,7 @@ _SPACE = r"(?:shared|local|constant)(?=\s*@)"
 _LENGTH = r"[0-9]{1,18}"
 
 
+@keeping_subnormals
 def from_text(text: str | bytes, *, file: str = "<ir>") -> Kernel:
     """Read and verify what `to_text` writes, with any line ends and indentation.
 

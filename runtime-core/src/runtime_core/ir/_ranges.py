@@ -12,7 +12,7 @@ from runtime_core.ir._ops import ACCESSES, POSITIONS, PURE
 Interval: TypeAlias = tuple[int, int]
 
 _MAX_SUBGROUP_SIZE = 128
-_MAX_LENGTH = 2**56
+MAX_LENGTH = 2**56
 
 
 class Ranges:
@@ -29,6 +29,7 @@ class Ranges:
         self._definitions: dict[Value, Op] = {}
         self._exact: set[Value] = set()
         self._proved: set[tuple[Op, int]] = set()
+        self._true: set[Value] = set()
         # What the conditions around the current op add.
         self._refined: dict[Value, Interval] = {}
         self._below: set[tuple[Value, Value]] = set()
@@ -50,6 +51,10 @@ class Ranges:
         """Whether a load, store or atomic is proved in range along `axis`."""
         return (access, axis) in self._proved
 
+    def always_holds(self, condition: Value) -> bool:
+        """Whether a condition is proved true wherever it is defined."""
+        return condition in self._true
+
     def _region(self, region: Region) -> None:
         for op in region.ops:
             if op.regions:
@@ -65,6 +70,14 @@ class Ranges:
                 if interval and all(fits(end, dtype) for end in interval):
                     self._intervals[op.result] = interval
                     self._exact.add(op.result)
+                elif op.code in ("lt", "le", "ne") and self._compares_true(op):
+                    self._true.add(op.result)
+
+    def _compares_true(self, op: Op) -> bool:
+        if op.operands[0].dtype not in INTEGERS:
+            return False
+        a, b = map(self.of, op.operands)
+        return a[1] < b[0] + (op.code == "le") or (op.code == "ne" and b[1] < a[0])
 
     def _control(self, op: Op) -> None:
         outer = self._refined, self._below
@@ -144,42 +157,12 @@ class Ranges:
             assert isinstance(op.attribute, int)
             return op.attribute, op.attribute
         if op.code == "shape":
-            return 0, _MAX_LENGTH
+            return 0, MAX_LENGTH
         if op.code in POSITIONS:
             return self._position(op)
         if any(value.dtype not in LIMITS for value in op.operands):
             return None
-        bits = 8 * op.result.dtype.itemsize
-        match op.code, [self.of(value) for value in op.operands]:
-            case "cast", [a]:
-                return a
-            case "neg", [a]:
-                return -a[1], -a[0]
-            case "add", [a, b]:
-                return a[0] + b[0], a[1] + b[1]
-            case "sub", [a, b]:
-                return a[0] - b[1], a[1] - b[0]
-            case "mul", [a, b]:
-                return _hull(*(x * y for x in a for y in b))
-            case "floordiv", [a, b] if b[0] > 0:
-                return _hull(*(x // y for x in a for y in b))
-            case "mod", [a, b] if b[0] >= 0:
-                return 0, max(b[1] - 1, 0)
-            case "shl", [a, b] if b[0] >= 0 and b[1] < bits:
-                return _hull(*(x << y for x in a for y in b))
-            case "shr", [a, b] if b[0] >= 0 and b[1] < bits:
-                return _hull(*(x >> y for x in a for y in b))
-            case "and", [a, b] if a[0] >= 0 or b[0] >= 0:
-                return 0, min(high for low, high in (a, b) if low >= 0)
-            case "or" | "xor", [a, b] if a[0] >= 0 and b[0] >= 0:
-                return 0, (1 << max(a[1], b[1]).bit_length()) - 1
-            case "min", [a, b]:
-                return min(a[0], b[0]), min(a[1], b[1])
-            case "max", [a, b]:
-                return max(a[0], b[0]), max(a[1], b[1])
-            case "select", [_, a, b]:
-                return _hull(*a, *b)
-        return None
+        return unwrapped_interval(op, [self.of(value) for value in op.operands])
 
     def _position(self, op: Op) -> Interval:
         size, most = self._subgroup_size, LIMITS[I32][1]
@@ -197,6 +180,41 @@ class Ranges:
             case "subgroup_id":
                 return 0, (math.prod(self._block) - 1) // (size or 1)
         return size or 1, size or _MAX_SUBGROUP_SIZE
+
+
+def unwrapped_interval(op: Op, operands: list[Interval]) -> Interval | None:
+    """The bounds of an integer op's result in exact arithmetic, if they are known."""
+    bits = 8 * op.result.dtype.itemsize
+    match op.code, operands:
+        case "cast", [a]:
+            return a
+        case "neg", [a]:
+            return -a[1], -a[0]
+        case "add", [a, b]:
+            return a[0] + b[0], a[1] + b[1]
+        case "sub", [a, b]:
+            return a[0] - b[1], a[1] - b[0]
+        case "mul", [a, b]:
+            return _hull(*(x * y for x in a for y in b))
+        case "floordiv", [a, b] if b[0] > 0:
+            return _hull(*(x // y for x in a for y in b))
+        case "mod", [a, b] if b[0] >= 0:
+            return 0, max(b[1] - 1, 0)
+        case "shl", [a, b] if b[0] >= 0 and b[1] < bits:
+            return _hull(*(x << y for x in a for y in b))
+        case "shr", [a, b] if b[0] >= 0 and b[1] < bits:
+            return _hull(*(x >> y for x in a for y in b))
+        case "and", [a, b] if a[0] >= 0 or b[0] >= 0:
+            return 0, min(high for low, high in (a, b) if low >= 0)
+        case "or" | "xor", [a, b] if a[0] >= 0 and b[0] >= 0:
+            return 0, (1 << max(a[1], b[1]).bit_length()) - 1
+        case "min", [a, b]:
+            return min(a[0], b[0]), min(a[1], b[1])
+        case "max", [a, b]:
+            return max(a[0], b[0]), max(a[1], b[1])
+        case "select", [_, a, b]:
+            return _hull(*a, *b)
+    return None
 
 
 def _hull(*ends: int) -> Interval:

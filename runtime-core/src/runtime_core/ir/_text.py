@@ -7,10 +7,12 @@ import json
 from collections.abc import Sequence
 
 from runtime_core._dtypes import NAMES
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core.ir._mma import mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 
 
+@keeping_subnormals
 def to_text(kernel: Kernel, *, locations: bool = False) -> str:
     """The kernel, one op to a line, with each op's source line if asked."""
     return _Printer(locations).kernel(kernel)

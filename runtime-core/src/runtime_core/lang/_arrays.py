@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,14 @@ from runtime_core._errors import CompileError
 from runtime_core.ir._nodes import MAX_WIDTH
 from runtime_core.lang._context import Context
 from runtime_core.lang._outside import External, Pointer, Table
-from runtime_core.lang._values import ArrayView, describe, is_number, is_static
+from runtime_core.lang._values import (
+    ArrayView,
+    Choice,
+    Vector,
+    describe,
+    is_number,
+    is_static,
+)
 
 
 def item(context: Context, array: ArrayView, key: Any) -> Any:
@@ -38,7 +45,7 @@ def load(
         gate=_as_gate(context, gate),
         default=numbers.cast(default, element.dtype),
     )
-    return values[0] if width is None else values
+    return values[0] if width is None else Vector(values)
 
 
 def store(
@@ -92,7 +99,7 @@ def view(array: ArrayView, dtype: DType) -> ArrayView:
 
 def image_load(context: Context, image: Any, index: Any) -> tuple[ir.Value, ...]:
     pixel = _pixel(context, image, index)
-    return context.b.load_image(pixel.array, *pixel.prefix)
+    return Vector(context.b.load_image(pixel.array, *pixel.prefix))
 
 
 def image_store(context: Context, image: Any, index: Any, channels: Any) -> None:
@@ -120,14 +127,29 @@ def _pixel(context: Context, image: Any, index: Any) -> ArrayView:
 
 def pick(context: Context, items: tuple[Any, ...], index: Any, label: str) -> Any:
     """An item of a tuple, by an index that is known only at run time."""
-    b, numbers = context.b, context.numbers
-    leaves = np.array(items, object)
+    numbers, leaves = context.numbers, np.array(items, object)
     if not (leaves.size and all(map(is_number, leaves.flat))):
         raise CompileError(
             f"{label} can only be indexed by a compile-time constant",
             hint="a run-time index needs numbers, or equal tuples of them",
         )
     dtype = numbers.holding_type(*leaves.flat)
+    if dtype == U64 and any(type(n) is int and n < 0 for n in leaves.flat):
+        raise CompileError(
+            f"no type holds both the negative and the uint64 items of {label}",
+            hint="convert them to one type, with kl.i64(x) or kl.u64(x)",
+        )
+    take = partial(_pick_as, context, leaves, index, label)
+    if (wide := numbers.wide_type(dtype, *leaves.flat)) is None:
+        return take(dtype)
+    # A row of a table has one type, so that must be the one which rounds nothing.
+    return take(wide) if leaves.ndim > 1 else Choice(take(dtype), wide=take(wide))
+
+
+def _pick_as(
+    context: Context, leaves: Any, index: Any, label: str, dtype: DType
+) -> Any:
+    b, numbers = context.b, context.numbers
     if is_static(known := numbers.known(tuple(leaves.flat))):
         data = np.array([convert(number, dtype) for number in known], dtype).tobytes()
         return item(
@@ -142,14 +164,14 @@ def pick(context: Context, items: tuple[Any, ...], index: Any, label: str) -> An
             f"{label} cannot be indexed by {describe(index)}",
             hint="computed values must be in a flat tuple, and the index an integer",
         )
-    inside = b.op("lt", numbers.cast(index, U64), b.const(len(items), U64))
-    b.assert_(inside, f"the index into {label} is below {len(items)}")
+    inside = b.op("lt", numbers.cast(index, U64), b.const(len(leaves), U64))
+    b.assert_(inside, f"the index into {label} is below {len(leaves)}")
 
     def choose(rest: ir.Value, i: int) -> ir.Value:
         is_it = numbers.cast(numbers.compare("eq", index, i), BOOL)
-        return b.op("select", is_it, numbers.cast(items[i], dtype), rest)
+        return b.op("select", is_it, numbers.keep_value(leaves[i], dtype), rest)
 
-    return reduce(choose, range(len(items)), b.const(0, dtype))
+    return reduce(choose, range(len(leaves)), b.const(0, dtype))
 
 
 def call_external(

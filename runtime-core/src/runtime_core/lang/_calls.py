@@ -22,9 +22,11 @@ from runtime_core.lang._values import (
     ArrayView,
     as_kernel_dtype,
     describe,
+    is_dtype,
     is_literal,
     is_static,
 )
+from runtime_core.lang.passes._wraps import allow_wrap
 
 _INTRINSICS = {
     i.name: i for i in vars(_intrinsics).values() if isinstance(i, Intrinsic)
@@ -47,6 +49,7 @@ _BUILTINS: list[tuple[str, str, list[object]]] = [
     ("int", "x", [int]),
     ("float", "x", [float]),
     ("bool", "x", [bool]),
+    ("tuple", "x", [tuple]),
 ]
 
 # The functions from elsewhere that mean the same in a kernel.
@@ -70,12 +73,6 @@ def _describes_types(function: object) -> bool:
     # ml_dtypes.finfo derives from NumPy's.
     is_finfo = isinstance(function, type) and issubclass(function, np.finfo)
     return is_finfo or function is np.dtype or function is np.iinfo
-
-
-def is_dtype(value: object) -> bool:
-    """Whether calling, or annotating with, `value` means a cast."""
-    is_type = isinstance(value, type) and issubclass(value, np.generic)
-    return is_type or isinstance(value, np.dtype)
 
 
 def call_builtin(
@@ -167,7 +164,7 @@ def _call(context: Context, name: str, args: list[Any], target: str) -> Any:
         case "barrier", []:
             return b.barrier()
         case "cast", [x, dtype]:
-            return numbers.cast(x, as_kernel_dtype(dtype))
+            return allow_wrap(b, numbers.cast(x, as_kernel_dtype(dtype)))
         case "bitcast", [x, dtype]:
             return _bitcast(context, x, as_kernel_dtype(dtype))
         case "len", [x]:
@@ -175,14 +172,15 @@ def _call(context: Context, name: str, args: list[Any], target: str) -> Any:
         case "bool", [x]:
             return numbers.truth(x)
         case "int", [x]:
-            if is_literal(x) and math.isfinite(x):
-                return int(x)
-            return x if numbers.own_type(x) in INTEGERS else numbers.cast(x, I32)
+            return numbers.to_int(x)
         case "float", [x]:
-            if is_literal(x) or x in ("inf", "-inf", "nan"):
-                return float(x)
-            is_wider = numbers.own_type(x) in FLOATS and x.dtype.itemsize == 8
-            return x if is_wider else numbers.cast(x, numbers.default_float)
+            return float(x) if x in ("inf", "-inf", "nan") else numbers.to_float(x)
+        case "tuple", [x] if isinstance(items := context.items(x, "the list"), tuple):
+            return tuple(items)
+        case "tuple", [x]:
+            raise CompileError(
+                f"tuple() cannot take {describe(x)}", hint="write out the items"
+            )
         case "abs" | "min" | "max", _:
             return numbers.arithmetic(name, *args)
         case "power", _:
@@ -249,16 +247,13 @@ def _atomic(
     return context.b.atomic(name, element.array, element.prefix, *operands, view=dtype)
 
 
-def _collective(context: Context, name: str, value: Any, *lane: Any) -> ir.Value:
-    b, numbers = context.b, context.numbers
+def _collective(context: Context, name: str, value: Any, *lane: Any) -> Any:
+    numbers = context.numbers
     if lane and numbers.own_type(lane[0]) not in INTEGERS:
         raise CompileError(
             f"a lane must be an integer, not {describe(lane[0])}", hint="use kl.i32(x)"
         )
-    dtype = numbers.own_type(value)
-    operand = numbers.cast(value, I32 if dtype == BOOL else dtype)
-    result = b.op(name, operand, *(numbers.cast(n, I32) for n in lane))
-    return result if name.endswith("sum") else b.cast(result, dtype)
+    return numbers.collective(name, value, *(numbers.cast(n, I32) for n in lane))
 
 
 def _bitcast(context: Context, value: Any, goal: DType) -> ir.Value:

@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 from runtime_core import _guards, ir
-from runtime_core._dtypes import INTEGERS, DType, as_dtype
+from runtime_core._dtypes import INTEGERS, as_dtype
 from runtime_core._errors import CompileError, Location
 from runtime_core._guards import MISSING, Guard, is_trusted
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._symbolic import Var
 from runtime_core.backend import Capabilities
-from runtime_core.lang._numbers import Numbers
+from runtime_core.lang._choices import Choices
 from runtime_core.lang._outside import Table
 from runtime_core.lang._source import Definition
-from runtime_core.lang._values import ArrayView, describe, is_literal, is_number
+from runtime_core.lang._values import (
+    ArrayView,
+    Vector,
+    describe,
+    is_literal,
+    is_number,
+)
+from runtime_core.lang.passes._updates import Update
 
 
 class Context:
@@ -27,21 +34,21 @@ class Context:
     Attributes:
         calls: The functions that are being inlined, outermost first.
         returns: The places of `return` statements.
+        updates: Each `a[index] += v` and its like, by the value that it stores.
     """
 
     def __init__(
         self,
-        b: ir.Builder,
+        numbers: Choices,
         capabilities: Capabilities,
-        default_float: DType,
         *,
         is_over: bool,
     ) -> None:
-        self.b, self.capabilities = b, capabilities
-        self.numbers = Numbers(b, default_float)
+        self.b, self.numbers, self.capabilities = numbers.b, numbers, capabilities
         self.is_over = is_over
         self.calls: list[Definition] = []
         self.returns: set[Location] = set()
+        self.updates: dict[ir.Value, Update] = {}
         self.guards: dict[object, Guard] = {}
         self._tables: dict[Table, ir.Array] = {}
 
@@ -116,7 +123,9 @@ class Context:
         """A constant sequence as a tuple; anything else as it is."""
         if isinstance(value, list):
             return self.adopt(self.read(label, _guards.ITEMS, value, list), label)
-        return self.adopt(tuple(value), label) if isinstance(value, tuple) else value
+        if isinstance(value, tuple) and not isinstance(value, Vector):
+            return self.adopt(tuple(value), label)
+        return value
 
     def integer(self, value: Any, what: str) -> int:
         """An integer that must be known at compile time."""

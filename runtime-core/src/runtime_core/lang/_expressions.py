@@ -24,6 +24,7 @@ from runtime_core.lang._print import Printer
 from runtime_core.lang._source import Definition
 from runtime_core.lang._values import (
     ArrayView,
+    Vector,
     as_kernel_dtype,
     describe,
     is_number,
@@ -31,7 +32,7 @@ from runtime_core.lang._values import (
     unsupported,
 )
 
-_OPERATORS: dict[type, str] = {
+OPERATORS: dict[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -174,11 +175,17 @@ class Expressions(ABC):
         """A binary operator."""
         if isinstance(op, ast.MatMult):
             raise unsupported("`@` is", "multiply and add elements in a loop")
+        if isinstance(x, Vector) or isinstance(y, Vector):
+            raise unsupported(
+                "arithmetic on a whole vector is",
+                "compute each element, as in (2 * v[0], 2 * v[1]); to join or repeat "
+                "the items, write tuple(v)",
+            )
         if isinstance(op, ast.Add) and isinstance(x, tuple) and isinstance(y, tuple):
             return x + y
         if isinstance(op, ast.Mult) and isinstance(x, tuple):
             return x * self.context.integer(y, "the count of a tuple's repeats")
-        return self.numbers.arithmetic(_OPERATORS[type(op)], x, y)
+        return self.numbers.arithmetic(OPERATORS[type(op)], x, y)
 
     def usable(self, value: Any, subject: str) -> Any:
         """`value`, unless paths disagree on it."""
@@ -231,7 +238,8 @@ class Expressions(ABC):
             known = (
                 n and context.integer(self.value(n), "a tuple's slice") for n in ends
             )
-            return context.items(owner, "the tuple")[slice(*known)]
+            items = context.items(owner, "the tuple")
+            return type(items)(items[slice(*known)])
         key, label = self.value(node.slice), ast.unparse(node)
         if isinstance(owner, ArrayView):
             return _arrays.item(context, owner, key)

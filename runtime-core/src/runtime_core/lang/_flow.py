@@ -6,15 +6,24 @@ What follows them runs under a branch on those flags.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from runtime_core import ir
-from runtime_core._dtypes import BOOL, DType
+from runtime_core._dtypes import BOOL, U64, DType
 from runtime_core._guards import same
-from runtime_core.lang._numbers import Numbers
-from runtime_core.lang._values import ArrayView, describe, is_number
+from runtime_core.lang._choices import Choices, Varying
+from runtime_core.lang._numbers import TooNarrow
+from runtime_core.lang._values import (
+    ArrayView,
+    Choice,
+    Vector,
+    describe,
+    is_computed,
+    is_literal,
+    is_number,
+)
 
 Variables: TypeAlias = dict[str, Any]
 
@@ -40,21 +49,14 @@ _UNASSIGNED = Unusable(
 )
 
 
-@dataclass(frozen=True)
-class _Varying:
-    """A number that passes through a branch or loop."""
-
-    dtype: DType
-
-
 class Flow:
     """The variables of one function call, and the branches and loops over them.
 
     Where paths meet, a variable gets a *layout*: its value if the paths agree, with
-    `_Varying` in place of each number on which they do not.
+    `Varying` in place of each number on which they do not.
     """
 
-    def __init__(self, numbers: Numbers, arguments: Variables) -> None:
+    def __init__(self, numbers: Choices, arguments: Variables) -> None:
         self._numbers, self._b = numbers, numbers.b
         flags = dict.fromkeys((RUNNING, LOOPING, ALIVE), True)
         self.variables: Variables = {**arguments, **flags, RESULT: ANYTHING}
@@ -110,11 +112,13 @@ class Flow:
         test: Callable[[], ir.Value | bool] = lambda: True,
         *,
         runs_once: bool,
+        assigned: Set[str],
     ) -> None:
         """A `for` loop with three controls, or a `while` loop with one.
 
         `body` gets the counter, if there is one. `test` decides on another round.
-        The body is translated again until the variables' layouts stop changing.
+        The body, which may assign the names in `assigned`, is translated again until
+        the variables' layouts stop changing.
         """
         b, entry = self._b, self.variables
         counter = [controls[0].dtype] if len(controls) == 3 else []
@@ -129,17 +133,29 @@ class Flow:
             draft = ir.Draft(*counter, *_types(tuple(layouts.values())))
             inside = _unflatten(layouts, iter(draft.args[len(counter) :]))
             self.variables = {name: inside[name] for name in entry} | {ALIVE: True}
-            with b.inside(draft):
-                body(*draft.args[: len(counter)])
-                self.variables[RUNNING] = looping = self.variables[LOOPING]
-                again = self.branch(self._numbers.truth(looping), test, lambda: False)
+            try:
+                with b.inside(draft):
+                    body(*draft.args[: len(counter)])
+                    self.variables[RUNNING] = looping = self.variables[LOOPING]
+                    goes_on = self._numbers.truth(looping)
+                    again = self.branch(goes_on, test, lambda: False)
+            except TooNarrow:
+                # A variable's first value is no literal once the loop changes it.
+                starts = [name for name in assigned if type(layouts.get(name)) is int]
+                if not starts:
+                    raise
+                for name in starts:
+                    layouts[name] = Varying(self._numbers.own_type(entry[name]), True)
+                continue
             end = self.variables | {RUNNING: True, LOOPING: True}
             # A variable that is new outlives the loop only if no exit can miss it.
             kept = (
                 _usable(end).intersection(*self._assigned_at_jumps) if runs_once else ()
             )
             joined = {
-                name: self._join(layouts.get(name, ANYTHING), end[name])
+                name: _gathering(
+                    self._join(layouts.get(name, ANYTHING), end[name]), entry.get(name)
+                )
                 for name in end
                 if name in entry or name in kept
             }
@@ -169,11 +185,20 @@ class Flow:
             if isinstance(value, Unusable):
                 return value
         if isinstance(x, tuple) and isinstance(y, tuple) and len(x) == len(y):
-            items = tuple(map(self._join, x, y))
-            return next((item for item in items if isinstance(item, Unusable)), items)
-        x, y = (ir.Value(v.dtype) if isinstance(v, _Varying) else v for v in (x, y))
+            is_vector = isinstance(x, Vector) or isinstance(y, Vector)
+            return _tuple_of(Vector if is_vector else tuple, map(self._join, x, y))
+        x, y = (v.stand_in() if isinstance(v, Varying) else v for v in (x, y))
         if is_number(x) and is_number(y):
-            return _Varying(self._numbers.holding_type(x, y))
+            layout = self._numbers.join(x, y)
+            if U64 not in layout.types or not any(
+                type(v) is int and v < 0 for v in (x, y)
+            ):
+                return layout
+            return Unusable(
+                f"is {describe(x)} on one path and {describe(y)} on another, and no "
+                "type holds both",
+                "convert the uint64 with kl.i64(x), or the literal with kl.u64(x)",
+            )
         return Unusable(
             f"is {describe(x)} on one path and {describe(y)} on another",
             "only numbers can depend on a run-time condition; to choose between "
@@ -182,9 +207,9 @@ class Flow:
 
     def _flatten(self, layouts: Variables, values: Variables) -> list[ir.Value]:
         def leaves(layout: Any, value: Any) -> Iterator[ir.Value]:
-            if isinstance(layout, _Varying):
-                yield self._numbers.cast(
-                    0 if value is ANYTHING else value, layout.dtype
+            if isinstance(layout, Varying):
+                yield from self._numbers.spread(
+                    0 if value is ANYTHING else value, layout
                 )
             elif isinstance(layout, tuple):
                 for i, item in enumerate(layout):
@@ -216,35 +241,48 @@ def _visible(side: Variables, name: str) -> Any:
 def _agree(x: Any, y: Any) -> bool:
     if isinstance(x, tuple) and isinstance(y, tuple):
         return len(x) == len(y) and all(map(_agree, x, y))
-    if isinstance(x, _Varying | ArrayView | Unusable):
+    if isinstance(x, Varying | Choice | ArrayView | Unusable):
         return bool(x == y)
     return same(x, y)
 
 
 def _detached(value: Any) -> Any:
     """The layout by which a value can leave the region that defines it."""
-    if isinstance(value, ir.Value):
-        return _Varying(value.dtype)
+    if is_computed(value):
+        return Varying.of(value)
     if isinstance(value, ArrayView) and value.prefix:
         return Unusable(
             "is a part of an array, taken inside a branch or loop", "index it again"
         )
-    if isinstance(value, tuple) and type(value) is tuple:
-        items = tuple(map(_detached, value))
-        return next((item for item in items if isinstance(item, Unusable)), items)
+    if type(value) in (tuple, Vector):
+        return _tuple_of(type(value), map(_detached, value))
     return value
+
+
+def _tuple_of(kind: type[tuple[Any, ...]], layouts: Iterator[Any]) -> Any:
+    items = kind(layouts)
+    return next((item for item in items if isinstance(item, Unusable)), items)
+
+
+def _gathering(layout: Any, first: Any) -> Any:
+    """A loop's layout for a variable, widened where it starts as a literal."""
+    if isinstance(layout, Varying) and (is_literal(first) or isinstance(first, Choice)):
+        return layout.widened()
+    if type(layout) in (tuple, Vector) and isinstance(first, tuple):
+        return type(layout)(map(_gathering, layout, first))
+    return layout
 
 
 def _types(layout: Any) -> list[DType]:
     if isinstance(layout, tuple):
         return [dtype for item in layout for dtype in _types(item)]
-    return [layout.dtype] if isinstance(layout, _Varying) else []
+    return layout.types if isinstance(layout, Varying) else []
 
 
 def _unflatten(layouts: Variables, results: Iterator[ir.Value]) -> Variables:
     def fill(layout: Any) -> Any:
-        if type(layout) is tuple:
-            return tuple(map(fill, layout))
-        return next(results) if isinstance(layout, _Varying) else layout
+        if type(layout) in (tuple, Vector):
+            return type(layout)(map(fill, layout))
+        return layout.assemble(results) if isinstance(layout, Varying) else layout
 
     return {name: fill(layout) for name, layout in layouts.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
@@ -12,7 +13,7 @@ import numpy as np
 
 from runtime_core import ir, lang
 from runtime_core._cached import cached_property
-from runtime_core._dtypes import BOOL, as_dtype
+from runtime_core._dtypes import F64, DType
 from runtime_core._errors import ArgumentError, CompileError
 from runtime_core._guards import Guard
 from runtime_core._runtime._arguments import Const, Constant, Parameter, default_float
@@ -22,12 +23,16 @@ from runtime_core._runtime._compile import compile_kernel
 from runtime_core._runtime._foreign import IrKernel
 from runtime_core._runtime._launch import Kernel, Request
 from runtime_core.ir._uniformity import find_divergence
-from runtime_core.lang._calls import is_dtype
+from runtime_core.lang._annotations import as_parameter
+from runtime_core.lang._choices import Choices
 from runtime_core.lang._context import Context
 from runtime_core.lang._expressions import Function
 from runtime_core.lang._source import Definition, execute
 from runtime_core.lang._statements import Statements
 from runtime_core.lang._values import ArrayView
+from runtime_core.lang.passes._races import refuse_races
+from runtime_core.lang.passes._updates import settle_updates
+from runtime_core.lang.passes._wraps import check_wraps
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -39,6 +44,10 @@ threads that return early never arrive. Keep them, and guard the work instead:
     kl.barrier()                  kl.barrier()
     out[i] = tile[0]              if active:
                                       out[i] = tile[0]"""
+
+
+class _NoneUsed(CompileError, ArgumentError):
+    """Either the call or the kernel is at fault, as one gives None and one uses it."""
 
 
 class PythonKernel(Kernel):
@@ -61,15 +70,11 @@ class PythonKernel(Kernel):
 
     @cached_property
     def _parameters(self) -> list[Parameter]:
-        parameters = []
-        for name in self._definition.signature.parameters:
-            annotation = self._definition.annotation(name)
-            if is_dtype(annotation) or annotation is bool:
-                annotation = BOOL if annotation is bool else as_dtype(annotation)
-            elif annotation is not Const and annotation is not float:
-                annotation = None
-            parameters.append(Parameter(name, annotation))
-        return parameters
+        definition = self._definition
+        return [
+            as_parameter(name, definition.annotation(name), parameter.default is None)
+            for name, parameter in definition.signature.parameters.items()
+        ]
 
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -94,6 +99,8 @@ class PythonKernel(Kernel):
         try:
             kernel, guards = self._translate(request)
             return compile_kernel(kernel, request.device, request.over_rank), guards
+        except CompileError as error:
+            raise self._blame_none(error, request) or error from error.__cause__
         except RecursionError:
             raise CompileError(
                 f"kernel {self.name!r} nests too deeply",
@@ -102,19 +109,54 @@ class PythonKernel(Kernel):
                 "sys.setrecursionlimit",
             ) from None
 
+    def _blame_none(self, error: CompileError, request: Request) -> CompileError | None:
+        """A better error, if the line in question uses an argument that is None."""
+        line = error.location.excerpt() if error.location else ""
+        for (name, annotation, _), trait in zip(
+            self._parameters, request.traits, strict=True
+        ):
+            is_none = annotation is not Const and trait == Constant(None)
+            if is_none and re.search(rf"\b{name}\b", line):
+                return _NoneUsed(
+                    f"{self.name}: {name!r} cannot be None here: {error.message}",
+                    at=error.location,
+                    hint=f"pass a value, or use it under `if {name} is not None:`",
+                )
+        return None
+
     def _translate(self, request: Request) -> tuple[ir.Kernel, list[Guard]]:
+        kernel, context = self._as_written(request, default_float(request.traits))
+        numbers = context.numbers
+        if (
+            numbers.needs_widest
+            and numbers.widest_float != F64
+            and _has_float64(kernel)
+        ):
+            kernel, context = self._as_written(request, F64)
+        if divergence := find_divergence(kernel):
+            follows_return = divergence.control.location in context.returns
+            raise divergence.error(_EARLY_RETURN_HINT if follows_return else None)
+        kernel = settle_updates(kernel, context.updates, numbers, request)
+        kernel = check_wraps(refuse_races(kernel, request.spread))
+        ir.verify(kernel)
+        return kernel, list(context.guards.values())
+
+    def _as_written(
+        self, request: Request, widest_float: DType
+    ) -> tuple[ir.Kernel, Context]:
+        # To the kernel, each thread of `over` is a group of its own.
+        block = 1 if request.over_rank else request.block
         b = ir.Builder(
-            self.name, request.block, checked=self._checked, fast_math=self._fast_math
+            self.name, block, checked=self._checked, fast_math=self._fast_math
         )
         b.location = self._definition.locate(self._definition.tree)
         context = Context(
-            b,
+            Choices(b, default_float(request.traits), widest_float),
             request.device.capabilities,
-            default_float(request.traits),
             is_over=bool(request.over_rank),
         )
         arguments: dict[str, Any] = {}
-        for (name, _), trait in zip(self._parameters, request.traits, strict=True):
+        for (name, *_), trait in zip(self._parameters, request.traits, strict=True):
             if isinstance(trait, Kind):
                 arguments[name] = ArrayView(b.buffer(name, trait.dtype, trait.rank))
             elif isinstance(trait, Constant):
@@ -122,12 +164,12 @@ class PythonKernel(Kernel):
             else:
                 arguments[name] = b.scalar(name, trait)
         Statements(context, self._definition, arguments).function()
-        kernel = b.finish(verified=False)
-        if divergence := find_divergence(kernel):
-            follows_return = divergence.control.location in context.returns
-            raise divergence.error(_EARLY_RETURN_HINT if follows_return else None)
-        ir.verify(kernel)
-        return kernel, list(context.guards.values())
+        return b.finish(verified=False), context
+
+
+def _has_float64(kernel: ir.Kernel) -> bool:
+    values = (v for op in kernel.body.walk() for v in (*op.operands, *op.results))
+    return any(value.dtype == F64 for value in values)
 
 
 @overload

@@ -16,7 +16,6 @@ from runtime_core.lang._values import (
     ArrayView,
     as_kernel_dtype,
     describe,
-    is_literal,
 )
 
 
@@ -106,7 +105,8 @@ def _fragment(
     if converts:
         return items
     for item in items:
-        if not is_literal(item) and item.dtype != dtype:
+        # One that started as a literal may have been widened by a loop.
+        if isinstance(item, ir.Value) and item.dtype != dtype:
             raise CompileError(
                 f"the fragment {name!r} of {op} holds {dtype}, not {item.dtype}",
                 hint="find the instruction for that type, or convert the values first",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -20,13 +20,23 @@ from runtime_core._dtypes import (
     I64,
     INTEGERS,
     SIGNED,
+    SMALL_FLOATS,
     U64,
+    UNSIGNED,
     DType,
     as_dtype,
+    convert,
     fits,
+    float_info,
 )
 from runtime_core._errors import CompileError
-from runtime_core.lang._values import ArrayView, describe, is_literal, is_number
+from runtime_core.lang._values import (
+    ArrayView,
+    describe,
+    is_computed,
+    is_literal,
+    is_number,
+)
 
 _PYTHON: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -49,8 +59,19 @@ _PYTHON: dict[str, Callable[..., Any]] = {
 _BITWISE = ("and", "or", "xor")
 # Their low bits depend only on the low bits of their operands.
 _MODULAR = ("add", "sub", "mul", *_BITWISE)
-_ROUNDINGS = ("floor", "ceil", "trunc", "round")
+ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _MAX_LITERAL_BITS = 4096
+
+
+class TooNarrow(CompileError):
+    """A literal is too large for the type that it meets."""
+
+
+def at_least_32_bits(dtype: DType) -> DType:
+    """The type in which numbers are gathered."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return F32 if dtype in FLOATS else I32
 
 
 def promote(a: DType, b: DType) -> DType:
@@ -74,7 +95,7 @@ class Numbers:
 
     def own_type(self, value: Any) -> DType:
         """The type of a number that has nothing to adopt."""
-        if isinstance(value, ir.Value):
+        if is_computed(value):
             return value.dtype
         if type(value) is int:
             for dtype in (I32, I64, U64):
@@ -87,7 +108,7 @@ class Numbers:
     def common_type(self, *values: Any) -> DType:
         """The promotion of some numbers, which their literals adopt."""
         self.require(*values)
-        typed = [value.dtype for value in values if isinstance(value, ir.Value)]
+        typed = [value.dtype for value in values if is_computed(value)]
         dtype = reduce(promote, typed, BOOL)
         for value in filter(is_literal, values):
             adopts = dtype in FLOATS or (dtype in INTEGERS and type(value) is not float)
@@ -134,7 +155,7 @@ class Numbers:
 
     def truth(self, value: Any) -> ir.Value | bool:
         """A condition; a Python bool if it is known."""
-        if isinstance(value, ir.Value | ArrayView):
+        if is_computed(value) or isinstance(value, ArrayView):
             result: ir.Value | bool = self.known(self.cast(value, BOOL))
             return result
         return bool(value)
@@ -149,7 +170,49 @@ class Numbers:
         self._require_integers("~", self.own_type(value))
         if is_literal(value):
             return not value if type(value) is bool else ~int(value)
-        return self.b.op("not", value)
+        return self.b.op("not", self.typed(value))
+
+    def check(self, condition: ir.Value | bool, expectation: str) -> None:
+        """Fault where Python would raise, or where the result would not be Python's."""
+        if (holds := self.truth(condition)) is not True:
+            self.b.assert_(self.cast(holds, BOOL), expectation)
+
+    def keep_value(self, value: Any, dtype: DType) -> ir.Value:
+        """Convert an operand to a promotion, which for uint64 may not hold it."""
+        if dtype == U64 and is_computed(value) and value.dtype in SIGNED:
+            self.check(
+                self.compare("le", 0, value),
+                "a signed integer that meets a uint64 is not negative (convert the "
+                "uint64 with kl.i64)",
+            )
+        return self.cast(value, dtype)
+
+    def widen(self, value: Any) -> Any:
+        """A computed number in at least 32 bits."""
+        dtype = at_least_32_bits(value.dtype)
+        return value if dtype == value.dtype else self.cast(value, dtype)
+
+    def to_int(self, value: Any) -> Any:
+        """`int(value)`."""
+        if is_literal(value) and math.isfinite(value):
+            return int(value)
+        dtype = self.own_type(value)
+        if dtype not in FLOATS:
+            return self.cast(value, promote(dtype, I32))
+        x = self.cast(value, promote(dtype, F32))
+        inside = self.compare("le", -(2.0**31), x), self.compare("lt", x, 2.0**31)
+        self.check(
+            self.arithmetic("and", *inside),
+            "the argument of int() is a number that fits int32 (kl.i64(x) holds more, "
+            "and kl.i32(x) saturates)",
+        )
+        return self.cast(x, I32)
+
+    def to_float(self, value: Any) -> Any:
+        """`float(value)`."""
+        if is_literal(value):
+            return float(value)
+        return self.cast(value, promote(self.own_type(value), self.default_float))
 
     def arithmetic(self, code: str, *values: Any) -> Any:
         """An operator, `abs`, `min` or `max`."""
@@ -158,38 +221,46 @@ class Numbers:
             return folded
         if code in ("shl", "shr"):
             return self._shift(code, *values)
-        if code == "pow" and is_literal(values[1]) and values[1] == 2:
-            base = self.cast(values[0], self.common_type(*values))
-            return self.arithmetic("mul", base, base)
+        if code == "pow":
+            return self._power(*values)
         dtype = self.common_type(*values)
         if code in _BITWISE:
             self._require_integers("a bitwise operator", dtype)
-        elif code == "div" and dtype not in FLOATS:
-            dtype = F32
+        elif dtype in FLOATS or code == "div":
+            return self._in_floats(code, values)
         elif dtype == BOOL:
             if code in ("min", "max"):
                 return self.arithmetic("and" if code == "min" else "or", *values)
             dtype = I32
         for value in values:
             self._require_fit(value, dtype, bits_suffice=code in _MODULAR)
-        return self.b.op(code, *(self.cast(value, dtype) for value in values))
+        if code in ("floordiv", "mod"):
+            self.check(self.compare("ne", values[1], 0), "the divisor is not 0")
+        if code in ("add", "sub") and dtype in UNSIGNED and _is_negative(values[1]):
+            # The bits are the same, but in this form nothing has to wrap.
+            code, values = "sub" if code == "add" else "add", (values[0], -values[1])
+        operand = self.cast if code in _MODULAR else self.keep_value
+        return self.b.op(code, *(operand(value, dtype) for value in values))
 
     def compare(self, code: str, x: Any, y: Any) -> ir.Value | bool:
-        """`eq`, `ne`, `lt` or `le`. On integers it is exact."""
+        """`eq`, `ne`, `lt` or `le`. It is exact on integers, also against a literal."""
         self.require(x, y)
         python = getattr(operator, code)
         if is_literal(x) and is_literal(y):
             return bool(python(x, y))
-        b, dtype = self.b, self.common_type(x, y)
-        if dtype in INTEGERS:
-            for literal in (x, y):
-                if type(literal) is int and not fits(literal, dtype):
-                    # It lies to one side of every value, and so of 0.
-                    return bool(python(*(v if v is literal else 0 for v in (x, y))))
+        if (other := y if is_literal(x) else x).dtype in INTEGERS:
+            x, y = _as_threshold(code, x, True), _as_threshold(code, y, False)
+            literal = x if other is y else y
+            if is_literal(literal) and not (
+                isinstance(literal, int) and fits(literal, other.dtype)
+            ):
+                # It compares with every value as it does with 0.
+                return bool(python(*(v if v is literal else 0 for v in (x, y))))
+        b, dtype = self.b, self._working_type(self.common_type(x, y), (x, y))
         result = b.op(code, self.cast(x, dtype), self.cast(y, dtype))
         for signed in (x, y):
-            if dtype == U64 and isinstance(signed, ir.Value) and signed.dtype in SIGNED:
-                negative = b.op("lt", signed, b.const(0, signed.dtype))
+            if dtype == U64 and is_computed(signed) and signed.dtype in SIGNED:
+                negative = b.op("lt", self.typed(signed), b.const(0, signed.dtype))
                 outcome = python(-1, 0) if signed is x else python(0, -1)
                 result = b.op("select", negative, b.const(outcome, BOOL), result)
         return result
@@ -199,13 +270,22 @@ class Numbers:
         self.require(*values)
         if all(map(is_literal, values)):
             with suppress(AttributeError, ValueError, OverflowError):
-                if code not in (*_ROUNDINGS, "fma"):
+                if code not in (*ROUNDINGS, "fma"):
                     return getattr(math, code)(*values)
-        dtype = self.common_type(*values)
-        if code in _ROUNDINGS and dtype not in FLOATS:
+            if code in ROUNDINGS and values[0] and math.isfinite(values[0]):
+                whole = getattr(math, code, round)(values[0])
+                return math.copysign(whole, values[0]) if _has_float(values) else whole
+        if code in ROUNDINGS and self.common_type(*values) not in FLOATS:
             return values[0]
-        dtype = dtype if dtype in FLOATS else F32
-        return self.b.op(code, *(self.cast(value, dtype) for value in values))
+        return self._in_floats(code, values)
+
+    def collective(self, code: str, value: Any, *lane: ir.Value) -> Any:
+        """A sum, a minimum, a maximum or an exchange among threads."""
+        own = self.own_type(value)
+        is_sum = code.endswith("sum")
+        dtype = at_least_32_bits(own) if is_sum or own == BOOL else own
+        result = self.b.op(code, self.cast(value, dtype), *lane)
+        return result if is_sum else self.b.cast(result, own)
 
     def classify(self, code: str, value: Any) -> ir.Value | bool:
         """`isnan`, `isinf` or `isfinite`."""
@@ -219,12 +299,76 @@ class Numbers:
         size = self.b.op("abs", self.cast(value, promote(value.dtype, F32)))
         return self.compare("eq" if code == "isinf" else "lt", size, math.inf)
 
-    def _shift(self, code: str, value: Any, count: Any) -> ir.Value:
-        self._require_integers("a shift", self.common_type(value, count))
-        dtype = self.common_type(value, count) if is_literal(value) else value.dtype
+    def _in_floats(self, code: str, values: Sequence[Any]) -> ir.Value:
+        dtype = self.common_type(*values)
+        dtype = dtype if dtype in FLOATS else self.default_float
+        working = self._working_type(dtype, values)
+        result = self.b.op(code, *(self.cast(value, working) for value in values))
+        return self.b.cast(result, dtype)
+
+    def _working_type(self, dtype: DType, values: Sequence[Any]) -> DType:
+        """float32 in place of a small float whose range an operand may leave."""
+
+        def survives(value: Any) -> bool:
+            if is_computed(value):
+                return value.dtype not in INTEGERS
+            kept = convert(value, dtype)
+            is_near = abs(kept - value) <= abs(value) * float(float_info(dtype).eps)
+            return bool(is_near or kept == value or value != value)
+
+        return (
+            F32 if dtype in SMALL_FLOATS and not all(map(survives, values)) else dtype
+        )
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        dtype = self.common_type(base, exponent)
+        if is_literal(exponent) and exponent == 2:
+            base = self.cast(base, dtype)
+            return self.arithmetic("mul", base, base)
+        if dtype not in FLOATS and is_literal(exponent) and exponent == -1:
+            return self._in_floats("div", (1, base))
+        if dtype in FLOATS or _is_negative(exponent):
+            return self._in_floats("pow", (base, exponent))
+        if is_literal(base):
+            dtype = self._for_powers_of(base, exponent)
         dtype = I32 if dtype == BOOL else dtype
-        self._require_fit(value, dtype, bits_suffice=code == "shl")
-        return self.b.op(code, self.cast(value, dtype), self.cast(count, dtype))
+        self._require_fit(exponent, dtype, bits_suffice=False)
+        self.check(
+            self._is_natural(exponent),
+            "the exponent of an integer is not negative (convert the base with float)",
+        )
+        return self.b.op("pow", self.cast(base, dtype), self.cast(exponent, dtype))
+
+    def _shift(self, code: str, value: Any, count: Any) -> ir.Value:
+        b = self.b
+        self._require_integers("a shift", self.common_type(value, count))
+        if not is_literal(value):
+            dtype = I32 if value.dtype == BOOL else value.dtype
+        elif code == "shl":
+            dtype = self._for_powers_of(value, count)
+        else:
+            dtype = promote(self.own_type(value), I32)
+        bits = 8 * dtype.itemsize
+        self.check(self._is_natural(count), "a shift count is not negative")
+        x, is_short = self.cast(value, dtype), self.compare("lt", count, bits)
+        if code == "shl" and self.truth(is_short) is False:
+            raise TooNarrow(
+                f"a shift by {self.known(count)} leaves no bit of a {dtype}",
+                hint="widen it first, as in int(x) << 8 or kl.i64(x) << 32",
+            )
+        # The IR takes a count modulo the width, and Python shifts all bits out.
+        is_short, n = self.cast(is_short, BOOL), self.cast(count, dtype)
+        if code == "shr" and dtype in SIGNED:
+            return b.op(code, x, b.op("select", is_short, n, b.const(bits - 1, dtype)))
+        return b.op("select", is_short, b.op(code, x, n), b.const(0, dtype))
+
+    def _for_powers_of(self, literal: Any, count: Any) -> DType:
+        """The type of `literal << count` and of `literal ** count`."""
+        is_unsigned = U64 in (self.own_type(literal), self.own_type(count))
+        return U64 if is_unsigned and literal >= 0 else I64
+
+    def _is_natural(self, value: Any) -> ir.Value | bool:
+        return self.own_type(value) not in SIGNED or self.compare("le", 0, value)
 
     def _require_integers(self, what: str, dtype: DType) -> None:
         if dtype in FLOATS:
@@ -238,10 +382,27 @@ class Numbers:
             return
         bits = 8 * dtype.itemsize
         if not (bits_suffice and -(2 ** (bits - 1)) <= value < 2**bits):
-            raise CompileError(
+            raise TooNarrow(
                 f"the literal {value} does not fit the other operand's type, {dtype}",
                 hint="widen that operand first, as in kl.i64(x)",
             )
+
+
+def _is_negative(value: Any) -> bool:
+    return is_literal(value) and value < 0
+
+
+def _has_float(values: Sequence[Any]) -> bool:
+    return float in map(type, values)
+
+
+def _as_threshold(code: str, value: Any, is_left: bool) -> Any:
+    """For a float literal, an integer that compares with all integers as it does."""
+    if type(value) is not float or not math.isfinite(value):
+        return value
+    if code in ("eq", "ne"):
+        return int(value) if value.is_integer() else value
+    return math.floor(value) if (code == "lt") == is_left else math.ceil(value)
 
 
 def _fold(code: str, values: tuple[Any, ...]) -> Any:
@@ -249,12 +410,12 @@ def _fold(code: str, values: tuple[Any, ...]) -> Any:
     is_huge = code in ("pow", "shl") and abs(values[1]) > _MAX_LITERAL_BITS
     # Python's min and max have other rules for NaN and for the sign of zero.
     is_special = code in ("min", "max") and not all(abs(v) > 0 for v in values)
-    if is_huge or (is_special and float in map(type, values)):
+    if is_huge or (is_special and _has_float(values)):
         return None
     try:
         result = _PYTHON[code](*values)
     except (ArithmeticError, TypeError, ValueError):
         return None
-    if code in ("min", "max") and float in map(type, values):
+    if code in ("min", "max") and _has_float(values):
         return float(result)
     return result if is_literal(result) else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from runtime_core._dtypes import SMALL_FLOATS, DType, as_dtype
 from runtime_core._errors import ArgumentError, CompileError
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime._buffer import host_array
 from runtime_core._symbolic import caller
 from runtime_core.ir._nodes import MAX_RANK
@@ -35,6 +36,7 @@ class Table:
         return f"kl.table({self.dtype}{list(self.shape)})"
 
 
+@keeping_subnormals
 def table(values: Any, dtype: Any = None) -> Table:
     """A constant array that is embedded in each kernel that reads it.
 

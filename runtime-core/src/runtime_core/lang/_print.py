@@ -10,7 +10,7 @@ from runtime_core import ir
 from runtime_core._errors import CompileError
 from runtime_core.ir._template import template_problem
 from runtime_core.lang._context import Context
-from runtime_core.lang._values import ArrayView, describe, is_static
+from runtime_core.lang._values import ArrayView, describe, is_computed, is_static
 
 
 class Printer:
@@ -59,11 +59,11 @@ class Printer:
                 f"{describe(value)} cannot be printed", hint="print its elements"
             )
         problem = None
-        if isinstance(value, ir.Value):
+        if is_computed(value):
             field = f"{{:{spec}}}" if spec else "{}"
             problem = template_problem(field, [value.dtype])
             self._template += field
-            self._values.append(value)
+            self._values.append(self._context.numbers.typed(value))
         elif is_static(value) or spec:
             try:
                 self._template += (

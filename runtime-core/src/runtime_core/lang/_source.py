@@ -1,6 +1,7 @@
 """Finding the source of a kernel or a helper."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import hashlib
@@ -15,6 +16,9 @@ from typing import Any
 
 from runtime_core._cached import cached_property
 from runtime_core._errors import CompileError, Location
+from runtime_core.lang._enclosing import Enclosing, Unresolved
+
+_POSTPONED = __future__.annotations.compiler_flag
 
 
 def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
@@ -64,6 +68,16 @@ class Definition:
                 "rc.kernel_from_source",
             )
         self._lines = lines
+        try:
+            self._annotations = dict(function.__annotations__)
+        except NameError:  # from Python 3.14, this read is what evaluates them
+            self._annotations = self._written_annotations()
+        quoted = [n for n, a in self._annotations.items() if isinstance(a, str)]
+        self.enclosing = Enclosing()
+        if "<locals>" in code.co_qualname and (quoted or code.co_flags & _POSTPONED):
+            self.enclosing.capture(function, self.tree, lines)
+        for text in (self._annotations[name] for name in quoted):
+            self.enclosing.capture_globals(function, text)
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
@@ -101,17 +115,32 @@ class Definition:
         return inspect.signature(self.function, follow_wrapped=False)
 
     def annotation(self, name: str) -> Any:
-        """A parameter's annotation, evaluated if it was postponed; else None."""
-        annotation = self.function.__annotations__.get(name)
-        if not isinstance(annotation, str):
-            return annotation
-        try:
-            return eval(annotation, self.function.__globals__)
-        except Exception:
-            # The names of an enclosing function are gone by now; ours need none.
-            from runtime_core import lang
+        """A parameter's annotation, or that of "return", evaluated; else `Any`."""
+        annotation = self._annotations.get(name, Any)
+        if isinstance(annotation, str):
+            annotation = self.evaluate(annotation)
+            # A postponed annotation may be quoted as well.
+            if isinstance(annotation, str):
+                annotation = self.evaluate(annotation)
+            if not isinstance(annotation, Unresolved):
+                self._annotations[name] = annotation
+        return annotation
 
-            return getattr(lang, annotation.rpartition(".")[2], None)
+    def evaluate(self, text: str) -> Any:
+        """An annotation that was postponed or quoted; `Unresolved` if that fails."""
+        try:
+            return eval(text, self.function.__globals__, self.enclosing)
+        except SyntaxError:
+            return Any  # words for people
+        except Exception:
+            return Unresolved(text)
+
+    def _written_annotations(self) -> dict[str, Any]:
+        args = (n for n in ast.walk(self.tree.args) if isinstance(n, ast.arg))
+        nodes = {arg.arg: arg.annotation for arg in args} | {
+            "return": self.tree.returns
+        }
+        return {name: ast.unparse(node) for name, node in nodes.items() if node}
 
     def locate(self, node: Any) -> Location:
         """Where a node starts. The parser counts columns in bytes."""

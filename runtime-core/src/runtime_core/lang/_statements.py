@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from runtime_core import _guards, ir
-from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, SIGNED, U64
+from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS, SIGNED, U64
 from runtime_core._errors import CompileError, Location
+from runtime_core._runtime._arguments import Const
 from runtime_core.lang import _arrays
-from runtime_core.lang._calls import is_dtype
-from runtime_core.lang._expressions import Expressions
-from runtime_core.lang._flow import ALIVE, LOOPING, RESULT, RUNNING
+from runtime_core.lang._annotations import Either, honour
+from runtime_core.lang._context import Context
+from runtime_core.lang._expressions import OPERATORS, Expressions
+from runtime_core.lang._flow import ALIVE, LOOPING, RESULT, RUNNING, Variables
 from runtime_core.lang._numbers import promote
 from runtime_core.lang._source import Definition
-from runtime_core.lang._values import as_kernel_dtype, describe, is_number, unsupported
+from runtime_core.lang._values import (
+    Choice,
+    describe,
+    is_computed,
+    is_literal,
+    unsupported,
+)
+from runtime_core.lang.passes._updates import Update
 
 _OUTSIDE_HINT = "do that outside the kernel"
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
@@ -40,7 +50,13 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
 class Statements(Expressions):
     """Translates one call of a kernel or a helper."""
 
-    _last_jump: Location | None = None
+    def __init__(
+        self, context: Context, definition: Definition, arguments: Variables
+    ) -> None:
+        super().__init__(context, definition, arguments)
+        self._last_jump: Location | None = None
+        # The annotation of each variable that has one.
+        self._declared: dict[str, Any] = {}
 
     def function(self) -> Any:
         """Translate the body, and return its result."""
@@ -48,11 +64,21 @@ class Statements(Expressions):
         definition.require_code(
             self.context.read(label, _guards.ATTRIBUTE, definition.function, "__code__")
         )
-        tree = definition.tree
+        tree, variables = definition.tree, self.flow.variables
+        is_helper = bool(self.context.calls)
+        for name in definition.signature.parameters:
+            self._declared[name] = annotation = definition.annotation(name)
+            if is_helper and variables[name] is not None:
+                variables[name] = self._honour(name, variables[name])
+            # A kernel's own constants may go on as ordinary variables.
+            if annotation is Const:
+                del self._declared[name]
         self.context.calls.append(self.definition)
         end = ast.copy_location(ast.Return(None), tree)
-        self._block([*tree.body, end])
-        self.context.calls.pop()
+        try:
+            self._block([*tree.body, end])
+        finally:
+            self.context.calls.pop()
         return self.flow.variables[RESULT]
 
     def inline(
@@ -71,9 +97,7 @@ class Statements(Expressions):
             ) from None
         bound.apply_defaults()
         arguments = {
-            name: self._annotated(
-                self.context.adopt(value, name), helper.annotation(name)
-            )
+            name: self.context.adopt(value, name)
             for name, value in bound.arguments.items()
         }
         try:
@@ -83,10 +107,9 @@ class Statements(Expressions):
             raise
         return self.usable(result, f"the result of {helper.name}()")
 
-    def _annotated(self, value: Any, annotation: Any) -> Any:
-        if is_dtype(annotation) and is_number(value):
-            return self.numbers.cast(value, as_kernel_dtype(annotation))
-        return value
+    def _honour(self, name: str, value: Any) -> Any:
+        annotation = self._declared.get(name, Any)
+        return honour(self.numbers, annotation, value, repr(name))
 
     def _block(self, statements: Sequence[ast.stmt]) -> None:
         flow = self.flow
@@ -122,11 +145,7 @@ class Statements(Expressions):
                 for target in targets:
                     self._assign(target, result)
             case ast.AnnAssign(target=target, annotation=annotation, value=value):
-                if value:
-                    result = self.value(value, target)
-                    self._assign(
-                        target, self._annotated(result, self._type(annotation))
-                    )
+                self._declare(target, annotation, value)
             case ast.AugAssign():
                 self._update(node)
             case ast.If(test=test, body=body, orelse=orelse):
@@ -153,17 +172,50 @@ class Statements(Expressions):
                 general = ("this statement is", "see docs/kernels.md for what is")
                 raise unsupported(*_UNSUPPORTED.get(type(node), general))
 
-    def _type(self, annotation: ast.expr) -> Any:
-        """An annotation's value. Python does not look at it, so it may be anything."""
-        if isinstance(annotation, ast.Name | ast.Attribute):
-            return self.value(annotation)
-        return None
+    def _declare(
+        self, target: ast.expr, annotation: ast.expr, node: ast.expr | None
+    ) -> None:
+        value = self.value(node, target) if node else None
+        meaning = self._annotation(annotation)
+        if isinstance(target, ast.Name):
+            self._declared[target.id] = meaning
+        elif node:
+            value = honour(self.numbers, meaning, value, ast.unparse(target))
+        if node:
+            self._assign(target, value)
+
+    def _annotation(self, node: ast.expr) -> Any:
+        """An annotation's value. It may use the kernel's variables, as in `a.dtype`."""
+        match node:
+            case ast.Constant(value=str(text)):
+                try:
+                    quoted = ast.parse(text, mode="eval").body
+                except SyntaxError:
+                    return Any  # words for people
+                for inner in ast.walk(quoted):
+                    ast.copy_location(inner, node)
+                return self._annotation(quoted)
+            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+                return Either([self._annotation(left), self._annotation(right)])
+            case ast.Tuple(elts=items):
+                return tuple(map(self._annotation, items))
+            case ast.Subscript(value=owner, slice=key):
+                generic = self._annotation(owner)
+                if not isinstance(generic, tuple | list | Mapping):
+                    with suppress(TypeError):
+                        return generic[self._annotation(key)]
+        names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name)}
+        if (names - self.flow.variables.keys()).isdisjoint(self.definition.enclosing):
+            # What a kernel can evaluate itself is guarded, like any constant.
+            with suppress(CompileError):
+                return self.value(node)
+        return self.definition.evaluate(ast.unparse(node))
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         with self.at(target):
             match target:
                 case ast.Name(id=name):
-                    self.flow.variables[name] = value
+                    self.flow.variables[name] = self._honour(name, value)
                 case ast.Subscript():
                     self._store(self._element(target), value)
                 case ast.Tuple(elts=targets) | ast.List(elts=targets):
@@ -191,13 +243,22 @@ class Statements(Expressions):
     def _update(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Subscript):
             element = self._element(node.target)
-            old = _arrays.item(self.context, element, ())
-            self._store(element, self.operate(node.op, old, self.value(node.value)))
-        else:
-            old = self.value(node.target)
-            self._assign(
-                node.target, self.operate(node.op, old, self.value(node.value))
+            old, operand = (
+                _arrays.item(self.context, element, ()),
+                self.value(node.value),
             )
+            new = self.numbers.cast(self.operate(node.op, old, operand), element.dtype)
+            self._store(element, new)
+            if self.b.constant_of(new) is None and new is not operand:
+                code = OPERATORS[type(node.op)]
+                self.context.updates[new] = Update(old, code, operand)
+            return
+        old, operand = self.value(node.target), self.value(node.value)
+        if (is_literal(old) or isinstance(old, Choice)) and is_computed(operand):
+            # A total that starts from a literal has room, as it would in a loop.
+            if operand.dtype != BOOL:
+                operand = self.numbers.widen(operand)
+        self._assign(node.target, self.operate(node.op, old, operand))
 
     def _return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else None
@@ -205,6 +266,9 @@ class Statements(Expressions):
             raise CompileError(
                 "a kernel cannot return a value", hint="store it in a buffer parameter"
             )
+        if value is not None:
+            annotation = self.definition.annotation("return")
+            value = honour(self.numbers, annotation, value, "the result")
         self._last_jump = self.b.location
         self.context.returns.add(self.b.location)
         self.flow.variables[RESULT] = value
@@ -219,6 +283,7 @@ class Statements(Expressions):
             partial(self._block, node.body),
             partial(self.test, node.test),
             runs_once=enter is True,
+            assigned=_assigned(node),
         )
         if isinstance(node.test, ast.Constant) and not _breaks(node.body):
             flow.jump(LOOPING, ALIVE)  # only `return` leads out
@@ -233,7 +298,8 @@ class Statements(Expressions):
             self._assign(node.target, counter)
             self._block(node.body)
 
-        self.flow.loop(bounds, body, runs_once=is_fixed and bool(range(*known)))
+        runs_once = is_fixed and bool(range(*known))
+        self.flow.loop(bounds, body, runs_once=runs_once, assigned=_assigned(node))
 
     def _range(self, node: ast.expr) -> list[ir.Value]:
         numbers = self.numbers
@@ -257,11 +323,18 @@ class Statements(Expressions):
             for n in bounds
         ):
             dtype = I64
+            for bound in bounds:
+                fits = numbers.compare("le", bound, LIMITS[I64][1])
+                if numbers.own_type(bound) == U64:
+                    numbers.check(fits, "the bounds of range() fit int64")
         start, stop, step = (numbers.cast(bound, dtype) for bound in bounds)
-        nonzero = numbers.truth(step)
-        if nonzero is not True:
-            self.b.assert_(numbers.cast(nonzero, BOOL), "the step of range() is not 0")
+        numbers.check(numbers.compare("ne", step, 0), "the step of range() is not 0")
         return [start, stop, step]
+
+
+def _assigned(loop: ast.stmt) -> set[str]:
+    names = (node for node in ast.walk(loop) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _breaks(statements: Sequence[ast.stmt]) -> bool:

@@ -1,13 +1,15 @@
 """What an expression in a kernel can stand for.
 
-It is an `ir.Value`, a literal (a Python number), an `ArrayView`, a tuple of any of
-these, or some other Python object that is known at compile time.
+It is an `ir.Value`, a `Choice`, a literal (a Python number), an `ArrayView`, a tuple of
+any of these, or some other Python object that is known at compile time.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any, TypeGuard
+
+import numpy as np
 
 from runtime_core import ir
 from runtime_core._dtypes import DType, Number, as_dtype
@@ -31,24 +33,63 @@ class ArrayView:
         return self.array.rank - len(self.prefix)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """A number that is a literal on some of the paths that lead to it.
+
+    Attributes:
+        value: The number, in the promotion of the types on those paths.
+        integer: If that is a float type which would round the integers of other
+            paths: whether it is one of them, and which.
+        wide: If that type would round a literal: the number in a wider float type.
+        only_floats: Whether every path gives a float literal.
+    """
+
+    value: ir.Value
+    integer: tuple[ir.Value, ir.Value] | None = None
+    wide: ir.Value | None = None
+    only_floats: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+
+class Vector(tuple[Any, ...]):
+    """The tuple of a vector load or of a pixel, which invites arithmetic."""
+
+    __slots__ = ()
+
+
+def is_computed(value: object) -> TypeGuard[ir.Value | Choice]:
+    """Whether it is a number with a type of its own."""
+    return isinstance(value, ir.Value | Choice)
+
+
 def is_literal(value: object) -> TypeGuard[Number]:
     return type(value) in (bool, int, float)
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, ir.Value) or is_literal(value)
+    return is_computed(value) or is_literal(value)
 
 
 def is_static(value: object) -> bool:
     """Whether Python itself can work with a value."""
     if isinstance(value, tuple):
         return all(map(is_static, value))
-    return not isinstance(value, ir.Value | ArrayView)
+    return not isinstance(value, ir.Value | Choice | ArrayView)
+
+
+def is_dtype(value: object) -> bool:
+    """Whether calling, or annotating with, `value` means a cast."""
+    is_type = isinstance(value, type) and issubclass(value, np.generic)
+    return is_type or isinstance(value, np.dtype)
 
 
 def describe(value: Any) -> str:
     """A value's kind, for messages."""
-    if isinstance(value, ir.Value):
+    if is_computed(value):
         return f"a {value.dtype} value"
     if isinstance(value, ArrayView):
         return f"the array {value.array.name!r}"

@@ -62,7 +62,7 @@ def _start_pool() -> int:
 class CpuDriver(QueueDriver):
     """Queues of the native command processor, and a compiler for one target."""
 
-    is_host = in_order = counts_submissions = True
+    is_host = in_order = counts_submissions = ignores_float_mode = True
     needs_mapping = False
     # Measured on a 2-core EPYC, in a chain of kernels and copies: such a copy takes
     # 1 us, the most that overlap could save, and the hand-over and back adds 0.6 us.

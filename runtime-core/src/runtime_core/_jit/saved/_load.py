@@ -18,6 +18,7 @@ from runtime_core._errors import (
     DeviceUnavailable,
     FormatError,
 )
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._jit._function import Jitted
 from runtime_core._jit._graph import Graph
 from runtime_core._jit.saved._file import MappedFile
@@ -34,6 +35,7 @@ from runtime_core.backend import DeviceSpec
 _Spec: TypeAlias = str | Device
 
 
+@keeping_subnormals
 def load(
     path: str | os.PathLike[str],
     device: _Spec | Sequence[_Spec] | Mapping[Any, _Spec] | None = None,

@@ -16,6 +16,7 @@ import numpy as np
 
 from runtime_core._dtypes import DTYPES
 from runtime_core._errors import ArgumentError, Location
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._remake import walk
 from runtime_core._jit._tree import Container
@@ -63,6 +64,7 @@ def as_path(path: Any) -> Path:
         ) from None
 
 
+@keeping_subnormals
 def save(graph: Graph, path: Any) -> None:
     """What `Graph.save` does."""
     refuse_while_recording("saving a graph", "save it outside the jitted function")

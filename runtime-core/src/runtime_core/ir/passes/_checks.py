@@ -12,7 +12,7 @@ from runtime_core.ir._ops import ACCESSES, CONVERGENT, GROUP_WIDE, LOOPS
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir._uniformity import Scope, Uniformity
-from runtime_core.ir.passes._hoist import Check, Hoister, index_limit
+from runtime_core.ir.passes._hoist import Check, Hoister, index_limit, is_gate
 from runtime_core.ir.passes._record import Site, new_record
 
 
@@ -70,6 +70,8 @@ class _Checker(Rewriter):
         self._ranges = Ranges(kernel)
         self._uniformity = Uniformity(kernel)
         self._codes = {op.code for op in kernel.body.walk()}
+        gates = filter(is_gate, kernel.body.walk())
+        self._failing = {gate.regions[1].ops[0] for gate in gates}
         self._open_loops = open_loops(kernel)
         self._control = Scope.GROUP
         self._flags = [self.b.const(False, BOOL) for _ in Scope if self._open_loops]
@@ -82,16 +84,24 @@ class _Checker(Rewriter):
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         if op.code in ACCESSES:
             return self._access(op, operands)
+        if op.code in ("assert", "if") and self._is_proved(op):
+            return self.inline(op.regions[0]) if op.regions else ()
         if op.code == "assert":
             site = Site(self.kernel.name, op.location, "assert", str(op.attribute))
-            return self._gate(op, op.operands, operands[0], tuple, site, tuple)
+            holds = self.b.const(False, BOOL) if op in self._failing else operands[0]
+            return self._gate(op, op.operands, holds, tuple, site, tuple)
         if op.code in LOOPS and self._may_hoist:
             if hoisted := self._hoister.hoist(op, self._is_needed):
                 return self._two_versions(op, operands, *hoisted)
         return self._plain(op, operands)
 
     def _is_needed(self, check: Check) -> bool:
+        if check[0].code not in ACCESSES:
+            return not self._is_proved(check[0])
         return check not in self._hoisted and not self._ranges.in_range(*check)
+
+    def _is_proved(self, op: Op) -> bool:
+        return (op, 0) in self._hoisted or self._ranges.always_holds(op.operands[0])
 
     def _two_versions(
         self, loop: Op, operands: Sequence[Value], safe: Value, checks: set[Check]

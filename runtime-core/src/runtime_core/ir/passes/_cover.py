@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from runtime_core._dtypes import I32
 from runtime_core._errors import CompileError, Location
@@ -45,6 +45,9 @@ def cover_shape(kernel: Kernel, rank: int, block_size: int, joins: bool) -> Kern
     Short rows would leave most of each group idle. With `joins`, the kernel therefore
     takes yet another parameter. If that is not 0, it is the size of the last two axes,
     which dimension 0 then runs through as one.
+
+    To a kernel whose block is one thread, the shape is its grid, and `num_groups`
+    gives that.
     """
     return _Cover(kernel, rank, block_size, joins).run()
 
@@ -55,17 +58,22 @@ class _Cover(Rewriter):
         self.b.block = (block_size, 1, 1)
         self._rank, self._joins = rank, joins
         self._ids: dict[int, Value] = {}
+        self._lengths: dict[int, Callable[[], Value]] = {}
 
     def run(self) -> Kernel:
         b = self.b
         x, length = b.position("global_id", 0), b.scalar("length", I32)
 
         def by_rows() -> None:
-            self._ids = {}
+            self._ids, self._lengths = {}, {0: lambda: length}
             b.if_(b.op("lt", x, length), lambda: self.inline(self.kernel.body))
 
         def split() -> None:
             self._ids = {0: b.op("mod", x, length), 1: b.op("floordiv", x, length)}
+            self._lengths = {
+                0: lambda: length,
+                1: lambda: b.op("floordiv", joined, length),
+            }
             self.inline(self.kernel.body)
 
         if self._joins:
@@ -77,6 +85,8 @@ class _Cover(Rewriter):
         return b.finish(verified=False)
 
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        if op.code == "num_groups" and self.kernel.block == (1, 1, 1):
+            return [self._length(op.axis)]
         if op.code in _GROUP_OPS:
             raise needs_groups(f"{op.code}()", op.location)
         if op.array and op.array.space == "shared":
@@ -90,3 +100,11 @@ class _Cover(Rewriter):
         if dimension < 0:
             return self.b.const(0, I32)
         return self._ids.get(dimension) or self.b.position("global_id", dimension)
+
+    def _length(self, axis: int) -> Value:
+        dimension = self._rank - 1 - axis
+        if dimension in self._lengths:
+            return self._lengths[dimension]()
+        if dimension < 0:
+            return self.b.const(1, I32)
+        return self.b.position("num_groups", dimension)

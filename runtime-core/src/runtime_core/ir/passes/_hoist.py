@@ -12,11 +12,12 @@ from runtime_core.ir._ops import ACCESSES, LOOPS
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir.passes._expr import Expr
-from runtime_core.ir.passes._intervals import Intervals
+from runtime_core.ir.passes._intervals import Intervals, avoids_atomics
 
-# One axis of one access.
+# One axis of one access; or with an axis of 0, an assertion or a gate.
 Check = tuple[Op, int]
 
+_CHECKED = ACCESSES | {"assert"}
 # The test costs about as much as checking this many rounds.
 _MIN_TRIPS = 8
 
@@ -27,6 +28,12 @@ def index_limit(b: Builder, access: Op, axis: int) -> Value:
     if access.width > 1 and axis == access.target.rank - 1:
         length = (length - (access.width - 1)).op("max", 0)
     return length.value
+
+
+def is_gate(op: Op) -> bool:
+    """Whether it is a branch whose `else` only asserts the condition, and so fails."""
+    closed = op.regions[1].ops if op.code == "if" else ()
+    return [(x.code, x.operands) for x in closed] == [("assert", op.operands)]
 
 
 class Hoister(Intervals):
@@ -69,7 +76,13 @@ class Hoister(Intervals):
             self._scope = Scope.THREAD
             self._assume({})
         tests, checks = [], set()
-        for op in self._accesses(loop.regions[0]):
+        for op in self._checked(loop.regions[0]):
+            if op.code not in ACCESSES:
+                test = self._surely(op.operands[0]) if is_needed((op, 0)) else None
+                if test is not None:
+                    tests.append(test)
+                    checks.add((op, 0))
+                continue
             for axis, index in enumerate(op.indices):
                 if is_needed((op, axis)) and (x := self._of(index)):
                     length = Expr(self._b, index_limit(self._b, op, axis))
@@ -77,21 +90,32 @@ class Hoister(Intervals):
                     checks.add((op, axis))
         return (reduce(Expr.__and__, tests).value, checks) if tests else None
 
-    def _accesses(self, region: Region) -> Iterator[Op]:
-        """Each access that can be tested, while its conditions are assumed.
+    def _checked(self, region: Region) -> Iterator[Op]:
+        """Each access, assertion and gate to test, while its conditions are assumed.
 
         A condition that is not understood may be what keeps an index in range, so the
         test would fail.
         """
         for op in region.ops:
-            if op.code in ACCESSES:
+            if op.code in _CHECKED:
                 yield op
             elif op.code in LOOPS:
-                yield from self._accesses(op.regions[0])
-            elif op.code == "if" and any(inner.code in ACCESSES for inner in op.walk()):
+                yield from self._checked(op.regions[0])
+            elif is_gate(op) or (avoids_atomics(op) and self._is_settled(op)):
+                yield op
+                yield from self._checked(op.regions[0])
+            elif op.code == "if" and any(inner.code in _CHECKED for inner in op.walk()):
                 with self._under(op.operands[0]) as is_understood:
                     if is_understood:
-                        yield from self._accesses(op.regions[0])
+                        yield from self._checked(op.regions[0])
+
+    def _is_settled(self, branch: Op) -> bool:
+        """Whether the whole group goes one way at a branch, in every round."""
+        condition = branch.operands[0]
+        return (
+            condition not in self._inside
+            and self._uniformity.of(condition) == Scope.GROUP
+        )
 
     def _point(self, value: Value) -> Value | None:
         if value in self._inside or self._uniformity.of(value) < self._scope:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS
 from runtime_core.ir._builder import Builder
 from runtime_core.ir._nodes import Kernel, Loop, Op, Value
-from runtime_core.ir._ops import POSITIONS, PURE
+from runtime_core.ir._ops import ATOMICS, COMPARISONS, NEGATED, POSITIONS, PURE
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir.passes._expr import Expr
 
 
-class _Bounds(NamedTuple):
+class Bounds(NamedTuple):
     """The least and greatest value in any thread and round, as int64, if `valid`."""
 
     low: Expr
@@ -42,8 +42,11 @@ class Intervals(ABC):
         self._counters = {
             op.regions[0].args[0]: Loop.of(op) for op in ops if op.code == "for"
         }
-        self._known: dict[Value, _Bounds | None] = {}
-        self._guarded: dict[Value, _Bounds] = {}
+        self._alternatives = {
+            op.result: op for op in ops if op.code == "if" and self._is_lazy_or(op)
+        }
+        self._known: dict[Value, Bounds | None] = {}
+        self._guarded: dict[Value, Bounds] = {}
 
     @abstractmethod
     def _point(self, value: Value) -> Value | None:
@@ -53,6 +56,48 @@ class Intervals(ABC):
     def _groups(self, axis: int) -> tuple[Expr, Expr]:
         """The least and the greatest `group_id(axis)` that the test is for."""
 
+    def _surely(self, condition: Value, holds: bool = True) -> Expr | None:
+        """A test that implies a condition, or its opposite, in all threads."""
+        if own := self._point(condition):
+            return Expr(self._b, own) if holds else ~Expr(self._b, own)
+        if holds and (lazy := self._alternatives.get(condition)):
+            return self._surely(lazy.operands[0], not lazy.regions[0].ops)
+        op = self._definitions.get(condition)
+        if op and op.code == "not":
+            return self._surely(op.operands[0], not holds)
+        if op and op.code in ("and", "or"):
+            code = op.code if holds else {"and": "or", "or": "and"}[op.code]
+            found = (self._surely(operand, holds) for operand in op.operands)
+            tests = [test for test in found if test is not None]
+            if len(tests) < (2 if code == "and" else 1):
+                return None
+            return reduce(lambda a, c: a.op(code, c), tests)
+        if op and op.code in COMPARISONS and op.operands[0].dtype in INTEGERS:
+            code = op.code if holds else NEGATED[op.code]
+            return self._compare(code, *op.operands[:: 1 if holds else -1])
+        return None
+
+    def _compare(self, code: str, left: Value, right: Value) -> Expr | None:
+        x, y = self._of(left), self._of(right)
+        # Two ranges may overlap though the numbers of any one thread do not.
+        if not (x and y and (x.is_point or y.is_point)):
+            return None
+        # The limit of an index may lie beyond int32.
+        valid = x.valid if code == "lt" and y.is_point else x.valid & y.valid
+        if code == "eq":
+            return valid & (x.high <= y.low) & (y.high <= x.low)
+        if code == "ne":
+            return valid & ((x.high < y.low) | (y.high < x.low))
+        return valid & x.high.op(code, y.low)
+
+    def _is_lazy_or(self, branch: Op) -> bool:
+        """Whether one side of a branch does nothing but give True."""
+        empty, full = sorted(branch.regions, key=lambda side: len(side.ops))
+        if len(branch.results) != 1 or empty.ops or not full.ops:
+            return False
+        given = self._definitions.get(empty.yields[0])
+        return bool(given and given.code == "const" and given.attribute is True)
+
     @contextmanager
     def _under(self, condition: Value) -> Iterator[bool]:
         """Assume a condition in the block. Gives whether all of it is understood."""
@@ -60,7 +105,7 @@ class Intervals(ABC):
         yield self._narrow(condition)
         self._assume(outer)
 
-    def _assume(self, guarded: dict[Value, _Bounds]) -> None:
+    def _assume(self, guarded: dict[Value, Bounds]) -> None:
         self._guarded, self._known = guarded, dict(guarded)
 
     def _narrow(self, condition: Value) -> bool:
@@ -71,16 +116,20 @@ class Intervals(ABC):
             return first and second
         if not op or op.code not in ("lt", "le"):
             return False
-        small, large = map(self._of, op.operands)
+        return self._narrow_pair(op.operands, gap=int(op.code == "lt"))
+
+    def _narrow_pair(self, pair: Sequence[Value], gap: int) -> bool:
+        """Assume that the second of two integers is at least `gap` above the first."""
+        small, large = map(self._of, pair)
         if not (small and large):
             return False
-        gap, valid = int(op.code == "lt"), small.valid & large.valid
+        valid = small.valid & large.valid
         narrowed = (
-            _Bounds(small.low, small.high.op("min", large.high - gap), valid),
-            _Bounds(large.low.op("max", small.low + gap), large.high, valid),
+            Bounds(small.low, small.high.op("min", large.high - gap), valid),
+            Bounds(large.low.op("max", small.low + gap), large.high, valid),
         )
         guarded = dict(self._guarded)
-        for value, old, new in zip(op.operands, (small, large), narrowed, strict=True):
+        for value, old, new in zip(pair, (small, large), narrowed, strict=True):
             # A valid cast keeps its number, and a point says all there is to know.
             while not old.is_point:
                 guarded[value] = new
@@ -91,7 +140,7 @@ class Intervals(ABC):
         self._assume(guarded)
         return True
 
-    def _of(self, value: Value) -> _Bounds | None:
+    def _of(self, value: Value) -> Bounds | None:
         if value not in self._known:
             x = self._find(value) if value.dtype in INTEGERS else None
             if x:
@@ -101,10 +150,10 @@ class Intervals(ABC):
             self._known[value] = x
         return self._known[value]
 
-    def _find(self, value: Value) -> _Bounds | None:
+    def _find(self, value: Value) -> Bounds | None:
         if own := self._point(value):
             point = Expr(self._b, own).cast(I64)
-            return _Bounds(point, point, point.const(True, BOOL))
+            return Bounds(point, point, point.const(True, BOOL))
         if loop := self._counters.get(value):
             return self._counter(loop)
         op = self._definitions.get(value)
@@ -116,9 +165,9 @@ class Intervals(ABC):
         if not operands or len(operands) < len(op.operands):
             return None
         valid = reduce(Expr.__and__, (x.valid for x in operands))
-        return _apply(op.code, operands[0], operands[-1], valid)
+        return _apply(op, operands[0], operands[-1], valid)
 
-    def _position(self, op: Op) -> _Bounds:
+    def _position(self, op: Op) -> Bounds:
         b = self._b
         low, high = (Expr(b, b.const(end, I64)) for end in self._ranges.of(op.result))
         if op.code == "group_id":
@@ -126,44 +175,81 @@ class Intervals(ABC):
         elif op.code == "global_id":
             (first, last), length = self._groups(op.axis), b.block[op.axis]
             low, high = first * length, last * length + (length - 1)
-        return _Bounds(low, high, low.const(True, BOOL))
+        return Bounds(low, high, low.const(True, BOOL))
 
-    def _counter(self, loop: Loop) -> _Bounds | None:
+    def _counter(self, loop: Loop) -> Bounds | None:
         start, stop, step = map(self._of, loop.controls)
         if not (start and stop and step):
             return None
         valid = start.valid & stop.valid & step.valid
         if self._ranges.of(loop.controls[2])[1] < 0:
-            return _Bounds(stop.low + 1, start.high, valid)
+            return Bounds(stop.low + 1, start.high, valid)
         high = stop.high - 1
         if start.is_point and step.is_point:
             # The exact last value, as a loop over tiles adds up to a step to it.
             high = start.low + (high - start.low) // step.low * step.low
-        return _Bounds(start.low, high, valid & (step.low > 0))
+        return Bounds(start.low, high, valid & (step.low > 0))
 
 
-def _apply(code: str, x: _Bounds, y: _Bounds, valid: Expr) -> _Bounds | None:
-    constant = y.low.constant if y.is_point else None
+class LaunchIntervals(Intervals):
+    """Bounds over a whole launch, in terms of its grid, its shapes and its scalars."""
+
+    def __init__(self, kernel: Kernel, b: Builder, ranges: Ranges) -> None:
+        super().__init__(kernel, b, ranges)
+        self._points: dict[Value, Value | None] = {
+            param: param for param in kernel.params if isinstance(param, Value)
+        }
+
+    def _point(self, value: Value) -> Value | None:
+        if value not in self._points:
+            self._points[value] = None
+            op = self._definitions.get(value)
+            if op and op.code not in POSITIONS - {"num_groups", "subgroup_size"}:
+                operands = [own for own in map(self._point, op.operands) if own]
+                if len(operands) == len(op.operands):
+                    (self._points[value],) = self._b.emit(
+                        op.code,
+                        operands,
+                        array=op.array,
+                        attribute=op.attribute,
+                        dtype=value.dtype,
+                    )
+        return self._points[value]
+
+    def _groups(self, axis: int) -> tuple[Expr, Expr]:
+        count = Expr(self._b, self._b.position("num_groups", axis)).cast(I64)
+        return count.like(0), count - 1
+
+
+def avoids_atomics(op: Op) -> bool:
+    """Whether it is a branch between a plain update and an atomic one."""
+    sides = (any(inner.code in ATOMICS for inner in side.walk()) for side in op.regions)
+    return op.code == "if" and [*sides] == [False, True]
+
+
+def _apply(op: Op, x: Bounds, y: Bounds, valid: Expr) -> Bounds | None:
+    code, constant = op.code, y.low.constant if y.is_point else None
+    longest_shift = min(8 * op.result.dtype.itemsize, 32)
     match code:
         case "cast":
             return x
         case "add" | "min" | "max":
-            return _Bounds(x.low.op(code, y.low), x.high.op(code, y.high), valid)
+            return Bounds(x.low.op(code, y.low), x.high.op(code, y.high), valid)
         case "sub":
-            return _Bounds(x.low - y.high, x.high - y.low, valid)
+            return Bounds(x.low - y.high, x.high - y.low, valid)
         case "neg":
-            return _Bounds(-x.high, -x.low, valid)
+            return Bounds(-x.high, -x.low, valid)
         case "mul":
             products = [a * c for a in x[:2] for c in y[:2]]
             low = reduce(lambda a, c: a.op("min", c), products)
             high = reduce(lambda a, c: a.op("max", c), products)
-            return _Bounds(low, high, valid)
+            return Bounds(low, high, valid)
         case "floordiv":
             valid &= (x.low >= 0) & (y.low > 0)
-            return _Bounds(x.low // y.high, x.high // y.low, valid)
+            return Bounds(x.low // y.high, x.high // y.low, valid)
         case "mod":
-            return _Bounds(x.low.like(0), y.high - 1, valid & (y.low > 0))
+            return Bounds(x.low.like(0), y.high - 1, valid & (y.low > 0))
         # A larger count would be taken modulo the width of a narrow type.
-        case "shl" | "shr" if constant is not None and 0 <= constant < 8:
-            return _Bounds(x.low.op(code, constant), x.high.op(code, constant), valid)
+        case "shl" | "shr" if constant is not None and 0 <= constant < longest_shift:
+            return Bounds(x.low.op(code, constant), x.high.op(code, constant), valid)
     return None

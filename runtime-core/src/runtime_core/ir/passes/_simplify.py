@@ -18,6 +18,11 @@ def simplify(kernel: Kernel) -> Kernel:
     """An equivalent kernel without unused values or branches of a few cheap ops."""
     if any(map(_can_flatten, kernel.body.walk())):
         kernel = _Flatten(kernel).run()
+    return drop_dead_code(kernel)
+
+
+def drop_dead_code(kernel: Kernel) -> Kernel:
+    """An equivalent kernel without unused values."""
     return _DropDeadCode(kernel).run()
 
 

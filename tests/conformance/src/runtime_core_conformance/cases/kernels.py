@@ -28,7 +28,7 @@ def _add_late(out, x, a, rounds, zero):
     for _ in range(rounds):
         noise = (noise ^ (noise >> 7)) * 1664525 + 1
     # No compiler can tell that the accesses do not depend on the loop.
-    i += noise * zero
+    i += kl.i32(noise) * zero
     out[i] = x[i] + a
 
 

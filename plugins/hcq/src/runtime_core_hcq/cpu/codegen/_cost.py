@@ -15,7 +15,7 @@ _LONGEST_NS = 1e9
 # The share of the lanes that are still at work in a loop whose length differs.
 _BUSY_SHARE = 0.6
 _USUAL_TRIPS = 8
-_MAX_SPLIT_CHECKS, _MAX_SPLIT_NBYTES = 12, 8 << 10
+_MAX_SPLIT_CHECKS, _MAX_SPLIT_OPS, _MAX_SPLIT_NBYTES = 12, 2000, 8 << 10
 # A check itself has about ten ops for each axis.
 _OPS_FOR_A_CHECK = 30
 # For each thread. Doubled, they take half of AVX2's registers.
@@ -82,15 +82,21 @@ def is_mostly_checks(kernel: ir.Kernel, strides: Strides) -> bool:
     """Whether a kernel is so small that a version without checks repays compiling."""
     ops = [op for op in kernel.body.walk() if op.code != "const"]
     checks = sum(op.code == "fault" for op in ops)
-    trips = (
-        trip_count(ir.Loop.of(op), strides.ranges) for op in ops if op.code in ir.LOOPS
-    )
+    # A test for overflow takes several times the ops of one for an index.
+    has_assertions = any(op.code == "fault" and not op.operands for op in ops)
+    is_small = 0 < checks <= _MAX_SPLIT_CHECKS and len(ops) <= _OPS_FOR_A_CHECK * checks
+    # A loop that retries an atomic usually runs once.
+    loops = (op for op in ops if op.code in ir.LOOPS and not _only_retries(op))
+    trips = (trip_count(ir.Loop.of(op), strides.ranges) for op in loops)
     return (
-        0 < checks <= _MAX_SPLIT_CHECKS
-        and len(ops) <= _OPS_FOR_A_CHECK * checks
+        (is_small or (has_assertions and len(ops) <= _MAX_SPLIT_OPS))
         and all(count is not None and count <= _USUAL_TRIPS for count in trips)
         and sum(array.nbytes for array in kernel.arrays) <= _MAX_SPLIT_NBYTES
     )
+
+
+def _only_retries(loop: ir.Op) -> bool:
+    return {op.code for op in loop.walk() if op.code in ir.ACCESSES} == {"atomic_cas"}
 
 
 def estimate_ns(kernel: ir.Kernel, strides: Strides, vectors: float) -> int:

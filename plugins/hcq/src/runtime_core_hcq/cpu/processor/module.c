@@ -3,6 +3,8 @@
    and the same build also runs on 3.11, which counts those of None. */
 #include <Python.h>
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -305,6 +307,15 @@ static uint64_t integer_at(PyObject *tuple, Py_ssize_t index) {
     return item ? PyLong_AsUnsignedLongLongMask(item) : 0;
 }
 
+/* The nearest float32. A cast would give 0 for a subnormal if the thread flushes them. */
+static uint32_t float_bits(double wide) {
+    float narrow = (float)wide;
+    uint32_t bits;
+    memcpy(&bits, &narrow, sizeof bits);
+    if (fabs(wide) < FLT_MIN) bits = (bits & 0x80000000u) | (uint32_t)lrint(fabs(wide) * 0x1p149);
+    return bits;
+}
+
 /* Appends the values of one item. Errors are left for the caller to notice. */
 static uint64_t *encode(uint64_t *to, char format, PyObject *item) {
     if (format == 'i') {
@@ -315,9 +326,7 @@ static uint64_t *encode(uint64_t *to, char format, PyObject *item) {
         double value = PyFloat_AsDouble(item);
         memcpy(to++, &value, sizeof value);
     } else if (format == 'f') {
-        float value = (float)PyFloat_AsDouble(item);
-        *to = 0;
-        memcpy(to++, &value, sizeof value);
+        *to++ = float_bits(PyFloat_AsDouble(item));
     } else {
         *to++ = integer_at(item, 0) + integer_at(item, 1);
         PyObject *shape = format ? PyTuple_GetItem(item, 3) : NULL;

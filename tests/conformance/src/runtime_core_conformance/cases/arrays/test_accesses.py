@@ -77,13 +77,35 @@ def test_a_vector_may_have_up_to_16_elements(mem, width):
     assert_array_equal(out.numpy(), expected.ravel())
 
 
+@rule("Arithmetic on a whole vector")
+@pytest.mark.parametrize("text", ["v * 2", "2 * v", "v + v", "v[:2] + (1, 2)", "w + w"])
+def test_arithmetic_on_a_whole_vector_is_refused(mem, text):
+    kernel = rc.kernel_from_source(
+        "def k(a):\n    v = kl.load(a, 0, width=4)\n"
+        "    w = v if a[0] else kl.load(a, 4, width=4)\n"
+        f"    kl.store(a, 0, {text})"
+    )
+    with pytest.raises(rc.CompileError, match="whole vector"):
+        kernel[1, 1](mem.zeros(8))
+
+
+def test_a_vector_made_a_tuple_can_be_repeated(mem):
+    @rc.kernel
+    def repeat(a):
+        kl.store(a, 0, tuple(kl.load(a, 0, width=2)) * 2)
+
+    repeat[1, 1](a := mem.array([1, 2, 3, 4]))
+    assert items(a) == [1, 2, 1, 2]
+
+
 @rule("the whole access is a fault")
 @pytest.mark.parametrize("space", ["a", "kl.shared(6, kl.i32)", "kl.local(6, kl.i32)"])
 def test_a_vector_that_sticks_out_faults_as_a_whole(dev, mem, space):
     kernel = rc.kernel_from_source(
         f"def k(out, a, at):\n    s = {space}\n"
         "    kl.store(s, 0, (1, 2, 3, 4, 5, 6))\n    kl.store(s, at, (7, 8, 9))\n"
-        "    kl.store(out, 0, kl.load(s, 0, width=6) + kl.load(s, at, width=3))"
+        "    kl.store(out, 0, kl.load(s, 0, width=6))\n"
+        "    kl.store(out, 6, kl.load(s, at, width=3))"
     )
     out, a = mem.empty(9, np.int32), mem.empty(6, np.int32)
     kernel[1, 1](out, a, 3)

@@ -237,7 +237,7 @@ class Program:
             operator = self.random.choice(
                 ["+", "+", "-", "-", "*", "//", "%", "&", "|", "^", "<<", ">>"]
             )
-            return f"({a} {operator} {self.random.choice([b, literal])})"
+            return self.operation(a, operator, self.random.choice([b, literal]))
         if pick < 0.85 and not uniform:
             if self.reals and self.chance(0.4):
                 x, y = (self.real(place, depth - 1) for _ in "xy")
@@ -252,11 +252,20 @@ class Program:
                 f"(-{a})",
                 f"(~{a})",
                 f"abs({a})",
-                f"min({a}, {b})",
+                f"min(kl.{cast}({a}), kl.{cast}({b}))",
                 f"max({a}, {literal})",
                 f"(kl.{cast}({a}) if {test} else kl.{cast}({b}))",
             ]
         )
+
+    def operation(self, a, operator, b):
+        """It has no divisor of 0, and no negative count or operand of a uint64."""
+        if operator in ("//", "%") and isinstance(b, str):
+            kind = self.random.choice(TYPES)
+            a, b = f"kl.{kind}({a})", f"(kl.{kind}({b}) or 3)"
+        elif operator in ("<<", ">>"):
+            b = f"({b} & 71)" if isinstance(b, str) else b % 8
+        return f"({a} {operator} {b})"
 
     def real(self, place, depth=2):
         kind = self.random.choice(self.floats)

@@ -18,12 +18,16 @@ def outcome(dev, program, text):
         return fault
 
 
+def _is_of_index(fault):
+    return fault.index is not None or "arithmetic of an index" in fault.message
+
+
 def reference(dev, program, text):
     """The same on the emulator, where the only lawful fault is a bad index."""
     width = dev.capabilities.subgroup_size
     emu = rc.device(f"emu:1?subgroup_size={width}&step_limit=20000")
     result = outcome(emu, program, text)
-    if isinstance(result, rc.KernelFault) and result.index is None:
+    if isinstance(result, rc.KernelFault) and not _is_of_index(result):
         raise result
     return result
 

@@ -103,6 +103,17 @@ def test_a_collective_works_for_any_type(mem, name, dtype):
     check(mem, name, x)
 
 
+@rule("A sum has at least 32 bits")
+@each("dtype", ["i1", "u1", "u2", "f2"])
+@pytest.mark.parametrize("name", ["group_sum", "subgroup_sum"])
+def test_a_sum_of_narrow_numbers_has_room(dev, mem, name, dtype):
+    most = 60_000 if dtype in ir.FLOATS else np.iinfo(dtype).max
+    out = mem.empty((1, 64, len(NAMES)), np.int32)
+    reduce_all[1, 64](out, mem.array(np.full((1, 64), most, dtype)))
+    count = 64 if name == "group_sum" else min(64, dev.capabilities.subgroup_size)
+    assert out.numpy()[0, 0, NAMES.index(name)] == count * most
+
+
 @rule("A sum of bools counts them, in int32")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_collective_works_for_bools(mem, name):

@@ -18,10 +18,6 @@ from runtime_core_conformance.cases.values import (
 )
 
 
-def power(x, n, t):
-    return pow(x, n, 2**t.bits) if n >= 0 else pow(x, n % 2) * (abs(x) == 1)
-
-
 def wrap(x, t):
     return (x - t.min) % 2**t.bits + t.min
 
@@ -44,24 +40,25 @@ CHAINED = {
     "max(abs(x), 0)": lambda x, y, t: max(wrap(abs(x), t), 0),
 }
 DIVISION = {
-    "x // y": lambda x, y, t: x // y if y else 0,
-    "x % y": lambda x, y, t: x % y if y else 0,
-    **{f"x // {n}": lambda x, y, t, n=n: x // n if n else 0 for n in (0, 7, 8)},
-    **{f"x % {n}": lambda x, y, t, n=n: x % n if n else 0 for n in (0, 7, 8)},
+    "x // (y or 3)": lambda x, y, t: x // (y or 3),
+    "x % (y or 3)": lambda x, y, t: x % (y or 3),
+    **{f"x // {n}": lambda x, y, t, n=n: x // n for n in (1, 7, 8)},
+    **{f"x % {n}": lambda x, y, t, n=n: x % n for n in (1, 7, 8)},
 }
 NEGATIVE_DIVISORS = {
     **{f"x // {n}": lambda x, y, t, n=n: x // n for n in (-1, -3, -4)},
     **{f"x % {n}": lambda x, y, t, n=n: x % n for n in (-1, -3, -4)},
 }
 POWERS = {
-    "x ** y": power,
-    **{f"x ** {n}": lambda x, y, t, n=n: power(x, n, t) for n in (0, 1, 2, 5, 100)},
+    "x ** max(y, 0)": lambda x, y, t: pow(x, max(y, 0), 2**t.bits),
+    **{f"x ** {n}": lambda x, y, t, n=n: x**n for n in (0, 1, 2, 5, 100)},
 }
+# Python would run out of memory on the largest counts, which give the same.
 SHIFTS = {
-    "x << y": lambda x, y, t: x << y % t.bits,
-    "x >> y": lambda x, y, t: x >> y % t.bits,
-    "x << 67": lambda x, y, t: x << 3,
-    "x >> 67": lambda x, y, t: x >> 3,
+    "x << max(y, 0)": lambda x, y, t: x << min(max(y, 0), 100),
+    "x >> max(y, 0)": lambda x, y, t: x >> min(max(y, 0), 100),
+    "x << 7": lambda x, y, t: x << 7,
+    "x >> 67": lambda x, y, t: x >> 67,
 }
 OTHERS = {
     "x & y": lambda x, y, t: x & y,
@@ -75,7 +72,7 @@ ROUNDINGS = [f"kl.{name}(x)" for name in ("floor", "ceil", "trunc", "round")]
 COMPARISONS = [f"x {symbol} y" for symbol in ("<", "<=", ">", ">=", "==", "!=")]
 UNSIGNED = WRAPPING | CHAINED | DIVISION | POWERS | SHIFTS | OTHERS
 UNSIGNED |= dict.fromkeys(ROUNDINGS, lambda x, y, t: x)
-SIGNED = UNSIGNED | NEGATIVE_DIVISORS | {"x ** -3": lambda x, y, t: power(x, -3, t)}
+SIGNED = UNSIGNED | NEGATIVE_DIVISORS
 
 each_integer = each("dtype", ir.INTEGERS)
 each_signed = each("dtype", ["i1", "i2", "i4", "i8"])
@@ -111,10 +108,10 @@ def test_a_result_wraps_before_its_next_use(mem, text, dtype):
     check(mem, text, dtype)
 
 
-@rule("// and % floor, as in Python.", "With a divisor of 0, both give 0")
+@rule("// and % floor, as in Python.")
 @each_integer
 @pytest.mark.parametrize("text", DIVISION)
-def test_division_floors_and_gives_zero_for_zero(mem, text, dtype):
+def test_division_floors(mem, text, dtype):
     check(mem, text, dtype)
 
 
@@ -131,16 +128,10 @@ def test_a_power_wraps(mem, text, dtype):
     check(mem, text, dtype)
 
 
-@rule("with a negative n is 0")
-@each_signed
-def test_a_negative_power_is_zero_but_for_units(mem, dtype):
-    check(mem, "x ** -3", dtype)
-
-
-@rule("A shift count is taken modulo the width", ">> keeps the sign")
+@rule("shifts all bits out")
 @each_integer
 @pytest.mark.parametrize("text", SHIFTS)
-def test_a_shift_count_is_modulo_the_width(mem, text, dtype):
+def test_a_shift_is_pythons_to_the_width(mem, text, dtype):
     check(mem, text, dtype)
 
 
@@ -169,7 +160,7 @@ def test_a_comparison_respects_the_sign(dev, mem, text, dtype):
     assert_identical(dev, actual, compared(text, x, y), x, y)
 
 
-MIXED = [*COMPARISONS, "x << y", "x >> y"]
+MIXED = [*COMPARISONS, *[*SHIFTS][:2]]
 each_pair = pytest.mark.parametrize(
     "dtype", ["i4 u4", "i8 u8", "u8 i1", "u1 i1", "i2 u8"]
 )
@@ -185,7 +176,7 @@ def test_integers_of_any_two_types_compare_exactly(dev, mem, text, dtype):
 
 @rule("A shift has the type of its left operand")
 @each_pair
-@pytest.mark.parametrize("text", ["x << y", "x >> y"])
+@pytest.mark.parametrize("text", [*SHIFTS][:2])
 def test_a_shift_has_the_type_of_its_left_operand(dev, mem, text, dtype):
     x, y = all_pairs(*(edges(np.dtype(name)) for name in dtype.split()))
     info = np.iinfo(x.dtype)

@@ -12,6 +12,7 @@ import runtime_core.lang as kl
 from runtime_core_conformance.cases.expressions import evaluate
 from runtime_core_conformance.cases.support import (
     items,
+    needs_type,
     rule,
 )
 from runtime_core_conformance.cases.values import (
@@ -44,8 +45,8 @@ FAMILY = []
         ("kl.i16(-x) + kl.u16(-x)", "i4", 65_336),
         ("-x + kl.u32(-x)", "i8", 2**32 - 200),
         ("kl.u8(x) - kl.u32(x * 2)", "u4", 2**32 - 100),
-        ("kl.i8(-x) // kl.u64(x)", "u8", (2**64 - 100) // 100),
-        ("kl.i64(x + 1949) - kl.f16(x)", "f2", 1948),
+        ("kl.i8(-x) * kl.u64(x)", "u8", 2**64 - 10_000),
+        ("kl.i64(x + 1949) - kl.f16(x)", "f2", 1949),
         ("kl.u64(x) + kl.f8e5m2(x)", kl.f8e5m2, 192),
         ("kl.f8e5m2(x) + kl.f16(x)", "f2", 196),
         ("kl.f8e4m3fn(x) + kl.bf16(x)", kl.bf16, 196),
@@ -58,10 +59,12 @@ def test_operands_are_converted_to_one_type(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("int(x) leaves an integer as it is", "float(x) leaves a float64 as it is")
+@rule("int(x) promotes an integer", "float(x) leaves a float64 as it is")
 @table(
     [
-        ("int(kl.u8(x))", "u1", 100),
+        ("int(kl.u8(x))", "i4", 100),
+        ("int(kl.u32(x)) - 101", "i8", -1),
+        ("int(kl.u64(x))", "u8", 100),
         ("int(kl.i64(x) << 40)", "i8", 100 << 40),
         ("int(kl.f16(x) / -8)", "i4", -12),
         ("int(x > 0)", "i4", 1),
@@ -86,7 +89,7 @@ def test_two_kinds_of_fp8_give_float32(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("the float functions convert integers to float32")
+@rule("the float functions convert integers to the default float")
 @table(
     [
         ("x / 8", "f4", 12.5),
@@ -95,6 +98,79 @@ def test_two_kinds_of_fp8_give_float32(mem, text, result, value):
     ]
 )
 def test_float_operations_on_integers_are_in_float32(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@pytest.mark.parametrize(
+    "text", ["i / 7", "kl.sqrt(i)", "math.sin(i)", "(i + 1) ** -3"]
+)
+def test_with_a_float64_buffer_they_are_in_float64(dev, mem, text):
+    needs_type(dev, "f8")
+    out, source = mem.empty(9, "f8"), f"def k(a):\n i = kl.global_id(0)\n a[i] = {text}"
+    rc.kernel_from_source(source).over(9)(out)
+    expected = [eval(text, {"i": i, "kl": math, "math": math}) for i in range(9)]
+    np.testing.assert_allclose(out.numpy(), expected, rtol=1e-14)
+
+
+@rule("A small float that meets an integer")
+@table(
+    [
+        ("kl.f16(x * 40) / (x * 1280)", "f2", 1 / 32),
+        ("kl.f16(x) / 128_000", "f2", 100 / 128_000),
+        ("kl.f16(x * 600) * 1e-8", "f2", 6e-4),
+        ("kl.f16(x + 1948) < x + 1949", "?", True),
+    ]
+)
+def test_a_small_float_does_not_round_its_other_operand(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("With a literal on the left")
+@table(
+    [
+        ("1 << x - 60", "i8", 2**40),
+        ("(1 << x - 36) - 1", "i8", -1),
+        ("1 << kl.u64(x - 37)", "u8", 2**63),
+        ("10 ** (x - 88)", "i8", 10**12),
+        ("0xFF00 >> kl.u8(x - 92)", "i4", 255),
+    ]
+)
+def test_powers_of_a_literal_have_64_bits(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("with a negative literal n is a float")
+@table([("(x - 98) ** -1", "f4", 0.5), ("round(4 * (x - 98) ** -2)", "f4", 1)])
+def test_a_negative_literal_power_is_a_float(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("also against a float literal")
+@table(
+    [
+        ("x + 2**30 > 1073741923.5", "?", True),
+        ("x + 2**30 >= 1073741924.5", "?", False),
+        ("x + 2**30 == 1073741925.0", "?", False),
+        ("x != 100.5", "?", True),
+        ("-x < -math.inf or x == math.nan", "?", False),
+    ]
+)
+def test_an_integer_is_compared_exactly_with_a_float_literal(mem, text, result, value):
+    check(mem, text, result, value)
+
+
+@rule("Integer arithmetic wraps at", "Floats round to their type")
+@rule("give infinity or NaN, as in NumPy", "skip a NaN", "on a bool is not")
+@table(
+    [
+        ("kl.u8(x * 2) + kl.u8(x)", "u1", 44),
+        ("kl.f32(x - 100 + 2**24) + 1", "f4", 2**24),
+        ("kl.f32(x) / 0", "f4", math.inf),
+        ("max(kl.f32(x) * math.nan, 1)", "f4", 1),
+        ("~(x > 0)", "?", False),
+    ]
+)
+def test_the_listed_differences_from_python(mem, text, result, value):
     check(mem, text, result, value)
 
 
@@ -165,10 +241,11 @@ def test_a_variable_set_from_a_literal_takes_the_type_assigned_later(mem):
             acc += x[k]
         out[0] = acc
 
-    x = np.array([2048, 1, 1], np.float16)
-    out = mem.empty(1, np.float32)
+    needs_type(mem.device, "f8")
+    x = np.array([2**24, 1, 1], np.float32)
+    out = mem.empty(1, np.float64)
     total[1, 1](out, mem.array(x))
-    assert out.numpy()[0] == list(itertools.accumulate(x, operator.add))[-1] == 2048
+    assert out.numpy()[0] == list(itertools.accumulate(x, operator.add))[-1] == 2**24
 
 
 @rule("A literal is a Python number known at compile time")
@@ -191,7 +268,7 @@ def test_a_literal_that_does_not_fit_is_refused(mem):
         kernel[1, 1](mem.zeros(1, np.uint8))
 
 
-@rule("A store converts to the array's dtype")
+@rule("A store converts to the array's dtype", "A store wraps, saturates")
 def test_a_store_converts_to_the_arrays_dtype(mem):
     @rc.kernel
     def spread(truth, byte, half, x):

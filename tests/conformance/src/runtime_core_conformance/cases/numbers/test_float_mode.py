@@ -1,0 +1,54 @@
+"""Subnormals, while the host's thread is set to flush them, as torch can set it."""
+
+import ctypes
+import platform
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import runtime_core as rc
+import runtime_core.lang as kl
+from runtime_core_conformance.cases.support import needs, rule
+
+# In the C library's fenv_t, the word of the control register and its bits for flushing.
+FLUSHING = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}
+TINY = 2.0**-140
+
+
+@contextmanager
+def flushing():
+    libc, (word, bits) = ctypes.CDLL(None), FLUSHING[platform.machine()]
+    before, during = (ctypes.c_uint32 * 64)(), (ctypes.c_uint32 * 64)()
+    libc.fegetenv(before), libc.fegetenv(during)
+    during[word] |= bits
+    libc.fesetenv(during)
+    try:
+        yield
+        assert np.float32(TINY) == 0, "the thread has lost its mode"
+    finally:
+        libc.fesetenv(before)
+
+
+@rule("whether the host's thread flushes subnormals")
+@pytest.mark.parametrize("wrap", [lambda step: step, rc.jit], ids=["eager", "jitted"])
+def test_no_result_depends_on_the_hosts_mode(dev, wrap):
+    needs(dev.capabilities.subnormals, "subnormals")
+    literal, scalar = TINY * (2 if wrap is rc.jit else 3), np.float32(TINY)
+
+    @rc.kernel
+    def spread(out, x, a, b, c):
+        kl.store(out, 0, (x[0] + x[0], a, b, c, literal))
+
+    @wrap
+    def step(out, x, a):
+        out.fill(TINY)
+        spread[1, 1](out, x, a, 5 * TINY, scalar)
+
+    with flushing():
+        x, outs = dev.array([TINY], np.float32), [dev.empty(6), dev.empty(6)]
+        for out in outs:
+            step(out, x, -7.3 * TINY)
+        results = [out.numpy() for out in outs]
+    expected = np.array([2, -7.3, 5, 1, literal / TINY, 1]) * TINY
+    assert np.array_equal(results, [expected.astype(np.float32)] * 2)
