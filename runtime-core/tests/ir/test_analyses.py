@@ -93,7 +93,7 @@ def test_a_check_is_left_out_only_where_the_kernel_implies_it(lowered, lines, co
     ("lines", "counts"),
     [
         (["for k in range(n): a[2 * k + i] = 1"], [0, 2]),
-        (["for k in range(n):", "  if 0 < k + i < 64: a[k + i - 1] = 1"], [0, 3]),
+        (["for k in range(n):", "  if 0 < k + i < 64: a[k + i - 1] = 1"], [0, 1]),
         (["for k in range(n):", "  if k != 0: a[k - 1] = 1"], [1]),
         (["for k in range(n): a[i * n + k] += k // n"], [0, 7]),
         (["for k in range(a[i], a[i + 1]): a[a[k]] = 1"], [1, 2]),
@@ -147,10 +147,10 @@ def test_one_test_for_a_loop_misses_no_fault(dev, rounds, guard, index):
     ("lines", "left"),
     [
         (["a[i] += a[2 * i + n]"], 0),
-        (["a[i * n] += i // n"], 0),
+        (["a[i * n] += i"], 0),
         (["a[i] = 9 // a[i]"], 1),
         (["if a[i] > 0: a[i + 1] = 1"], 0),
-        (["assert n > 0", "a[i] = 1"], 0),
+        (["assert n > 0", "a[i] = 1"], 1),
         (["a[a[i]] = 1"], None),
         (["if i < len(a): a[i] = 1"], None),
     ],

@@ -114,3 +114,23 @@ def test_copy_from_neither_broadcasts_nor_converts(dev, source, cause, upload):
     with pytest.raises(rc.ArgumentError, match=cause):
         buffer.copy_from(dev.array(source) if upload else source)
     assert not buffer.numpy().any()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a == 0", "0.0 != a", "a[0] == 0", "a == b", "a == [0]", "0 in a", "bool(a)"],
+)
+@pytest.mark.parametrize("kind", ["buffer", "sharded"])
+def test_a_question_about_contents_raises_on_the_host(dev, text, kind):
+    a, b = dev.zeros(1), dev.zeros(1)
+    if kind == "sharded":
+        a, text = rc.Sharded([a]), text.replace("a[0]", "a").replace(" in ", " == ")
+    with pytest.raises(rc.ArgumentError, match=r"\.numpy\(\)"):
+        eval(text, {"a": a, "b": b})
+
+
+def test_containers_find_a_buffer_by_identity(dev):
+    a, b = pool = [dev.zeros(1), dev.zeros(1)]
+    assert (pool.index(b), {a: 1, b: 2}[b], a in (None, "a")) == (1, 2, False)
+    pool.remove(b)
+    assert (a in pool, b in pool) == (True, False)

@@ -16,7 +16,12 @@ from runtime_core._generate import Source, tuple_of
 from runtime_core._guards import same
 from runtime_core._jit._overlap import Held, overlap_pattern
 from runtime_core._jit._tree import Container
-from runtime_core._runtime._buffer import Buffer, RecordedBuffer, is_foreign_array
+from runtime_core._runtime._buffer import (
+    Buffer,
+    DeviceArray,
+    RecordedBuffer,
+    is_foreign_array,
+)
 from runtime_core._runtime._memory import Placeholder
 from runtime_core._symbolic import Trace, Var, caller, require, variable_name
 from runtime_core.backend import View
@@ -105,7 +110,7 @@ def _a(kind: type) -> str:
 def _is_unique(value: object) -> bool:
     """Whether an object equals only itself."""
     equality: object = type(value).__eq__
-    return equality is object.__eq__
+    return equality is object.__eq__ or isinstance(value, DeviceArray)
 
 
 def _equal(a: Any, b: Any) -> bool:
@@ -118,7 +123,10 @@ def _equal(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_equal, a, b))
     if isinstance(a, frozenset):
         return len(a) == len(b) and all(any(_equal(x, y) for y in b) for x in a)
-    return (a == b) is True
+    try:
+        return (a == b) is True
+    except ArgumentError:  # they are, or hold, two different buffers
+        return False
 
 
 class Signature:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import opcode
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Number
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -118,9 +121,11 @@ class DeviceArray:
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
-        """True for the object itself, as dicts and sets need."""
+        """Where a container searches its items, as for `in`, this is `is`."""
         if other is self:
             return True
+        if isinstance(other, DeviceArray) and not _is_comparing(sys._getframe(1)):
+            return False
         if not isinstance(other, _COMPARABLE) and not is_foreign_array(other):
             return NotImplemented
         refuse_while_recording("a comparison of a buffer's contents", _READ_HINT)
@@ -134,6 +139,11 @@ class DeviceArray:
         raise ArgumentError(
             "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
         )
+
+
+def _is_comparing(frame: FrameType) -> bool:
+    """Whether a frame is at `==` or `!=`."""
+    return frame.f_code.co_code[frame.f_lasti] == opcode.opmap["COMPARE_OP"]
 
 
 _COMPARABLE = (DeviceArray, Number, Var, np.generic, np.ndarray, list, tuple, range)

@@ -77,7 +77,7 @@ class Kernel(ABC):
             )
         grid, block = config
         if type(block) is int is type(grid) and grid > 0 < block:
-            site = self._sites.get(block if grid > 1 else -block)
+            site = self._sites.get(~block if grid > 1 else block)
             if site and grid * block <= _MAX_THREADS:
                 # A bound method is the cheapest partial application that Python has.
                 return MethodType(site.entry, (grid, 1, 1))
@@ -147,7 +147,7 @@ class Kernel(ABC):
         key: object = "over" * spread or extent
         if block:
             is_row = block[1:] == (1, 1) and spread < 2
-            key = (block[0] if spread else -block[0]) if is_row else (block, spread)
+            key = (~block[0] if spread else block[0]) if is_row else (block, spread)
         if key not in self._sites:
             over_rank = None if block else len(extent)
             self._sites.setdefault(key, _Site(self, block, over_rank, spread))

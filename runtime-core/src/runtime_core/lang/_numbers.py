@@ -351,9 +351,9 @@ class Numbers:
         bits = 8 * dtype.itemsize
         self.check(self._is_natural(count), "a shift count is not negative")
         x, is_short = self.cast(value, dtype), self.compare("lt", count, bits)
-        if code == "shl" and self.truth(is_short) is False:
+        if code == "shl" and is_literal(count) and not is_short:
             raise TooNarrow(
-                f"a shift by {self.known(count)} leaves no bit of a {dtype}",
+                f"a shift by {count} leaves no bit of a {dtype}",
                 hint="widen it first, as in int(x) << 8 or kl.i64(x) << 32",
             )
         # The IR takes a count modulo the width, and Python shifts all bits out.

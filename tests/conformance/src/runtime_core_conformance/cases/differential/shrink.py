@@ -13,7 +13,9 @@ def _without_statements(tree):
         for body in (getattr(node, field, None) for field in _FIELDS):
             for i in reversed(range(len(body) if isinstance(body, list) else 0)):
                 before, old = list(body), body[i]
-                for new in [[], *filter(None, (getattr(old, f, 0) for f in _FIELDS))]:
+                # A function's body cannot run in its place.
+                fields = () if isinstance(old, ast.FunctionDef) else _FIELDS
+                for new in [[], *filter(None, (getattr(old, f, 0) for f in fields))]:
                     body[i : i + 1] = new
                     if (yield):
                         break

@@ -25,6 +25,7 @@ EXPECTED = {
 CONSTANTS = [0, 67]
 
 
+@rule("never fault, and")
 @rule("give 0 for a divisor of 0", "unless the base is 1", "their count modulo the")
 @each("dtype", ir.INTEGERS)
 @pytest.mark.parametrize("code", EXPECTED)
