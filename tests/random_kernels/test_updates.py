@@ -79,6 +79,14 @@ def program(seed):
             else index(rng, own)
         )
         lines.append(f"{depth}a[{row}, {shared}] += 1")
+        if rng.random() < 0.25:  # as in an unrolled tile
+            across, down = rng.choice([1, 2, 4]), rng.choice(["n", "m", "8", "n * m"])
+            offsets = (
+                f"{x * across} + {y} * {down}" for x in range(2) for y in range(3)
+            )
+            lines += [f"{depth}a[{row}, {shared} + {each}] += 1" for each in offsets][
+                1:
+            ]
     return "\n ".join(["def k(a, n, m):", *HEAD, *lines])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -39,6 +40,7 @@ _MAX_UNROLLED = 64
 # From so many guards on, one test of them all saves a third of the time.
 _MIN_JOINED = 12
 
+_bits = struct.Struct("d").pack
 _TRUSTED = sys.stdlib_module_names | {"numpy", "ml_dtypes", "runtime_core"}
 _TOLD_BY_EQUALITY = (int, str, bytes, np.dtype, MethodType)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -66,6 +68,8 @@ def same(a: Any, b: Any) -> bool:
         return False
     if kind is float and a:
         return bool(a == b or (a != a and b != b))
+    if kind is float:  # a zero, or a subnormal that this thread takes for one
+        return _bits(a) == _bits(b)
     if issubclass(kind, np.generic):
         return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
     if issubclass(kind, float | complex | range):

@@ -124,6 +124,8 @@ def test_a_name_that_is_gone_is_not_taken_for_a_global(run):
         ("def k(out, n: int): out[0] = n + n", np.uint8(200), 400),
         ("def k(out, n: int): out[0] = n", np.int64(2**40), 2**40),
         ("def k(out, b):\n n: int = b\n out[0] = n + b", np.uint8(200), 400),
+        ("def k(out, b):\n n: int = 100\n out[0] = n * b", np.uint8(200), 20_000),
+        ("def k(out, h):\n x: float = 1\n out[0] = x * h * h", np.float16(512), 2**18),
         ("def k(out, h):\n x: float = h\n out[0] = x + 1", np.float16(2048), 2049),
         ("def k(out, x):\n n: int = math.floor(x)\n out[0] = n << 1", 2.5, 4),
         ("def k(out, x):\n b: bool = x\n out[0] = b", 7, 1),

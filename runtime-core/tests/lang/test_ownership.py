@@ -8,6 +8,9 @@ import runtime_core_emu as emu
 
 HEAD = "def k(a, m, data, n):\n i, j = kl.global_id(0), kl.global_id(1)\n "
 STRIDE = "kl.num_groups(0) * kl.local_size(0)"
+TILE = "\n".join(
+    f"a[(i * 3 + {y}) * (n + n) + j * 2 + {x}] += 1" for y in range(3) for x in range(2)
+)
 LAUNCHES = {
     "over": lambda kernel: kernel.over(8),
     "over 2": lambda kernel: kernel.over((8, 4)),
@@ -55,6 +58,8 @@ def atomics(launch, body):
         ("over 2", "m[i, i + j] += 1"),
         ("over 2", "a[i * n + j] += 1\na[i * n + j] *= 2"),
         ("over 2", "a[i * m.shape[1] + j] += 1"),
+        ("over 2", TILE),
+        ("over", "\n".join(f"a[{k} * 2 * n + i] += 1" for k in range(9))),
         ("alone", "for k in range(n): a[data[k]] += 1"),
         ("grid", f"for k in range(i, 100, {STRIDE}): a[k] += 1"),
         ("grid", f"for k in range(i, 9, {STRIDE}): a[k] += 1\n" * 2),
@@ -88,6 +93,8 @@ def test_no_atomic_runs_where_threads_cannot_meet(launch, body):
         ("over", "if i == 0: a[0] += 1\nif i == 1: a[0] += 1"),
         ("over", "a[kl.u8(i * 64)] += 1"),
         ("over 2", "a[i] += 1"),
+        ("over 2", TILE.replace("j * 2", "j")),
+        ("over", "\n".join(f"a[{k} * n + i] += 1" for k in range(9))),
         ("grid", "a[kl.local_id(0)] += 1"),
         ("grid 2", "a[i * n + j] += 1"),
     ],

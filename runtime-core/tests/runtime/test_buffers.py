@@ -131,6 +131,6 @@ def test_a_question_about_contents_raises_on_the_host(dev, text, kind):
 
 def test_containers_find_a_buffer_by_identity(dev):
     a, b = pool = [dev.zeros(1), dev.zeros(1)]
-    assert (pool.index(b), {a: 1, b: 2}[b], a in (None, "a")) == (1, 2, False)
+    assert (pool.index(b), {a: 1, b: 2}[b], a in (None, 0)) == (1, 2, False)
     pool.remove(b)
     assert (a in pool, b in pool) == (True, False)

@@ -76,8 +76,10 @@ def _constant_key(value: object) -> object:
         value._refuse("a compile-time constant")
     if isinstance(value, tuple):
         return type(value), *map(_constant_key, value)
-    # `repr` tells 0.0 from -0.0, and makes a NaN equal itself.
-    return type(value), repr(value) if isinstance(value, float | np.generic) else value
+    if isinstance(value, float | np.generic):
+        # Bits tell 0.0 from -0.0 in any float mode, and make a NaN equal itself.
+        return type(value), np.asarray(value).dtype, np.asarray(value).tobytes()
+    return type(value), value
 
 
 # What a kernel is specialised on, for one argument.

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Number
-from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -124,7 +123,10 @@ class DeviceArray:
         """Where a container searches its items, as for `in`, this is `is`."""
         if other is self:
             return True
-        if isinstance(other, DeviceArray) and not _is_comparing(sys._getframe(1)):
+        frame = sys._getframe(1)
+        asked_by = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
+        is_search = asked_by != "COMPARE_OP" and isinstance(other, DeviceArray)
+        if is_search or asked_by == "CONTAINS_OP":
             return False
         if not isinstance(other, _COMPARABLE) and not is_foreign_array(other):
             return NotImplemented
@@ -134,16 +136,17 @@ class DeviceArray:
             hint="compare buffer.numpy(), or test for the same object with `is`",
         )
 
+    def __contains__(self, item: object) -> NoReturn:
+        refuse_while_recording("a search of a buffer's contents", _READ_HINT)
+        raise ArgumentError(
+            "a buffer cannot be searched on the host", hint="search buffer.numpy()"
+        )
+
     def __bool__(self) -> NoReturn:
         refuse_while_recording("a condition on a buffer's contents", _READ_HINT)
         raise ArgumentError(
             "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
         )
-
-
-def _is_comparing(frame: FrameType) -> bool:
-    """Whether a frame is at `==` or `!=`."""
-    return frame.f_code.co_code[frame.f_lasti] == opcode.opmap["COMPARE_OP"]
 
 
 _COMPARABLE = (DeviceArray, Number, Var, np.generic, np.ndarray, list, tuple, range)

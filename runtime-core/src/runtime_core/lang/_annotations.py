@@ -60,6 +60,12 @@ def as_parameter(name: str, annotation: Any, defaults_to_none: bool) -> Paramete
     return Parameter(name, meaning, is_optional or is_open)
 
 
+def is_python_type(annotation: Any) -> bool:
+    """Whether it asks for an `int` or a `float`, and so for at least 32 bits."""
+    meaning = as_parameter("", annotation, False).annotation
+    return meaning is int or meaning is float
+
+
 def honour(numbers: Choices, annotation: Any, value: Any, subject: str) -> Any:
     """`value` as its annotation asks. Raises `CompileError` if it cannot be."""
     if annotation is Any:

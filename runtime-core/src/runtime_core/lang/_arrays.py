@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from runtime_core import ir
-from runtime_core._dtypes import BOOL, INTEGERS, U64, DType, convert
+from runtime_core._dtypes import BOOL, FLOATS, INTEGERS, U64, DType, convert
 from runtime_core._errors import CompileError
 from runtime_core.ir._nodes import MAX_WIDTH
 from runtime_core.lang._context import Context
@@ -19,6 +19,7 @@ from runtime_core.lang._values import (
     Choice,
     Vector,
     describe,
+    is_literal,
     is_number,
     is_static,
 )
@@ -37,14 +38,17 @@ def load(
 ) -> Any:
     element, numbers = context.address(array, index), context.numbers
     count = 1 if width is None else context.integer(width, "the width")
-    values = context.b.load_vector(
+    gate = _as_gate(context, gate)
+    values: Sequence[Any] = context.b.load_vector(
         element.array,
         element.prefix,
         _as_width(count, element),
         view=element.dtype,
-        gate=_as_gate(context, gate),
+        gate=gate,
         default=numbers.cast(default, element.dtype),
     )
+    if gate and type(default) is float and element.dtype in FLOATS:
+        values = [numbers.choose(gate, value, default) for value in values]
     return values[0] if width is None else Vector(values)
 
 
@@ -139,24 +143,24 @@ def pick(context: Context, items: tuple[Any, ...], index: Any, label: str) -> An
             f"no type holds both the negative and the uint64 items of {label}",
             hint="convert them to one type, with kl.i64(x) or kl.u64(x)",
         )
-    take = partial(_pick_as, context, leaves, index, label)
+    if not is_static(known := numbers.known(tuple(leaves.flat))):
+        return _pick_computed(context, leaves, index, label)
+
+    def take(dtype: DType) -> Any:
+        data = np.array([convert(number, dtype) for number in known], dtype).tobytes()
+        table = context.adopt(Table(dtype, leaves.shape, data), label)
+        return item(context, table, index)
+
     if (wide := numbers.wide_type(dtype, *leaves.flat)) is None:
         return take(dtype)
     # A row of a table has one type, so that must be the one which rounds nothing.
     return take(wide) if leaves.ndim > 1 else Choice(take(dtype), wide=take(wide))
 
 
-def _pick_as(
-    context: Context, leaves: Any, index: Any, label: str, dtype: DType
-) -> Any:
+def _pick_computed(context: Context, items: Any, index: Any, label: str) -> Any:
     b, numbers = context.b, context.numbers
-    if is_static(known := numbers.known(tuple(leaves.flat))):
-        data = np.array([convert(number, dtype) for number in known], dtype).tobytes()
-        return item(
-            context, context.adopt(Table(dtype, leaves.shape, data), label), index
-        )
     if (
-        leaves.ndim > 1
+        items.ndim > 1
         or not is_number(index)
         or numbers.own_type(index) not in INTEGERS
     ):
@@ -164,14 +168,16 @@ def _pick_as(
             f"{label} cannot be indexed by {describe(index)}",
             hint="computed values must be in a flat tuple, and the index an integer",
         )
-    inside = b.op("lt", numbers.cast(index, U64), b.const(len(leaves), U64))
-    b.assert_(inside, f"the index into {label} is below {len(leaves)}")
+    inside = b.op("lt", numbers.cast(index, U64), b.const(len(items), U64))
+    b.assert_(inside, f"the index into {label} is below {len(items)}")
 
-    def choose(rest: ir.Value, i: int) -> ir.Value:
-        is_it = numbers.cast(numbers.compare("eq", index, i), BOOL)
-        return b.op("select", is_it, numbers.keep_value(leaves[i], dtype), rest)
+    def choose(rest: Any, i: int) -> Any:
+        return numbers.choose(numbers.compare("eq", index, i), items[i], rest)
 
-    return reduce(choose, range(len(leaves)), b.const(0, dtype))
+    # The computed items go first, so that the literals adopt their type.
+    return reduce(
+        choose, sorted(range(len(items)), key=lambda i: is_literal(items[i])), 0
+    )
 
 
 def call_external(

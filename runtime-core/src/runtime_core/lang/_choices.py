@@ -136,10 +136,28 @@ class Choices(Numbers):
             carriers.append(self.cast(value, layout.wide))
         return carriers
 
+    def hold(self, literal: Any) -> ir.Value | Choice:
+        """A literal in its own type, which keeps its digits for a wider float."""
+        value = self.typed(literal)
+        wide = self.wide_type(value.dtype, literal)
+        if value.dtype not in FLOATS:
+            return value
+        return Choice(
+            value, None, None if wide is None else self.cast(literal, wide), True
+        )
+
+    def choose(self, condition: Any, x: Any, y: Any) -> ir.Value | Choice:
+        """`x if condition else y`, for numbers that have both been computed."""
+        layout = self.join(x, y)
+        select = partial(self.b.op, "select", self.cast(condition, BOOL))
+        return layout.assemble(map(select, *(self.spread(v, layout) for v in (x, y))))
+
     def cast(self, value: Any, dtype: DType) -> ir.Value:
         if not isinstance(value, Choice):
             return super().cast(value, dtype)
-        is_wider = dtype in FLOATS and dtype.itemsize > value.dtype.itemsize
+        is_wider = dtype == BOOL or (
+            dtype in FLOATS and dtype.itemsize > value.dtype.itemsize
+        )
         result = self.b.cast((is_wider and value.wide) or value.value, dtype)
         if value.integer and dtype not in (value.dtype, BOOL):
             is_integer, integer = value.integer
@@ -166,9 +184,11 @@ class Choices(Numbers):
 
     def arithmetic(self, code: str, *values: Any) -> Any:
         self.require(*values)
+        if code == "pow" and _has_integer(values[0]) and _is_two(values[1]):
+            code, values = "mul", (values[0], values[0])
         if code in ("min", "max") and not all(map(is_literal, values)):
-            if (layout := self.join(*values)).integer is not None:
-                return self._extreme(code, layout, *values)
+            if self.join(*values).integer is not None:
+                return self._extreme(code, *values)
         result = self._also_wide(partial(super().arithmetic, code), values)
         if code not in _CLOSED_ON_INTEGERS or not self._may_be_integers(values):
             return result
@@ -185,7 +205,7 @@ class Choices(Numbers):
         return self._either(are_integers, integer, result)
 
     def compare(self, code: str, x: Any, y: Any) -> ir.Value | bool:
-        result = super().compare(code, x, y)
+        result = super().compare(code, *self._widest((x, y)) or (x, y))
         if not (_has_integer(x) or _has_integer(y)):
             return result
         # The literal of a comparison is exact against an integer, float or not.
@@ -220,20 +240,26 @@ class Choices(Numbers):
         wins = b.op("eq", b.cast(best, value.dtype), result)
         return Choice(result, (b.op("and", has_any, wins), best))
 
-    def _extreme(self, code: str, layout: Varying, x: Any, y: Any) -> Any:
+    def _extreme(self, code: str, x: Any, y: Any) -> Any:
         is_better = self.compare("lt", *((y, x) if code == "min" else (x, y)))
         takes_y = self.arithmetic("or", is_better, self.classify("isnan", x))
-        select = partial(self.b.op, "select", self.cast(takes_y, BOOL))
-        return layout.assemble(map(select, *(self.spread(v, layout) for v in (y, x))))
+        return self.choose(takes_y, y, x)
 
     def _also_wide(self, compute: Callable[..., Any], values: Sequence[Any]) -> Any:
         """A result that keeps its precision for as long as it meets only literals."""
-        result, typed = compute(*values), [v for v in values if not is_literal(v)]
-        if not (typed and all(map(_has_wide, typed))):
+        result, wide = compute(*values), self._widest(values)
+        if wide is None:
             return result
-        dtype = typed[0].wide.dtype
-        wide = compute(*(v if is_literal(v) else self.cast(v, dtype) for v in values))
-        return Choice(self.typed(result), wide=self.typed(wide))
+        return Choice(self.typed(result), wide=self.typed(compute(*wide)))
+
+    def _widest(self, values: Sequence[Any]) -> list[Any] | None:
+        """The numbers in a wider float type, if all but the literals have one."""
+        typed = [value for value in values if not is_literal(value)]
+        if not (typed and all(map(_has_wide, typed))):
+            return None
+        return [
+            v if is_literal(v) else self.cast(v, typed[0].wide.dtype) for v in values
+        ]
 
     def _either(self, flag: ir.Value, integer: ir.Value, other: Any) -> Choice:
         exact, wide = self.b.cast(integer, other.dtype), getattr(other, "wide", None)
@@ -266,6 +292,10 @@ class Choices(Numbers):
 
 def _has_integer(value: Any) -> bool:
     return isinstance(value, Choice) and value.integer is not None
+
+
+def _is_two(value: Any) -> bool:
+    return type(value) is int and value == 2
 
 
 def _has_wide(value: Any) -> bool:

@@ -19,8 +19,10 @@ from runtime_core._dtypes import (
     I32,
     I64,
     INTEGERS,
+    LIMITS,
     SIGNED,
     SMALL_FLOATS,
+    U32,
     U64,
     UNSIGNED,
     DType,
@@ -179,6 +181,8 @@ class Numbers:
 
     def keep_value(self, value: Any, dtype: DType) -> ir.Value:
         """Convert an operand to a promotion, which for uint64 may not hold it."""
+        if dtype == U64:
+            self._require_fit(value, dtype, bits_suffice=False)
         if dtype == U64 and is_computed(value) and value.dtype in SIGNED:
             self.check(
                 self.compare("le", 0, value),
@@ -200,7 +204,9 @@ class Numbers:
         if dtype not in FLOATS:
             return self.cast(value, promote(dtype, I32))
         x = self.cast(value, promote(dtype, F32))
-        inside = self.compare("le", -(2.0**31), x), self.compare("lt", x, 2.0**31)
+        # float32 has nothing between these two limits.
+        code, least = ("le", -(2.0**31)) if x.dtype == F32 else ("lt", -(2.0**31) - 1)
+        inside = self.compare(code, least, x), self.compare("lt", x, 2.0**31)
         self.check(
             self.arithmetic("and", *inside),
             "the argument of int() is a number that fits int32 (kl.i64(x) holds more, "
@@ -226,6 +232,8 @@ class Numbers:
         dtype = self.common_type(*values)
         if code in _BITWISE:
             self._require_integers("a bitwise operator", dtype)
+            if code == "and" and dtype in SIGNED:
+                dtype = self._for_mask(dtype, values)
         elif dtype in FLOATS or code == "div":
             return self._in_floats(code, values)
         elif dtype == BOOL:
@@ -342,8 +350,8 @@ class Numbers:
     def _shift(self, code: str, value: Any, count: Any) -> ir.Value:
         b = self.b
         self._require_integers("a shift", self.common_type(value, count))
-        if not is_literal(value):
-            dtype = I32 if value.dtype == BOOL else value.dtype
+        if not is_literal(value) and value.dtype != BOOL:
+            dtype = value.dtype
         elif code == "shl":
             dtype = self._for_powers_of(value, count)
         else:
@@ -356,16 +364,27 @@ class Numbers:
                 f"a shift by {count} leaves no bit of a {dtype}",
                 hint="widen it first, as in int(x) << 8 or kl.i64(x) << 32",
             )
-        # The IR takes a count modulo the width, and Python shifts all bits out.
-        is_short, n = self.cast(is_short, BOOL), self.cast(count, dtype)
-        if code == "shr" and dtype in SIGNED:
-            return b.op(code, x, b.op("select", is_short, n, b.const(bits - 1, dtype)))
-        return b.op("select", is_short, b.op(code, x, n), b.const(0, dtype))
+        if code == "shl" and bits < 64 and dtype != U32:
+            self.check(
+                self.arithmetic("or", is_short, self.compare("eq", x, 0)),
+                f"a shift leaves some bit of its {dtype} (widen it with kl.i64)",
+            )
+        # The IR takes a count modulo the width, so the last bit goes in a second step.
+        is_short, last = self.cast(is_short, BOOL), b.const(bits - 1, dtype)
+        result = b.op(code, x, b.op("select", is_short, self.cast(count, dtype), last))
+        if b.constant_of(is_short) or (code == "shr" and dtype in SIGNED):
+            return result
+        return b.op(code, result, b.cast(b.op("not", is_short), dtype))
+
+    def _for_mask(self, dtype: DType, values: Sequence[Any]) -> DType:
+        """A type in which `x & 0xFF` is not negative, if the mask has the top bit."""
+        masks = (v for v in values if type(v) is int and v > LIMITS[dtype][1])
+        return reduce(promote, map(self.own_type, masks), dtype)
 
     def _for_powers_of(self, literal: Any, count: Any) -> DType:
         """The type of `literal << count` and of `literal ** count`."""
         is_unsigned = U64 in (self.own_type(literal), self.own_type(count))
-        return U64 if is_unsigned and literal >= 0 else I64
+        return U64 if is_unsigned and not _is_negative(literal) else I64
 
     def _is_natural(self, value: Any) -> ir.Value | bool:
         return self.own_type(value) not in SIGNED or self.compare("le", 0, value)
@@ -384,7 +403,7 @@ class Numbers:
         if not (bits_suffice and -(2 ** (bits - 1)) <= value < 2**bits):
             raise TooNarrow(
                 f"the literal {value} does not fit the other operand's type, {dtype}",
-                hint="widen that operand first, as in kl.i64(x)",
+                hint="convert that operand first, as in kl.i64(x)",
             )
 
 

@@ -7,10 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from runtime_core import ir
+from runtime_core._dtypes import F64
 from runtime_core._errors import CompileError
 from runtime_core.ir._template import template_problem
 from runtime_core.lang._context import Context
-from runtime_core.lang._values import ArrayView, describe, is_computed, is_static
+from runtime_core.lang._values import (
+    ArrayView,
+    Choice,
+    describe,
+    is_computed,
+    is_static,
+)
 
 
 class Printer:
@@ -60,6 +67,13 @@ class Printer:
             )
         problem = None
         if is_computed(value):
+            # A float that may stand for an integer would show it rounded.
+            if (
+                isinstance(value, Choice)
+                and value.integer
+                and F64 in self._context.capabilities.dtypes
+            ):
+                value = self._context.numbers.cast(value, F64)
             field = f"{{:{spec}}}" if spec else "{}"
             problem = template_problem(field, [value.dtype])
             self._template += field

@@ -16,6 +16,7 @@ from typing import Any
 
 from runtime_core._cached import cached_property
 from runtime_core._errors import CompileError, Location
+from runtime_core._float_mode import keeping_subnormals
 from runtime_core.lang._enclosing import Enclosing, Unresolved
 
 _POSTPONED = __future__.annotations.compiler_flag
@@ -80,6 +81,7 @@ class Definition:
             self.enclosing.capture_globals(function, text)
 
     @cached_property
+    @keeping_subnormals
     def tree(self) -> ast.FunctionDef:
         """The definition, with the file's own lines and columns."""
         node = _statement_at(self._lines, self._start.line)

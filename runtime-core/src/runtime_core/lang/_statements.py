@@ -13,7 +13,7 @@ from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS, SIGNED, U64
 from runtime_core._errors import CompileError, Location
 from runtime_core._runtime._arguments import Const
 from runtime_core.lang import _arrays
-from runtime_core.lang._annotations import Either, honour
+from runtime_core.lang._annotations import Either, honour, is_python_type
 from runtime_core.lang._context import Context
 from runtime_core.lang._expressions import OPERATORS, Expressions
 from runtime_core.lang._flow import ALIVE, LOOPING, RESULT, RUNNING, Variables
@@ -215,7 +215,13 @@ class Statements(Expressions):
         with self.at(target):
             match target:
                 case ast.Name(id=name):
-                    self.flow.variables[name] = self._honour(name, value)
+                    value = self._honour(name, value)
+                    if is_literal(value) and is_python_type(
+                        self._declared.get(name, Any)
+                    ):
+                        # A literal would go on to adopt a narrower type.
+                        value = self.numbers.hold(value)
+                    self.flow.variables[name] = value
                 case ast.Subscript():
                     self._store(self._element(target), value)
                 case ast.Tuple(elts=targets) | ast.List(elts=targets):

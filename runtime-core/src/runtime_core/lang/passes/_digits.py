@@ -6,7 +6,7 @@ taken as exact, as an index that wraps is a fault.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -108,20 +108,38 @@ class Digits(LaunchIntervals):
         A loop's variable, or a number that `facts` bound, has tighter bounds than its
         parts. So it stays one digit, unless it is in `opened`.
         """
+        bounded = set(self._compared(facts)) - opened
+        known: dict[Value, Sum] = {}
+
+        def visit(value: Value) -> Sum:
+            if value not in known:
+                known[value] = self._split(
+                    value, visit, value in bounded, value in opened
+                )
+            return known[value]
+
+        constant, weights = visit(value)
+        return Sum(constant, dict(weights))
+
+    def _split(
+        self,
+        value: Value,
+        visit: Callable[[Value], Sum],
+        is_bounded: bool,
+        is_opened: bool,
+    ) -> Sum:
         if (constant := self.constant(value)) is not None:
             return Sum(constant, {})
-        if value in opened and (progression := self._progressions.get(value)):
+        if is_opened and (progression := self._progressions.get(value)):
             rounds = Sum(self.zero, {Rounds(value): self._fixed(progression.step)})
-            return self.split(progression.start, facts, opened).plus(rounds)
+            return visit(progression.start).plus(rounds)
         op = self._definitions.get(value)
-        is_bounded = value not in opened and value in self._compared(facts)
         if not op or not self._is_sum(op) or (is_bounded and op.code != "cast"):
             return Sum(self.zero, {value: self.zero.like(1)})
         if op.code == "shl":
             factor = self.zero.like(1) << self._fixed(op.operands[1])
-            return self.split(op.operands[0], facts, opened).times(factor)
-        parts = [self.split(v, facts, opened) for v in dict.fromkeys(op.operands)]
-        first, last = parts[0], parts[-1]
+            return visit(op.operands[0]).times(factor)
+        first, last = visit(op.operands[0]), visit(op.operands[-1])
         match op.code:
             case "add":
                 return first.plus(last)

@@ -10,7 +10,8 @@ the scalars. Most fold to constants.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 from runtime_core._dtypes import SIGNED
 from runtime_core.ir import POSITIONS, Builder, Kernel, Op, Value
@@ -25,10 +26,11 @@ from runtime_core.lang.passes._digits import (
     is_determined,
 )
 from runtime_core.lang.passes._facts import Facts
+from runtime_core.lang.passes._families import Family, find_families, offset_columns
 from runtime_core.lang.passes._wraps import is_allowance
 
-# Beyond so many digits, the condition would cost more than atomics.
-_MAX_DIGITS = 8
+# Beyond these, the condition would cost more to compile than atomics do to run.
+_MAX_DIGITS = _MAX_FAMILIES = 8
 
 
 class Ownership:
@@ -45,35 +47,35 @@ class Ownership:
             for op in kernel.body.walk()
             if op.code in POSITIONS
         }
-        self._answers: dict[object, Expr] = {}
 
-    def is_own(self, access: Op, rivals: Iterable[Op]) -> Value:
-        """When no other thread gets at the element of an access through `rivals`."""
-        answer, survey = self._digits.true, self._digits.survey
-        for rival in rivals:
-            key = frozenset(
-                (op.target, op.indices, op.element, survey.facts[op])
-                for op in (access, rival)
-            )
-            if key not in self._answers:
-                self._answers[key] = self._never_meet(access, rival)
-            answer &= self._answers[key]
-            if answer.constant is False:
-                break
-        return answer.value
+    def find(self, accesses: Sequence[Op]) -> dict[Op, Value]:
+        """For each access to one array, when no other thread gets at its element."""
+        digits, family_of = self._digits, find_families(self._digits, accesses)
+        families = {family.first: family for family in family_of.values()}
+        if len(families) > _MAX_FAMILIES:
+            return dict.fromkeys(accesses, digits.false.value)
+        answers = dict.fromkeys(families, digits.true)
+        for a, c in combinations_with_replacement(families, 2):
+            never = self._never_meet(families[a], families[c])
+            for each in {a: None, c: None}:
+                answers[each] &= never
+        return {op: answers[family.first].value for op, family in family_of.items()}
 
-    def _never_meet(self, a: Op, c: Op) -> Expr:
-        digits, facts = self._digits, self._digits.survey.facts
-        meeting = _Meeting(digits, (facts[a], facts[c]))
-        pairs = list(zip(a.indices, c.indices, strict=True))
+    def _never_meet(self, one: Family, other: Family) -> Expr:
+        digits, a, c = self._digits, one.first, other.first
+        meeting = _Meeting(digits, (one.facts, other.facts))
+        pairs = [
+            (x, y, [*offset_columns(self._b, one, other, axis)])
+            for axis, (x, y) in enumerate(zip(a.indices, c.indices, strict=True))
+        ]
         if a.element.itemsize != c.element.itemsize:
             pairs.pop()
-        others = self._pinned(facts[c])
-        pairs += [(x, x) for x, to in self._pinned(facts[a]) if (x, to) in others]
+        pinned = self._pinned(other.facts)
+        pairs += [(x, x, []) for x, to in self._pinned(one.facts) if (x, to) in pinned]
         never = digits.false
         # What is agreed in the first pass drops out of the sums in the second.
-        for x, y in pairs * min(len(pairs), 2):
-            never |= meeting.learn(x, y, digits.true)
+        for x, y, offsets in pairs * min(len(pairs), 2):
+            never |= meeting.learn(x, y, digits.true, offsets)
             if (never | self._is_one_thread(meeting, a)).constant:
                 return digits.true
         is_one = self._is_one_thread(meeting, a)
@@ -124,10 +126,19 @@ class _Meeting:
         self._definitions = digits.wraps.definitions
         self.agreed: dict[Value, Expr] = {}
 
-    def learn(self, x: Value, y: Value, given: Expr, *, opens: bool = False) -> Expr:
+    def learn(
+        self,
+        x: Value,
+        y: Value,
+        given: Expr,
+        offsets: Sequence[Column] = (),
+        *,
+        opens: bool = False,
+    ) -> Expr:
         """Draw on `x == y`, if `given`. Returns a condition under which it is false.
 
-        `x` is one thread's and `y` the other's. `opens` says that it is a digit itself.
+        `x` is one thread's and `y` the other's, apart from `offsets`. `opens` says that
+        it is a digit itself.
         """
         a, c = sums = self._alike(x, y, {x} if opens else set())
         is_level = a.constant.value is c.constant.value
@@ -139,13 +150,13 @@ class _Meeting:
                     del a.weights[digit], c.weights[digit]
                 else:
                     common.append(digit)
-        count = len(a.weights.keys() | c.weights.keys())
+        count = len(a.weights.keys() | c.weights.keys()) + len(offsets)
         if not count:
             return given & offset.ne(0)
         if count == len(common) == 1 and offset.constant == 0:
             self._agree(common[0], given & a.weights[common[0]].ne(0))
         elif common and count <= _MAX_DIGITS:
-            columns = self._columns(sums, common)
+            columns = [*self._columns(sums, common), *offsets]
             if offset.constant != 0:
                 columns.append(Column(abs(offset), offset.like(1)))
             for i, digit in enumerate(common):

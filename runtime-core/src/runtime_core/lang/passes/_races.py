@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 
 def refuse_races(kernel: Kernel, spread: int) -> Kernel:
-    """Raise for such a store, or assert before it that the launch makes it no race.
+    """Raise for such a store, or assert before it that only a first thread gets there.
 
     `spread` is the number of the grid's dimensions that can exceed 1.
     """
@@ -86,6 +86,7 @@ class _Dependence:
         self._unclear = self._places if is_generous else frozenset()
         self._known: dict[Value, frozenset[_Place]] = {}
         self.stores: dict[Op, frozenset[_Place]] = {}
+        self._definitions = {v: op for op in kernel.body.walk() for v in op.results}
         self._has_grown = True
         while self._has_grown:
             self._has_grown = False
@@ -99,8 +100,8 @@ class _Dependence:
             if op.code in LOOPS:
                 self._loop(op, control)
             elif op.code == "if":
-                for side in op.regions:
-                    self._region(side, control | self.of(op.operands))
+                for side, holds in zip(op.regions, (True, False), strict=True):
+                    self._region(side, control | self._selects(op.operands[0], holds))
                     for result, value in zip(op.results, side.yields, strict=True):
                         self._add(result, self.of([*op.operands, value]))
             elif op.code == "store":
@@ -108,6 +109,24 @@ class _Dependence:
             else:
                 for result in op.results:
                     self._add(result, self._of_op(op))
+
+    def _selects(self, condition: Value, holds: bool) -> frozenset[_Place]:
+        """The coordinates by which a condition may let just one thread through.
+
+        A guard such as `i < n` is not counted: if any thread passes, the first does.
+        """
+        op = self._definitions.get(condition)
+        if op and op.code == "not":
+            return self._selects(op.operands[0], not holds)
+        if op and op.code in ("lt", "le"):
+            small, large = op.operands if holds else op.operands[::-1]
+            while (own := self._definitions.get(small)) and own.code == "cast":
+                if small.dtype.itemsize < own.operands[0].dtype.itemsize:
+                    break
+                (small,) = own.operands
+            if own and own.code == "global_id" and not self.of([large]):
+                return frozenset()
+        return self.of([condition])
 
     def _loop(self, op: Op, control: frozenset[_Place]) -> None:
         loop = Loop.of(op)
@@ -158,13 +177,11 @@ class _Assertions(Rewriter):
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         b = self.b
         for is_local, axis in self._races.get(op, ()):
-            length = (
-                b.const(b.block[axis], I32)
-                if is_local
-                else b.position("num_groups", axis)
-            )
+            own = "local_id" if is_local else "group_id"
+            # `over` allows only `global_id`, which is the same with a block of 1.
+            position = b.position(own if b.block[axis] > 1 else "global_id", axis)
             b.assert_(
-                b.op("eq", length, b.const(1, I32)),
+                b.op("eq", position, b.const(0, I32)),
                 "threads do not race to store their own values to one element of "
                 f"{op.target.name!r} ({_REPAIR})",
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from runtime_core._dtypes import BOOL, FLOATS, DType, unsigned_like
+from runtime_core._dtypes import BOOL, FLOATS, SMALL_FLOATS, DType, unsigned_like
 from runtime_core._errors import CompileError
 from runtime_core._runtime._launch import Request
 from runtime_core.backend import Capabilities
@@ -47,11 +47,11 @@ def settle_updates(
     rewriter = _Atomics(kernel, numbers, request.device.capabilities)
     changes = [op for op in ops if op in stores or op.code in ATOMICS]
     ownership = Ownership(kernel, rewriter.b, request.spread)
-    for store, update in stores.items():
-        rivals = [op for op in changes if op.target is store.target]
-        is_own = ownership.is_own(store, rivals)
-        if rewriter.b.constant_of(is_own) is not True:
-            rewriter.add(store, update, is_own)
+    for array in dict.fromkeys(store.target for store in stores):
+        answers = ownership.find([op for op in changes if op.target is array])
+        for op, is_own in answers.items():
+            if op in stores and rewriter.b.constant_of(is_own) is not True:
+                rewriter.add(op, stores[op], is_own)
     return drop_dead_code(rewriter.run()) if rewriter.has_work else kernel
 
 
@@ -119,8 +119,12 @@ class _Atomics(Rewriter):
             off, on = (apply(b.const(old, BOOL)) for old in (False, True))
             b.store(array, indices, on, gate=b.op("eq", off, on))
 
+        # An operand that a small float cannot hold may still give a sum that it can.
+        kind = numbers.common_type(operand, b.const(0, dtype))
         is_sum = code in ("add", "sub") and (
-            dtype in FLOATS or numbers.own_type(operand) not in FLOATS
+            numbers.own_type(operand) == dtype
+            if dtype in SMALL_FLOATS
+            else (kind in FLOATS) == (dtype in FLOATS)
         )
         if dtype == BOOL and code in ("or", "and"):
             b.if_(is_own, plain, overwrite)
@@ -140,7 +144,10 @@ class _Atomics(Rewriter):
 
     def _require_own(self, store: Op, is_own: Value) -> None:
         subject = f"{store.element} elements of {store.target.name!r}"
-        hint = "use 32-bit numbers, or write a[i] = a[i] + v if threads never meet"
+        hint = (
+            "use 32-bit numbers, or |= on bools; if threads never meet, write "
+            "a[i] = a[i] + v"
+        )
         if self.b.constant_of(is_own) is False:
             raise CompileError(
                 f"threads may meet in this update, and there are no atomics for the "

@@ -40,6 +40,9 @@ from runtime_core.ir.passes._expr import Expr
 _MODULAR = ("add", "sub", "mul", "neg", "shl", "pow")
 _CARRIERS = ("floordiv", "min", "max", "abs", "not", "or", "xor", "select")
 _SMALL = LIMITS[I32]
+# Working a longer int32 formula out again for each index would take quadratic time, so
+# any overflow in it is a fault, even one that a later one undoes.
+_MAX_REPEATED = 8
 
 
 def allow_wrap(b: Builder, value: Value) -> Value:
@@ -295,15 +298,24 @@ class _Checks(Rewriter):
             floats = {leaf: self._as_float(leaf) for leaf in leaves}
             for op in ops:
                 floats[op.result] = self._apply(op, [floats[v] for v in op.operands])
-            result = self._own(ops[-1].result)
-            error = abs(floats[ops[-1].result] - result.cast(F32))
-            return [(error < 2.0 ** (8 * result.dtype.itemsize - 1)).value]
+            estimate, result = floats[ops[-1].result], self._own(ops[-1].result)
+            bits = 8 * result.dtype.itemsize
+            if bits == 64 or any(map(self._has_no_product, ops)):
+                return [(abs(estimate - result.cast(F32)) < 2.0 ** (bits - 1)).value]
+            # Where large terms cancel, only int64 has the digits to tell.
+            wide = {leaf: self._own(leaf).cast(I64) for leaf in leaves}
+            for op in ops:
+                wide[op.result] = self._apply(op, [wide[v] for v in op.operands])
+            is_equal = wide[ops[-1].result].eq(result.cast(I64))
+            return [(is_equal & (abs(estimate) < 2.0**63)).value]
 
         if any(map(self._has_no_product, risky)):
             return is_near()[0]
         # Bounds can prove this first test for a whole loop or launch.
         is_small = self._all(map(self._stays_small, risky))
-        if len(ops) == 1 and LIMITS[ops[0].result.dtype][1] <= _SMALL[1]:
+        dtype = ops[-1].result.dtype
+        is_long = dtype == I32 and len(ops) > _MAX_REPEATED
+        if is_long or (len(ops) == 1 and LIMITS[dtype][1] <= _SMALL[1]):
             return is_small
         return self.b.if_(is_small, lambda: [self.b.const(True, BOOL)], is_near)[0]
 

@@ -264,7 +264,8 @@ class Program:
             kind = self.random.choice(TYPES)
             a, b = f"kl.{kind}({a})", f"(kl.{kind}({b}) or 3)"
         elif operator in ("<<", ">>"):
-            b = f"({b} & 71)" if isinstance(b, str) else b % 8
+            mask = 7 if operator == "<<" else 71
+            b = f"({b} & {mask})" if isinstance(b, str) else b % 8
         return f"({a} {operator} {b})"
 
     def real(self, place, depth=2):

@@ -49,6 +49,12 @@ def test_a_negative_shift_count_is_a_fault(mem, text):
     check(mem, text, (3, 0), (3, -1), "shift count")
 
 
+@rule("that leaves no bit is a compile error")
+@pytest.mark.parametrize("one", [1, np.uint8(1)])
+def test_a_shift_that_leaves_no_bit_of_a_short_integer_is_a_fault(mem, one):
+    check(mem, "x << y", (one, 7), (one, 32), "some bit")
+
+
 def test_a_constant_shift_that_leaves_no_bit_is_refused(mem):
     with pytest.raises(rc.CompileError, match="no bit of a uint8"):
         kernel_of("a[0] = x << 8 | y")[1, 1](mem.empty(1), np.uint8(1), np.uint8(2))
@@ -73,6 +79,13 @@ def test_a_negative_number_that_meets_a_uint64_is_a_fault(mem, text):
 def test_a_negative_literal_that_meets_a_uint64_is_refused(mem, text):
     with pytest.raises(rc.CompileError, match="uint64"):
         kernel_of(f"a[0] = {text}")[1, 1](mem.empty(1), np.uint64(9), 0)
+
+
+@pytest.mark.parametrize("change", ["max(b, x)", "b // x", "x"])
+def test_also_if_it_enters_a_loop(mem, change):
+    kernel = kernel_of(f"b = -7\nfor k in range(y): b = {change}\na[0] = b")
+    with pytest.raises(rc.CompileError, match="uint64"):
+        kernel[1, 1](mem.empty(1), np.uint64(9), 2)
 
 
 @rule("the faults of arithmetic give what")
@@ -120,6 +133,8 @@ def test_an_index_that_wraps_into_range_is_a_fault(dev, mem, body, dtype):
         ("x + y + 3", 2**31 - 1, 2**31 - 1),
         ("(x << 16) + y", 2**16, 1),
         ("(x << y) + 1", 2**16, 16),
+        ("x << y", np.uint32(1), 32),
+        ("1 << y", 0, 64),
         ("x - y", np.uint32(0), np.uint32(2**32 - 1)),
         ("x * y + 1", np.uint64(2**32), np.uint64(2**32)),
     ],
@@ -140,6 +155,7 @@ def test_so_is_one_of_any_type_and_operator(dev, mem, index, x, y):
         ("(x * y + 2**30) >> 30", "u4"),
         # These are Python's values too, as the wraps cancel.
         ("x * y - y * x + 1", "i4"),
+        ("(x * 15259) ** 2 - (x * 15259 + 1) * (y * 15259 - 1)", "i4"),
         ("(x - y - 1) + 2", "u4"),
         ("x - y - 1 + (x - y + 2)", "u8"),
     ],

@@ -121,6 +121,21 @@ def test_a_store_that_always_races_is_an_error(dev, mem, store):
     assert items(a) == [0]
 
 
+@pytest.mark.parametrize("guard", ["if i < x:", "if i >= x: return\n"])
+def test_so_is_one_behind_a_guard_that_several_threads_pass(dev, mem, guard):
+    kernel, a = kernel_of(f"{guard} a[0] = i + 5"), mem.zeros(1, np.int32)
+    kernel[2, 4](a, 1)
+    assert items(a) == [5]
+    kernel[2, 4](a, 2)
+    assert "race" in fault_of(dev).message
+
+
+def test_an_operand_beyond_a_small_floats_range_is_not_rounded_first(mem):
+    a, x = mem.array([-60_000], "f2"), mem.array([70_000, 0], "f4")
+    kernel_of("a[0] += x[i]").over(2)(a, x)
+    assert items(a) == [10_000]
+
+
 def test_so_is_a_groups_result_that_every_group_stores_in_one_element(dev, mem):
     kernel = kernel_of(
         "total = kl.group_sum(x[i])", "if kl.local_id(0) == 0: a[0] = total"

@@ -9,7 +9,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core_conformance.cases.support import needs, rule
+from runtime_core_conformance.cases.support import needs, needs_type, rule
 
 # In the C library's fenv_t, the word of the control register and its bits for flushing.
 FLUSHING = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}
@@ -52,3 +52,20 @@ def test_no_result_depends_on_the_hosts_mode(dev, wrap):
         results = [out.numpy() for out in outs]
     expected = np.array([2, -7.3, 5, 1, literal / TINY, 1]) * TINY
     assert np.array_equal(results, [expected.astype(np.float32)] * 2)
+
+
+def test_a_subnormal_constant_is_not_taken_for_zero(dev):
+    needs(dev.capabilities.subnormals, "subnormals")
+    needs_type(dev, "f8")
+
+    @rc.kernel
+    def put(out, value: kl.const):
+        out[0], out[1] = value, 1e-310
+
+    values, out = [0.0, 2e-310, 0.0], dev.empty((2, 3, 2), np.float64)
+    step = rc.jit(lambda out, value: put[1, 1](out, value), static="value")
+    with flushing():
+        for row, value in enumerate(values):
+            put[1, 1](out[0, row], value)
+            step(out[1, row], value)
+    assert out.numpy().tolist() == [[[value, 1e-310] for value in values]] * 2

@@ -55,8 +55,11 @@ POWERS = {
 }
 # Python would run out of memory on the largest counts, which give the same.
 SHIFTS = {
-    "x << max(y, 0)": lambda x, y, t: x << min(max(y, 0), 100),
+    "x << (y & 7)": lambda x, y, t: x << (y & 7),
     "x >> max(y, 0)": lambda x, y, t: x >> min(max(y, 0), 100),
+    "kl.cast(kl.u64(x) << max(y, 0), x.dtype)": lambda x, y, t: (
+        x << min(max(y, 0), 100)
+    ),
     "x << 7": lambda x, y, t: x << 7,
     "x >> 67": lambda x, y, t: x >> 67,
 }

@@ -196,6 +196,12 @@ def test_a_literals_bits_need_only_fit(mem, text, result, value):
     check(mem, text, result, value)
 
 
+@rule("A mask widens a signed type")
+@table([("kl.i8(-x) & 0xFF", "i4", 156), ("-x & 0xFFFFFFFF", "i8", 2**32 - 100)])
+def test_a_mask_gives_no_negative_number(mem, text, result, value):
+    check(mem, text, result, value)
+
+
 @rule("Arithmetic among literals is Python's")
 @table([("kl.i8(x) + (2**70 >> 68)", "i1", 104), ("x + -7 // 2", "i4", 96)])
 def test_arithmetic_among_literals_is_pythons(mem, text, result, value):

@@ -70,6 +70,8 @@ def test_a_hash_may_start_from_a_literal_that_its_bytes_cannot_hold(mem):
             "r = math.inf", "if x[k] < 0: r = x[k]", "r = 7 if r + 1 == math.inf else r"
         ),
         "r = (0 if x[0] else math.inf) + x[1]",
+        "r = (math.inf, x[1])[x[0] % 2]",
+        "r = (x[1] % 99991 if x[0] else math.inf) ** 2",
         "r = math.floor(x[1] if x[0] else 0.5)",
     ],
 )
@@ -103,6 +105,9 @@ def test_nor_does_a_collective_of_such_a_variable(mem, name, python):
         "r = 1 - (0.5 if x[0] else 1.0) / 3",
         "r = (0.1 if x[0] else 0.2) * (0.3 if x[1] else 0.7)",
         "r = (0.3, 0.1)[int(x[0])]",
+        "r = (x[2], 0.1)[int(x[0])]",
+        "r: float = 0.1",
+        "r = 1e-60 if x[0] else x[1]\nr = 0.1 if r and r < 1e-59 else 0.2",
         loop("r = 0.0", "r += 0.1"),
         loop("r = 0.1", "if x[k] < 0: r = x[k]"),
     ],
