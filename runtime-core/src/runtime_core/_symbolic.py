@@ -58,11 +58,12 @@ def _is_ours(frame: FrameType) -> bool:
 def caller() -> Location:
     """The innermost line that is not the runtime's own."""
     frame = sys._getframe(1)
-    # Our context managers are entered through contextlib.
-    while frame.f_back and (
-        _is_ours(frame) or frame.f_globals.get("__name__") == "contextlib"
-    ):
-        frame = frame.f_back
+    # This runs for each recorded command, and under a tracer any call is slow. Our
+    # context managers are entered through contextlib.
+    while f"{frame.f_globals.get('__name__')}.".startswith(
+        ("runtime_core.", "contextlib.")
+    ) and (outer := frame.f_back):
+        frame = outer
     return Location(frame.f_code.co_filename, frame.f_lineno, -1)
 
 

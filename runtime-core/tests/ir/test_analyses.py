@@ -83,6 +83,9 @@ def faults(region):
         (["kl.shared(16, kl.i32)[kl.local_id(0)] = 1"], 0),
         (["kl.shared(15, kl.i32)[kl.local_id(0)] = 1"], 1),
         (["kl.local(8, kl.i32)[n & 7] = 1"], 0),
+        (["k = 1", "while k < 8:", " kl.local(8, kl.i32)[k] = 1", " k *= 2"], 0),
+        (["k = 1", "while k <= 8:", " kl.local(8, kl.i32)[k] = 1", " k *= 2"], 1),
+        (["k = 1", "while k < 8:", " kl.local(8, kl.i32)[k] = 1", " k += n"], 2),
     ],
 )
 def test_a_check_is_left_out_only_where_the_kernel_implies_it(lowered, lines, count):

@@ -1,6 +1,7 @@
 """Launch, Copy, Fill and HostCall: the one path for all work.
 
-Whoever makes a command has validated it. `submit` then runs it or records it.
+Whoever makes a command has validated it. `submit` then runs it or records it. No
+command is ever changed, but a frozen one would take twice as long to make.
 """
 
 from __future__ import annotations
@@ -60,7 +61,7 @@ class Compiled:
         return launch if is_safe else keeping_subnormals(launch)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Launch:
     """Run a kernel. `args` has a buffer or a number for each parameter."""
 
@@ -87,7 +88,7 @@ class Launch:
             kernel.launch(grid, tuple(args))
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Copy:
     """Copy between buffers of one size, which may overlap or be on two devices.
 
@@ -133,7 +134,7 @@ def _are_related(source: Driver, target: Driver) -> bool:
     return bool(runner and runner is target.graph_runner and runner.takes_transfers)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Fill:
     """Set every element of a buffer to the bytes of `pattern`."""
 
@@ -148,7 +149,7 @@ class Fill:
             self.dst.device._driver.fill(self.dst._view, self.pattern)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class HostCall:
     """Call Python. `buffers` are among `args`, and arrive as NumPy arrays.
 

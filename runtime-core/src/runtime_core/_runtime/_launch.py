@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -42,8 +41,7 @@ _MAX_VERSIONS = 8
 _HOW_TO_LAUNCH = "write {0}[groups, threads](…) or {0}.over(shape)(…)"
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What to specialise a kernel on.
 
     Attributes:

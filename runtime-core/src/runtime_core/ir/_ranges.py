@@ -87,6 +87,8 @@ class Ranges:
                 self._assume(op.operands[0], holds=i == 0)
             elif op.code == "for":
                 self._bound_counter(Loop.of(op))
+            else:
+                self._bound_rising(Loop.of(op))
             self._region(region)
         self._refined, self._below = outer
 
@@ -98,6 +100,34 @@ class Ranges:
             self._below.add((loop.counter, self._origin(loop.controls[1])))
         elif step[1] <= 0:
             self._intervals[loop.counter] = (min(stop[0] + 1, start[1]), start[1])
+
+    def _bound_rising(self, loop: Loop) -> None:
+        """Bound the `i` of `while i < n`, if only `i += c` or `i *= c` moves it."""
+        ops = {op.result: op for op in loop.body.ops if op.code in PURE}
+        test = ops.get(loop.again)
+        if (
+            not test
+            or test.code not in ("lt", "le")
+            or test.operands[0] not in loop.nexts
+        ):
+            return
+        new, limit = test.operands
+        place, step = loop.nexts.index(new), ops.get(new)
+        carried = loop.carried[place]
+        if (
+            not step
+            or step.code not in ("add", "mul", "shl")
+            or new.dtype not in INTEGERS
+        ):
+            return
+        if step.operands[0] is not carried:
+            return
+        self._assume(loop.controls[0], holds=True)
+        (low, high), by = self.of(loop.inits[place]), self.of(step.operands[1])
+        bounds = low, max(high, self.of(limit)[1] - (test.code == "lt"))
+        following = unwrapped_interval(step, [bounds, by])
+        if following and low <= following[0] and fits(following[1], new.dtype):
+            self._intervals[carried] = bounds
 
     def _assume(self, condition: Value, holds: bool) -> None:
         op = self._definitions.get(condition)

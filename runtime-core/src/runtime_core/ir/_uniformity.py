@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from runtime_core._errors import CompileError
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
@@ -107,8 +107,7 @@ def required_scope(op: Op) -> Scope:
     return Scope.GROUP if op.code in GROUP_WIDE else Scope.SUBGROUP
 
 
-@dataclass(frozen=True)
-class Divergence:
+class Divergence(NamedTuple):
     """A barrier or collective `op` that `control` lets only some threads reach."""
 
     op: Op

@@ -32,7 +32,7 @@ from runtime_core.lang._values import Choice, is_computed, is_literal
 _CLOSED_ON_INTEGERS = ("add", "sub", "mul", "floordiv", "mod", "neg", "abs")
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Varying:
     """The layout of a number that passes through a branch or loop.
 

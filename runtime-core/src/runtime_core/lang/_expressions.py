@@ -90,7 +90,7 @@ class Function:
         return self._definition.function(*args, **kwargs)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _ViewMethod:
     array: ArrayView
 

@@ -33,7 +33,7 @@ class ArrayView:
         return self.array.rank - len(self.prefix)
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Choice:
     """A number that is a literal on some of the paths that lead to it.
 

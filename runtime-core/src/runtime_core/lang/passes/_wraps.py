@@ -217,6 +217,14 @@ class _Checks(Rewriter):
         return yields
 
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        results = self._translate(op, operands)
+        if not op.regions and not self._suspects.isdisjoint(op.results):
+            # Beside its definition, one test serves every access and every later index.
+            self.values[op.result] = results[0]
+            self._is_exact(op.result)
+        return results
+
+    def _translate(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         if is_allowance(op):
             return operands[:1]
         if op.regions and not self._traced.isdisjoint(op.results + op.regions[0].args):
