@@ -3,6 +3,9 @@
 `docs/ir.md` lists the ops, and `docs/semantics.md` defines what they compute.
 """
 
+import typing as _typing
+
+from runtime_core import _names
 from runtime_core._dtypes import (
     DTYPES,
     FLOATS,
@@ -14,7 +17,6 @@ from runtime_core._dtypes import (
 from runtime_core._errors import Location
 from runtime_core.ir._access import Access, find_access
 from runtime_core.ir._builder import Builder, Draft
-from runtime_core.ir._json import FORMAT_VERSION, from_json, to_json
 from runtime_core.ir._mma import Layout, Mma, portable_mmas
 from runtime_core.ir._nodes import Array, Dim3, Kernel, Loop, Op, Param, Region, Value
 from runtime_core.ir._ops import (
@@ -32,13 +34,21 @@ from runtime_core.ir._ops import (
     SUBGROUP_COLLECTIVES,
     WRITES,
 )
-from runtime_core.ir._parse import from_text
 from runtime_core.ir._ranges import Ranges
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir._template import fill_template
 from runtime_core.ir._text import digest, to_text
 from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir._verify import verify
+
+# A program that only runs kernels need not load the readers.
+_LAZY = {"_json": ("FORMAT_VERSION", "from_json", "to_json"), "_parse": ("from_text",)}
+
+if _typing.TYPE_CHECKING:
+    from runtime_core.ir._json import FORMAT_VERSION, from_json, to_json
+    from runtime_core.ir._parse import from_text
+else:
+    __getattr__, __dir__ = _names.lazy_names(__name__, _LAZY)
 
 __all__ = [
     "ACCESSES",

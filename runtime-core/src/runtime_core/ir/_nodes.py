@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from runtime_core._dtypes import BY_NAME, DType
 from runtime_core._errors import Location
@@ -143,8 +143,7 @@ class Kernel:
     fast_math: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Loop:
+class Loop(NamedTuple):
     """The parts that `for` and `while` have in common, by name.
 
     `inits`, `carried`, `nexts` and the op's results correspond one to one.

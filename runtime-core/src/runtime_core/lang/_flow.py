@@ -35,7 +35,7 @@ RESULT, _VALUE = "$result", "$value"
 ANYTHING = object()
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Unusable:
     """What a variable holds where paths disagree. Reading it is an error."""
 

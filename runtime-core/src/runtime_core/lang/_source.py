@@ -8,7 +8,6 @@ import hashlib
 import inspect
 import linecache
 import os
-import textwrap
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, FunctionType
@@ -153,6 +152,8 @@ class Definition:
 
 def execute(text: str, namespace: dict[str, Any]) -> list[str]:
     """Run source so that its functions keep it. Returns those at its top level."""
+    import textwrap  # slow to import, and most programs never come here
+
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     text = textwrap.dedent(text)
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()

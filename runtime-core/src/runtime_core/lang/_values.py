@@ -16,7 +16,7 @@ from runtime_core._dtypes import DType, Number, as_dtype
 from runtime_core._errors import ArgumentError, CompileError
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class ArrayView:
     """An array, with its leading indices already given, perhaps as another dtype."""
 
