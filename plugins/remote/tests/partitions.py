@@ -30,6 +30,8 @@ def start_host(number):
     serve = (
         f"{sys.executable} -m runtime_core serve --device=cpu --insecure --host={ip}"
     )
+    # The first is only dialled, as the others lie outside its own network.
+    serve += " --allow-peer=192.0.2.0/24" * bool(number)
     host = subprocess.Popen(
         ["unshare", "--net", "sh", "-c", f"echo; read go; exec {serve}"],
         stdin=subprocess.PIPE,

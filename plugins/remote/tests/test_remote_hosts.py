@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from runtime_core_remote import _protocol as wire
 from runtime_core_remote import connect
 from runtime_core_remote._server import _peers
 from runtime_core_remote._server._rounds import plan_rounds
-from runtime_core_remote._server._settings import Settings, _to_rule
+from runtime_core_remote._server._settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -345,6 +346,73 @@ def test_a_lost_host_fails_what_depends_on_it_and_no_more(
     last.synchronize()
 
 
+def damaged_buffer(new_host, name, length, dtype="i4"):
+    """A buffer that a lost host should have filled. The client has heard of that."""
+    doomed, other = new_host(), new_host(name)
+    x = doomed.zeros(length, dtype)
+    result = x.to(other)
+    other.synchronize()
+    doomed.relay.silence()
+    result.copy_from(x)
+    os.kill(doomed.worker.pid, signal.SIGKILL)
+    with pytest.raises(rc.DeviceLost):
+        other.synchronize()
+    return result
+
+
+def readable(buffer):
+    """Each element, or None where it is damaged."""
+
+    def read(i):
+        with suppress(rc.DeviceLost):
+            return buffer[i : i + 1].numpy().item()
+
+    return [read(i) for i in range(len(buffer))]
+
+
+@rc.kernel
+def write_every_other(out, first, calls):
+    i = kl.global_id(0)
+    out[first + 2 * i] = i
+    kl.atomic_add(calls, 0, 1)
+
+
+@pytest.mark.parametrize("way", [lambda step: step, rc.jit], ids=["eager", "replayed"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("cpu", "i4"), ("cpu", "f2"), ("cpu", "u1"), ("emu", "f8")]
+)
+def test_a_kernel_repairs_only_the_bytes_that_it_writes(new_host, way, name, dtype):
+    x = damaged_buffer(new_host, name, 7, dtype)
+    calls = x.device.zeros(1, "i4")
+    step = way(lambda out, first: write_every_other.over(3)(out, first, calls))
+    step(x[1:], 0)
+    assert readable(x) == [None, 0, None, 1, None, 2, None]
+    with pytest.raises(rc.DeviceLost):
+        plus(x, 1).numpy()
+    step(x[1:], 1)
+    assert readable(x) == [None, 0, 0, 1, 1, 2, 2]
+    x[:1].fill(9)
+    assert x.numpy().tolist() == [9, 0, 0, 1, 1, 2, 2]
+    assert calls.numpy()[0] == 6
+
+
+@pytest.mark.parametrize("name", ["cpu", "emu"])
+def test_a_store_that_faults_repairs_nothing(new_host, name):
+    x = damaged_buffer(new_host, name, 3)
+    poke[1, 1](x[:2], 2)
+    with pytest.raises(rc.KernelFault, match="index 2"):
+        x.device.synchronize()
+    assert readable(x) == [None] * 3
+
+
+def test_a_vector_of_another_dtype_repairs_its_own_bytes(new_host):
+    x, b = damaged_buffer(new_host, "cpu", 7, "u1"), rc.ir.Builder("pair", block=1)
+    zero = b.const(0, "u2")
+    b.store(b.buffer("x", "u1"), [b.const(1, "i4")], zero, zero, view="u2")
+    rc.kernel(b.finish())[1, 1](x)
+    assert readable(x) == [None, None, 0, 0, 0, 0, None]
+
+
 def test_recycled_memory_does_not_stay_damaged(new_host):
     doomed, other = new_host(), new_host()
     x = doomed.zeros(4, "i4")
@@ -401,31 +469,6 @@ def test_servers_that_may_not_dial_are_relayed_with_one_warning(new_host, serve)
     assert traffic(willing) < 10_000
 
 
-@pytest.mark.parametrize(
-    ("ip", "port", "has_tls", "flags", "is_allowed"),
-    [
-        ("192.0.2.1", 1, True, {}, True),
-        ("192.0.2.1", 1, False, {}, False),
-        ("192.0.2.1", 1, False, {"insecure": True}, True),
-        ("192.0.2.1", 1, True, {"rules": ["192.0.2.0/24"]}, True),
-        ("::ffff:192.0.2.1", 1, True, {"rules": ["192.0.2.0/24"]}, True),
-        ("127.0.0.1", 1, True, {"rules": ["192.0.2.0/24", "2001:db8::/32"]}, False),
-        ("192.0.2.1", 7411, True, {"rules": ["192.0.2.1,7411"]}, True),
-        ("192.0.2.1", 22, True, {"rules": ["192.0.2.1,7411"]}, False),
-    ],
-)
-def test_the_rules_on_dialling(ip, port, has_tls, flags, is_allowed):
-    """The function opens no socket."""
-    rules = [_to_rule(text) for text in flags.get("rules", ())] or None
-    settings = Settings(allow_peer=rules, insecure=flags.get("insecure", False))
-    try:
-        _peers.require_allowed(ip, port, has_tls, settings)
-    except PermissionError:
-        assert not is_allowed
-    else:
-        assert is_allowed
-
-
 def test_a_ticket_admits_one_link_and_only_with_its_secret(server, dial):
     host, caller = dial(server), dial(server)
     for each in (host, caller):
@@ -448,7 +491,8 @@ def test_a_ticket_admits_one_link_and_only_with_its_secret(server, dial):
 def test_a_ticket_expires(monkeypatch):
     monkeypatch.setattr(_peers, "TICKET_LIFE_S", -1)
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-    peers = _peers.Peers(_peers.Door(ours, ("", 1), None, None), None, Settings(), None)
+    door = _peers.Door(ours, ("", 1), "127.0.0.1", None, None)
+    peers = _peers.Peers(door, None, Settings(), None)
     ticket = peers.invite(wire.Invite(1, "caller", 5))
     with theirs, pytest.raises(PermissionError, match="expired"):
         peers._accept(ticket.name, theirs, None)

@@ -15,8 +15,10 @@ import runtime_core as rc
 from runtime_core import ir
 from runtime_core.backend import Capabilities
 
-VERSION = 1
+VERSION = 2
 MAGIC, PEER_MAGIC = b"RCREMOTE", b"RCTICKET"
+# Not `PEER_MAGIC`, or a service that echoes would pass for a server.
+HOST_MAGIC = b"RCSERVER"
 GREETING = struct.Struct("<8sI")
 HEADER = struct.Struct("<I")
 # The process of the worker that issued it, and random bytes.
@@ -408,9 +410,14 @@ def prove(token: str, nonce: bytes) -> bytes:
     return hmac.digest(os.fsencode(token), MAGIC + nonce, "sha256")
 
 
-def is_loopback(ip: str) -> bool:
+def parse_ip(ip: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """An IPv4 address in IPv6's form counts as the former."""
     address = ipaddress.ip_address(ip)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def is_loopback(ip: str) -> bool:
+    return parse_ip(ip).is_loopback
 
 
 def join_address(host: str, port: int) -> str:

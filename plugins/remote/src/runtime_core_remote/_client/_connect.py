@@ -26,7 +26,11 @@ _M = TypeVar("_M", bound=wire.Message)
 
 
 class Connection(NamedTuple):
-    """An authenticated stream. It is the first of `sockets`, and owns the others."""
+    """An authenticated stream. It is the first of `sockets`, and owns the others.
+
+    Attributes:
+        place: The IP address that answered, and the port.
+    """
 
     address: str
     place: tuple[str, int]
@@ -51,19 +55,8 @@ def connect(host: str, port: int, access: Access) -> Connection:
             f"{wire.TOKEN_VARIABLE} is not set",
             hint="set it to the token that the server was given, or showed",
         )
-    deadline_s = time.monotonic() + timeout_s
     try:
-        with ExitStack() as on_failure:
-            sock = socket.create_connection((host, port), timeout_s)
-            on_failure.enter_context(sock)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if (trust := access.tls or choose_trust(sock.getpeername()[0])) != "off":
-                sock = on_failure.enter_context(secure_client(sock, host, _load(trust)))
-            sock.sendall(wire.GREETING.pack(wire.MAGIC, wire.VERSION))
-            nonce = _expect(wire.Challenge, sock, address, deadline_s).nonce
-            sock.sendall(wire.prove(token, nonce))
-            welcome = _expect(wire.Welcome, sock, address, deadline_s)
-            on_failure.pop_all()
+        sock, ip, welcome = _reach(host, port, token, access.tls, timeout_s)
     except ssl.SSLError as error:
         raise DeviceUnavailable(
             f"TLS with {address} failed: {error}",
@@ -77,7 +70,39 @@ def connect(host: str, port: int, access: Access) -> Connection:
             f"{TLS_VARIABLE}",
         ) from None
     sockets = tunnel(sock) if isinstance(sock, ssl.SSLSocket) else (sock,)
-    return Connection(address, (host, port), sockets, welcome, timeout_s)
+    return Connection(address, (ip, port), sockets, welcome, timeout_s)
+
+
+def _reach(
+    host: str, port: int, token: str, tls: str | None, timeout_s: float
+) -> tuple[socket.socket, str, wire.Welcome]:
+    """Try the host's addresses in turn. Each gets a share of the time that is left."""
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    address, end_s = wire.join_address(host, port), time.monotonic() + timeout_s
+    problems = []
+    for tried, (family, *_, place) in enumerate(found):
+        share_s = max(end_s - time.monotonic(), 1e-3) / (len(found) - tried)
+        ip, deadline_s = str(place[0]), time.monotonic() + share_s
+        try:
+            with ExitStack() as on_failure:
+                sock = on_failure.enter_context(socket.socket(family))
+                sock.settimeout(share_s)
+                sock.connect(place)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if (trust := tls or choose_trust(ip)) != "off":
+                    sock = secure_client(sock, host, _load(trust))
+                    on_failure.enter_context(sock)
+                sock.sendall(wire.GREETING.pack(wire.MAGIC, wire.VERSION))
+                nonce = _expect(wire.Challenge, sock, address, deadline_s).nonce
+                sock.sendall(wire.prove(token, nonce))
+                welcome = _expect(wire.Welcome, sock, address, deadline_s)
+                on_failure.pop_all()
+            return sock, ip, welcome
+        except ssl.SSLError:
+            raise
+        except OSError as error:
+            problems.append(f"{ip}: {error}" if len(found) > 1 else str(error))
+    raise ConnectionError("; ".join(problems))
 
 
 def choose_trust(ip: str) -> str:

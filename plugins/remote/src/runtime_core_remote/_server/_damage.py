@@ -9,6 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from runtime_core import DeviceLost
 from runtime_core.backend import View
 
@@ -24,10 +27,26 @@ class Damaged(DeviceLost):
 
 
 class _Range(NamedTuple):
+    """
+    Attributes:
+        mask: Which of its bytes are damaged, if not all. A kernel that writes a column
+            would otherwise leave a range for each row.
+    """
+
     start: int
     end: int
     cause: str
-    is_known: bool = False
+    mask: NDArray[np.bool_] | None = None
+
+    def within(self, start: int, end: int) -> _Range | None:
+        """The part between two offsets, if that has any damage."""
+        start, end = max(start, self.start), min(end, self.end)
+        if start >= end:
+            return None
+        if self.mask is None:
+            return _Range(start, end, self.cause)
+        mask = self.mask[start - self.start : end - self.start]
+        return _Range(start, end, self.cause, mask) if mask.any() else None
 
 
 class Damage:
@@ -46,7 +65,7 @@ class Damage:
     def find(self, view: View) -> str | None:
         end = view.offset + view.nbytes
         for each in self.ranges.get(id(view.handle), ()):
-            if max(each.start, view.offset) < min(each.end, end):
+            if each.within(view.offset, end):
                 return each.cause
         return None
 
@@ -57,18 +76,26 @@ class Damage:
             added = _Range(view.offset, view.offset + view.nbytes, cause)
             self.ranges.setdefault(id(view.handle), []).append(added)
 
-    def heal(self, view: View, only_known: bool = False) -> None:
+    def heal(self, view: View) -> None:
         start, end, kept = view.offset, view.offset + view.nbytes, []
         for each in self.ranges.pop(id(view.handle), ()):
-            if only_known and not each.is_known:
-                kept.append(each)
-                continue
-            if each.start < start:
-                kept.append(each._replace(end=min(each.end, start)))
-            if each.end > end:
-                kept.append(each._replace(start=max(each.start, end)))
-        if kept:
-            self.ranges[id(view.handle)] = kept
+            kept += [each.within(each.start, start), each.within(end, each.end)]
+        if any(kept):
+            self.ranges[id(view.handle)] = list(filter(None, kept))
+
+    def heal_marked(self, view: View, marks: NDArray[np.uint8]) -> None:
+        """Heal those bytes of a view whose mark is not 0."""
+        start, end, left = view.offset, view.offset + view.nbytes, []
+        for each in self.ranges.get(id(view.handle), ()):
+            if part := each.within(start, end):
+                mask = marks[part.start - start : part.end - start] == 0
+                if part.mask is not None:
+                    mask &= part.mask
+                if mask.any():
+                    left.append(part._replace(mask=mask))
+        self.heal(view)
+        if left:
+            self.ranges.setdefault(id(view.handle), []).extend(left)
 
     def forget(self, handle: object) -> None:
         self.ranges.pop(id(handle), None)
@@ -82,21 +109,23 @@ class Damage:
     def acknowledge(self, is_unprompted: bool) -> None:
         if self._is_reported or is_unprompted:
             self.cause, self._is_reported = None, False
-            for ranges in self.ranges.values():
-                ranges[:] = [each._replace(is_known=True) for each in ranges]
 
 
 def admit(
-    reads: Iterable[tuple[Damage, View]],
-    writes: Sequence[tuple[Damage, View]],
-    is_kernel: bool = False,
+    reads: Iterable[tuple[Damage, View]], writes: Sequence[tuple[Damage, View]]
 ) -> bool:
-    """Whether a command may run. Either way, what it writes is accounted for."""
+    """Whether a command may run. If not, what it would have written is damaged."""
     cause = next(filter(None, (damage.find(view) for damage, view in reads)), None)
-    for damage, view in writes:
-        if cause:
+    if cause:
+        for damage, view in writes:
             damage.add(view, cause)
-        else:
-            # A kernel may write only a part, so it heals only what the client knows of.
-            damage.heal(view, only_known=is_kernel)
     return not cause
+
+
+def admit_overwrite(
+    reads: Iterable[tuple[Damage, View]], damage: Damage, dst: View
+) -> bool:
+    """Like `admit`, for a command that writes all of `dst` and so repairs it."""
+    if is_admitted := admit(reads, [(damage, dst)]):
+        damage.heal(dst)
+    return is_admitted

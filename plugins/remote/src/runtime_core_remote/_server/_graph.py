@@ -21,7 +21,7 @@ from runtime_core.backend import (
 )
 from runtime_core.ir.passes import RECORD_LENGTH
 from runtime_core_remote import _protocol as wire
-from runtime_core_remote._server._damage import admit
+from runtime_core_remote._server._damage import admit_overwrite
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._objects import Objects
 from runtime_core_remote._server._parts import Part, split_into_parts
@@ -187,19 +187,30 @@ class Graph:
                 replay(part, values)
             return
         for node in (node for part in parts for node in part.runner.batch.nodes):
-            if self._admits(node, values):
+            if isinstance(node, LaunchNode):
+                self._launch_amid_damage(node, values)
+            elif self._admits(node, values):
                 node.run(values)
 
-    def _admits(self, node: Node, values: _Values) -> bool:
-        if isinstance(node, LaunchNode):
-            grid = [values[n.position] if type(n) is Slot else n for n in node.grid]
-            args = [a.resolve(values) if type(a) is Operand else a for a in node.args]
-            return all(grid) and self._programs[id(node.program)].admits(args)
+    def _launch_amid_damage(self, node: LaunchNode, values: _Values) -> None:
+        def resolve(field: Any) -> Any:
+            if type(field) is Operand:
+                return field.resolve(values)
+            return values[field.position] if type(field) is Slot else field
+
+        if all(grid := tuple(map(resolve, node.grid))):
+            args = tuple(map(resolve, node.args))
+            self._programs[id(node.program)].launch_amid_damage(grid, args)
+
+    def _admits(
+        self, node: CopyNode | FillNode | TransferNode, values: _Values
+    ) -> bool:
         source, target = self.devices[node.driver], self.devices[node.target]
         reads = [] if isinstance(node, FillNode) else [node.src.resolve(values)]
-        return admit(
+        return admit_overwrite(
             [(source.damage, view) for view in reads],
-            [(target.damage, node.dst.resolve(values))],
+            target.damage,
+            node.dst.resolve(values),
         )
 
     def _end(self, number: int, values: _Values) -> End:

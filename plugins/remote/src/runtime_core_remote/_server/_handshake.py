@@ -70,6 +70,7 @@ class Caller:
             wire.PEER_MAGIC,
             wire.VERSION,
         ) and first != _TLS_HANDSHAKE:
+            self.socket.sendall(wire.GREETING.pack(wire.HOST_MAGIC, wire.VERSION))
             self.ticket = yield from self._read(wire.TICKET_NAME.size)
             return
         if magic != wire.MAGIC:

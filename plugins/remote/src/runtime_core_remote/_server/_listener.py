@@ -195,7 +195,8 @@ class _Listener:
         try:
             self._leave()
             log.write(f"started for {caller.peer} in process {os.getpid()}")
-            door = Door(theirs, caller.socket.getsockname()[:2], self._tls, self._pin)
+            own, client = caller.socket.getsockname(), caller.socket.getpeername()
+            door = Door(theirs, own[:2], client[0], self._tls, self._pin)
             run_worker(caller.socket, door, self._settings, log, parent)
         except BaseException as error:
             log.write(f"failed: {error!r}")

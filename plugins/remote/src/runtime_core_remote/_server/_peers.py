@@ -7,7 +7,6 @@ TLS, and the proofs that both sides know the ticket's secret, then follow.
 from __future__ import annotations
 
 import hmac
-import ipaddress
 import os
 import secrets
 import socket
@@ -19,6 +18,7 @@ from typing import NamedTuple
 
 from runtime_core import DeviceUnavailable
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._dialling import list_interfaces, require_allowed
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._nixl import NixlTransport
 from runtime_core_remote._server._peer import Peer
@@ -37,7 +37,7 @@ _TRANSPORTS: dict[str, type[LinkTransport]] = {
 
 
 class Door(NamedTuple):
-    """What a worker needs to be dialled.
+    """What a worker needs to dial and to be dialled.
 
     Attributes:
         callers: Brings a ticket's name and a connection from the listener.
@@ -46,6 +46,7 @@ class Door(NamedTuple):
 
     callers: socket.socket
     address: tuple[str, int]
+    client_ip: str
     tls: ssl.SSLContext | None
     pin: str | None
 
@@ -57,15 +58,12 @@ class _Invitation(NamedTuple):
     sockets: list[socket.socket]
 
 
-def require_allowed(ip: str, port: int, has_tls: bool, settings: Settings) -> None:
-    """The operator's rules on whom this server dials."""
-    address = ipaddress.ip_address(ip)
-    address = getattr(address, "ipv4_mapped", None) or address
-    rules = settings.allow_peer
-    if rules is not None and not any(r and r.admits(address, port) for r in rules):
-        raise PermissionError("the server's --allow-peer leaves it out")
-    if not (has_tls or address.is_loopback or settings.insecure):
-        raise PermissionError("it has no TLS, and the server is not --insecure")
+def _require_server(sock: socket.socket) -> None:
+    """Exchange fixed greetings, so that no other service gets a client's bytes."""
+    sock.sendall(wire.GREETING.pack(wire.PEER_MAGIC, wire.VERSION))
+    expected = wire.GREETING.pack(wire.HOST_MAGIC, wire.VERSION)
+    if read_exactly(sock, len(expected)) != expected:
+        raise ConnectionError("what answers there is no server of this version")
 
 
 def _proof(secret: bytes, role: bytes, nonce: bytes) -> bytes:
@@ -164,17 +162,22 @@ class Peers:
         self, host: str, port: int, request: wire.Dial, transport: str
     ) -> socket.socket:
         ticket = request.ticket
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        require_allowed(str(address[0]), port, bool(ticket.pin), self._settings)
+        require_allowed(
+            (host, port),
+            bool(ticket.pin),
+            self._door.client_ip,
+            list_interfaces(),
+            self._settings,
+        )
+        # Up to four addresses are tried, two from each side, and the ticket must
+        # outlast a first one that is silent.
+        timeout_s = min(request.timeout_s, TICKET_LIFE_S) / 4
         with ExitStack() as on_failure:
-            sock = on_failure.enter_context(socket.socket(family))
-            # Up to four addresses are tried: two from each side.
-            sock.settimeout(request.timeout_s / 4)
-            sock.connect(address)
+            place = str(wire.parse_ip(host)), port
+            sock = on_failure.enter_context(socket.create_connection(place, timeout_s))
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            sock.sendall(
-                wire.GREETING.pack(wire.PEER_MAGIC, wire.VERSION) + ticket.name
-            )
+            _require_server(sock)
+            sock.sendall(ticket.name)
             if ticket.pin:
                 sock = on_failure.enter_context(secure_client(sock, None, [ticket.pin]))
             proof = _proof(ticket.secret, b"dial", read_exactly(sock, _NONCE_NBYTES))

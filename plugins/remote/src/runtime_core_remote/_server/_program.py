@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import call
 from typing import Any
 
 import numpy as np
 
-from runtime_core import ArgumentError, backend, ir
+from runtime_core import ArgumentError, CompileError, backend, ir
 from runtime_core.backend import View
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._damage import admit
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._objects import Objects, out_of_range
+from runtime_core_remote._server._stores import ShadowedProgram
 
 MAX_GROUPS = 2**60
 _MAX_THREADS = 2**31 - 1
@@ -46,6 +48,9 @@ class Program:
     Attributes:
         params: Without the record, which `compiled` takes last if `has_record`.
         max_grid: The most groups in each dimension that int32 positions can count.
+
+    Args:
+        kernel: None for native source, which counts as reading all its buffers.
     """
 
     def __init__(
@@ -57,7 +62,10 @@ class Program:
         access: ir.Access,
         has_record: bool,
         objects: Objects,
+        kernel: ir.Kernel | None = None,
     ) -> None:
+        self._kernel = kernel
+        self._shadowed: dict[tuple[int, ...], ShadowedProgram] = {}
         self.device, self.compiled, self.params = device, compiled, params
         self.access, self.has_record, self._objects = access, has_record, objects
         self.max_grid = [_MAX_THREADS // threads for threads in block]
@@ -80,15 +88,30 @@ class Program:
         args = tuple(map(call, self.checks, request.args))
         if self.has_record:
             args += (self._objects.use_record(request.record, self.device),)
-        if x and y and z and (not self.device.damage.ranges or self.admits(args)):
+        if not (x and y and z):
+            return
+        if self.device.damage.ranges:
+            self.launch_amid_damage(request.grid, args)
+        else:
             self.compiled.launch(request.grid, args)
 
-    def admits(self, args: Sequence[Any]) -> bool:
-        """Whether a launch reads nothing damaged. If it does, its results are."""
-        reads, writes = (
-            [(self.device.damage, args[i]) for i in a] for a in self.access
-        )
-        return admit(reads, writes, is_kernel=True)
+    def launch_amid_damage(self, grid: ir.Dim3, args: tuple[Any, ...]) -> None:
+        """Skip a launch that reads damage. Any other repairs just what it stores."""
+        damage = self.device.damage
+        reads, writes = ([(damage, args[i]) for i in each] for each in self.access)
+        if not admit(reads, writes):
+            return
+        damaged = tuple(i for i in sorted(self.access.writes) if damage.find(args[i]))
+        if damaged and self._kernel:
+            # If the device has no room for shadows, the bytes just stay damaged.
+            with suppress(MemoryError, CompileError):
+                if damaged not in self._shadowed:
+                    self._shadowed[damaged] = ShadowedProgram.of(
+                        self._kernel, damaged, self.device
+                    )
+                self._shadowed[damaged].launch(grid, args)
+                return
+        self.compiled.launch(grid, args)
 
     def _view_check(self, param: ir.Array) -> Callable[[Any], View]:
         itemsize, rank = param.dtype.itemsize, param.rank

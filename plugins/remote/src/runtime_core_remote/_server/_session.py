@@ -12,7 +12,7 @@ from runtime_core.backend import Operand, Record, TransferNode, View
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._alerts import Alerts
 from runtime_core_remote._server._cache import ContentCache
-from runtime_core_remote._server._damage import admit
+from runtime_core_remote._server._damage import admit_overwrite
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._graph import Graph, require_pattern, weigh
 from runtime_core_remote._server._kernels import read_kernel
@@ -149,9 +149,11 @@ class Session:
 
     def _recall(self, request: wire.Recall) -> bool:
         (device, dst), cache = self._objects.span(request.dst), self._cache
-        device.damage.heal(dst)
         write = partial(device.write, dst)
-        return cache is not None and cache.recall(request.digest, dst.nbytes, write)
+        if cache is None or not cache.recall(request.digest, dst.nbytes, write):
+            return False
+        device.damage.heal(dst)
+        return True
 
     def _wait(self, request: wire.Wait) -> None:
         device = self._device(request.device)
@@ -172,7 +174,7 @@ class Session:
         )
         if dst.nbytes != src.nbytes:
             raise ArgumentError("a copy's two ranges differ in size")
-        if not admit([(source.damage, src)], [(target.damage, dst)]):
+        if not admit_overwrite([(source.damage, src)], target.damage, dst):
             return
         if source is target:
             source.driver.copy(dst, src)
@@ -225,6 +227,7 @@ class Session:
             lowered.access,
             lowered.has_record,
             self._objects,
+            kernel,
         )
         self._objects.add(request.id, program, weight)
         self._kernels[request.digest] = kernel, weight
