@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Text that cannot steer a terminal: control characters but `keep` are escaped."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 class Location(NamedTuple):
@@ -18,7 +26,7 @@ class Location(NamedTuple):
     column: int = 0
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{printable(self.file)}:{self.line}"
 
     def excerpt(self) -> str:
         """The source line with a caret under the column, or "" with no source."""
@@ -31,6 +39,28 @@ class Location(NamedTuple):
             return code and f"    {code}"
         column = max(0, self.column - (len(text) - len(code)))
         return f"    {code}\n    {' ' * column}^"
+
+
+class Inlined(Location):
+    """A place in a helper. `calls` are the lines that lead there, innermost first."""
+
+    calls: tuple[Location, ...]
+
+    @staticmethod
+    def of(location: Location, calls: Sequence[Location]) -> Location:
+        if not calls:
+            return location
+        inlined = Inlined(*location)
+        inlined.calls = tuple(Location(*call) for call in calls)
+        return inlined
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} from {self.calls}"
+
+
+def calls_to(location: Location | None) -> tuple[Location, ...]:
+    """The lines that lead to a place, if it is in a helper."""
+    return location.calls if isinstance(location, Inlined) else ()
 
 
 class Error(Exception):
@@ -56,7 +86,7 @@ class Error(Exception):
             lines = [f"{self.location}: {self.message}", self.location.excerpt()]
         if self.hint:
             lines.append(f"hint: {self.hint}")
-        return "\n".join(filter(None, lines))
+        return printable("\n".join(filter(None, lines)), keep="\n\t")
 
 
 class CompileError(Error, ValueError):
@@ -85,6 +115,13 @@ class KernelFault(Error, RuntimeError):
 
     index: tuple[int, ...] | None = None
     shape: tuple[int, ...] | None = None
+
+    def __init__(
+        self, message: str, *, at: Location | None = None, hint: str | None = None
+    ) -> None:
+        # In the message, the calls reach the host by any way that a fault can.
+        message += "".join(f", called from {call}" for call in calls_to(at))
+        super().__init__(message, at=at and Location(*at), hint=hint)
 
 
 class CaptureError(Error, RuntimeError):

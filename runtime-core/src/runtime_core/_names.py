@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 
@@ -19,6 +20,19 @@ def importable_name(value: Any) -> str | None:
     # As after `fast = rc.jit(slow)`.
     members = list(getattr(module, "__dict__", {}).items())
     return next((name for name, member in members if member is value), None)
+
+
+def travels_by_value(value: Any) -> bool:
+    """Whether cloudpickle is at work on an object that its receiver cannot import."""
+    if value.__module__ != "__main__" and importable_name(value):
+        return False
+    frame: FrameType | None = sys._getframe()
+    # joblib and Ray have copies of it under their own names.
+    while frame and "cloudpickle" not in str(frame.f_globals.get("__name__")).split(
+        "."
+    ):
+        frame = frame.f_back
+    return frame is not None
 
 
 def lazy_names(

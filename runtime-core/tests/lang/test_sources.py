@@ -1,6 +1,7 @@
 """Where a kernel's source and its constants come from."""
 
 import linecache
+import runpy
 from types import SimpleNamespace
 
 import numpy as np
@@ -145,3 +146,34 @@ def test_a_kernel_is_not_compiled_again_for_another_shape(dev, monkeypatch):
     a = dev.zeros(3, np.int32)
     kernel[1, 1](a)
     assert a.numpy().tolist() == [7, 0, 0]
+
+
+FACTORY = "def make():\n    def seven(a):\n        a[0] = 7\n    return seven\n"
+
+
+@pytest.mark.parametrize("edited", [FACTORY.replace("7", "8"), "", "def make(:"])
+def test_a_function_that_was_edited_after_import_is_refused(tmp_path, edited):
+    (path := tmp_path / "factory.py").write_text(FACTORY)
+    make = runpy.run_path(path)["make"]
+    path.write_text(edited)
+    with pytest.raises(rc.CompileError, match=r"has been edited|no source"):
+        rc.kernel(make())
+
+
+def test_a_function_that_an_edit_has_only_moved_is_found(result, tmp_path):
+    (path := tmp_path / "factory.py").write_text(FACTORY)
+    make = runpy.run_path(path)["make"]
+    other = FACTORY.replace("7", "8").replace("make", "other")
+    path.write_text(other + FACTORY)
+    assert result(rc.kernel(make())) == 7
+
+
+def test_a_constant_that_keeps_changing_warns_once(result):
+    settings = SimpleNamespace(rate=0)
+    kernel = rc.kernel_from_source(
+        "def k(a): a[0] = settings.rate", constants={"settings": settings}
+    )
+    with pytest.warns(RuntimeWarning, match="settings.rate was rebound") as caught:
+        results = [result(kernel) for settings.rate in range(12)]
+    assert results == list(range(12))
+    assert len(caught) == 1

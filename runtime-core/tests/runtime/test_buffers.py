@@ -84,10 +84,15 @@ def test_assignment_points_to_copy_from(dev):
         dev.array(CUBE)[0] = 1
 
 
-@pytest.mark.parametrize("misuse", [bool, pickle.dumps, copy.copy, copy.deepcopy])
-def test_what_would_hide_a_transfer_is_refused(dev, misuse):
-    with pytest.raises(rc.ArgumentError, match=r"numpy\(\)"):
-        misuse(dev.array([1]))
+@pytest.mark.parametrize(
+    "clone", [lambda b: pickle.loads(pickle.dumps(b)), copy.copy, copy.deepcopy]
+)
+@pytest.mark.parametrize("dtype", ["i2", "bfloat16"])
+def test_a_clone_has_the_contents_and_memory_of_its_own(dev, clone, dtype):
+    x = dev.array([[1, 2], [3, 4]], dtype)
+    twin = clone(x[1])
+    x.fill(0)
+    assert (twin.device, twin.dtype, twin.numpy().tolist()) == (dev, x.dtype, [3, 4])
 
 
 @pytest.mark.parametrize("shape", [(59,), (7, -1), (-1, -1), (0, -1), (-6, -10), ()])

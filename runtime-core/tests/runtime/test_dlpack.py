@@ -1,6 +1,8 @@
 """What the core refuses to share through DLPack, and when it lets go."""
 
+import ctypes
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -79,13 +81,39 @@ def test_a_read_only_import_stays_so_when_exported(dev):
         buffer.__dlpack__()
 
 
-def test_a_producer_from_before_version_1_is_understood(dev):
-    array = np.zeros(2)
-    old = Producer(array)
-    old.__dlpack__ = lambda stream=None: array.__dlpack__()
-    rc.from_dlpack(old, dev).copy_from([1, 2])
+def test_a_producer_from_before_version_1_is_read_only_unless_known_to_be_mutable(dev):
+    class Old:
+        def __dlpack__(self, stream=None):
+            return array.__dlpack__()
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    array = np.ones(2)
+    buffer = rc.from_dlpack(Old(), dev)
+    assert buffer.numpy().tolist() == [1, 1]
+    with pytest.raises(rc.ArgumentError, match="read-only"):
+        buffer.fill(0)
+    Old.__module__ = "torch"
+    rc.from_dlpack(Old(), dev).copy_from([1, 2])
     dev.synchronize()
     assert array.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("device_type", [1, 3, 11, 13])
+def test_an_import_of_host_memory_leaves_the_description_alone(dev, device_type):
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    capsule = np.float32([4, 5]).__dlpack__()
+    description = (ctypes.c_int32 * 12).from_address(pointer_of(capsule, b"dltensor"))
+    description[2] = device_type
+    before = list(description)
+    source = SimpleNamespace(
+        __dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (device_type, 0)
+    )
+    assert rc.from_dlpack(source, dev).numpy().tolist() == [4, 5]
+    assert list(description) == before
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from runtime_core._jit._batch import extents
 from runtime_core._jit._explain import Outline, heading
-from runtime_core._jit._hazards import Extent, find_dependencies
+from runtime_core._jit._hazards import Extent, find_dependencies, without_implied
 from runtime_core._runtime._commands import Command, HostCall, Launch
 
 # Graphviz reads entities in any label, and gives a backslash several meanings.
@@ -58,7 +58,7 @@ def _edges(outline: Outline) -> Iterator[str]:
     touched = [extents(command, outline.plan) for command in commands]
     # Without the plan, temporaries that share bytes are apart.
     unplanned = [_uses(command) for command in commands]
-    for later, earlier in enumerate(find_dependencies(touched)):
+    for later, earlier in enumerate(without_implied(find_dependencies(touched))):
         for i in earlier:
             flows = any(
                 max(a.start, b.start) < min(a.end, b.end)

@@ -12,6 +12,7 @@ import numpy as np
 
 from runtime_core._guards import MISSING, Guard
 from runtime_core._jit._batch import Stage
+from runtime_core._jit._hazards import without_implied
 from runtime_core._jit._plan import Plan
 from runtime_core._jit._recorder import Recording
 from runtime_core._runtime._buffer import Buffer
@@ -122,8 +123,8 @@ class Outline:
         runner = stage.runner
         if stage.refusal:
             yield f"they run one by one, as {stage.refusal}"
-        for place, i in enumerate(stage.span):
-            earlier = runner.batch.dependencies[place] if runner else ()
+        direct = without_implied(runner.batch.dependencies) if runner else [()]
+        for i, earlier in zip(stage.span, direct, strict=True):
             after = ", ".join(str(stage.span[j]) for j in earlier)
             yield (
                 f"{i}: {self.namer.command(self.commands[i])}"

@@ -26,7 +26,8 @@ from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
 from runtime_core._jit._tree import Container
 from runtime_core._jit._verify import compare, transcribe
-from runtime_core._names import importable_name
+from runtime_core._names import importable_name, travels_by_value
+from runtime_core._notebooks import Reloadable
 from runtime_core._runtime._recording import refuse_while_recording, thread
 from runtime_core._symbolic import Var, caller
 
@@ -68,7 +69,7 @@ def _make_binder(signature: inspect.Signature, name: str) -> Callable[..., Any]:
     return binder  # type: ignore[no-any-return]
 
 
-class Jitted:
+class Jitted(Reloadable):
     """A function that records its commands once, and then replays them.
 
     Attributes:
@@ -111,6 +112,7 @@ class Jitted:
         self._misses = 0
         self._replays_at_miss = 0
         self._warned = False
+        super().__init__()
         self.stats = Stats()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -151,7 +153,8 @@ class Jitted:
         # Captures stay behind, as they belong to this process's devices.
         options = self._function, self._static, self._bounds
         state = {"_self_name": self._self_name}
-        return importable_name(self) or (Jitted, options, state)
+        name = not travels_by_value(self) and importable_name(self)
+        return name or (Jitted, options, state)
 
     def __repr__(self) -> str:
         return f"<jitted {self._name}>"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from runtime_core._errors import ArgumentError
+from runtime_core._errors import ArgumentError, printable
 from runtime_core._jit._capture import Capture
 from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import Outline
@@ -66,7 +66,7 @@ class Graph:
 
     def explain(self) -> str:
         """The arguments, guards and memory, and each batch with why it ends."""
-        return self._outline.text()
+        return printable(self._outline.text(), keep="\n")
 
     def dot(self) -> str:
         """The commands, batches and dependencies, in Graphviz's DOT language."""

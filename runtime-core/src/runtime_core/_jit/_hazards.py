@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from heapq import nlargest
+from operator import itemgetter
 from typing import NamedTuple
+
+_MAX_CHAINS = 32
 
 
 class Extent(NamedTuple):
@@ -64,3 +68,29 @@ def find_dependencies(commands: Iterable[Sequence[Extent]]) -> list[tuple[int, .
                 history.overwrite(extent, i)
         dependencies.append(tuple(sorted(earlier - {i})))
     return dependencies
+
+
+def without_implied(dependencies: Iterable[Sequence[int]]) -> list[tuple[int, ...]]:
+    """The same order for people to read, without most edges that others imply.
+
+    Commands are put on chains, in which each follows the one before. A command
+    remembers the last one that it follows on each of a few chains.
+    """
+    chain_of: list[int] = []
+    ends: dict[int, int] = {}
+    follows: list[dict[int, int]] = []
+    direct = []
+    for i, earlier in enumerate(dependencies):
+        kept: list[int] = []
+        latest: dict[int, int] = {}
+        for other in sorted(earlier, reverse=True):
+            if latest.get(chain_of[other], -1) < other:
+                kept.append(other)
+                for chain, last in follows[other].items():
+                    latest[chain] = max(last, latest.get(chain, -1))
+        own = next((chain_of[k] for k in kept if ends[chain_of[k]] == k), i)
+        chain_of.append(own)
+        ends[own] = latest[own] = i
+        follows.append(dict(nlargest(_MAX_CHAINS, latest.items(), key=itemgetter(1))))
+        direct.append(tuple(reversed(kept)))
+    return direct

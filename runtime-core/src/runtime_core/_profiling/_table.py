@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from runtime_core._errors import printable
 from runtime_core._profiling._spans import Span
 from runtime_core._runtime._log import format_rate, format_seconds
 
@@ -48,7 +49,7 @@ def _rank(spans: Sequence[Span]) -> float:
 def _row(spans: Sequence[Span], whole_s: float) -> tuple[str, ...]:
     times_s, total_s = [span.duration_s for span in spans], _total_s(spans)
     return (
-        spans[0].name,
+        printable(spans[0].name),
         spans[0].device,
         f"{len(spans):,}",
         format_seconds(total_s),

@@ -8,8 +8,11 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+from runtime_core._files import replacing
+from runtime_core._jit._hazards import without_implied
 from runtime_core._profiling._spans import Span
 
 _DETAILS = ("shapes", "nbytes", "graph", "command", "replay")
@@ -18,8 +21,9 @@ _DETAILS = ("shapes", "nbytes", "graph", "command", "replay")
 def write_trace(spans: Sequence[Span], path: str | os.PathLike[str]) -> None:
     """Each event gets a line of its own."""
     events = ",\n".join(map(json.dumps, _events(spans)))
-    with open(path, "w", encoding="ascii") as file:
-        file.write(f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n')
+    text = f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'
+    with replacing(Path(os.fsdecode(path))) as file:
+        file.write(text.encode("ascii"))
 
 
 def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
@@ -52,8 +56,8 @@ def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
             "dur": (end - start) / 1000,
             "args": {key: value for key, value in details.items() if value is not None},
         }
-    for later, span in enumerate(spans):
-        for earlier in span.after:
+    for later, direct in enumerate(without_implied(span.after for span in spans)):
+        for earlier in direct:
             flow = {"name": "after", "cat": "dependency", "id": next(ids)}
             start, end = _arrow(times_ns[earlier], times_ns[later])
             yield {"ph": "s", **flow, **places[tracks[earlier]], "ts": start / 1000}

@@ -325,11 +325,15 @@ class Buffer(DeviceArray):
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device._dlpack_device()
 
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
-        raise ArgumentError(
-            "a buffer cannot be pickled or copied by the copy module",
-            hint="use buffer.numpy(), or buffer.to(buffer.device) for a copy",
-        )
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """Its contents and its device's name. Views no longer share their memory."""
+        return type(self.device).array, (self.device, self.numpy())
+
+    def __copy__(self) -> Buffer:
+        return self.to(self.device)
+
+    def __deepcopy__(self, memo: object) -> Buffer:
+        return self.to(self.device)
 
     def __repr__(self) -> str:
         access = "" if self._kind.writable else ", read-only"

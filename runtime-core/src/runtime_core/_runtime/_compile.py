@@ -33,7 +33,7 @@ def compile_kernel(
         timer.compiling(kernel, lowered, device)
     if prints and "print" not in native:
         device._faults.expect_lines()
-    key = ir.to_text(lowered, locations=True) if as_written else ir.digest(lowered)
+    key = ir.to_json(lowered) if as_written else ir.digest(lowered)
     # Two threads may both compile, but only one program is kept.
     program = device._programs.get(key) or device._programs.setdefault(
         key, device._driver.compile(lowered)

@@ -186,7 +186,7 @@ def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
             f"a {type(source).__name__} does not support DLPack",
             hint="copy it with device.array(…)",
         )
-    place = tuple(map(int, source.__dlpack_device__()))
+    place = _dlpack.place_of(source)
 
     def reaches(candidate: Device) -> bool:
         return candidate.capabilities.dlpack_device == place

@@ -1,8 +1,11 @@
 """DLPack capsules.
 
-NumPy makes and consumes them, and so owns their lifetime rules. It knows only host
-memory and its own dtypes, so it is shown unsigned integers on the host, and the true
-dtype and device are written into the capsule or read from it.
+NumPy makes ours, and so owns their lifetime rules. It knows only host memory and its
+own dtypes, so it is shown unsigned integers on the host, and the true dtype and device
+are written into its capsule.
+
+Another library's capsule is only read, as its description may serve other exports too.
+It is kept whole, so that its own destructor releases the memory.
 """
 
 from __future__ import annotations
@@ -35,10 +38,15 @@ _CODES = {
 _NAMES = {(*code, 1): name for name, code in _CODES.items()}
 _UNKNOWN_TO_NUMPY = _dtypes.SMALL_FLOATS - {_dtypes.F16}
 _READ_ONLY, _IS_COPIED = 1, 2
+# The device types of CUDA's and ROCm's pinned memory, and of CUDA's managed memory.
+_HOST_TYPES = (HOST[0], 3, 11, 13)
+# Before DLPack 1.0 a capsule cannot say that it is read-only. These libraries have no
+# such arrays, or do not export them.
+_MUTABLE_PRODUCERS = frozenset({"cupy", "numpy", "runtime_core", "torch"})
 
 
 class _Header(ctypes.Structure):
-    """The start of DLPack's `DLTensor`."""
+    """DLPack's `DLTensor`."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -48,6 +56,9 @@ class _Header(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
@@ -76,26 +87,15 @@ class Tensor(NamedTuple):
 class _Exposed:
     """Lets NumPy make an array at an address, and keep the owner alive with it."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, strides: tuple[int, ...] | None = None) -> None:
         self._owner = tensor.owner
         self.__array_interface__ = {
             "version": 3,
             "data": (tensor.address, not tensor.writable),
             "shape": tensor.shape,
+            "strides": strides,
             "typestr": unsigned_like(tensor.dtype).str,
         }
-
-
-class _Ready(NamedTuple):
-    """Hands NumPy a capsule that has already been made."""
-
-    capsule: object
-
-    def __dlpack__(self, **_: object) -> Any:
-        return self.capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return HOST
 
 
 @cache
@@ -157,6 +157,12 @@ def export(
     return capsule
 
 
+def place_of(source: Any) -> tuple[int, ...]:
+    """The DLPack device of an array. Pinned and managed memory are the host's."""
+    place = tuple(map(int, source.__dlpack_device__()))
+    return HOST if place[0] in _HOST_TYPES else place
+
+
 def consume(source: Any, stream: int | None = None) -> Tensor:
     """Take over the memory of an object that has `__dlpack__`, for use on `stream`."""
     if isinstance(source, np.ndarray) and source.dtype in _UNKNOWN_TO_NUMPY:
@@ -176,7 +182,7 @@ def consume(source: Any, stream: int | None = None) -> Tensor:
 
 def read(source: Any) -> NDArray[Any]:
     """Another library's array in host memory, with any strides, as NumPy's."""
-    if tuple(map(int, source.__dlpack_device__())) != HOST:
+    if place_of(source) != HOST:
         raise ExchangeError(
             f"the {type(source).__name__} is not in the host's memory",
             hint="share it with rc.from_dlpack(…), or move it to the host first",
@@ -199,7 +205,9 @@ def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
             hint="make a plain, dense array of it, or copy it with device.array(…)",
         ) from None
     header, managed = _open(capsule)
-    writable = managed is None or not managed.flags & _READ_ONLY
+    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    is_mutable = not _MUTABLE_PRODUCERS.isdisjoint(packages)
+    writable = is_mutable if managed is None else not managed.flags & _READ_ONLY
     name = _NAMES.get((header.code, header.bits, header.lanes), "")
     dtype = _dtypes.BY_NAME.get(name)
     if dtype is None:
@@ -207,6 +215,12 @@ def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
             f"DLPack's type {header.code} with {header.bits} bits is not supported",
             hint="convert it to real numbers of at most 64 bits first",
         )
-    header.code = _UNSIGNED_CODE
-    header.device_type, header.device_id = HOST
-    return np.from_dlpack(_Ready(capsule)), dtype, writable
+    axes = range(header.ndim)
+    shape = tuple(header.shape[axis] for axis in axes)
+    strides = None
+    if header.strides:
+        strides = tuple(header.strides[axis] * dtype.itemsize for axis in axes)
+    # An empty array may have no address, which NumPy takes for an error.
+    address = (header.data or 0) + header.byte_offset or dtype.itemsize
+    tensor = Tensor(address, shape, dtype, writable, capsule)
+    return np.asarray(_Exposed(tensor, strides)), dtype, writable

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import atexit
 import itertools
+import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from runtime_core._errors import DeviceLost
+from runtime_core._errors import DeviceLost, KernelFault
 from runtime_core._runtime._memory import Allocator, invent_address
 from runtime_core.backend import Driver, Lowerer, Marker, Record, View
 from runtime_core.backend._record import CLEAR_HEAD
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 
 # Orders the clearing of records and the making of events.
 tick = itertools.count().__next__
+# How long an exit waits to hear of a fault in work that nothing else needs.
+_EXIT_WAIT_S = 0.5
 
 
 class _ThreadRecord(Record):
@@ -82,6 +87,8 @@ class Faults:
         self.lowerer = Lowerer(driver.capabilities, name)
         self.has_peers = self._prints = False
         self._marker: Marker | None = None
+        self._records: weakref.WeakSet[_ThreadRecord] = weakref.WeakSet()
+        atexit.register(_leave, weakref.ref(self), os.getpid())
 
     def follow(self, sources: frozenset[Device]) -> None:
         """Note direct copies to here, so that this thread's next wait looks there."""
@@ -138,9 +145,7 @@ class Faults:
 
     def expect_lines(self) -> None:
         """Show what kernels print even in a program that never waits."""
-        if not self._prints:
-            self._prints = True
-            atexit.register(self._flush)
+        self._prints = True
 
     def view(self) -> View:
         """This thread's record, as the last argument of a kernel with checks."""
@@ -148,6 +153,7 @@ class Faults:
         if own.view is None:
             record = _ThreadRecord(self._driver, self._allocator)
             own.record, own.lease = record, _Lease(record, self.orphans)
+            self._records.add(record)
             own.head = record._head or SimpleNamespace(raw=None)
             own.view = record.view
         return own.view
@@ -180,10 +186,21 @@ class Faults:
             if words := record.take():
                 self._report(words)
 
-    def _flush(self) -> None:
-        self._driver.wait()
-        self.raise_own()
-        self.raise_orphaned()
+    def finish(self) -> None:
+        """At exit, end the work that can outlast the process, and tell what it left."""
+        if self._prints or self._allocator.has_imports:
+            self._driver.wait()
+        elif not self._records or not self._driver.mark().wait(_EXIT_WAIT_S):
+            return
+        for record in list(self._records):
+            try:
+                if words := record.take():
+                    self._report(words)
+            except KernelFault as fault:
+                print(
+                    f"runtime-core: a fault was never waited for\n{fault}",
+                    file=sys.stderr,
+                )
 
     def _report(self, words: Sequence[int]) -> None:
         text, warning, fault = self.lowerer.report(words)
@@ -193,3 +210,10 @@ class Faults:
             print(warning, file=sys.stderr)
         if fault:
             raise fault
+
+
+def _leave(reference: Callable[[], Faults | None], process: int) -> None:
+    # A forked child has no share in its parent's work.
+    if (faults := reference()) and os.getpid() == process:
+        with suppress(DeviceLost, KeyboardInterrupt):
+            faults.finish()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -29,7 +30,7 @@ from runtime_core._runtime._over import MAX_LENGTH, cover
 from runtime_core._runtime._recording import outside_recording, thread
 from runtime_core._runtime._shapes import Shape, as_lengths, as_shape
 from runtime_core._runtime._sharded import by_device
-from runtime_core._symbolic import Var, require
+from runtime_core._symbolic import Var, caller, require
 
 if TYPE_CHECKING:
     from runtime_core._runtime._device import Device
@@ -100,7 +101,7 @@ class Kernel(ABC):
             hint=_HOW_TO_LAUNCH.format(self.name),
         )
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         if name := importable_name(self):
             return name
         raise ArgumentError(
@@ -269,6 +270,7 @@ class _Site:
         self._versions: dict[tuple[Trait, ...], list[_Version]] = {}
         self._by_usage: dict[object, _FastPath] = {}
         self._latest: _FastPath | None = None
+        self._has_warned = False
         self.entry: Callable[..., None] = self._first
 
     def _first(self, extent: Shape, /, *args: Any, **kwargs: Any) -> None:
@@ -362,8 +364,23 @@ class _Site:
             compile_ = keeping_subnormals(self._kernel._compile)
             version = _Version(*compile_(request), fast_paths={})
         older = self._versions.get(traits, [])
+        if len(older) == _MAX_VERSIONS and not self._has_warned:
+            self._has_warned = True
+            self._warn(older[0])
         self._versions[traits] = [version, *older[: _MAX_VERSIONS - 1]]
         return version
+
+    def _warn(self, stale: _Version) -> None:
+        changes = (guard.change for guard in stale.guards if not guard.holds())
+        file, line, _ = caller()
+        warnings.warn_explicit(
+            f"the kernel {self._kernel.name} keeps being compiled again, last because "
+            f"{next(changes, 'a constant has changed')}. Pass what varies as an "
+            "argument",
+            RuntimeWarning,
+            file,
+            line,
+        )
 
     def _device(
         self, traits: Sequence[Trait], parameters: Sequence[Parameter]

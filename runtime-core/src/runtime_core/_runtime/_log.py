@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from runtime_core import ir
-from runtime_core._errors import ArgumentError
+from runtime_core._errors import ArgumentError, printable
 from runtime_core._runtime import _hook
 from runtime_core._runtime._timer import listen, stop_listening
 from runtime_core._runtime._work import Work
@@ -107,4 +107,4 @@ class _Log:
 
     def _write(self, level: int, text: str) -> None:
         with _hook.unlogged():  # a handler may use a device too
-            _logger.log(level, "%s", text.rstrip("\n"))
+            _logger.log(level, "%s", printable(text.rstrip("\n"), keep="\n\t"))

@@ -93,6 +93,8 @@ class Allocator:
         # Blocks that queued work may still use, to be freed after the next wait.
         self.retired: list[Block] = []
         self._retired_import_nbytes = 0
+        # Imported memory may be a file's, or another process's.
+        self.has_imports = False
         self._must_free = False
         place = driver.capabilities.dlpack_device
         self._neighbours = _neighbours.setdefault(place, []) if place else []
@@ -121,6 +123,7 @@ class Allocator:
         """Memory that stays valid for as long as `owner` lives."""
         if self._must_free:
             self.wait_and_free()
+        self.has_imports = True
         view = View(self._driver.adopt(address, nbytes), 0, nbytes, (nbytes,))
         return Storage(self, Block(view, address, owner))
 

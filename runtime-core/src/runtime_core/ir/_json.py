@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
-from runtime_core._errors import CompileError, FormatError, Location
+from runtime_core._errors import CompileError, FormatError, Inlined, Location, calls_to
 from runtime_core._float_mode import keeping_subnormals
 from runtime_core.ir._mma import Mma, mma_from_dict, mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
@@ -17,6 +17,8 @@ FORMAT = "runtime-core-ir"
 FORMAT_VERSION = 1
 # Passes recurse over regions, so a file must not nest them without limit.
 MAX_DEPTH = 100
+
+MAX_NBYTES = 256 << 20
 
 _T = TypeVar("_T")
 
@@ -32,12 +34,19 @@ def to_data(kernel: Kernel) -> dict[str, Any]:
     return _Writer().kernel(kernel)
 
 
+def require_size(text: str | bytes, subject: str) -> None:
+    """Raise for IR, in either form, that is over the limit."""
+    if len(text) > MAX_NBYTES:
+        raise FormatError(f"{subject} is over the limit of {MAX_NBYTES:,} bytes")
+
+
 def from_json(text: str | bytes) -> Kernel:
     """Read and verify a kernel.
 
     Raises:
         FormatError: The text is not IR, is damaged, or has a newer version.
     """
+    require_size(text, "the IR")
     try:
         data = json.loads(
             text.removeprefix("\ufeff") if isinstance(text, str) else text
@@ -113,7 +122,6 @@ class _Writer:
         }
 
     def _op(self, op: Op) -> dict[str, Any]:
-        file, line, column = op.location
         attribute: Any = op.attribute
         if isinstance(attribute, float):
             attribute = attribute.hex()  # JSON has no infinity or NaN
@@ -126,9 +134,14 @@ class _Writer:
             "attribute": attribute,
             "regions": [self._region(region) for region in op.regions] or None,
             "results": self._declare(op.results),
-            "at": [self._files.setdefault(file, len(self._files)), line, column],
+            "at": self._place(op.location),
+            "calls": [*map(self._place, calls_to(op.location))] or None,
         }
         return {key: value for key, value in entry.items() if value is not None}
+
+    def _place(self, location: Location) -> list[int]:
+        file, line, column = location
+        return [self._files.setdefault(file, len(self._files)), line, column]
 
 
 def _expect(value: object, kind: type[_T]) -> _T:
@@ -194,7 +207,11 @@ class _Reader:
             attribute = mma_from_dict(_expect(attribute, dict))
         if isinstance(attribute, list | dict):
             raise TypeError("an attribute is a number or a string")
-        file, line, column = (_expect(n, int) for n in data["at"])
         array = _expect(self._items[data["array"]], Array) if "array" in data else None
-        location = Location(self._files[file], line, column)
+        calls = [*map(self._location, _expect(data.get("calls", []), list))]
+        location = Inlined.of(self._location(data["at"]), calls)
         return Op(code, operands, results, location, array, attribute, regions)
+
+    def _location(self, place: Any) -> Location:
+        file, line, column = (_expect(n, int) for n in place)
+        return Location(self._files[file], line, column)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, convert
 from runtime_core._errors import ArgumentError, CompileError, FormatError, Location
 from runtime_core._float_mode import keeping_subnormals
-from runtime_core.ir._json import MAX_DEPTH
+from runtime_core.ir._json import MAX_DEPTH, require_size
 from runtime_core.ir._mma import mma_from_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 from runtime_core.ir._verify import verify
@@ -39,6 +40,7 @@ def from_text(text: str | bytes, *, file: str = "<ir>") -> Kernel:
             f"from_text takes the IR's text, not a {type(text).__name__}",
             hint="read a file first: ir.from_text(path.read_bytes(), file=str(path))",
         )
+    require_size(text, file)
     try:
         if not isinstance(text, str):
             text = text.decode(json.detect_encoding(text))
@@ -107,6 +109,9 @@ class _Lines:
         comment, location = self.expect("#.*|$", "the end of the line"), self.location
         self._advance()
         file, _, line = comment[1:].strip().rpartition(":")
+        if file.startswith('"'):
+            with suppress(ValueError):
+                file = json.loads(file)
         is_place = file and re.fullmatch(_LENGTH, line)
         return Location(file, int(line), -1) if is_place else location
 

@@ -80,7 +80,9 @@ class _Printer:
             args = op.regions[0].args
             words.append(f"with ({self._declare(args)}) {{" if args else "{")
         if self._locations:
-            words.append(f" # {op.location}")
+            file, line, _ = op.location
+            is_plain = file.isprintable() and file == file.strip() and file[:1] != '"'
+            words.append(f" # {file if is_plain else json.dumps(file)}:{line}")
         self._lines.append(indent + " ".join(filter(None, words)))
         for i, region in enumerate(op.regions):
             if i and (region.ops or region.yields):

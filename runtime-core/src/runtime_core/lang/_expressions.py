@@ -14,8 +14,9 @@ from typing import Any
 
 from runtime_core import _guards, ir
 from runtime_core._dtypes import I64
-from runtime_core._errors import ArgumentError, CompileError
+from runtime_core._errors import ArgumentError, CompileError, Inlined, calls_to
 from runtime_core._guards import MISSING
+from runtime_core._notebooks import Reloadable
 from runtime_core.lang import _arrays
 from runtime_core.lang._calls import call_builtin
 from runtime_core.lang._context import Context
@@ -78,12 +79,17 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
 }
 
 
-class Function:
+class Function(Reloadable):
     """A helper that kernels can call. It is inlined, for the types of each call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
         self._definition = Definition(function)
         update_wrapper(self, function)
+
+    def _reload(self, new: Any) -> None:
+        super()._reload(new)
+        vars(self).update(vars(new))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run it as plain Python."""
@@ -103,6 +109,8 @@ class Expressions(ABC):
     ) -> None:
         self.context, self.definition = context, definition
         self.b, self.numbers = context.b, context.numbers
+        here = context.b.location
+        self._calls = (here, *calls_to(here)) if context.calls else ()
         self.flow = Flow(context.numbers, arguments)
 
     @abstractmethod
@@ -115,7 +123,8 @@ class Expressions(ABC):
     def at(self, node: ast.AST) -> Iterator[None]:
         """Give the ops, and the errors, of the block the location of `node`."""
         outer = self.b.location
-        self.b.location = location = self.definition.locate(node)
+        location = self.definition.locate(node)
+        self.b.location = Inlined.of(location, self._calls)
         try:
             yield
         except CompileError as error:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from runtime_core import ir
 from runtime_core._dtypes import BOOL, U64, DType
+from runtime_core._errors import CompileError
 from runtime_core._guards import same
 from runtime_core.lang._choices import Choices, Varying
 from runtime_core.lang._numbers import TooNarrow
@@ -29,6 +30,8 @@ Variables: TypeAlias = dict[str, Any]
 
 # The flags: the next statement runs, the loop goes on, the function has not returned.
 RUNNING, LOOPING, ALIVE = "$running", "$looping", "$alive"
+# No arm of a long `elif` chain has been taken yet.
+PENDING = "$pending"
 RESULT, _VALUE = "$result", "$value"
 
 # What a variable holds on a path that will never read it.
@@ -59,8 +62,15 @@ class Flow:
     def __init__(self, numbers: Choices, arguments: Variables) -> None:
         self._numbers, self._b = numbers, numbers.b
         flags = dict.fromkeys((RUNNING, LOOPING, ALIVE), True)
-        self.variables: Variables = {**arguments, **flags, RESULT: ANYTHING}
+        self.variables: Variables = {
+            **arguments,
+            **flags,
+            PENDING: False,
+            RESULT: ANYTHING,
+        }
         self._assigned_at_jumps: list[set[str]] = []
+        # The layouts on which each loop settled, in the last round of those around it.
+        self._settled: dict[object, Variables] = {}
 
     def jump(self, *cleared: str) -> None:
         """Skip the rest of the loop's body or the function, and clear more flags."""
@@ -111,6 +121,7 @@ class Flow:
         body: Callable[..., None],
         test: Callable[[], ir.Value | bool] = lambda: True,
         *,
+        key: object,
         runs_once: bool,
         assigned: Set[str],
     ) -> None:
@@ -118,7 +129,7 @@ class Flow:
 
         `body` gets the counter, if there is one. `test` decides on another round.
         The body, which may assign the names in `assigned`, is translated again until
-        the variables' layouts stop changing.
+        the variables' layouts stop changing. `key` stands for the loop's statement.
         """
         b, entry = self._b, self.variables
         counter = [controls[0].dtype] if len(controls) == 3 else []
@@ -127,6 +138,9 @@ class Flow:
             self._assigned_at_jumps,
             len(b.arrays),
         )
+        # Without this guess, each level of nesting would double the attempts.
+        guess = self._guess(self._settled.get(key, {}), entry)
+        layouts |= guess
         while True:
             del b.arrays[arrays:]
             self._assigned_at_jumps = []
@@ -139,10 +153,13 @@ class Flow:
                     self.variables[RUNNING] = looping = self.variables[LOOPING]
                     goes_on = self._numbers.truth(looping)
                     again = self.branch(goes_on, test, lambda: False)
-            except TooNarrow:
+            except CompileError as error:
+                if guess:
+                    layouts, guess = dict(entry), {}
+                    continue
                 # A variable's first value is no literal once the loop changes it.
                 starts = [name for name in assigned if type(layouts.get(name)) is int]
-                if not starts:
+                if not starts or not isinstance(error, TooNarrow):
                     raise
                 for name in starts:
                     layouts[name] = Varying(self._numbers.own_type(entry[name]), True)
@@ -163,7 +180,8 @@ class Flow:
                 _agree(joined[name], layouts[name]) for name in joined
             ):
                 break
-            layouts = joined
+            layouts, guess = dict(entry) if guess else joined, {}
+        self._settled[key] = layouts
         self._assigned_at_jumps = outer_jumps
         with b.inside(draft):
             again = self._numbers.cast(again, BOOL)
@@ -174,6 +192,15 @@ class Flow:
             layouts, iter(results)
         )
         self.variables[RUNNING] = self.variables[LOOPING] = self.variables[ALIVE]
+
+    def _guess(self, settled: Variables, entry: Variables) -> Variables:
+        """The layouts that a loop needed before, as far as they fit its entry now."""
+        guess = {}
+        for name, layout in settled.items():
+            first = entry.get(name, ANYTHING)
+            if isinstance(layout, Varying) and (first is ANYTHING or is_number(first)):
+                guess[name] = Varying.of(first) if is_computed(first) else layout
+        return guess
 
     def _join(self, x: Any, y: Any) -> Any:
         """The layout that can stand for either of two values or layouts."""
@@ -233,6 +260,8 @@ def _visible(side: Variables, name: str) -> Any:
     value = side.get(name, _UNASSIGNED)
     if name.startswith("$"):
         return value
+    if side[PENDING] is True:
+        return ANYTHING
     if side[ALIVE] is False or (side[RUNNING] is False and value is _UNASSIGNED):
         return ANYTHING
     return value

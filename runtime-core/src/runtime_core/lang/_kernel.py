@@ -16,6 +16,8 @@ from runtime_core._cached import cached_property
 from runtime_core._dtypes import F64, DType
 from runtime_core._errors import ArgumentError, CompileError
 from runtime_core._guards import Guard
+from runtime_core._names import travels_by_value
+from runtime_core._notebooks import Reloadable
 from runtime_core._runtime._arguments import Const, Constant, Parameter, default_float
 from runtime_core._runtime._buffer import Kind
 from runtime_core._runtime._commands import Compiled
@@ -50,16 +52,25 @@ class _NoneUsed(CompileError, ArgumentError):
     """Either the call or the kernel is at fault, as one gives None and one uses it."""
 
 
-class PythonKernel(Kernel):
+class PythonKernel(Kernel, Reloadable):
     """What `@rc.kernel` returns."""
 
-    def __init__(
-        self, function: Callable[..., Any], checked: bool, fast_math: bool
-    ) -> None:
-        self._definition = Definition(function)
-        super().__init__(self._definition.name)
-        update_wrapper(self, function, updated=())
+    def __init__(self, definition: Definition, checked: bool, fast_math: bool) -> None:
+        self._definition = definition
+        Kernel.__init__(self, definition.name)
+        Reloadable.__init__(self)
+        update_wrapper(self, definition.function, updated=())
         self._checked, self._fast_math = checked, fast_math
+
+    def _reload(self, new: Any) -> None:
+        super()._reload(new)
+        vars(self).pop("_parameters", None)
+        vars(self).update(vars(new), _sites={})
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if travels_by_value(self):
+            return PythonKernel, (self._definition, self._checked, self._fast_math)
+        return super().__reduce__()
 
     def __repr__(self) -> str:
         code = self._definition.code
@@ -195,7 +206,7 @@ def kernel(fn: Any = None, /, *, checked: bool = True, fast_math: bool = False) 
                 "IR has its own options", hint="give them to ir.Builder"
             )
         return IrKernel(fn)
-    return PythonKernel(fn, bool(checked), bool(fast_math))
+    return PythonKernel(Definition(fn), bool(checked), bool(fast_math))
 
 
 def function(fn: _F, /) -> _F:
@@ -239,7 +250,7 @@ def kernel_from_source(
         options = found._checked, found._fast_math
         found = found._definition.function
     return PythonKernel(
-        found,
+        Definition(found),
         options[0] if checked is None else checked,
         options[1] if fast_math is None else fast_math,
     )

@@ -8,17 +8,24 @@ import hashlib
 import inspect
 import linecache
 import os
+import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 from typing import Any
 
 from runtime_core._cached import cached_property
 from runtime_core._errors import CompileError, Location
 from runtime_core._float_mode import keeping_subnormals
+from runtime_core._notebooks import timed_cell
 from runtime_core.lang._enclosing import Enclosing, Unresolved
 
 _POSTPONED = __future__.annotations.compiler_flag
+# The margin is for modules that were imported before this one.
+_STARTED_S = time.time() - 600
 
 
 def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
@@ -40,6 +47,38 @@ def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
     return None
 
 
+def _may_be_edited(function: FunctionType) -> bool:
+    """Whether its file is newer than this process, and compiles to what Python ran."""
+    loader = function.__globals__.get("__loader__")
+    # An import hook may have changed the code, as pytest does with assertions.
+    if loader is not None and type(loader) is not SourceFileLoader:
+        return False
+    try:
+        return os.stat(function.__code__.co_filename).st_mtime > _STARTED_S
+    except (OSError, ValueError):
+        return False
+
+
+@lru_cache(maxsize=4)
+def _codes_in(text: str) -> list[CodeType]:
+    """The code of all the functions in a file."""
+    codes: list[CodeType] = []
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        codes.append(compile(text, "", "exec", dont_inherit=True))
+    for code in codes:
+        codes.extend(each for each in code.co_consts if isinstance(each, CodeType))
+    return codes
+
+
+def _does(code: CodeType) -> object:
+    """What a function does, wherever in its file it is."""
+    constants = [
+        _does(each) if isinstance(each, CodeType) else repr(each)
+        for each in code.co_consts
+    ]
+    return code.co_code, constants, code.co_names, code.co_varnames, code.co_freevars
+
+
 class Definition:
     """A Python function with its source, as that was when it was decorated."""
 
@@ -56,11 +95,15 @@ class Definition:
         if is_module or os.path.isfile(code.co_filename):
             # An edit may keep a file's size and time, and a zip's entries have none.
             linecache.cache.pop(code.co_filename, None)
-        lines = linecache.getlines(code.co_filename, function.__globals__)
+        lines = timed_cell(code.co_filename) or linecache.getlines(
+            code.co_filename, function.__globals__
+        )
         if not lines:
             with suppress(OSError):  # newer Pythons keep interactive input elsewhere
                 lines = inspect.findsource(code)[0]
-        if len(lines) < code.co_firstlineno:
+        if not lines or (
+            len(lines) < code.co_firstlineno and not _may_be_edited(function)
+        ):
             raise CompileError(
                 f"Python has kept no source for {self.name!r}, which was defined in "
                 f"{code.co_filename}",
@@ -68,6 +111,8 @@ class Definition:
                 "rc.kernel_from_source",
             )
         self._lines = lines
+        if _may_be_edited(function):
+            self._start = self._start._replace(line=self._find_unchanged())
         try:
             self._annotations = dict(function.__annotations__)
         except NameError:  # from Python 3.14, this read is what evaluates them
@@ -135,6 +180,22 @@ class Definition:
             return Any  # words for people
         except Exception:
             return Unresolved(text)
+
+    def _find_unchanged(self) -> int:
+        """Where an edited file still has the function that Python loaded."""
+        found = [
+            code.co_firstlineno
+            for code in _codes_in("".join(self._lines))
+            if code.co_qualname == self.code.co_qualname
+            and _does(code) == _does(self.code)
+        ]
+        if not found:
+            raise CompileError(
+                f"{self.name!r} has been edited since Python loaded it from "
+                f"{self._start.file}",
+                hint="reload the module, or start the program again",
+            )
+        return min(found, key=lambda line: abs(line - self._start.line))
 
     def _written_annotations(self) -> dict[str, Any]:
         args = (n for n in ast.walk(self.tree.args) if isinstance(n, ast.arg))

@@ -16,7 +16,7 @@ from runtime_core.lang import _arrays
 from runtime_core.lang._annotations import Either, honour, is_python_type
 from runtime_core.lang._context import Context
 from runtime_core.lang._expressions import OPERATORS, Expressions
-from runtime_core.lang._flow import ALIVE, LOOPING, RESULT, RUNNING, Variables
+from runtime_core.lang._flow import ALIVE, LOOPING, PENDING, RESULT, RUNNING, Variables
 from runtime_core.lang._numbers import promote
 from runtime_core.lang._source import Definition
 from runtime_core.lang._values import (
@@ -28,6 +28,8 @@ from runtime_core.lang._values import (
 )
 from runtime_core.lang.passes._updates import Update
 
+_MAX_ARMS = 8
+_JUMPS = (ast.Return, ast.Break, ast.Continue)
 _OUTSIDE_HINT = "do that outside the kernel"
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Try: ("`try` is", "test with `if`, or use `assert`"),
@@ -148,10 +150,8 @@ class Statements(Expressions):
                 self._declare(target, annotation, value)
             case ast.AugAssign():
                 self._update(node)
-            case ast.If(test=test, body=body, orelse=orelse):
-                flow.branch(
-                    self.test(test), *(partial(self._block, s) for s in (body, orelse))
-                )
+            case ast.If():
+                self._if(node)
             case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
                 raise unsupported("`else` on a loop is", "set a flag before `break`")
             case ast.For():
@@ -266,6 +266,39 @@ class Statements(Expressions):
                 operand = self.numbers.widen(operand)
         self._assign(node.target, self.operate(node.op, old, operand))
 
+    def _if(self, node: ast.If) -> None:
+        """A long `elif` chain becomes several in a row, which do not nest deeply."""
+        flow, arms = self.flow, [node]
+        while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            arms.append(rest[0])
+        # After a jump, the flags would not tell which variables are still needed.
+        is_long = len(arms) > _MAX_ARMS and not any(
+            isinstance(n, _JUMPS) for n in ast.walk(node)
+        )
+        length, before = _MAX_ARMS if is_long else len(arms), dict(flow.variables)
+
+        def chain(i: int, stop: int) -> None:
+            if i == len(arms):
+                self._block(arms[-1].orelse)
+            elif i == stop:
+                flow.variables[PENDING] = True
+            else:
+                with self.at(arms[i]):
+                    taken = partial(self._block, arms[i].body)
+                    flow.branch(
+                        self.test(arms[i].test), taken, partial(chain, i + 1, stop)
+                    )
+
+        def resume(first: int) -> None:
+            flow.variables = dict(before)
+            chain(first, first + length)
+
+        chain(0, length)
+        for first in range(length, len(arms), length):
+            is_pending = self.numbers.truth(flow.variables[PENDING])
+            flow.variables[PENDING] = False
+            flow.branch(is_pending, partial(resume, first))
+
     def _return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else None
         if value is not None and len(self.context.calls) == 1:
@@ -288,6 +321,7 @@ class Statements(Expressions):
             [self.numbers.cast(enter, BOOL)],
             partial(self._block, node.body),
             partial(self.test, node.test),
+            key=node,
             runs_once=enter is True,
             assigned=_assigned(node),
         )
@@ -305,7 +339,9 @@ class Statements(Expressions):
             self._block(node.body)
 
         runs_once = is_fixed and bool(range(*known))
-        self.flow.loop(bounds, body, runs_once=runs_once, assigned=_assigned(node))
+        self.flow.loop(
+            bounds, body, key=node, runs_once=runs_once, assigned=_assigned(node)
+        )
 
     def _range(self, node: ast.expr) -> list[ir.Value]:
         numbers = self.numbers

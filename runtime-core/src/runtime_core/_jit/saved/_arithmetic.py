@@ -111,7 +111,8 @@ def apply(op: str, operands: Sequence[Any], kind: str | None) -> Any:
     """
     last = operands[-1]
     if op in ("pow", "lshift", "round") and not isinstance(last, Var):
-        if _is_integer(last) and abs(int(last)) > MAX_BITS:
+        can_grow = op != "pow" or _is_integer(operands[0])
+        if can_grow and _is_integer(last) and abs(int(last)) > MAX_BITS:
             raise ValueError(f"{op} by {last} is over the limit of {MAX_BITS}")
     result = _apply(op, operands, kind)
     known = list(bounds(result))

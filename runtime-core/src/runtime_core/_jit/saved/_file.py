@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import mmap
 import os
-import shutil
 import struct
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from runtime_core._errors import ArgumentError, FormatError
+from runtime_core._errors import FormatError
+from runtime_core._files import replacing, require_plain
 
 # As in PNG, a transfer that takes the file for text spoils these bytes.
 MAGIC = b"\x89RCG\r\n\x1a\n"
@@ -41,7 +40,7 @@ def padded(nbytes: int) -> int:
 def write_file(path: Path, manifest: bytes, held: Iterable[Iterable[Any]]) -> None:
     """`held` gives the chunks of each buffer. A failure leaves `path` as it was."""
     manifest = manifest.ljust(padded(_HEADER.size + len(manifest)) - _HEADER.size)
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(bytes(_HEADER.size) + manifest)
         start, checksum = file.tell(), 0
         for chunks in held:
@@ -56,37 +55,10 @@ def write_file(path: Path, manifest: bytes, held: Iterable[Iterable[Any]]) -> No
         file.write(_HEADER.pack(fields, zlib.crc32(fields)))
 
 
-def _require_plain(path: Path) -> None:
-    if path.exists() and not path.is_file():
-        raise ArgumentError(
-            f"{path} is a folder or a special file", hint="give the name of a file"
-        )
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once it is whole and on the disk."""
-    target = Path(os.path.realpath(path))
-    _require_plain(path)
-    draft = target.with_name(f".{os.urandom(8).hex()}.saving")
-    try:
-        with draft.open("xb") as file:
-            with suppress(OSError):
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        # The draft's name would mean nothing to the user.
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-class MappedFile:
+class GraphFile:
     """A file whose header and manifest are intact. Its data is checked as it is read.
+
+    It is not mapped, as a mapping ends the process if another truncates the file.
 
     Raises:
         FormatError: It is foreign, truncated, altered or newer, or over a limit.
@@ -94,40 +66,37 @@ class MappedFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        _require_plain(path)
-        with path.open("rb") as file:
-            nbytes = os.fstat(file.fileno()).st_size
-            fields = self._read_header(file.read(_HEADER.size))
-            self.version, manifest_nbytes, checksum, self.data_nbytes = fields[:4]
-            self._data_checksum = fields[4]
-            self._position = _HEADER.size + manifest_nbytes
-            self._check_length(nbytes, self._position + self.data_nbytes)
-            if manifest_nbytes > MAX_MANIFEST_NBYTES:
-                raise FormatError(
-                    f"{path} has a manifest of {manifest_nbytes:,} bytes, over the "
-                    f"limit of {MAX_MANIFEST_NBYTES:,}"
-                )
-            self._map = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_READ)
-        self.manifest = self._map[_HEADER.size : self._position]
+        require_plain(path)
+        self._file = file = path.open("rb")
+        weakref.finalize(self, file.close)
+        nbytes = os.fstat(file.fileno()).st_size
+        fields = self._read_header(file.read(_HEADER.size))
+        self.version, manifest_nbytes, checksum, self.data_nbytes = fields[:4]
+        self._data_checksum = fields[4]
+        self._check_length(nbytes, _HEADER.size + manifest_nbytes + self.data_nbytes)
+        if manifest_nbytes > MAX_MANIFEST_NBYTES:
+            raise FormatError(
+                f"{path} has a manifest of {manifest_nbytes:,} bytes, over the "
+                f"limit of {MAX_MANIFEST_NBYTES:,}"
+            )
+        self.manifest = file.read(manifest_nbytes)
         if zlib.crc32(self.manifest) != checksum:
             raise self._altered("its manifest does not match its checksum")
         self._checksum = 0
+        self._room = memoryview(bytearray(min(CHUNK_NBYTES, self.data_nbytes)))
 
     def chunks(self, nbytes: int) -> Iterator[tuple[int, memoryview]]:
-        """The next held buffer: each chunk's offset in it, and its mapped bytes."""
-        start, whole = self._position, memoryview(self._map)
-        self._position += padded(nbytes)
+        """The next held buffer: each chunk's offset, and its bytes until the next."""
         for offset in range(0, nbytes, CHUNK_NBYTES):
-            first = start + offset
-            chunk = whole[first : min(first + CHUNK_NBYTES, start + nbytes)]
-            self._checksum = zlib.crc32(chunk, self._checksum)
-            yield offset, chunk
-            # Pages that have been read would count as this process's memory.
-            excess = first % mmap.PAGESIZE
-            with suppress(OSError):
-                self._map.madvise(mmap.MADV_DONTNEED, first - excess, len(chunk))
-        padding = whole[start + nbytes : self._position]
-        self._checksum = zlib.crc32(padding, self._checksum)
+            yield offset, self._read(min(CHUNK_NBYTES, nbytes - offset))
+        self._read(padded(nbytes) - nbytes)
+
+    def _read(self, nbytes: int) -> memoryview:
+        chunk = self._room[:nbytes]
+        if self._file.readinto(chunk) < nbytes:
+            raise self._altered("it became shorter while it was being read")
+        self._checksum = zlib.crc32(chunk, self._checksum)
+        return chunk
 
     def check_data(self) -> None:
         """Raise unless the chunks, which have all been read, were as saved."""

@@ -21,7 +21,7 @@ from runtime_core._errors import (
 from runtime_core._float_mode import keeping_subnormals
 from runtime_core._jit._function import Jitted
 from runtime_core._jit._graph import Graph
-from runtime_core._jit.saved._file import MappedFile
+from runtime_core._jit.saved._file import GraphFile
 from runtime_core._jit.saved._manifest import Manifest, parse, tagged
 from runtime_core._jit.saved._program import Program
 from runtime_core._jit.saved._save import as_path
@@ -69,9 +69,9 @@ def load(
     return graph
 
 
-def read(path: Path) -> tuple[MappedFile, Manifest]:
+def read(path: Path) -> tuple[GraphFile, Manifest]:
     """A file whose data is still to be read, and its checked manifest."""
-    file = MappedFile(path)
+    file = GraphFile(path)
     with _blaming(path):
         return file, parse(file.manifest, file.data_nbytes)
 
@@ -150,9 +150,9 @@ def _check_shards(manifest: Manifest, devices: Sequence[Device]) -> None:
 
 
 def _upload(
-    file: MappedFile, manifest: Manifest, devices: Sequence[Device]
+    file: GraphFile, manifest: Manifest, devices: Sequence[Device]
 ) -> Iterator[tuple[int, Buffer]]:
-    """The held buffers. Their bytes go from the mapping straight to their devices."""
+    """The held buffers. Their bytes go to their devices a chunk at a time."""
     for i, entry in enumerate(manifest["buffers"]):
         if entry["kind"] == "held":
             buffer = devices[entry["device"]].empty(entry["nbytes"], U8)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -72,15 +72,27 @@ class Program:
     def examples(self) -> inspect.BoundArguments:
         """Arguments of the saved types, which overlap as the saved ones did."""
         tables: Any = {"device": self._devices, "buffer": dict(self._example_buffers())}
-        tables["variable"] = {
-            i: _arithmetic.named_type(step["type"])(1)
-            for i, step in enumerate(self._manifest["steps"])
-            if step["kind"] == "argument"
-        }
+        tables["variable"] = self.example_numbers()
         values: Any = {
             p["name"]: decode(p["value"], tables) for p in self._manifest["parameters"]
         }
         return inspect.BoundArguments(self.__signature__, values)
+
+    def example_numbers(self) -> dict[int, Any]:
+        """A number for each variable that is an argument, by its index."""
+        return {
+            i: _arithmetic.named_type(step["type"])(1)
+            for i, step in enumerate(self._manifest["steps"])
+            if step["kind"] == "argument"
+        }
+
+    def compute(self, inputs: Mapping[Any, Any]) -> Any:
+        """The tables, with every variable. `inputs` has the arguments by reference."""
+        tables: Any = {"device": self._devices, "variable": [], "buffer": []}
+        for i, step in enumerate(self._manifest["steps"]):
+            made = self._step(step, inputs.get(("variable", i)), tables)
+            tables["variable"].append(made)
+        return tables
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         manifest = self._manifest
@@ -91,10 +103,7 @@ class Program:
         parts = walk(bound.arguments.values())
         given = [part for part in parts if isinstance(part, Buffer | Var)]
         inputs = dict(zip(saved, given, strict=True))
-        tables: Any = {"device": self._devices, "variable": [], "buffer": []}
-        for i, step in enumerate(manifest["steps"]):
-            made = self._step(step, inputs.get(("variable", i)), tables)
-            tables["variable"].append(made)
+        tables = self.compute(inputs)
         for i, entry in enumerate(manifest["buffers"]):
             made = inputs.get(("buffer", i), self._held.get(i))
             tables["buffer"].append(

@@ -17,6 +17,7 @@ import numpy as np
 from runtime_core._dtypes import DTYPES
 from runtime_core._errors import ArgumentError, Location
 from runtime_core._float_mode import keeping_subnormals
+from runtime_core._jit._function import Jitted
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._remake import walk
 from runtime_core._jit._tree import Container
@@ -24,11 +25,13 @@ from runtime_core._jit.saved import _arithmetic
 from runtime_core._jit.saved._file import MAX_MANIFEST_NBYTES, padded, write_file
 from runtime_core._jit.saved._manifest import (
     MAX_NESTING,
+    Manifest,
     external_op,
     parse,
     references,
 )
 from runtime_core._jit.saved._memory import Region, find_regions
+from runtime_core._jit.saved._program import Program
 from runtime_core._jit.saved._values import as_saved_dtype
 from runtime_core._runtime._buffer import Buffer
 from runtime_core._runtime._commands import Command, Copy, Fill, Launch
@@ -75,8 +78,9 @@ def save(graph: Graph, path: Any) -> None:
         if len(manifest) > MAX_MANIFEST_NBYTES - padded(1):
             raise ValueError(f"its manifest is over {MAX_MANIFEST_NBYTES:,} bytes")
         # What would not load is refused now, while its source is at hand.
-        parse(manifest, sum(padded(held.end - held.start) for held in writer.held))
-    except ValueError as error:
+        data_nbytes = sum(padded(held.end - held.start) for held in writer.held)
+        _rehearse(parse(manifest, data_nbytes))
+    except (ArithmeticError, ValueError) as error:
         refusal = (
             error if isinstance(error, ArgumentError) else ArgumentError(f"{error}")
         )
@@ -86,6 +90,18 @@ def save(graph: Graph, path: Any) -> None:
             hint=refusal.hint,
         ) from None
     write_file(path, manifest, (held.contents() for held in writer.held))
+
+
+def _rehearse(manifest: Manifest) -> None:
+    """Do a file's arithmetic as loading will, which holds it to more limits."""
+    program = Program(manifest | {"parameters": []}, [], {})
+    examples = program.example_numbers()
+    references = [("variable", i) for i in examples]
+
+    def compute(*numbers: Any) -> None:
+        program.compute(dict(zip(references, numbers, strict=True)))
+
+    Jitted(compute, (), None).capture(*examples.values())
 
 
 class _Table(list[Any]):

@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import re
 import threading
 
 import numpy as np
@@ -71,6 +72,22 @@ def test_a_fault_gives_its_line_index_and_shape(dev, x):
     assert f"{inspect.getsourcefile(inspect.unwrap(poke))}:{line}" in str(fault)
     assert "out[i] = 1" in str(fault)
     assert (fault.index, fault.shape) == ((-2,), (4,))
+
+
+def test_a_fault_in_a_helper_names_the_calls_too(dev, x):
+    lines = [
+        "@rc.function",
+        "def at(a, i): return a[i]",
+        "@rc.function",
+        "def ends(a, n):",
+        "    first = at(a, 0)",
+        "    return first + at(a, n)",
+        "def k(a, n): a[0] = ends(a, n)",
+    ]
+    rc.kernel_from_source("\n".join(lines))[1, 1](x, 4)
+    fault = fault_of(dev)
+    assert fault.location.line == 2
+    assert re.findall(r"called from <.*?>:(\d+)", fault.message) == ["6", "7"]
 
 
 @rule("The device stays usable")
