@@ -1,5 +1,9 @@
 """Kernels written in LLVM IR."""
 
+import platform
+import signal
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -133,6 +137,68 @@ def test_buffers_count_as_written_unless_declared(dev):
 def test_bad_source_is_a_compile_error(dev, text, cause):
     with pytest.raises(rc.CompileError, match=cause):
         dev.compile_source(text, "scale")
+
+
+def with_assembly(code, constraints=""):
+    call = f'call void asm sideeffect "{code}", "{constraints}"()'
+    return SCALE.replace("ret void", f"{call}\nret void")
+
+
+BROKEN_WITH_DEBUG_INFO = SCALE.replace("%value, %a", "%scaled, %a") + (
+    '!llvm.module.flags = !{!0}\n!0 = !{i32 2, !"Debug Info Version", i32 3}'
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (with_assembly("frobnicate"), "frobnicate"),
+        ('module asm "frobnicate"' + SCALE, "frobnicate"),
+        (with_assembly("nop $3"), "nop"),
+        (BROKEN_WITH_DEBUG_INFO, "%scaled"),
+    ],
+    ids=range(4),
+)
+def test_what_would_end_llvm_is_a_compile_error(dev, text, cause):
+    with pytest.raises(rc.CompileError, match=cause):
+        dev.compile_source(text, "scale")
+
+
+def test_assembly_that_fails_only_once_inlined_is_a_compile_error(dev):
+    scale, x = dev.compile_source(with_assembly("once: nop"), "scale"), dev.array(HOST)
+    with pytest.raises(rc.CompileError, match="already defined"):
+        scale[1, 12](x, x, 2.0)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="uses an x86 intrinsic")
+def test_an_instruction_that_the_target_lacks_is_a_compile_error():
+    text = """define void @sum(ptr %out, ptr %position) {
+        %old = load i32, ptr %out
+        %new = call i32 @llvm.x86.sse42.crc32.32.32(i32 %old, i32 %old)
+        store i32 %new, ptr %out
+        ret void
+    }
+    declare i32 @llvm.x86.sse42.crc32.32.32(i32, i32)"""
+    dev = rc.device("cpu:820?target=sse2")
+    with pytest.raises(rc.CompileError, match="crc32"):
+        dev.compile_source(text, "sum")[1, 1](dev.zeros(1, np.int32))
+
+
+@pytest.mark.parametrize("python", [sys.executable, "", "/no/python", "/bin/false"])
+def test_valid_assembly_runs_with_or_without_a_child(dev, monkeypatch, python):
+    monkeypatch.setattr(sys, "executable", python)
+    text, x = f"{with_assembly('nop')}; {python}", dev.array(HOST)
+    dev.compile_source(text, "scale")[1, 12](x, x, 2.0)
+    assert_array_equal(x.numpy(), HOST * 2)
+
+
+def test_an_error_is_seen_while_sigchld_is_ignored(dev):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with pytest.raises(rc.CompileError, match="frobnicate"):
+            dev.compile_source(with_assembly("frobnicate"), "scale")
+    finally:
+        signal.signal(signal.SIGCHLD, before)
 
 
 def test_a_missing_symbol_is_named(dev):

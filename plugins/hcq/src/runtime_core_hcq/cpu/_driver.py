@@ -26,6 +26,8 @@ from runtime_core_hcq._driver import ANY_COPY, ANY_COPY_SLOTS, QueueDriver, fixe
 from runtime_core_hcq._layout import engine_name
 from runtime_core_hcq.cpu import _linker, _processor
 from runtime_core_hcq.cpu._host import usable_cores, usable_memory_nbytes
+from runtime_core_hcq.cpu._memory import Ledger
+from runtime_core_hcq.cpu._openmp import unbound_cores
 from runtime_core_hcq.cpu._packets import CpuProgram, PacketEncoder
 from runtime_core_hcq.cpu._signals import (
     CpuMarker,
@@ -49,12 +51,14 @@ _MAX_STAGED_NBYTES = 256 << 10
 _CACHE_HEADER = struct.Struct("<Q?32p")
 
 _drivers: list[CpuDriver] = []
+_ledger = Ledger()
 
 
 @cache
 def _start_pool() -> int:
-    threads = usable_cores()
-    _processor.start(threads, DeviceLost)
+    cores = unbound_cores()
+    threads = usable_cores(cores)
+    _processor.start(threads, cores, DeviceLost)
     atexit.register(_processor.stop, _drivers)
     return threads
 
@@ -129,10 +133,10 @@ class CpuDriver(QueueDriver):
         return describe_queues()
 
     def allocate(self, nbytes: int) -> int:
-        return _processor.allocate(nbytes)
+        return _ledger.allocate(nbytes)
 
     def free(self, handle: int, nbytes: int) -> None:
-        _processor.release(handle, nbytes)
+        _ledger.free(handle, nbytes)
 
     def address(self, handle: int) -> int:
         return handle
@@ -182,7 +186,7 @@ class CpuDriver(QueueDriver):
     def compile_source(self, text: str, name: str) -> SourceModule:
         from runtime_core_hcq.cpu._source import LlvmSource
 
-        return LlvmSource(text, name, self._target.architecture, self._load)
+        return LlvmSource(text, name, self._target, self._cache, self._load)
 
     def _generate(self, kernel: ir.Kernel) -> Generated:
         from runtime_core_hcq.cpu.codegen import generate
@@ -190,7 +194,11 @@ class CpuDriver(QueueDriver):
         return generate(kernel, self._target)
 
     def _load(
-        self, key: str, make: Callable[[], Generated], params: Sequence[ir.Param]
+        self,
+        key: str,
+        make: Callable[[], Generated],
+        params: Sequence[ir.Param],
+        to_object: Callable[[str, Target], bytes] | None = None,
     ) -> Program:
         def build() -> bytes:
             from runtime_core_hcq.cpu import _llvm
@@ -206,7 +214,7 @@ class CpuDriver(QueueDriver):
             header = _CACHE_HEADER.pack(
                 generated.cost_ns, generated.scratch_nbytes > 0, ENTRY.encode()
             )
-            return header + _llvm.to_object(generated.text, self._target)
+            return header + (to_object or _llvm.to_object)(generated.text, self._target)
 
         entry = self._cache.get(key, build)
         cost_ns, needs_scratch, name = _CACHE_HEADER.unpack_from(entry)

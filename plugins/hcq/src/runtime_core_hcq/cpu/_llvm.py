@@ -6,12 +6,14 @@ import itertools
 import os
 import threading
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from runtime_core_hcq.cpu._target import Target
+# `_isolated` runs this file without its package.
+if TYPE_CHECKING:
+    from runtime_core_hcq.cpu._target import Target
 
 # Also held across a fork, so that a child never inherits LLVM in mid-use.
 _lock = threading.RLock()

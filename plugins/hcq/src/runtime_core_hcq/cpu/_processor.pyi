@@ -22,7 +22,10 @@ class Queue:
 
     def timeline(self) -> int: ...
     def wait(self, value: int, timeout_s: float | None, /) -> bool:
-        """Wait for a timeline value. With no time-out, help with the work."""
+        """Wait for a timeline value. With no time-out, help with the work.
+
+        The main thread helps only with groups that are sure to be short.
+        """
 
     def mark(self) -> tuple[int, bytearray]:
         """Queue a timestamp, without blocking even if the queue is full.
@@ -65,8 +68,11 @@ class Stream:
     def submit(self, *tuples: tuple[Any, ...]) -> None:
         """Queue the packets with the items of `tuples`. Blocks if the queue is full."""
 
-def start(seats: int, device_lost: type[Exception], /) -> None:
-    """Set how many threads may run kernels at once. Threads start when needed."""
+def start(seats: int, cores: list[int], device_lost: type[Exception], /) -> None:
+    """Set how many threads may run kernels at once. Threads start when needed.
+
+    One that would inherit the first of `cores` gets all of them as its affinity.
+    """
 
 def stop(keep: object, /) -> None:
     """Start no more work, and never free `keep`."""
@@ -76,4 +82,7 @@ def load_program(function: int, cost_ns: int, needs_scratch: bool, /) -> int:
 
 def allocate(nbytes: int, /) -> int: ...
 def release(address: int, nbytes: int, /) -> None: ...
+def untouched_nbytes(address: int, nbytes: int, /) -> int:
+    """How much of a range has no page in memory. 0 for one that is not mapped."""
+
 def memory(address: int, nbytes: int, /) -> memoryview: ...

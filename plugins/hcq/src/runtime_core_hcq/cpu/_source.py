@@ -7,16 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from runtime_core import ArgumentError, CompileError, ir
-from runtime_core.backend import Program, SourceModule
-from runtime_core_hcq.cpu import _llvm
-from runtime_core_hcq.cpu._target import host
+from runtime_core.backend import DiskCache, Program, SourceModule
+from runtime_core_hcq.cpu import _isolated, _llvm
+from runtime_core_hcq.cpu._target import Target, host
 from runtime_core_hcq.cpu.codegen import Generated, generate_caller, source_type
 
 Loader: TypeAlias = Callable[
-    [str, Callable[[], Generated], Sequence[ir.Param]], Program
+    [str, Callable[[], Generated], Sequence[ir.Param], Callable[[str, Target], bytes]],
+    Program,
 ]
 
-# LLVM ends the process when it meets an intrinsic of another architecture.
+# Parsing does not look into assembly, and aborts at an error in a text with debug
+# information. Such texts are first compiled on trial.
+_NEEDS_TRIAL = re.compile(r"\basm\b|Debug Info Version")
+# LLVM's own message for an intrinsic of another architecture does not give the cause.
 _INTRINSICS_OF = re.compile(
     r"llvm\.(x86|aarch64|arm|nvvm|amdgcn|r600|spv|dx|riscv|ppc|s390|wasm|mips|hexagon"
     r"|loongarch|bpf|ve|xcore)\."
@@ -24,13 +28,30 @@ _INTRINSICS_OF = re.compile(
 _CONVENTION = re.compile(r"^define [^@]*\b(?!ccc)(\w+cc|cc ?\d+|\w+_kernel) ", re.M)
 
 
+def _to_object(text: str, target: Target) -> bytes:
+    try:
+        code = _isolated.to_object(text, target.triple, target.cpu, target.features)
+    except _isolated.Refused as error:
+        raise CompileError(
+            f"the LLVM IR does not compile: {error}",
+            hint=f"its assembly and intrinsics must be valid for {target.cpu} "
+            f"({target.architecture}), in LLVM {host().llvm_version}",
+        ) from None
+    return code or _llvm.to_object(text, target)
+
+
 class LlvmSource(SourceModule):
     """A user's function, called once for each thread."""
 
-    def __init__(self, text: str, name: str, architecture: str, load: Loader) -> None:
+    def __init__(
+        self, text: str, name: str, target: Target, cache: DiskCache, load: Loader
+    ) -> None:
+        architecture = target.architecture
         try:
             if "\0" in text:  # LLVM would silently stop reading there
                 raise RuntimeError("it contains a NUL character")
+            if _NEEDS_TRIAL.search(text):
+                cache.get(f"trial of {text}", lambda: _to_object(text, target))
             module = _llvm.parse(text)
         except (RuntimeError, UnicodeError) as error:
             raise CompileError(
@@ -77,7 +98,7 @@ class LlvmSource(SourceModule):
             )
         generated = generate_caller(self._text, self._name, params, block)
         try:
-            return self._load(generated.text, lambda: generated, params)
+            return self._load(generated.text, lambda: generated, params, _to_object)
         except RuntimeError as error:
             external = ", ".join(self._external) or "every symbol"
             raise CompileError(

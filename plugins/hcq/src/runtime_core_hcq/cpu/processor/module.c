@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "processor.h"
 
@@ -379,8 +380,13 @@ static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
 static PyObject *start(PyObject *module, PyObject *args) {
     (void)module;
     int seats;
-    PyObject *error;
-    if (!PyArg_ParseTuple(args, "iO", &seats, &error)) return NULL;
+    PyObject *cores, *error;
+    if (!PyArg_ParseTuple(args, "iO!O", &seats, &PyList_Type, &cores, &error)) return NULL;
+    for (Py_ssize_t i = 0; i < PyList_Size(cores); i++) {
+        long core = PyLong_AsLong(PyList_GetItem(cores, i));
+        if (PyErr_Occurred()) return NULL;
+        pool_add_core((int)core);
+    }
     device_lost = Py_NewRef(error);
     pool_init(seats);
     return Py_NewRef(Py_None);
@@ -446,6 +452,21 @@ static PyObject *release(PyObject *module, PyObject *args) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *untouched_nbytes(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long address, nbytes;
+    if (!PyArg_ParseTuple(args, "KK", &address, &nbytes)) return NULL;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), untouched = 0;
+    size_t at = address / page, end = (address + nbytes + page - 1) / page;
+    unsigned char present[4096];
+    for (size_t count; at < end; at += count) {
+        count = end - at < sizeof present ? end - at : sizeof present;
+        if (mincore((void *)(at * page), count * page, (void *)present) != 0) break;
+        for (size_t i = 0; i < count; i++) untouched += !(present[i] & 1);
+    }
+    return PyLong_FromSize_t(untouched * page);
+}
+
 static PyObject *memory(PyObject *module, PyObject *args) {
     (void)module;
     unsigned long long address;
@@ -486,6 +507,7 @@ static PyMethodDef functions[] = {
     METHOD("load_program", load_program, METH_VARARGS),
     METHOD("allocate", allocate, METH_O),
     METHOD("release", release, METH_VARARGS),
+    METHOD("untouched_nbytes", untouched_nbytes, METH_VARARGS),
     METHOD("memory", memory, METH_VARARGS),
     {0},
 };

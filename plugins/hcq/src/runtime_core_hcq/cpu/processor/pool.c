@@ -7,6 +7,7 @@
 #include "processor.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <time.h>
 
@@ -27,6 +28,27 @@ static atomic_bool out_of_threads;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t work_arrived, timeline_moved;
 static int workers, parked, wakeups; /* guarded by `lock` */
+
+#ifdef __linux__
+static cpu_set_t cores;
+static int first_core = -1;
+
+void pool_add_core(int core) {
+    if (first_core < 0) first_core = core;
+    CPU_SET(core, &cores);
+}
+
+/* A mask without the first core is not OpenMP's binding, but the user's later choice. */
+static void unbind(pthread_t thread) {
+    cpu_set_t own;
+    if (first_core >= 0 && sched_getaffinity(0, sizeof own, &own) == 0 &&
+        CPU_ISSET(first_core, &own))
+        pthread_setaffinity_np(thread, sizeof cores, &cores);
+}
+#else
+void pool_add_core(int core) { (void)core; }
+static void unbind(pthread_t thread) { (void)thread; }
+#endif
 
 static void relax(void) {
     for (int i = 0; i < 4; i++) {
@@ -108,6 +130,7 @@ static bool start_worker(void) {
     pthread_attr_setstacksize(&attributes, STACK_NBYTES);
     pthread_t thread;
     bool started = pthread_create(&thread, &attributes, worker, NULL) == 0;
+    if (started) unbind(thread);
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;

@@ -142,6 +142,8 @@ extern atomic_bool pool_stopping;
 extern _Atomic(Queue *) pool_queues;
 
 void pool_init(int seats);
+/* Before any work. A worker that would inherit the first such core gets them all. */
+void pool_add_core(int core);
 /* Queues are never removed. Callers take turns. */
 void pool_add_queue(Queue *queue);
 Queue *pool_find_work(void);

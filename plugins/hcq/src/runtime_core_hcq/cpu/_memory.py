@@ -1,0 +1,76 @@
+"""Allocations that the machine can really supply.
+
+Linux grants addresses freely, supplies a page at its first write, and kills the process
+if it has none. What it reports as free still includes the pages that buffers have been
+granted but not touched, so those are counted here.
+"""
+
+from __future__ import annotations
+
+import mmap
+
+from runtime_core import OutOfMemory
+from runtime_core_hcq.cpu import _processor
+from runtime_core_hcq.cpu._host import free_memory_nbytes, usable_memory_nbytes
+
+# Asking the system takes far less time than the first write to this much memory.
+_UNCHECKED_NBYTES = 16 << 20
+# Left for the rest of the process, which has to live to handle the error.
+_RESERVE_NBYTES = 64 << 20
+
+
+class Ledger:
+    """The allocations of all `cpu` devices.
+
+    Finalisers may free at any moment, so it takes no lock. A block is entered before it
+    is checked, so that two threads cannot both be granted the same room.
+    """
+
+    def __init__(self) -> None:
+        # The sizes, by address, of the blocks that may still have untouched pages.
+        self._pending: dict[int, int] = {}
+        self._allowance_nbytes = _UNCHECKED_NBYTES
+
+    def allocate(self, nbytes: int) -> int:
+        """The address of a new block. Raises `MemoryError` if it cannot be supplied."""
+        address = _processor.allocate(nbytes)
+        if nbytes >= mmap.PAGESIZE:
+            self._pending[address] = nbytes
+        self._allowance_nbytes -= nbytes
+        if self._allowance_nbytes < 0:
+            try:
+                self._check(nbytes)
+            except BaseException:
+                self.free(address, nbytes)
+                raise
+        return address
+
+    def free(self, address: int, nbytes: int) -> None:
+        self._pending.pop(address, None)
+        _processor.release(address, nbytes)
+
+    def _check(self, nbytes: int) -> None:
+        # The quick bound, that nothing has been touched, is usually enough.
+        spare = _spare_nbytes(sum(self._pending.values()))
+        if spare < _UNCHECKED_NBYTES:
+            spare = _spare_nbytes(self._untouched_nbytes())
+        if spare < 0:
+            raise OutOfMemory(
+                f"only {max(spare + nbytes, 0):,} bytes are left of the memory that "
+                "this process may use"
+            )
+        self._allowance_nbytes = min(spare, _UNCHECKED_NBYTES)
+
+    def _untouched_nbytes(self) -> int:
+        total = 0
+        for address, nbytes in self._pending.copy().items():
+            if untouched := _processor.untouched_nbytes(address, nbytes):
+                total += untouched
+            else:
+                self._pending.pop(address, None)
+        return total
+
+
+def _spare_nbytes(untouched_nbytes: int) -> int:
+    reserve = min(_RESERVE_NBYTES, usable_memory_nbytes() // 16)
+    return free_memory_nbytes() - reserve - untouched_nbytes
