@@ -21,7 +21,7 @@ from typing import NamedTuple
 from runtime_core import Error
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._handshake import Caller
-from runtime_core_remote._server._log import Log
+from runtime_core_remote._server._log import Log, unblock_stderr
 from runtime_core_remote._server._peers import Door
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._start import (
@@ -45,7 +45,10 @@ def serve(settings: Settings) -> None:
     require_transport(settings)
     make_cache(settings)
     with listen(settings) as sock:
+        # If the parent had it ignored, no child could be waited for.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         names = name_devices(settings.device)
+        unblock_stderr()
         token = wire.read_token() or secrets.token_urlsafe(24)
         listener = _Listener(sock, replace(settings, device=names), token, tls, pin)
         address = wire.join_address(*sock.getsockname()[:2])

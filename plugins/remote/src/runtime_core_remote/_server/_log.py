@@ -3,11 +3,27 @@
 from __future__ import annotations
 
 import os
+import select
+import stat
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 _MAX_LENGTH = 500
+_STDERR = 2
+
+
+def unblock_stderr() -> None:
+    """Make a write to a full pipe or a stopped terminal fail, whoever makes it.
+
+    The file is opened again, as other programs share the mode of an inherited one.
+    """
+    with suppress(OSError):
+        if stat.S_ISFIFO(os.fstat(_STDERR).st_mode) or os.isatty(_STDERR):
+            flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
+            own = os.open(f"/proc/self/fd/{_STDERR}", flags)
+            os.dup2(own, _STDERR)
+            os.close(own)
 
 
 class Log(NamedTuple):
@@ -18,9 +34,14 @@ class Log(NamedTuple):
         return self._replace(subject=subject)
 
     def write(self, text: str) -> None:
+        """A line that finds no room is dropped, as serving matters more."""
         text = text.replace(self.token, "<token>")[:_MAX_LENGTH]
         moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         line = f"{moment} {self.subject}: {text}".encode("unicode_escape")
-        # One write, so that the lines of several workers do not mix.
+        # A socket, or another user's pipe, cannot be opened again and would block.
+        room = select.poll()
+        room.register(_STDERR, select.POLLOUT)
         with suppress(OSError):
-            os.write(2, line + b"\n")
+            if room.poll(0):
+                # One write that a pipe takes whole, so that workers' lines do not mix.
+                os.write(_STDERR, line[: select.PIPE_BUF - 1] + b"\n")
