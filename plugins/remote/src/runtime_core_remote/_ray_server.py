@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 import secrets
 import sys
 import tempfile
@@ -27,12 +28,16 @@ class Access(NamedTuple):
 class Server:
     """The server stops when its standard input closes, so it cannot outlive this."""
 
-    def start(self, device: str, flags: Sequence[str], tls: bool | None) -> Access:
+    def start(
+        self, device: str, flags: Sequence[str], tls: bool | None, cpus: float
+    ) -> Access:
         """Serve on this node's address, with a token and a key that are made here."""
         import ray
 
         ip, token = ray.util.get_node_ip_address(), secrets.token_urlsafe()
         flags = ["--watch-stdin", f"--device={device}", f"--host={ip}", *flags]
+        cards = ray.get_runtime_context().get_accelerator_ids().get("GPU", [])
+        variables = {wire.TOKEN_VARIABLE: token, **_confinement(cpus, cards)}
         # The server has read the key by the time that it prints its address.
         with tempfile.TemporaryDirectory() as folder:
             pin = "off"
@@ -41,11 +46,23 @@ class Server:
                 flags.append(f"--tls-cert={pem}")
             else:
                 flags.append("--insecure")
-            self._process, address = start_server(flags, {wire.TOKEN_VARIABLE: token})
+            self._process, address = start_server(flags, variables)
         # Its log joins the actor's own, which Ray collects.
         log = self._process.stdout
         threading.Thread(target=sys.stderr.writelines, args=[log], daemon=True).start()
         return Access(address, token, pin)
+
+
+def _confinement(cpus: float, cards: Sequence[str]) -> dict[str, str]:
+    """Variables that keep devices to a reservation, which Ray itself only counts."""
+    threads = str(max(1, math.floor(cpus)))
+    return {
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, cards)),
+        "RUNTIME_CORE_CPU_THREADS": threads,
+        # PoCL's, by the names of its older and its newer releases.
+        "POCL_MAX_PTHREAD_COUNT": threads,
+        "POCL_CPU_MAX_CU_COUNT": threads,
+    }
 
 
 def _write_certificate(path: Path) -> str:

@@ -44,7 +44,7 @@ class Request:
 
     device: str
     resources: Mapping[str, float] = field(default_factory=dict)
-    flags: Sequence[str] = ()
+    flags: Sequence[str | os.PathLike[str]] = ()
 
 
 def _bundle(request: Request) -> dict[str, float]:
@@ -163,10 +163,12 @@ class Cluster(Sequence[Device]):
         deadline_s, starts = time.monotonic() + self._timeout_s, []
         for i in places:
             resources, request = dict(self._bundles[i]), self._requests[i]
+            flags = [os.fspath(flag) for flag in request.flags]
+            cpus = resources.pop("CPU", 0)
             self._actors[i] = actor = (
                 ray.remote(Server)
                 .options(
-                    num_cpus=resources.pop("CPU", 0),
+                    num_cpus=cpus,
                     num_gpus=resources.pop("GPU", 0),
                     memory=resources.pop("memory", None),
                     resources=resources,
@@ -176,7 +178,7 @@ class Cluster(Sequence[Device]):
                 )
                 .remote()
             )
-            starts.append(actor.start.remote(request.device, request.flags, self._tls))
+            starts.append(actor.start.remote(request.device, flags, self._tls, cpus))
         for i, start in zip(places, starts, strict=True):
             access = self._await(start, i, places, deadline_s)
             self._addresses[i] = access.address

@@ -144,6 +144,17 @@ def test_one_step_runs_on_a_server_on_each_node(tls):
 
 
 @pytest.mark.usefixtures("joined")
+@pytest.mark.parametrize(("cpus", "threads"), [(0.5, 1), (1, 1), (2, 2)])
+def test_a_server_keeps_to_its_reservation(cpus, threads):
+    with Cluster([Request("cpu", {"CPU": cpus, "far": 1})]):
+        found = servers().values()
+        assert found
+        for variables in found:
+            assert b"\0RUNTIME_CORE_CPU_THREADS=%d\0" % threads in variables
+            assert b"\0CUDA_VISIBLE_DEVICES=\0" in variables
+
+
+@pytest.mark.usefixtures("joined")
 def test_a_card_is_one_of_rays_gpus():
     with pytest.raises(
         rc.DeviceUnavailable, match=r"cuda did not start: .*cuda.* is unavail"
