@@ -141,11 +141,21 @@ def test_sessions_are_limited_until_one_ends(serve, dial, eventually):
 def test_memory_is_limited_and_comes_back(strict_server, relay_to):
     dev = rc.device(relay_to(strict_server).url)
     held = [dev.empty(1 << 20, "u1") for _ in range(8)]
-    for nbytes in (1, 9 << 20):
-        with pytest.raises(rc.OutOfMemory, match=r"--max-memory\) is 8,388,608"):
-            dev.empty(nbytes, "u1")
+    with pytest.raises(rc.OutOfMemory, match=r"--max-memory\) is 8,388,608"):
+        dev.empty(1, "u1")
+    with pytest.raises(rc.OutOfMemory, match="has 8,388,608 in all"):
+        dev.empty(9 << 20, "u1")
     held.clear()
     assert not dev.zeros(8 << 20, "u1").numpy().any()
+
+
+def test_a_buffer_may_take_all_of_the_limit(serve):
+    dev = rc.device(serve("--device=cpu", "--max-memory=100M").url)
+    assert dev.capabilities.memory_nbytes == 100 << 20
+    for mebibytes in (97, 100):
+        assert dev.empty(mebibytes << 20, "u1")[-1:].numpy().tolist() == [0]
+    with pytest.raises(rc.OutOfMemory):
+        dev.empty((100 << 20) + 1, "u1")
 
 
 def test_too_large_a_kernel_is_a_compile_error(strict_server):
@@ -203,7 +213,27 @@ def test_a_server_that_cannot_work_does_not_start(server, flags, cause, capsys):
     assert cause in capsys.readouterr().err
 
 
-def test_nor_does_one_whose_device_is_missing(serve):
+@pytest.mark.parametrize("mark", [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"])
+def test_a_byte_order_mark_in_one_sides_token_is_named(relay, serve, token, mark):
+    marked = os.fsdecode(mark) + token
+    with pytest.raises(rc.DeviceUnavailable, match="client's token starts with a byte"):
+        connect(relay.url, token=marked)
+    url = serve("--device=emu", RUNTIME_CORE_TOKEN=marked).url
+    with pytest.raises(rc.DeviceUnavailable, match="server's token starts with a byte"):
+        connect(url)
+    with pytest.raises(rc.DeviceUnavailable, match="the token is wrong"):
+        connect(url, token="another")
+    assert connect(url, token=marked)[0].array([1]).numpy()[0] == 1
+    disconnect(url)
+
+
+def test_a_byte_order_mark_alone_is_no_token(relay, monkeypatch):
+    monkeypatch.setenv("RUNTIME_CORE_TOKEN", "\ufeff")
+    with pytest.raises(rc.DeviceUnavailable, match="RUNTIME_CORE_TOKEN is not set"):
+        connect(relay.url)
+
+
+def test_a_server_whose_device_is_missing_does_not_start(serve):
     with pytest.raises(rc.DeviceUnavailable, match="runtime-core: no installed plugin"):
         serve("--device=abacus")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from runtime_core import Device
 
 __all__ = ["connect", "disconnect"]
@@ -11,7 +13,7 @@ def connect(
     address: str,
     *,
     token: str | None = None,
-    tls: str | None = None,
+    tls: str | os.PathLike[str] | None = None,
     timeout_s: float | None = None,
 ) -> list[Device]:
     """All devices of the server at "HOST:PORT" or "remote://HOST:PORT".
@@ -26,7 +28,9 @@ def connect(
     from runtime_core_remote._client._connect import Access
     from runtime_core_remote._client._open import open_server
 
-    return open_server(address, Access(token, tls, timeout_s))
+    # A file that is named "off" or "system" must not be taken for that word.
+    trust = os.path.abspath(tls) if isinstance(tls, os.PathLike) else tls
+    return open_server(address, Access(token, trust, timeout_s))
 
 
 def disconnect(address: str) -> None:

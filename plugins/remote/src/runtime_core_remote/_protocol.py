@@ -1,5 +1,6 @@
 """The messages and their framing. `docs/remote-protocol.md` is the specification."""
 
+import codecs
 import hmac
 import ipaddress
 import os
@@ -25,6 +26,10 @@ HEADER = struct.Struct("<I")
 TICKET_NAME = struct.Struct("<I16s")
 PROOF_NBYTES = 32
 TOKEN_VARIABLE = "RUNTIME_CORE_TOKEN"
+# A token has one of these in front if an editor put it in the token's file.
+BYTE_ORDER_MARKS = tuple(
+    map(os.fsdecode, [codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE])
+)
 
 DTYPES = {dtype.name: dtype for dtype in ir.DTYPES}
 VIEW_SLOT, RECORD_SLOT = "view", "record"
@@ -400,9 +405,10 @@ def decode_capabilities(fields: object) -> Capabilities:
     return replace(found, dtypes=frozenset(found.dtypes))
 
 
-def read_token() -> str:
-    """Empty if none is set."""
-    return os.environ.get(TOKEN_VARIABLE, "").strip()
+def read_token(given: str | None = None) -> str:
+    """The given one, or else the environment's. Empty if there is none."""
+    token = (given or "").strip() or os.environ.get(TOKEN_VARIABLE, "").strip()
+    return "" if token in BYTE_ORDER_MARKS else token
 
 
 def prove(token: str, nonce: bytes) -> bytes:

@@ -15,7 +15,7 @@ import msgspec
 
 from runtime_core import ArgumentError, DeviceUnavailable
 from runtime_core_remote import _protocol as wire
-from runtime_core_remote._tls import PIN_PREFIX, secure_client, tunnel
+from runtime_core_remote._tls import PIN_PREFIX, require_pem, secure_client, tunnel
 
 TIMEOUT_VARIABLE = "RUNTIME_CORE_REMOTE_TIMEOUT"
 TLS_VARIABLE = "RUNTIME_CORE_REMOTE_TLS"
@@ -50,7 +50,7 @@ class Access(NamedTuple):
 def connect(host: str, port: int, access: Access) -> Connection:
     """Raises `DeviceUnavailable`, or `ArgumentError` for a bad setting."""
     address, timeout_s = wire.join_address(host, port), _read_timeout(access.timeout_s)
-    if not (token := (access.token or "").strip() or wire.read_token()):
+    if not (token := wire.read_token(access.token)):
         raise DeviceUnavailable(
             f"{wire.TOKEN_VARIABLE} is not set",
             hint="set it to the token that the server was given, or showed",
@@ -138,6 +138,7 @@ def _load(trust: str) -> list[str] | ssl.SSLContext:
         if trust == "system":
             context.load_default_certs()
         else:
+            require_pem(trust, "CERTIFICATE")
             context.load_verify_locations(trust)
         return context
     except (OSError, ValueError) as error:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
+from weakref import WeakSet
 
 from runtime_core import DeviceLost, ir
 from runtime_core.backend import (
@@ -49,16 +50,19 @@ class RemoteDriver(Driver):
         name = session.welcome.devices[index]
         self.canonical_name = f"remote://{session.address}/{name}"
         offered = self._channel.ask(wire.Open(session.new_id(), index))
+        own = wire.decode_capabilities(offered)
+        limits = (own.memory_nbytes, session.welcome.max_memory_nbytes)
+        # The core sizes its cache by this, and rounds up only what the cache can hold.
+        memory_nbytes = min(filter(None, limits), default=own.memory_nbytes)
         # The server adds the checks itself, so it gets each kernel as written.
         self.capabilities = replace(
-            wire.decode_capabilities(offered),
+            own,
+            memory_nbytes=memory_nbytes,
             native=frozenset(get_args(Feature)),
             dlpack_device=None,
         )
-        limits = (self.capabilities.memory_nbytes, session.welcome.max_memory_nbytes)
-        self._safe_nbytes = min(filter(None, limits), default=math.inf) / 2
+        self._safe_nbytes = (memory_nbytes or math.inf) / 2
         self._used_nbytes = 0
-        self._prints = False
 
     def should_reopen(self) -> bool:
         return self._channel.is_lost()
@@ -86,7 +90,7 @@ class RemoteDriver(Driver):
 
     def copy_in(self, dst: View, data: memoryview) -> None:
         if type(dst.handle) is RecordCopy:
-            _window(dst)[:] = data
+            dst.handle.write(dst.offset, data)
         elif dst.nbytes <= _MAX_INLINE_NBYTES:
             self._channel.post(wire.Upload(dst[:3], bytes(data)))
         else:
@@ -96,7 +100,7 @@ class RemoteDriver(Driver):
 
     def copy_out(self, data: memoryview, src: View) -> None:
         if type(src.handle) is RecordCopy:
-            data[:] = _window(src)
+            data[:] = src.handle.read(src.offset, src.nbytes)
             src.handle.read_at = self.session.new_id()
         else:
             self._channel.ask(wire.Download(self.session.new_id(), src[:3]), data)
@@ -139,9 +143,10 @@ class RemoteDriver(Driver):
         session.require_fits(request, what)
         self._channel.ask(request)
         session.digests.add(digest)
-        if not self._prints and any(op.code == "print" for op in kernel.body.walk()):
-            self._prints = True
-            atexit.register(self._show_last_lines)
+        if self not in _printers and any(
+            op.code == "print" for op in kernel.body.walk()
+        ):
+            _printers.add(self)
         return RemoteProgram(session, id, has_record=True)
 
     def compile_source(self, text: str, name: str) -> SourceModule:
@@ -156,14 +161,16 @@ class RemoteDriver(Driver):
             self._channel.ask(wire.Recall(self.session.new_id(), dst[:3], digest))
         )
 
-    def _show_last_lines(self) -> None:
+
+# Held weakly, so that a session that has ended can be collected.
+_printers = WeakSet[RemoteDriver]()
+
+
+@atexit.register
+def _show_last_lines() -> None:
+    for driver in list(_printers):
         with suppress(DeviceLost):
-            self.wait()
-
-
-def _window(view: View) -> memoryview:
-    record: RecordCopy = view.handle
-    return record.data[view.offset : view.offset + view.nbytes]
+            driver.wait()
 
 
 class RemoteProgram(Program):
@@ -216,7 +223,7 @@ class _RemoteMarker(Marker):
 
     def peek(self, data: memoryview, src: View) -> None:
         if type(src.handle) is RecordCopy:
-            data[:] = _window(src)
+            data[:] = src.handle.read(src.offset, src.nbytes)
             # The fault itself comes with the next wait.
             data[0] |= src.handle.seen_by > src.handle.read_at
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import threading
 import weakref
 
 from runtime_core import KernelFault
@@ -26,11 +27,28 @@ class RecordCopy:
     """
 
     def __init__(self, session: Session, device: int, nbytes: int) -> None:
-        self.id, self.data = session.new_id(), memoryview(bytearray(nbytes))
+        self.id, self._nbytes = session.new_id(), nbytes
+        # Without the zeros at its end, which are nearly all of a record.
+        self._start = b""
+        self._lock = threading.Lock()
         self.seen_by = self.read_at = 0
         session.channel.post(wire.NewRecord(self.id, device))
         session.records[self.id] = self
         session.free_with(self, self.id)
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        return self._start[offset : offset + nbytes].ljust(nbytes, b"\0")
+
+    def write(self, offset: int, data: memoryview) -> None:
+        with self._lock:
+            after = self._start[offset + len(data) :]
+            self._start = (self.read(0, offset) + data + after).rstrip(b"\0")
+
+    def add_fault(self, fault: KernelFault) -> None:
+        with self._lock:
+            whole = bytearray(self.read(0, self._nbytes))
+            passes.write_fault(memoryview(whole), fault)
+            self._start = bytes(whole.rstrip(b"\0"))
 
 
 class Session:
@@ -84,4 +102,4 @@ class Session:
         fault = report.fault and report.fault.to_error()
         record = self.records.get(report.record)
         if record and isinstance(fault, KernelFault):
-            passes.write_fault(record.data, fault)
+            record.add_fault(fault)

@@ -30,6 +30,22 @@ def _retry(attempt: Callable[[], _T]) -> Generator[int, None, _T]:
             yield EVENT_WRITE
 
 
+def _explain_wrong(proof: bytes, token: str, nonce: bytes) -> Error:
+    """Only a caller who knows the rest of the token hears of a byte-order mark."""
+    for mark in wire.BYTE_ORDER_MARKS:
+        token = token.removeprefix(mark)
+    for mark in ("", *wire.BYTE_ORDER_MARKS):
+        if hmac.compare_digest(proof, wire.prove(mark + token, nonce)):
+            whose = "client" if mark else "server"
+            return Error(
+                f"the {whose}'s token starts with a byte-order mark",
+                hint="save the file that it came from as UTF-8 without one",
+            )
+    return Error(
+        "the token is wrong", hint=f"set {wire.TOKEN_VARIABLE} to the server's"
+    )
+
+
 class Caller:
     """A connection that has yet to prove that it has the token.
 
@@ -89,9 +105,7 @@ class Caller:
         self.socket.sendall(wire.frame(wire.Challenge(nonce)))
         proof = yield from self._read(wire.PROOF_NBYTES)
         if not hmac.compare_digest(proof, wire.prove(token, nonce)):
-            raise Error(
-                "the token is wrong", hint=f"set {wire.TOKEN_VARIABLE} to the server's"
-            )
+            raise _explain_wrong(proof, token, nonce)
 
     def _read(self, nbytes: int) -> Generator[int, None, bytes]:
         data = bytearray()

@@ -155,7 +155,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_to_rule,
         metavar="NETWORK[,PORT]",
-        help="dial only servers there, or `none`; may be repeated (default: any)",
+        help="dial only servers there, or `none`; may be repeated "
+        "(default: this machine's own networks)",
     )
     add(
         "--transport",

@@ -8,12 +8,13 @@ import socket
 import ssl
 from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 
 import runtime_core as rc
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._transport import NIXL_MODULE
-from runtime_core_remote._tls import pin_of
+from runtime_core_remote._tls import pin_of, require_pem
 
 _CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
 
@@ -26,15 +27,27 @@ def load_tls(settings: Settings) -> tuple[ssl.SSLContext | None, str | None]:
         return None, None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
+    _require_file(settings.tls_cert, "certificate", "CERTIFICATE")
+    _require_file(settings.tls_key or settings.tls_cert, "key", "PRIVATE KEY")
     try:
         context.load_cert_chain(settings.tls_cert, settings.tls_key, lambda: b"")
         own = _CERTIFICATE.findall(settings.tls_cert.read_text("latin-1"))[0]
     except (OSError, IndexError) as error:
         raise rc.ArgumentError(
             f"cannot load the certificate {settings.tls_cert} and its key: {error}",
-            hint="give PEM files, and a key without a password",
+            hint="give the certificate's own key, without a password",
         ) from None
     return context, pin_of(ssl.PEM_cert_to_DER_cert(own))
+
+
+def _require_file(path: Path, what: str, label: str) -> None:
+    try:
+        require_pem(path, label)
+    except ValueError as error:
+        raise rc.ArgumentError(
+            f"cannot load the {what} {path}: {error}",
+            hint="--tls-cert and --tls-key take PEM files; one file may hold both",
+        ) from None
 
 
 def require_protection(ip: str, settings: Settings) -> None:

@@ -19,6 +19,7 @@ from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._problems import describe
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._spin import spin
+from runtime_core_remote._tls import finish_tunnels
 
 _SHORTEST_BEAT_S, _LONGEST_BEAT_S = 0.02, 0.5
 # With this much unread, a client may be silent only because the socket is full.
@@ -104,12 +105,17 @@ class Stream:
                 failure = wire.frame(wire.Failure(None, describe(error)))
                 self._socket.send(failure, socket.MSG_DONTWAIT)
                 time.sleep(_PARTING_S)
-        os._exit(0)
+        self._end(_cause(error))
 
-    def watch(self, parent: int) -> NoReturn:
-        """Send beats, and end the process with the client, even during a kernel."""
+    def watch(self, parent: int, connection: socket.socket) -> NoReturn:
+        """Send beats, and end the process with the client, even during a kernel.
+
+        `connection` is the one behind any tunnel, which closes only once it is read.
+        """
         hangup, room = select.poll(), select.poll()
-        hangup.register(self._socket, _HUNG_UP)
+        for each in (self._socket, connection):
+            with suppress(ValueError):  # a tunnel may have closed it already
+                hangup.register(each, _HUNG_UP)
         room.register(self._socket, select.POLLOUT)
         limit_s = self._settings.client_timeout
         beat = wire.frame(wire.Alive())
@@ -144,7 +150,10 @@ class Stream:
 
     def _end(self, cause: str) -> NoReturn:
         self._say_ended(cause)
-        os._exit(0)
+        try:
+            finish_tunnels()
+        finally:
+            os._exit(0)
 
 
 def _cause(error: Exception) -> str:

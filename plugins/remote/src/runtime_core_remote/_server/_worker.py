@@ -50,7 +50,7 @@ def run_worker(
                 settings.client_timeout,
             )
         )
-        threading.Thread(target=stream.watch, args=[parent], daemon=True).start()
+        threading.Thread(target=stream.watch, args=[parent, sock], daemon=True).start()
         session = Session(stream, Peers(door, stream, settings, log), settings, log)
         while True:
             for request in stream.receive():
