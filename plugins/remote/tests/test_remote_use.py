@@ -95,6 +95,45 @@ def test_a_program_is_sent_once_for_all_devices(relay):
     assert [request.ir is None for request in compiles] == [False, True]
 
 
+def chain(arms, end=""):
+    lines = ["def k(x):", " v = x[0]", " if v == 0: x[1] = 5"]
+    lines += [f" elif v == {arm}: x[1] = {arm * arm}{end}" for arm in range(1, arms)]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(("arms", "end"), [(200, ""), (100, "; return")])
+def test_a_long_chain_of_branches_gives_pythons_result(server, arms, end):
+    exec(text := chain(arms, end), names := {})
+    kernel = rc.kernel_from_source(text)
+    for value in (0, arms // 2, arms - 1, arms):
+        kernel[1, 1](x := rc.device(server.url).array([value, -1], "i4"))
+        names["k"](expected := [value, -1])
+        assert x.numpy().tolist() == expected
+
+
+def nested(depth):
+    b = rc.ir.Builder("deep", block=1)
+    x, zero, one = b.buffer("x", "i4"), b.const(0, "i4"), b.const(1, "i4")
+
+    def enter(level):
+        b.location = rc.ir.Location("deep.py", level)
+        if level > depth:
+            b.store(x, [zero], one)
+        else:
+            b.for_(zero, one, one, lambda _: enter(level + 1))
+
+    enter(1)
+    return rc.kernel(b.finish())
+
+
+def test_nesting_past_the_limit_is_refused_by_that_limit(server):
+    x = rc.device(server.url).zeros(1, "i4")
+    with pytest.raises(rc.CompileError, match=r"deep\.py:.*limit of 100 levels"):
+        nested(101)[1, 1](x)
+    nested(100)[1, 1](x)
+    assert x.numpy()[0] == 1
+
+
 def test_a_replay_and_read_are_one_question_of_a_size_that_ignores_the_kernels(relay):
     x, sizes = rc.device(relay.url).zeros(4, "i4"), []
 

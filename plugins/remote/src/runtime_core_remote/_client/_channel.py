@@ -164,7 +164,10 @@ class Channel:
             each.close()
 
     def _catch_up(self) -> None:
-        self._drive(lambda: len(self._pending) < BATCH_LENGTH)
+        # Exit handlers run once the main thread counts as ended. Theirs are the last
+        # requests, and the server may be held up by a kernel that never ends.
+        if threading.current_thread().is_alive():
+            self._drive(lambda: len(self._pending) < BATCH_LENGTH)
 
     def _raise(self) -> None:
         assert self._cause

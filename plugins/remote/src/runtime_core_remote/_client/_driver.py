@@ -5,14 +5,15 @@ from __future__ import annotations
 import atexit
 import hashlib
 import math
+import sys
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
-from weakref import WeakSet
 
-from runtime_core import DeviceLost, ir
+from runtime_core import CompileError, DeviceLost, ir
 from runtime_core.backend import (
     Argument,
     Driver,
@@ -34,6 +35,10 @@ _MAX_INLINE_NBYTES = 16 << 10
 _MIN_CACHED_NBYTES = 1 << 20
 # From here on, or past half of the memory, an allocation waits to hear that it worked.
 _MIN_CONFIRMED_NBYTES = 256 << 20
+# That of the IR's format. The server could not say which line is past it.
+_MAX_DEPTH = 100
+# How long an exit after Ctrl-C waits for printed lines.
+_PARTING_S = 0.5
 
 
 class RemoteDriver(Driver):
@@ -63,6 +68,7 @@ class RemoteDriver(Driver):
         )
         self._safe_nbytes = (memory_nbytes or math.inf) / 2
         self._used_nbytes = 0
+        self._prints = False
 
     def should_reopen(self) -> bool:
         return self._channel.is_lost()
@@ -100,6 +106,8 @@ class RemoteDriver(Driver):
 
     def copy_out(self, data: memoryview, src: View) -> None:
         if type(src.handle) is RecordCopy:
+            if src.handle.lacks_fault():
+                self.wait()
             data[:] = src.handle.read(src.offset, src.nbytes)
             src.handle.read_at = self.session.new_id()
         else:
@@ -133,6 +141,7 @@ class RemoteDriver(Driver):
         return _RemoteMarker(self)
 
     def compile(self, kernel: ir.Kernel) -> Program:
+        _require_shallow(kernel)
         session = self.session
         text = ir.to_json(replace(kernel, params=kernel.params[:-1])).encode()
         what, limit = f"the IR of {kernel.name!r}", session.welcome.max_ir_nbytes
@@ -143,10 +152,9 @@ class RemoteDriver(Driver):
         session.require_fits(request, what)
         self._channel.ask(request)
         session.digests.add(digest)
-        if self not in _printers and any(
-            op.code == "print" for op in kernel.body.walk()
-        ):
-            _printers.add(self)
+        if not self._prints and any(op.code == "print" for op in kernel.body.walk()):
+            self._prints = True
+            atexit.register(_show_last_lines, weakref.ref(self))
         return RemoteProgram(session, id, has_record=True)
 
     def compile_source(self, text: str, name: str) -> SourceModule:
@@ -162,15 +170,27 @@ class RemoteDriver(Driver):
         )
 
 
-# Held weakly, so that a session that has ended can be collected.
-_printers = WeakSet[RemoteDriver]()
-
-
-@atexit.register
-def _show_last_lines() -> None:
-    for driver in list(_printers):
-        with suppress(DeviceLost):
+def _show_last_lines(reference: Callable[[], RemoteDriver | None]) -> None:
+    """At exit. After Ctrl-C, the kernel may well be one that never ends."""
+    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    with suppress(DeviceLost, KeyboardInterrupt):
+        driver = reference()
+        if driver and (not is_interrupted or driver.mark().wait(_PARTING_S)):
             driver.wait()
+
+
+def _require_shallow(kernel: ir.Kernel) -> None:
+    level = [kernel.body]
+    for _ in range(_MAX_DEPTH):
+        level = [inner for region in level for op in region.ops for inner in op.regions]
+    if deeper := [op for region in level for op in region.ops if op.regions]:
+        raise CompileError(
+            f"branches and loops in {kernel.name!r} nest past a remote device's limit "
+            f"of {_MAX_DEPTH} levels",
+            at=deeper[0].location,
+            hint="write inner branches one after another; each `elif` is a level if "
+            "its chain has a `return`, `break` or `continue`",
+        )
 
 
 class RemoteProgram(Program):

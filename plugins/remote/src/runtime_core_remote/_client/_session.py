@@ -36,6 +36,10 @@ class RecordCopy:
         session.records[self.id] = self
         session.free_with(self, self.id)
 
+    def lacks_fault(self) -> bool:
+        """Whether a marker has seen one that no wait has brought yet."""
+        return self.seen_by > self.read_at and not any(self.read(0, 8))
+
     def read(self, offset: int, nbytes: int) -> bytes:
         return self._start[offset : offset + nbytes].ljust(nbytes, b"\0")
 
