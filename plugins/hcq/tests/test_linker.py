@@ -44,8 +44,9 @@ def compiled(text):
     return _llvm.to_object(text, find_target(None))
 
 
-def function(address):
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
+def function(code):
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+    return lambda n: signature(code.address())(n)
 
 
 @on_x86
@@ -68,7 +69,8 @@ def test_a_missing_function_is_an_error():
 @on_x86
 def test_kernels_share_mappings_that_cannot_be_written():
     code = compiled(CONSTANTS_AND_CALLS)
-    addresses = [_linker.load(code, "f") for _ in range(2000)]
+    loaded = [_linker.load(code, "f") for _ in range(2000)]
+    addresses = [each.address() for each in loaded]
     used = []
     for line in Path("/proc/self/maps").read_text().splitlines():
         span, permissions, *_ = line.split()

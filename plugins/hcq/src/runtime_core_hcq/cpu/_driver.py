@@ -218,6 +218,6 @@ class CpuDriver(QueueDriver):
 
         entry = self._cache.get(key, build)
         cost_ns, needs_scratch, name = _CACHE_HEADER.unpack_from(entry)
-        function = _linker.load(entry[_CACHE_HEADER.size :], name.decode())
-        record = _processor.load_program(function, cost_ns, needs_scratch)
-        return CpuProgram(self._queue, record, params)
+        code = _linker.load(entry[_CACHE_HEADER.size :], name.decode())
+        record = code.record(cost_ns, needs_scratch)
+        return CpuProgram(self._queue, code, record, params)

@@ -1,4 +1,4 @@
-"""From an object file to the address of its kernel, without LLVM where that is simple.
+"""From an object file to its loaded kernel, without LLVM where that is simple.
 
 A process that finds all its kernels in the cache then never loads LLVM. And Linux
 merges these mappings where they adjoin, which spares its limit on their number.
@@ -12,6 +12,8 @@ import os
 import struct
 from functools import cache
 from typing import Any, NamedTuple
+
+from runtime_core_hcq.cpu._processor import Code
 
 # ELF, 64 bits, little-endian; then a relocatable file for x86-64.
 _IDENTITY, _KIND = b"\x7fELF\2\1", b"\1\0\x3e\0"
@@ -41,16 +43,15 @@ class _NeedsLlvm(Exception):
     """The file is for another machine, or has variables or rarer relocations."""
 
 
-def load(code: bytes, symbol: str) -> int:
-    """Link an object file for the life of the process, and find one function."""
+def load(code: bytes, symbol: str) -> Code:
+    """Link an object file, and find one function."""
     try:
         image = _Image(code)
-        entry = image.find(symbol)
-        return _map_executable(image.data) + entry
-    except _NeedsLlvm:
+        return Code(bytes(image.data), image.find(symbol))
+    except (_NeedsLlvm, OSError):
         from runtime_core_hcq.cpu import _llvm
 
-        return _llvm.load(code, symbol)
+        return Code(*_llvm.load(code, symbol))
 
 
 @cache
@@ -128,20 +129,3 @@ class _Image:
             self._jumps[symbol] = len(self.data)
             self.data += _JUMP + struct.pack("<Q", address)
         return self._jumps[symbol]
-
-
-def _map_executable(data: bytearray) -> int:
-    """The address of a copy that is never writable and executable at once.
-
-    Python's `mmap` would unmap it at exit, when a daemon thread may still run it.
-    """
-    allocate, protect = _process()["mmap"], _process()["mprotect"]
-    allocate.restype = ctypes.c_ssize_t
-    nbytes, flags = ctypes.c_size_t(len(data)), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    address = allocate(None, nbytes, mmap.PROT_WRITE, flags, -1, ctypes.c_long(0))
-    if address == -1:
-        raise MemoryError("there is no memory for a kernel's code")
-    ctypes.memmove(address, bytes(data), len(data))
-    if protect(ctypes.c_void_p(address), nbytes, mmap.PROT_READ | mmap.PROT_EXEC):
-        raise _NeedsLlvm
-    return int(address)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from functools import cache
+import weakref
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
@@ -20,9 +21,18 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# Dropping a library would unload its code.
-_libraries: list[Any] = []
+# A linker takes 120 KB, and keeps 9 KB of each library that it has unloaded. So one is
+# shared by this many, and goes with the last of them.
+_LIBRARIES_PER_LINKER = 32
+# Each library and its linker, by lease. A lease can end anywhere, also while another
+# thread is in LLVM, so its library is unloaded at the next `load`.
+_libraries: dict[weakref.ref[Lease], tuple[Any, Any]] = {}
+_ended: list[weakref.ref[Lease]] = []
 _attempts = itertools.count()
+
+
+class Lease:
+    """Keeps a library loaded."""
 
 
 @cache
@@ -35,8 +45,8 @@ def _machine(target: Target) -> Any:
     )
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
@@ -80,12 +90,15 @@ def to_assembly(text: str, target: Target) -> str:
         return str(_machine(target).emit_assembly(_optimized(text, target)))
 
 
-def load(code: bytes, symbol: str) -> int:
-    """Like `_linker.load`, for any object file."""
+def load(code: bytes, symbol: str) -> tuple[Lease, int]:
+    """Link any object file, and find the address of one function."""
     with _lock:
+        while _ended:
+            library, linker = _libraries.pop(_ended.pop())
+            library.close()
+        attempt, lease = next(_attempts), Lease()
+        linker = _linker(attempt // _LIBRARIES_PER_LINKER)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        library = builder.export_symbol(symbol).link(
-            _linker(), f"kernel{next(_attempts)}"
-        )
-        _libraries.append(library)
-        return int(library[symbol])
+        library = builder.export_symbol(symbol).link(linker, f"kernel{attempt}")
+        _libraries[weakref.ref(lease, _ended.append)] = library, linker
+        return lease, int(library[symbol])

@@ -48,10 +48,13 @@ class CpuProgram(Program):
     """Loaded code. A launch submits one packet in which every field is a slot."""
 
     def __init__(
-        self, queue: _processor.Queue, record: int, params: Sequence[ir.Param]
+        self,
+        queue: _processor.Queue,
+        code: _processor.Code,
+        record: int,
+        params: Sequence[ir.Param],
     ) -> None:
-        self.record = record
-        self.params = params
+        self.code, self.record, self.params = code, record, params
         formats, count = "iii", 3
         for param in params:
             if isinstance(param, ir.Array):
@@ -59,7 +62,7 @@ class CpuProgram(Program):
             else:
                 formats, count = formats + _format(param.dtype), count + 1
         packets = PacketEncoder(queue)
-        packets.packet(_processor.OP_EXEC, [record, *map(Slot, range(count))])
+        packets.run(self, [*map(Slot, range(count))])
         self._submit = packets.stream(formats).submit
 
     @property
@@ -76,6 +79,7 @@ class PacketEncoder(Encoder):
         self._queue, self._slots = queue, slots
         self._words = array("Q")
         self._patches = array("Q")
+        self._codes: set[_processor.Code] = set()
 
     def barrier(self) -> None:
         """Host memory is coherent, and taking over a queue orders all accesses."""
@@ -107,13 +111,18 @@ class PacketEncoder(Encoder):
         arena: View | None,
     ) -> None:
         assert isinstance(program, CpuProgram)
-        fields: list[int | Slot | Operand] = [program.record, *grid]
+        fields: list[int | Slot | Operand] = [*grid]
         for param, arg in zip(program.params, args, strict=True):
             if isinstance(arg, Operand):
                 fields += (arg, *arg.shape)
             else:
                 fields.append(arg if isinstance(arg, Slot) else _word(arg, param.dtype))
-        self.packet(_processor.OP_EXEC, fields)
+        self.run(program, fields)
+
+    def run(self, program: CpuProgram, fields: Sequence[int | Slot | Operand]) -> None:
+        """Launch with the words of the grid and the arguments."""
+        self._codes.add(program.code)
+        self.packet(_processor.OP_EXEC, [program.record, *fields])
 
     def copy(self, dst: Operand, src: Operand) -> None:
         self.packet(_processor.OP_COPY, [dst, src, dst.nbytes])
@@ -139,7 +148,9 @@ class PacketEncoder(Encoder):
 
     def stream(self, formats: str) -> _processor.Stream:
         words, patches = self._words.tobytes(), self._patches.tobytes()
-        return _processor.Stream(self._queue, words, patches, formats.encode())
+        return _processor.Stream(
+            self._queue, words, patches, formats.encode(), self._codes
+        )
 
     def packet(
         self,

@@ -54,16 +54,34 @@ class Signal:
     def fail(self, cause: str) -> None: ...
     def free(self) -> None: ...
 
+class Code:
+    """A kernel's function, which stays loaded for as long as this object lives.
+
+    If `source` is bytes, a copy is made executable, and `entry` is an offset in it. Any
+    other object is kept alive, and `entry` is an address. Its end must run no Python.
+    """
+
+    def __init__(self, source: object, entry: int, /) -> None: ...
+    def address(self) -> int: ...
+    def record(self, cost_ns: int, needs_scratch: bool, /) -> int:
+        """Describe a group, once. Returns the address by which packets name it."""
+
 class Stream:
     """Packets and their patches, ready to be submitted any number of times.
 
     `formats` has a byte for each item of a submission: `i` for an integer, `f` and
     `d` for floats, `x` for anything that no patch uses, or a rank for a view, which
-    gives its address and that many lengths.
+    gives its address and that many lengths. `codes` outlive the last submission.
     """
 
     def __init__(
-        self, queue: Queue, words: bytes, patches: bytes, formats: bytes, /
+        self,
+        queue: Queue,
+        words: bytes,
+        patches: bytes,
+        formats: bytes,
+        codes: set[Code],
+        /,
     ) -> None: ...
     def submit(self, *tuples: tuple[Any, ...]) -> None:
         """Queue the packets with the items of `tuples`. Blocks if the queue is full."""
@@ -76,9 +94,6 @@ def start(seats: int, cores: list[int], device_lost: type[Exception], /) -> None
 
 def stop(keep: object, /) -> None:
     """Start no more work, and never free `keep`."""
-
-def load_program(function: int, cost_ns: int, needs_scratch: bool, /) -> int:
-    """The address of a program record, for the life of the process."""
 
 def allocate(nbytes: int, /) -> int: ...
 def release(address: int, nbytes: int, /) -> None: ...

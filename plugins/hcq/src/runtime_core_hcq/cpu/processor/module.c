@@ -42,7 +42,16 @@ typedef struct {
     Stream stream;
     char *formats;
     size_t format_count;
+    PyObject *codes; /* those that its packets run */
 } StreamObject;
+
+typedef struct {
+    PyObject_HEAD
+    Program program;
+    void *image; /* NULL if `owner` holds the code */
+    size_t image_nbytes;
+    PyObject *owner;
+} CodeObject;
 
 static void free_object(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
@@ -255,6 +264,60 @@ static PyObject *signal_wait(SignalObject *self, PyObject *args, PyObject *keywo
     return PyBool_FromLong(reached);
 }
 
+/* Code. It is dropped when a submission retires, where no Python code may run. */
+
+static void code_dealloc(CodeObject *self) {
+    if (self->image) munmap(self->image, self->image_nbytes);
+    Py_XDECREF(self->owner);
+    free_object((PyObject *)self);
+}
+
+/* The copy is never writable and executable at once. */
+static bool map_image(CodeObject *self, PyObject *bytes) {
+    size_t nbytes = (size_t)PyBytes_Size(bytes);
+    void *image = mmap(NULL, nbytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (image == MAP_FAILED) {
+        PyErr_SetString(PyExc_MemoryError, "there is no memory for a kernel's code");
+        return false;
+    }
+    self->image = memcpy(image, PyBytes_AsString(bytes), nbytes);
+    self->image_nbytes = nbytes;
+    if (mprotect(image, nbytes, PROT_READ | PROT_EXEC) == 0) return true;
+    PyErr_SetFromErrno(PyExc_OSError);
+    return false;
+}
+
+static PyObject *code_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    PyObject *source;
+    unsigned long long entry;
+    if (!PyArg_ParseTuple(args, "OK", &source, &entry)) return NULL;
+    CodeObject *self = (CodeObject *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    if (!PyBytes_Check(source)) {
+        self->owner = Py_NewRef(source);
+    } else if (!map_image(self, source)) {
+        Py_DECREF((PyObject *)self);
+        return NULL;
+    }
+    self->program.function = (KernelFunction *)((uintptr_t)self->image + entry);
+    return (PyObject *)self;
+}
+
+static PyObject *code_address(CodeObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong((uintptr_t)self->program.function);
+}
+
+static PyObject *code_record(CodeObject *self, PyObject *args) {
+    unsigned long long cost_ns;
+    int needs_scratch;
+    if (!PyArg_ParseTuple(args, "Kp", &cost_ns, &needs_scratch)) return NULL;
+    self->program.cost_ns = cost_ns;
+    self->program.needs_scratch = needs_scratch;
+    return PyLong_FromVoidPtr(&self->program);
+}
+
 /* Stream */
 
 static void *duplicate(PyObject *bytes) {
@@ -269,18 +332,21 @@ static void stream_dealloc(StreamObject *self) {
     free(self->stream.history);
     free(self->stream.live);
     free(self->formats);
+    Py_XDECREF(self->codes);
     Py_XDECREF((PyObject *)self->queue);
     free_object((PyObject *)self);
 }
 
 static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
-    PyObject *queue, *words, *patches, *formats;
-    if (!PyArg_ParseTuple(args, "O!SSS", queue_type, &queue, &words, &patches, &formats))
+    PyObject *queue, *words, *patches, *formats, *codes;
+    if (!PyArg_ParseTuple(args, "O!SSSO", queue_type, &queue, &words, &patches, &formats,
+                          &codes))
         return NULL;
     StreamObject *self = (StreamObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->queue = (QueueObject *)Py_NewRef(queue);
+    self->codes = Py_NewRef(codes);
     Stream *stream = &self->stream;
     stream->words = duplicate(words);
     stream->word_count = (size_t)PyBytes_Size(words) / 8;
@@ -399,17 +465,6 @@ static PyObject *stop(PyObject *module, PyObject *keep) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *load_program(PyObject *module, PyObject *args) {
-    (void)module;
-    unsigned long long function, cost_ns;
-    int needs_scratch;
-    if (!PyArg_ParseTuple(args, "KKp", &function, &cost_ns, &needs_scratch)) return NULL;
-    Program *program = malloc(sizeof(Program));
-    if (!program) return PyErr_NoMemory();
-    *program = (Program){(KernelFunction *)function, cost_ns, needs_scratch, 0};
-    return PyLong_FromVoidPtr(program);
-}
-
 /* Huge pages need aligned addresses, and spare most TLB misses on large buffers. */
 static void *map_aligned(size_t nbytes) {
     size_t slack = nbytes >= HUGE_PAGE_NBYTES ? HUGE_PAGE_NBYTES : 0;
@@ -497,6 +552,11 @@ static PyMethodDef signal_methods[] = {
     METHOD("free", signal_free, METH_NOARGS),
     {0},
 };
+static PyMethodDef code_methods[] = {
+    METHOD("address", code_address, METH_NOARGS),
+    METHOD("record", code_record, METH_VARARGS),
+    {0},
+};
 static PyMethodDef stream_methods[] = {
     METHOD("submit", stream_submit, METH_FASTCALL),
     {0},
@@ -504,7 +564,6 @@ static PyMethodDef stream_methods[] = {
 static PyMethodDef functions[] = {
     METHOD("start", start, METH_VARARGS),
     METHOD("stop", stop, METH_O),
-    METHOD("load_program", load_program, METH_VARARGS),
     METHOD("allocate", allocate, METH_O),
     METHOD("release", release, METH_VARARGS),
     METHOD("untouched_nbytes", untouched_nbytes, METH_VARARGS),
@@ -525,6 +584,12 @@ static PyType_Slot signal_slots[] = {
     {Py_tp_methods, signal_methods},
     {0},
 };
+static PyType_Slot code_slots[] = {
+    {Py_tp_new, code_new},
+    {Py_tp_dealloc, code_dealloc},
+    {Py_tp_methods, code_methods},
+    {0},
+};
 static PyType_Slot stream_slots[] = {
     {Py_tp_new, stream_new},
     {Py_tp_dealloc, stream_dealloc},
@@ -535,6 +600,8 @@ static PyType_Spec queue_spec = {MODULE ".Queue", sizeof(QueueObject), 0,
                                  Py_TPFLAGS_DEFAULT, queue_slots};
 static PyType_Spec signal_spec = {MODULE ".Signal", sizeof(SignalObject), 0,
                                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, signal_slots};
+static PyType_Spec code_spec = {MODULE ".Code", sizeof(CodeObject), 0,
+                                Py_TPFLAGS_DEFAULT, code_slots};
 static PyType_Spec stream_spec = {MODULE ".Stream", sizeof(StreamObject), 0,
                                   Py_TPFLAGS_DEFAULT, stream_slots};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE, .m_size = -1,
@@ -544,10 +611,12 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__processor(void) {
     PyObject *module = PyModule_Create(&definition);
     PyObject *stream_type = PyType_FromSpec(&stream_spec);
     PyObject *signal_type = PyType_FromSpec(&signal_spec);
+    PyObject *code_type = PyType_FromSpec(&code_spec);
     queue_type = PyType_FromSpec(&queue_spec);
     if (!module || PyModule_AddObjectRef(module, "Queue", queue_type) < 0 ||
         PyModule_AddObjectRef(module, "Stream", stream_type) < 0 ||
         PyModule_AddObjectRef(module, "Signal", signal_type) < 0 ||
+        PyModule_AddObjectRef(module, "Code", code_type) < 0 ||
         PyModule_AddIntMacro(module, OP_EXEC) < 0 ||
         PyModule_AddIntMacro(module, OP_COPY) < 0 ||
         PyModule_AddIntMacro(module, OP_FILL) < 0 ||
@@ -562,5 +631,6 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__processor(void) {
         Py_CLEAR(module);
     Py_XDECREF(stream_type);
     Py_XDECREF(signal_type);
+    Py_XDECREF(code_type);
     return module;
 }

@@ -79,7 +79,7 @@ typedef struct {
 typedef struct {
     Stream *stream;
     uint64_t *values;
-    void *owner; /* keeps the stream alive; opaque here */
+    void *owner; /* keeps the stream and its programs alive; opaque here */
     uint64_t inline_values[INLINE_VALUES];
 } Submission;
 
