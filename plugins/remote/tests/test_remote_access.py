@@ -2,8 +2,10 @@
 
 import os
 import re
+import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,6 +158,23 @@ def test_a_buffer_may_take_all_of_the_limit(serve):
         assert dev.empty(mebibytes << 20, "u1")[-1:].numpy().tolist() == [0]
     with pytest.raises(rc.OutOfMemory):
         dev.empty((100 << 20) + 1, "u1")
+
+
+@pytest.mark.parametrize("mebibytes", [3, 7, 40])
+def test_a_device_that_others_have_filled_keeps_its_session(server, relay, mebibytes):
+    dev = rc.device(relay.url)
+    kept, pid = dev.array([7]), server.newest_worker().pid
+    dev.synchronize()
+    # To the worker, this limit looks like a machine whose memory others have taken.
+    status = Path(f"/proc/{pid}/status").read_text()
+    limit = (int(re.search(r"VmData:\s+(\d+)", status)[1]) << 10) + (100 << 20)
+    resource.prlimit(pid, resource.RLIMIT_DATA, (limit, limit))
+    held = []
+    with pytest.raises(rc.OutOfMemory):
+        held.extend(dev.empty(mebibytes << 20, "u1") for _ in range(200))
+    assert len(held) >= 80 // mebibytes
+    assert kept.numpy()[0] == 7
+    assert held[-1][-1:].numpy()[0] == 0
 
 
 def test_too_large_a_kernel_is_a_compile_error(strict_server):

@@ -33,8 +33,8 @@ from runtime_core_remote._client._session import RecordCopy, Session
 _MAX_INLINE_NBYTES = 16 << 10
 # Below this, sending costs less than the round trip that asks the cache.
 _MIN_CACHED_NBYTES = 1 << 20
-# From here on, or past half of the memory, an allocation waits to hear that it worked.
-_MIN_CONFIRMED_NBYTES = 256 << 20
+# A driver rounds a small allocation up, to this at most.
+_GRANULE_NBYTES = 4 << 10
 # That of the IR's format. The server could not say which line is past it.
 _MAX_DEPTH = 100
 # How long an exit after Ctrl-C waits for printed lines.
@@ -68,6 +68,8 @@ class RemoteDriver(Driver):
         )
         self._safe_nbytes = (memory_nbytes or math.inf) / 2
         self._used_nbytes = 0
+        # What the server holds back for allocations that wait for no answer.
+        self._credit_nbytes = 0
         self._prints = False
 
     def should_reopen(self) -> bool:
@@ -77,11 +79,13 @@ class RemoteDriver(Driver):
         id = self.session.new_id()
         # Counted first, so that another thread never sees less than the server does.
         self._used_nbytes += nbytes
-        if nbytes < _MIN_CONFIRMED_NBYTES and self._used_nbytes <= self._safe_nbytes:
+        self._credit_nbytes -= nbytes + _GRANULE_NBYTES
+        if self._credit_nbytes >= 0 and self._used_nbytes <= self._safe_nbytes:
             self._channel.post(wire.Allocate(id, self.index, nbytes))
             return id
+        request = wire.TryAllocate(id, self.index, nbytes)
         try:
-            self._channel.ask(wire.TryAllocate(id, self.index, nbytes))
+            self._credit_nbytes = self._channel.ask(request)
         except MemoryError:
             self._used_nbytes -= nbytes
             raise

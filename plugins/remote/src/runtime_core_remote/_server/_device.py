@@ -15,6 +15,7 @@ from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._alerts import Alerts
 from runtime_core_remote._server._damage import Damage
 from runtime_core_remote._server._problems import describe, sendable
+from runtime_core_remote._server._reserve import Reserve
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._stream import Stream
 
@@ -54,7 +55,7 @@ class Device:
             )
         self.lowerer = Lowerer(self.capabilities, name)
         self.records_in_use: dict[int, Record] = {}
-        self.damage = Damage()
+        self.damage, self.reserve = Damage(), Reserve(self.driver)
         self._used_nbytes = 0
         self._opened = self.driver.mark()
         self._waiter = ThreadPoolExecutor(1)
@@ -69,7 +70,7 @@ class Device:
         try:
             if total > (self.capabilities.memory_nbytes or total):
                 raise MemoryError
-            handle = self.driver.allocate(nbytes)
+            handle = self.reserve.allocate(nbytes)
         except MemoryError:
             raise rc.OutOfMemory(f"the server's {self.name} is out of memory") from None
         self._used_nbytes = total

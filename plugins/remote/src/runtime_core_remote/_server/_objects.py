@@ -30,7 +30,7 @@ class FaultRecord:
         self.device, driver = device, device.driver
         own = driver.allocate_record(Record.NBYTES)
         self._is_ordinary = own is None
-        handle = driver.allocate(Record.NBYTES) if own is None else own
+        handle = device.reserve.allocate(Record.NBYTES) if own is None else own
         self.record = Record(driver, handle)
 
     def free(self) -> None:

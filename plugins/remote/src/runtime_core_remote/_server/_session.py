@@ -47,7 +47,7 @@ class Session:
             wire.Ping: self._answering(lambda _: None),
             wire.Open: self._answering(self._open),
             wire.Allocate: self._allocate,
-            wire.TryAllocate: self._answering(self._allocate),
+            wire.TryAllocate: self._answering(self._try_allocate),
             wire.NewRecord: self._new_record,
             wire.Free: self._free,
             wire.Upload: self._upload,
@@ -116,6 +116,10 @@ class Session:
         self._objects.add(
             request.id, Buffer(device, device.allocate(nbytes), nbytes), 1
         )
+
+    def _try_allocate(self, request: wire.TryAllocate) -> int:
+        self._allocate(request)
+        return self._device(request.device).reserve.renew()
 
     def _new_record(self, request: wire.NewRecord) -> None:
         device = self._device(request.device)
