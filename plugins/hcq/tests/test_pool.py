@@ -1,8 +1,10 @@
 """The worker pool and the process around it: signals, forks, exit and limits."""
 
+import signal
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import runtime_core as rc
@@ -85,6 +87,114 @@ def test_ctrl_c_interrupts_a_new_kernel_that_never_ends(run):
     assert run(script).stdout == "interrupted\n"
 
 
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "until_set[4, 1](shared)",
+        "spin[4, 1](shared, np.int64(1 if flag[0] else 2**62))",
+        "replayed(shared)",
+        "native[4, 1](shared)",
+    ],
+)
+def test_ctrl_c_interrupts_an_endless_kernel_that_has_ended_before(
+    run, launch, threads
+):
+    script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        @rc.kernel
+        def until_set(flag):
+            while kl.atomic_add(flag, 0, 0) == 0:
+                pass
+
+        replayed = rc.jit(lambda flag: until_set[4, 1](flag))
+        native = dev.compile_source(
+            '''define void @k(ptr %flag, ptr %position) {{
+                br label %again
+            again:
+                %set = load volatile i1, ptr %flag
+                br i1 %set, label %done, label %again
+            done:
+                ret void
+            }}''',
+            "k",
+        )
+        flag[0] = 1
+        for _ in range(3):
+            {launch}
+            dev.synchronize()
+        flag[0] = 0
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            {launch}
+            dev.synchronize()
+        except KeyboardInterrupt:
+            flag[0] = 1
+            print("interrupted", works(dev))
+    """
+    assert run(script, RUNTIME_CORE_CPU_THREADS=threads).stdout == "interrupted True\n"
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "endless[1, 1](shared); dev.synchronize()",
+        "endless[100_000, 64](shared); shared.numpy()",
+        "step = rc.jit(lambda x: endless[8, 1](x))\nwhile True: step(shared)",
+    ],
+)
+def test_the_process_exits_after_ctrl_c_while_a_kernel_goes_on(run, work, threads):
+    script = f"""
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+@rc.kernel
+def endless(flag):
+    while kl.atomic_add(flag, 0, 0) == 0:
+        kl.atomic_max(flag, 1, 1)
+
+def interrupt():
+    while not flag[1]:
+        time.sleep(0.01)
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGINT)
+
+threading.Thread(target=interrupt).start()
+sys.excepthook = lambda kind, *_: print(kind.__name__)
+{work}
+"""
+    done = run(script, status=-signal.SIGINT, RUNTIME_CORE_CPU_THREADS=threads)
+    assert (done.stdout, done.stderr) == ("KeyboardInterrupt\n", "")
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "",
+        "flag[0] = 1; works(dev); flag[0] = 0; spin[1, 1](shared, np.int64(2**62))",
+    ],
+    ids=["interrupted work that advances", "a later long group"],
+)
+def test_an_exit_after_ctrl_c_finishes_other_work(run, tmp_path, then):
+    script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        occupy()
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            dev.synchronize()
+        except KeyboardInterrupt:
+            pass
+        {then}
+        count[5, 1](rc.from_dlpack(np.memmap("count", np.int32, "w+", shape=1)))
+        release = threading.Timer(1.5, flag.put, [0, 1])
+        release.daemon = True
+        release.start()
+    """
+    run(script)
+    assert np.fromfile(tmp_path / "count", np.int32).tolist() == [5]
+
+
 def test_an_idle_device_works_in_a_forked_child(run):
     script = """
         kept = dev.array([1, 2, 3])
@@ -119,13 +229,20 @@ def test_a_busy_device_is_lost_in_a_forked_child_only(run):
 @pytest.mark.parametrize(
     "work",
     [
-        "occupy()",
-        "spin[1, 1](shared, 2**31 - 1); del shared, flag",
-        "occupy(); threading.Thread(target=dev.synchronize, daemon=True).start()",
+        "spin[1_000_000, 1](x, 1_000_000)",
+        "spin[1, 1](x, 2**31 - 1); del x",
+        "spin[8, 1](x, 10**9); threading.Thread(target=x.numpy, daemon=True).start()",
     ],
 )
 def test_the_interpreter_exits_cleanly_with_work_in_flight(run, work):
-    assert run(f"{work}\ntime.sleep(0.05)\nsys.exit(3)", status=3).stderr == ""
+    # An exit waits for a device that has imported memory, as `dev` has.
+    script = f"""
+        x = rc.device("cpu:1").zeros(1, np.int32)
+        {work}
+        time.sleep(0.05)
+        sys.exit(3)
+    """
+    assert run(script, status=3).stderr == ""
 
 
 def test_an_exit_handler_can_use_the_device(run_python):

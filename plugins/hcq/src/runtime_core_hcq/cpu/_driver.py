@@ -48,7 +48,7 @@ COPY_QUEUES = 2
 # so that a full queue cannot hold gigabytes.
 _MAX_STAGED_NBYTES = 256 << 10
 # A group's cost, whether it needs scratch memory, and the function's name.
-_CACHE_HEADER = struct.Struct("<Q?32p")
+_CACHE_HEADER = struct.Struct("<3Q?32p")
 
 _drivers: list[CpuDriver] = []
 _ledger = Ledger()
@@ -58,7 +58,9 @@ _ledger = Ledger()
 def _start_pool() -> int:
     cores = unbound_cores()
     threads = usable_cores(cores)
-    _processor.start(threads, cores, DeviceLost)
+    # The newest handler runs first, and so before those that wait for a device.
+    on_ctrl_c = partial(atexit.register, _processor.begin_exit)
+    _processor.start(threads, cores, DeviceLost, on_ctrl_c)
     atexit.register(_processor.stop, _drivers)
     return threads
 
@@ -212,12 +214,12 @@ class CpuDriver(QueueDriver):
                     hint="use a smaller block, or smaller local arrays",
                 )
             header = _CACHE_HEADER.pack(
-                generated.cost_ns, generated.scratch_nbytes > 0, ENTRY.encode()
+                *generated.cost, generated.scratch_nbytes > 0, ENTRY.encode()
             )
             return header + (to_object or _llvm.to_object)(generated.text, self._target)
 
         entry = self._cache.get(key, build)
-        cost_ns, needs_scratch, name = _CACHE_HEADER.unpack_from(entry)
+        *facts, name = _CACHE_HEADER.unpack_from(entry)
         code = _linker.load(entry[_CACHE_HEADER.size :], name.decode())
-        record = code.record(cost_ns, needs_scratch)
+        record = code.record(*facts)
         return CpuProgram(self._queue, code, record, params)

@@ -1,5 +1,6 @@
 """The native command processor. `processor/processor.h` describes its packets."""
 
+from collections.abc import Callable
 from typing import Any
 
 OP_EXEC: int
@@ -24,7 +25,7 @@ class Queue:
     def wait(self, value: int, timeout_s: float | None, /) -> bool:
         """Wait for a timeline value. With no time-out, help with the work.
 
-        The main thread helps only with groups that are sure to be short.
+        The main thread helps only with groups that are sure to end soon.
         """
 
     def mark(self) -> tuple[int, bytearray]:
@@ -63,7 +64,9 @@ class Code:
 
     def __init__(self, source: object, entry: int, /) -> None: ...
     def address(self) -> int: ...
-    def record(self, cost_ns: int, needs_scratch: bool, /) -> int:
+    def record(
+        self, cost_ns: int, size_words: int, brief_size: int, needs_scratch: bool, /
+    ) -> int:
         """Describe a group, once. Returns the address by which packets name it."""
 
 class Stream:
@@ -86,11 +89,21 @@ class Stream:
     def submit(self, *tuples: tuple[Any, ...]) -> None:
         """Queue the packets with the items of `tuples`. Blocks if the queue is full."""
 
-def start(seats: int, cores: list[int], device_lost: type[Exception], /) -> None:
+def start(
+    seats: int,
+    cores: list[int],
+    device_lost: type[Exception],
+    on_ctrl_c: Callable[[], object],
+    /,
+) -> None:
     """Set how many threads may run kernels at once. Threads start when needed.
 
     One that would inherit the first of `cores` gets all of them as its affinity.
+    `on_ctrl_c` is called whenever a `KeyboardInterrupt` ends a wait.
     """
+
+def begin_exit() -> None:
+    """From now on, a wait fails its queue if work that Ctrl-C interrupted is stuck."""
 
 def stop(keep: object, /) -> None:
     """Start no more work, and never free `keep`."""

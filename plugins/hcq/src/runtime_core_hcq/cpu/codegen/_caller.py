@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from runtime_core import ir
-from runtime_core_hcq.cpu.codegen._entry import Entry, Generated, finish
+from runtime_core_hcq.cpu.codegen._entry import Cost, Entry, Generated, finish
 from runtime_core_hcq.cpu.codegen._function import Function, i32
 from runtime_core_hcq.cpu.codegen._lanes import register_type
 
@@ -49,7 +49,7 @@ def generate_caller(
         for i, value in enumerate([*overall, *local, *group, *entry.num_groups]):
             f.store(value, f.offset("i32", position, i32(i)))
         f.do(f'call void @"{name}"({", ".join(map(str, [*args, position]))})')
-    own = finish(f, cost_ns=0)
+    own = finish(f, Cost())
     # The user's text may declare the same intrinsics, and LLVM infers them anyway.
     lines = [line for line in own.text.splitlines() if not line.startswith("declare ")]
     return own._replace(text="\n".join([text, *lines]))

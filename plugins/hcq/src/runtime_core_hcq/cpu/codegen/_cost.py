@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from runtime_core import ir
 from runtime_core_hcq.cpu.codegen._counter import trip_count
+from runtime_core_hcq.cpu.codegen._entry import Cost
 from runtime_core_hcq.cpu.codegen._lanes import VectorFunction
+from runtime_core_hcq.cpu.codegen._sizes import SIZES, Bound, Sizes
 from runtime_core_hcq.cpu.codegen._strides import Strides
 
 # Only the order of magnitude matters. These are for data in the caches.
 _SCALAR_NS, _VECTOR_NS, _ACCESS_NS, _GATHER_NS, _ATOMIC_NS = 0.1, 0.3, 1.5, 8, 100
 _LONGEST_NS = 1e9
+# The longest that the thread which handles Ctrl-C may be busy with groups.
+_BRIEF_NS = 1e8
 # The share of the lanes that are still at work in a loop whose length differs.
 _BUSY_SHARE = 0.6
 _USUAL_TRIPS = 8
@@ -99,29 +105,42 @@ def _only_retries(loop: ir.Op) -> bool:
     return {op.code for op in loop.walk() if op.code in ir.ACCESSES} == {"atomic_cas"}
 
 
-def estimate_ns(kernel: ir.Kernel, strides: Strides, vectors: float) -> int:
-    """The time of a group, by which the processor knows short work.
+def _op_ns(op: ir.Op, strides: Strides) -> float:
+    """The time of an op without regions, for one vector."""
+    if op.code == "call":
+        return math.inf
+    if op.code in ir.ATOMICS:
+        return _ATOMIC_NS
+    if op.code in ir.ACCESSES:
+        return _GATHER_NS if _is_scattered(op, strides) else _ACCESS_NS
+    is_vector = any(strides.of(value) is None for value in op.results)
+    return _VECTOR_NS if is_vector else _SCALAR_NS
 
-    It is 0 if the kernel has a call, or a loop of unknown length.
-    """
 
-    def of_region(region: ir.Region) -> float:
-        return sum(map(of_op, region.ops))
+def estimate(kernel: ir.Kernel, strides: Strides, vectors: float) -> Cost:
+    """What the processor needs to know short work, and work that is sure to end."""
+    sizes = Sizes(kernel, strides.ranges)
 
-    def of_op(op: ir.Op) -> float:
-        if op.code in ir.LOOPS:
-            trips = trip_count(ir.Loop.of(op), strides.ranges)
-            return math.inf if trips is None else of_region(op.regions[0]) * (trips + 1)
-        if op.regions:
-            return max(map(of_region, op.regions))
-        if op.code == "call":
-            return math.inf
-        if op.code in ir.ATOMICS:
-            return _ATOMIC_NS
-        if op.code in ir.ACCESSES:
-            return _GATHER_NS if _is_scattered(op, strides) else _ACCESS_NS
-        is_vector = any(strides.of(value) is None for value in op.results)
-        return _VECTOR_NS if is_vector else _SCALAR_NS
+    def of_region(region: ir.Region) -> tuple[float, Bound]:
+        """The time if that is the same for all arguments, and its bound."""
+        fixed, plain, bound = 0.0, _SCALAR_NS, np.zeros_like(SIZES)
+        for op in region.ops:
+            if op.code in ir.LOOPS:
+                loop = ir.Loop.of(op)
+                trips = trip_count(loop, strides.ranges)
+                each, most = of_region(loop.body)
+                fixed += math.inf if trips is None else each * (trips + 1)
+                bound += np.minimum(most, _LONGEST_NS) * sizes.trips(loop)
+            elif op.regions:
+                times, bounds = zip(*map(of_region, op.regions), strict=True)
+                fixed += max(times)
+                bound += np.maximum(*bounds)
+            else:
+                plain += _op_ns(op, strides)
+        return fixed + plain, bound + plain
 
-    total = of_region(kernel.body) * vectors
-    return int(total) + 1 if total < _LONGEST_NS else 0
+    fixed, bound = of_region(kernel.body)
+    if (total := fixed * vectors) < _LONGEST_NS:
+        return Cost(int(total) + 1, 0, int(_BRIEF_NS / total))
+    brief = SIZES[bound * max(vectors, 1) <= _BRIEF_NS]
+    return Cost(0, sizes.words, int(brief.max(initial=0)))

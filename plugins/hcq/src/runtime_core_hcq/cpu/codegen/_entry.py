@@ -29,21 +29,25 @@ _HEADER = (
 )
 
 
-class Generated(NamedTuple):
-    """LLVM IR that defines `ENTRY`.
+class Cost(NamedTuple):
+    """A group's time, as `Program` in `processor.h` has it. By default unknown."""
 
-    Attributes:
-        cost_ns: A rough time for one group; 0 if that depends on the arguments.
-    """
+    cost_ns: int = 0
+    size_words: int = 0
+    brief_size: int = 0
+
+
+class Generated(NamedTuple):
+    """LLVM IR that defines `ENTRY`."""
 
     text: str
-    cost_ns: int
+    cost: Cost
     scratch_nbytes: int
 
 
-def finish(f: Function, cost_ns: int) -> Generated:
+def finish(f: Function, cost: Cost) -> Generated:
     """The finished module."""
-    return Generated(f.text(_HEADER), cost_ns, f.scratch_nbytes)
+    return Generated(f.text(_HEADER), cost, f.scratch_nbytes)
 
 
 class Entry:

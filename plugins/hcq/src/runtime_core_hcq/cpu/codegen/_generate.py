@@ -8,7 +8,7 @@ from dataclasses import replace
 from runtime_core import ir
 from runtime_core.ir import passes
 from runtime_core_hcq.cpu._target import Target
-from runtime_core_hcq.cpu.codegen._cost import estimate_ns, is_mostly_checks
+from runtime_core_hcq.cpu.codegen._cost import estimate, is_mostly_checks
 from runtime_core_hcq.cpu.codegen._entry import Generated, finish
 from runtime_core_hcq.cpu.codegen._function import Action
 from runtime_core_hcq.cpu.codegen._group import write_groups, write_test
@@ -48,7 +48,7 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
         with_checks_apart(kernel)()
     share = math.prod(kernel.block) / math.prod(whole.kernel.block)
     vectors = share * packing.subgroups * packing.width / target.width
-    return finish(f, estimate_ns(whole.kernel, whole.strides, vectors))
+    return finish(f, estimate(whole.kernel, whole.strides, vectors))
 
 
 def _unswitch(kernel: ir.Kernel) -> tuple[ir.Kernel, ir.Kernel, ir.Kernel] | None:

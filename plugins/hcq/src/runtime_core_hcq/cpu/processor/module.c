@@ -14,10 +14,13 @@
 
 /* How often a wait looks for Ctrl-C. */
 #define SIGNAL_CHECK_NS 20000000
+/* After Ctrl-C, an exit takes work for endless if no group has ended for this long. */
+#define STUCK_NS 1000000000
 #define HUGE_PAGE_NBYTES ((size_t)2 << 20)
 #define MAPPED_NBYTES ((size_t)256 << 10)
 
-static PyObject *device_lost, *queue_type;
+static PyObject *device_lost, *on_ctrl_c, *queue_type;
+static bool is_exiting;
 
 typedef struct {
     PyObject_HEAD
@@ -105,6 +108,36 @@ static uint64_t deadline_after(double timeout_s) {
     return is_endless ? UINT64_MAX : now_ns() + (uint64_t)(timeout_s * 1e9);
 }
 
+/* Runs Python's signal handlers. Returns whether one has raised. */
+static bool is_interrupted(void) {
+    if (PyErr_CheckSignals() == 0) return false;
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
+        for (Queue *queue = pool_queues; queue; queue = queue->next_queue)
+            queue->interrupted = queue->submitted;
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        Py_XDECREF(PyObject_CallNoArgs(on_ctrl_c));
+        PyErr_Restore(type, value, traceback);
+    }
+    return true;
+}
+
+/* It looks at all queues, as an endless group may hold the only thread. */
+static bool is_stuck(void) {
+    static uint64_t last_progress, since_ns;
+    uint64_t progress = 0;
+    bool has_interrupted = false;
+    for (Queue *queue = pool_queues; queue; queue = queue->next_queue) {
+        progress += queue->finished + queue->timeline;
+        has_interrupted |= queue->timeline < queue->interrupted;
+    }
+    if (!since_ns || progress != last_progress) {
+        last_progress = progress;
+        since_ns = now_ns();
+    }
+    return has_interrupted && now_ns() - since_ns > STUCK_NS;
+}
+
 /* Returns 1 if the value was reached, 0 on a time-out, and -1 on an exception. */
 static int wait_for(QueueObject *self, uint64_t value, double timeout_s) {
     Queue *queue = self->queue;
@@ -120,7 +153,10 @@ static int wait_for(QueueObject *self, uint64_t value, double timeout_s) {
         Py_BEGIN_ALLOW_THREADS
         reached = pool_wait(queue, value, slice < deadline ? slice : deadline, patient);
         Py_END_ALLOW_THREADS
-        if (!reached && PyErr_CheckSignals() < 0) return -1;
+        if (!reached && is_interrupted()) return -1;
+        if (!reached && is_exiting && is_stuck())
+            queue_fail(queue, "the process is exiting, and the work that Ctrl-C "
+                              "interrupted does not end");
     }
     retire(self);
     return failed(queue) ? -1 : reached;
@@ -257,7 +293,7 @@ static PyObject *signal_wait(SignalObject *self, PyObject *args, PyObject *keywo
         Py_BEGIN_ALLOW_THREADS
         pool_await(signal, value, slice < deadline ? slice : deadline);
         Py_END_ALLOW_THREADS
-        if (PyErr_CheckSignals() < 0) return NULL;
+        if (is_interrupted()) return NULL;
     }
     bool reached = signal->value >= value;
     if (signal->failure) return PyErr_Format(device_lost, "%s", signal->failure);
@@ -310,10 +346,13 @@ static PyObject *code_address(CodeObject *self, PyObject *unused) {
 }
 
 static PyObject *code_record(CodeObject *self, PyObject *args) {
-    unsigned long long cost_ns;
+    unsigned long long cost_ns, size_words, brief_size;
     int needs_scratch;
-    if (!PyArg_ParseTuple(args, "Kp", &cost_ns, &needs_scratch)) return NULL;
+    if (!PyArg_ParseTuple(args, "KKKp", &cost_ns, &size_words, &brief_size, &needs_scratch))
+        return NULL;
     self->program.cost_ns = cost_ns;
+    self->program.size_words = size_words;
+    self->program.brief_size = brief_size;
     self->program.needs_scratch = needs_scratch;
     return PyLong_FromVoidPtr(&self->program);
 }
@@ -446,15 +485,23 @@ static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
 static PyObject *start(PyObject *module, PyObject *args) {
     (void)module;
     int seats;
-    PyObject *cores, *error;
-    if (!PyArg_ParseTuple(args, "iO!O", &seats, &PyList_Type, &cores, &error)) return NULL;
+    PyObject *cores, *error, *callback;
+    if (!PyArg_ParseTuple(args, "iO!OO", &seats, &PyList_Type, &cores, &error, &callback))
+        return NULL;
     for (Py_ssize_t i = 0; i < PyList_Size(cores); i++) {
         long core = PyLong_AsLong(PyList_GetItem(cores, i));
         if (PyErr_Occurred()) return NULL;
         pool_add_core((int)core);
     }
     device_lost = Py_NewRef(error);
+    on_ctrl_c = Py_NewRef(callback);
     pool_init(seats);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *begin_exit(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    is_exiting = true;
     return Py_NewRef(Py_None);
 }
 
@@ -563,6 +610,7 @@ static PyMethodDef stream_methods[] = {
 };
 static PyMethodDef functions[] = {
     METHOD("start", start, METH_VARARGS),
+    METHOD("begin_exit", begin_exit, METH_NOARGS),
     METHOD("stop", stop, METH_O),
     METHOD("allocate", allocate, METH_O),
     METHOD("release", release, METH_VARARGS),

@@ -10,6 +10,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <time.h>
+#include <unistd.h>
+
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 /* Longer than the gap between two calls from Python, which then need no wake-up. */
 #define SPIN_NS 60000
@@ -24,10 +29,15 @@ static atomic_int seated;    /* threads that hold a seat */
 static atomic_int searching; /* workers that spin, or have been woken to look */
 static atomic_int sleepers;  /* host threads asleep in pool_wait */
 static atomic_bool out_of_threads;
+/* Where the main thread last waited, and where a worker last began; -1 if unknown. */
+static atomic_int main_core = -1, worker_core = -1;
+static atomic_bool main_sleeps;
+static _Thread_local enum { UNKNOWN, MAIN, OTHER } thread_kind;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t work_arrived, timeline_moved;
-static int workers, parked, wakeups; /* guarded by `lock` */
+static atomic_int workers, parked; /* changed under `lock` */
+static int wakeups;                /* guarded by `lock` */
 
 #ifdef __linux__
 static cpu_set_t cores;
@@ -45,9 +55,14 @@ static void unbind(pthread_t thread) {
         CPU_ISSET(first_core, &own))
         pthread_setaffinity_np(thread, sizeof cores, &cores);
 }
+
+static bool is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
+static int own_core(void) { return sched_getcpu(); }
 #else
 void pool_add_core(int core) { (void)core; }
 static void unbind(pthread_t thread) { (void)thread; }
+static bool is_main_thread(void) { return true; }
+static int own_core(void) { return -2; }
 #endif
 
 static void relax(void) {
@@ -79,9 +94,16 @@ static void leave_seat(void) {
     if (pool_find_work()) pool_wake();
 }
 
+/* Idle workers must not fill every seat, as the host's next wait wants one. Nor may one
+ * spin on the core for which the main thread is waiting. */
+static bool is_in_the_way(void) {
+    return searching >= pool_seats || (!main_sleeps && main_core == own_core());
+}
+
 /* Serve the queues in turn until none has had work for a while. */
 static void work_while_seated(void) {
     uint64_t idle_since = now_ns();
+    worker_core = own_core();
     do {
         for (Queue *queue = pool_queues; queue; queue = queue->next_queue) {
             if (!queue_has_work(queue)) continue;
@@ -94,8 +116,7 @@ static void work_while_seated(void) {
             idle_since = now_ns();
         }
         relax();
-        /* Idle workers must not fill every seat: the host's next wait wants one. */
-    } while (searching < pool_seats && now_ns() - idle_since < SPIN_NS && !pool_stopping);
+    } while (!is_in_the_way() && now_ns() - idle_since < SPIN_NS && !pool_stopping);
 }
 
 static void *worker(void *unused) {
@@ -162,8 +183,30 @@ void pool_notify(void) {
     pthread_mutex_unlock(&lock);
 }
 
+void pool_sound_alarm(Queue *queue) {
+    pthread_mutex_lock(&lock);
+    queue->alarm = 0; /* those who wait for more set it again */
+    main_sleeps = false;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_broadcast(&timeline_moved);
+}
+
+static bool on_main_thread(void) {
+    if (!thread_kind) thread_kind = is_main_thread() ? MAIN : OTHER;
+    return thread_kind == MAIN;
+}
+
+/* Short work that is left to a worker ends sooner than a sleeper could wake. */
+static void spin_while_a_core_is_free(Queue *queue, uint64_t value) {
+    uint64_t start = now_ns();
+    while (queue->timeline < value && workers - parked < pool_seats &&
+           worker_core != own_core() && now_ns() - start < SPIN_NS)
+        relax();
+}
+
 static void help_while_seated(Queue *queue, uint64_t value, uint64_t deadline_ns) {
-    Shift shift = {value, deadline_ns, .cautious = !out_of_threads};
+    /* Python handles signals only on the main thread, so any other may run any group. */
+    Shift shift = {value, deadline_ns, .cautious = on_main_thread() && !out_of_threads};
     uint64_t idle_since = now_ns();
     while (!shift_over(queue, shift) && now_ns() - idle_since < SPIN_NS) {
         Queue *other;
@@ -196,17 +239,26 @@ void pool_await(Signal *signal, int64_t value, uint64_t deadline_ns) {
 }
 
 bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help) {
+    bool is_main = on_main_thread();
+    if (is_main && main_core != own_core()) main_core = own_core();
     while (queue->timeline < value && !queue->failure && now_ns() < deadline_ns) {
         if (help && take_seat()) {
             help_while_seated(queue, value, deadline_ns);
             leave_seat();
+            if (!queue->brief_groups) spin_while_a_core_is_free(queue, value);
         }
         struct timespec until = at_time(deadline_ns);
         if (queue->timeline >= value) break;
         pthread_mutex_lock(&lock);
         sleepers++;
+        if (is_main) main_sleeps = true;
+        if (!queue->alarm || value < queue->alarm) queue->alarm = value;
         if (queue->timeline < value && !queue->failure)
             pthread_cond_timedwait(&timeline_moved, &lock, &until);
+        if (is_main) {
+            main_sleeps = false;
+            main_core = own_core();
+        }
         sleepers--;
         pthread_mutex_unlock(&lock);
     }
@@ -239,6 +291,8 @@ static void after_fork_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     make_conditions();
     seated = searching = sleepers = workers = parked = wakeups = 0;
+    thread_kind = MAIN;
+    main_sleeps = false;
     for (Queue *queue = pool_queues; queue; queue = queue->next_queue) {
         if (queue->timeline != queue->submitted) {
             queue->failure = "the process was forked while the device had work queued; "

@@ -43,6 +43,9 @@ typedef void KernelFunction(const uint64_t *args, uint64_t first, uint64_t last,
 typedef struct {
     KernelFunction *function;
     uint64_t cost_ns; /* of one group; 0 if its loops have unknown lengths */
+    /* A launch's size is the greatest of the argument words that `size_words` has a bit
+     * for, or 1. Whatever the data, `brief_size / size` groups end soon. */
+    uint64_t size_words, brief_size;
     bool needs_scratch;
     _Atomic uint64_t measured_ns; /* of one group in a recent run; 0 before any */
 } Program;
@@ -88,6 +91,7 @@ typedef struct Queue {
 
     /* One thread at a time makes submissions. */
     _Alignas(CACHE_LINE) _Atomic uint64_t submitted;
+    uint64_t interrupted; /* what that was when Ctrl-C last ended a wait */
 
     /* The timeline signal: the number of submissions that have finished. */
     _Alignas(CACHE_LINE) _Atomic uint64_t timeline;
@@ -99,13 +103,15 @@ typedef struct Queue {
     _Atomic(Signal *) awaited;
     _Atomic int64_t awaited_value;
     _Atomic(const char *) failure;
+    /* The lowest value of the timeline for which a thread sleeps; 0 if none does. */
+    _Atomic uint64_t alarm;
 
     /* The shared packet. Its groups are the tickets [first, limit). Tickets only
      * grow, so a thread that arrives late can never claim one of another packet. */
     _Alignas(CACHE_LINE) _Atomic uint64_t limit;
     _Atomic uint64_t claimed, finished;
     _Atomic uint64_t first, grain;
-    atomic_bool untried; /* nothing says that its groups ever end */
+    _Atomic uint64_t brief_groups; /* so many are sure to end soon; may be 0 */
     Program *program;
     const uint64_t *args;
 
@@ -116,7 +122,7 @@ typedef struct Queue {
 typedef struct {
     uint64_t until_timeline;
     uint64_t deadline_ns;
-    /* Ends at an untried kernel, as a thread cannot leave a group for Ctrl-C. */
+    /* Runs only what is sure to end soon, as a thread cannot leave a group for Ctrl-C. */
     bool cautious;
 } Shift;
 
@@ -149,8 +155,10 @@ void pool_add_queue(Queue *queue);
 Queue *pool_find_work(void);
 /* Make sure that some thread is looking for work, if a seat is free. */
 void pool_wake(void);
-/* Tell sleeping waiters that a timeline or a signal has moved, or a queue failed. */
+/* Tell sleeping waiters that a signal has moved, or a queue failed. */
 void pool_notify(void);
+/* Tell them that a queue's timeline has reached its alarm. */
+void pool_sound_alarm(Queue *queue);
 /* Wait for a timeline value, until a deadline. Returns whether it was reached. */
 bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help);
 /* Sleep until a signal has a value or has failed, or until a deadline. */

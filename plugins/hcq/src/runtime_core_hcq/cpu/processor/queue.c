@@ -124,11 +124,13 @@ static void stamp_time(const uint64_t *args, uint64_t first, uint64_t last, void
     *(uint64_t *)args[0] = now_ns();
 }
 
-static Program copy_program = {copy_blocks, BLOCK_NBYTES / BYTES_PER_NS, false, 0};
-static Program fill_program = {fill_blocks, BLOCK_NBYTES / BYTES_PER_NS, false, 0};
-static Program move_program = {move_whole, 1, false, 0};
-static Program upload_program = {upload_whole, 1, false, 0};
-static Program stamp_program = {stamp_time, 1, false, 0};
+#define BUILT_IN(function, ns) {function, .cost_ns = ns, .brief_size = UINT64_MAX}
+
+static Program copy_program = BUILT_IN(copy_blocks, BLOCK_NBYTES / BYTES_PER_NS);
+static Program fill_program = BUILT_IN(fill_blocks, BLOCK_NBYTES / BYTES_PER_NS);
+static Program move_program = BUILT_IN(move_whole, 1);
+static Program upload_program = BUILT_IN(upload_whole, 1);
+static Program stamp_program = BUILT_IN(stamp_time, 1);
 
 typedef struct {
     Program *program;
@@ -277,8 +279,23 @@ bool queue_has_work(Queue *queue) { return has_tickets(queue) || has_packets(que
 
 bool shift_over(Queue *queue, Shift shift) {
     return (shift.until_timeline && queue->timeline >= shift.until_timeline) ||
-           (shift.cautious && queue->untried && has_tickets(queue)) ||
+           (shift.cautious && !queue->brief_groups && has_tickets(queue)) ||
            (shift.deadline_ns && now_ns() >= shift.deadline_ns) || pool_stopping;
+}
+
+/* A measurement is no proof, as other data can make a loop endless. */
+static uint64_t count_brief_groups(Task task) {
+    uint64_t size = 1;
+    for (uint64_t words = task.program->size_words; words; words &= words - 1) {
+        uint64_t word = task.args[__builtin_ctzll(words)];
+        if (word > size) size = word;
+    }
+    return task.program->brief_size / size;
+}
+
+/* Whether groups that take `each_ns`, or 0 if that is unknown, call for another thread. */
+static bool is_worth_waking(uint64_t each_ns, uint64_t groups) {
+    return groups && (!each_ns || saturated_product(each_ns, groups) > WAKE_WORTH_NS);
 }
 
 static void share(Queue *queue, Task task) {
@@ -292,11 +309,9 @@ static void share(Queue *queue, Task task) {
     queue->args = task.args;
     SET_RELAXED(queue->first, first);
     SET_RELAXED(queue->grain, grain + 1);
-    SET_RELAXED(queue->untried, !known);
+    SET_RELAXED(queue->brief_groups, count_brief_groups(task));
     queue->limit = first + task.groups;
-    if (task.groups > 1 &&
-        (!known || saturated_product(known, task.groups) > WAKE_WORTH_NS))
-        pool_wake();
+    if (task.groups > 1 && is_worth_waking(known, task.groups)) pool_wake();
 }
 
 /* As the owner, run packets for up to `budget_ns`, give up ownership, and return the
@@ -338,7 +353,8 @@ static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Sh
         }
         queue->cursor = queue->patch = 0;
         queue->timeline = ++done;
-        pool_notify();
+        uint64_t alarm = queue->alarm;
+        if (alarm && done >= alarm) pool_sound_alarm(queue);
         if (done == shift.until_timeline) break;
     }
     queue->owned = false;
@@ -348,17 +364,25 @@ static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Sh
 /* Run groups of the shared packet. Returns true with ownership after its last. */
 static bool run_tickets(Queue *queue, Shift shift) {
     uint64_t limit = queue->limit, most = RELAXED(queue->grain), least = 1;
-    uint64_t ticket = queue->claimed;
-    if (shift.cautious && queue->untried) return false;
+    uint64_t ticket = queue->claimed, brief = RELAXED(queue->brief_groups);
+    uint64_t allowed = shift.cautious ? brief : UINT64_MAX;
+    if (!allowed) return false;
+    bool is_first = true;
     while (ticket < limit) {
         /* Chunks shrink towards the end, so that threads finish together. */
         uint64_t share = (limit - ticket) / (2 * (uint64_t)pool_seats) + 1;
         if (share < least) share = smaller(least, limit - ticket);
+        most = smaller(most, allowed);
         uint64_t count = smaller(share, most);
         if (!atomic_compare_exchange_weak(&queue->claimed, &ticket, ticket + count))
             continue;
         /* The packet cannot change while this thread holds a ticket. */
         Program *program = queue->program;
+        /* The main thread will not join in, and the first group may be a long one. */
+        if (is_first && !brief &&
+            is_worth_waking(RELAXED(program->measured_ns), limit - ticket - count))
+            pool_wake();
+        is_first = false;
         uint64_t first = ticket - RELAXED(queue->first), start = now_ns();
         run_groups(queue, program, queue->args, first, first + count);
         uint64_t took = now_ns() - start, each = took / count + 1;
@@ -368,8 +392,7 @@ static bool run_tickets(Queue *queue, Shift shift) {
         most = smaller(most * 16, CHUNK_NS / each + 1);
         least = SHORTEST_CHUNK_NS / each;
         ticket = queue->claimed;
-        if (ticket < limit && saturated_product(each, limit - ticket) > WAKE_WORTH_NS)
-            pool_wake();
+        if (ticket < limit && is_worth_waking(each, limit - ticket)) pool_wake();
     }
     return false;
 }
