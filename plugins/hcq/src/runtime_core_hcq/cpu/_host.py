@@ -86,13 +86,15 @@ def free_memory_nbytes() -> int:
     """How much more the process can use before the machine or a cgroup kills it."""
     machine = _table(_MEMINFO)
     swap = machine.get("SwapFree", 0) << 10
-    for limit, used in _limits("", "memory.swap.max", "memory.swap.current"):
-        swap = min(swap, max(limit - used, 0))
     memory = min(
         machine.get("MemAvailable", sys.maxsize) << 10,
         _room("", "memory.max", "memory.current"),
         _room("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
     )
+    if not swap:
+        return memory
+    for limit, used in _limits("", "memory.swap.max", "memory.swap.current"):
+        swap = min(swap, max(limit - used, 0))
     with_swap = "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"
     return min(memory + swap, _room("memory", *with_swap))
 
@@ -104,9 +106,10 @@ def _room(controller: str, limit_name: str, usage_name: str) -> int:
     room = sys.maxsize
     for group in _groups(controller):
         with suppress(OSError, ValueError):
-            limit, used = _numbers(group, limit_name, usage_name)
+            (limit,) = _numbers(group, limit_name)
             # The first version writes "no limit" as a number, and its table is slow.
             if limit < _NO_LIMIT_NBYTES:
+                (used,) = _numbers(group, usage_name)
                 figures = _table(group / "memory.stat")
                 room = min(room, limit - used + sum(figures.get(c, 0) for c in caches))
     return room

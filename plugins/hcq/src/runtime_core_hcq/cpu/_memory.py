@@ -8,6 +8,7 @@ granted but not touched, so those are counted here.
 from __future__ import annotations
 
 import mmap
+from functools import cached_property
 
 from runtime_core import OutOfMemory
 from runtime_core_hcq.cpu import _processor
@@ -51,9 +52,9 @@ class Ledger:
 
     def _check(self, nbytes: int) -> None:
         # The quick bound, that nothing has been touched, is usually enough.
-        spare = _spare_nbytes(sum(self._pending.values()))
+        spare = self._spare_nbytes(sum(self._pending.values()))
         if spare < _UNCHECKED_NBYTES:
-            spare = _spare_nbytes(self._untouched_nbytes())
+            spare = self._spare_nbytes(self._untouched_nbytes())
         if spare < 0:
             raise OutOfMemory(
                 f"only {max(spare + nbytes, 0):,} bytes are left of the memory that "
@@ -70,7 +71,9 @@ class Ledger:
                 self._pending.pop(address, None)
         return total
 
+    def _spare_nbytes(self, untouched_nbytes: int) -> int:
+        return free_memory_nbytes() - self._reserve_nbytes - untouched_nbytes
 
-def _spare_nbytes(untouched_nbytes: int) -> int:
-    reserve = min(_RESERVE_NBYTES, usable_memory_nbytes() // 16)
-    return free_memory_nbytes() - reserve - untouched_nbytes
+    @cached_property
+    def _reserve_nbytes(self) -> int:
+        return min(_RESERVE_NBYTES, usable_memory_nbytes() // 16)
