@@ -4,6 +4,8 @@ import os
 import re
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +67,32 @@ def test_a_tunnel_delivers_all_that_was_sent_before_it_closed(
     sending.join()
     assert len(received) == nbytes
     assert received == data
+
+
+def test_a_process_that_ends_first_delivers_what_its_tunnels_hold(pem):
+    script = """if True:
+        import os, socket, ssl, sys
+        from runtime_core_remote import _tls
+        sock = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+        trust = ssl.create_default_context(cafile=sys.argv[2])
+        plain = _tls.tunnel(_tls.secure_client(sock, "127.0.0.1", trust))[0]
+        plain.sendall(bytes(8 << 20))
+        _tls.finish_tunnels()
+        os._exit(0)
+    """
+    context, nbytes = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), 0
+    context.load_cert_chain(pem)
+    with socket.create_server(("127.0.0.1", 0)) as door:
+        door.settimeout(30)
+        args = str(door.getsockname()[1]), pem.with_name("ca.pem")
+        with (
+            subprocess.Popen([sys.executable, "-c", script, *args]),
+            context.wrap_socket(door.accept()[0], server_side=True) as secure,
+        ):
+            while part := secure.recv(1 << 16):
+                nbytes += len(part)
+                time.sleep(0.001)  # so that every buffer on the way is full
+    assert nbytes == 8 << 20
 
 
 def test_a_worker_ends_with_its_client_though_its_tunnel_is_full(
