@@ -1,8 +1,9 @@
 """Write a kernel once in Python, run it on any device, and replay whole steps."""
 
+import sys as _sys
 import typing as _typing
 
-from runtime_core import _names
+from runtime_core import _dynamo, _names
 from runtime_core._errors import (
     ArgumentError,
     CaptureError,
@@ -121,3 +122,5 @@ __all__ = [
     "split",
     "time_kernel",
 ]
+
+_dynamo.hide_package(_sys.modules[__name__])

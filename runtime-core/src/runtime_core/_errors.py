@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -53,6 +53,9 @@ class Inlined(Location):
         inlined = Inlined(*location)
         inlined.calls = tuple(Location(*call) for call in calls)
         return inlined
+
+    def _replace(self, **changes: Any) -> Any:
+        return Inlined.of(Location(*self)._replace(**changes), self.calls)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()} from {self.calls}"

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from runtime_core._dynamo import hide
+
 
 class Source:
     """The lines of one function, and the objects that they name."""
@@ -22,10 +24,10 @@ class Source:
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
         """Append a compound statement, whose body is what is appended meanwhile."""
-        self._lines += (header, "pass")
-        body = len(self._lines) - 1
+        self._lines.append(header)
+        body = len(self._lines)
         yield
-        self._lines[body:] = [f"    {line}" for line in self._lines[body:]]
+        self._lines[body:] = [f"    {line}" for line in self._lines[body:] or ["pass"]]
 
     def name(self, value: object) -> str:
         """An expression for an object, which the function keeps alive."""
@@ -53,6 +55,7 @@ class Source:
         exec(code, self._namespace)
         # Left in its own globals, it would keep what it names until a collection.
         function: Callable[..., Any] = self._namespace.pop(name)
+        hide(function)
         return function
 
 

@@ -85,8 +85,49 @@ def test_a_tensor_in_place_of_a_buffer_says_what_to_do(dev):
         rc.jit(lambda x: None)(tensor)
 
 
-@pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t, t], lambda t: t.numpy()])
-def test_a_replay_never_uploads_a_stale_tensor(dev, wrap):
+def test_a_tensor_is_not_uploaded_in_a_recording(dev):
     tensor = torch.ones(2)
     with pytest.raises(rc.CaptureError, match="stale"):
-        rc.jit(lambda: dev.array(wrap(tensor)))()
+        rc.jit(lambda: dev.array(tensor))()
+
+
+@pytest.mark.parametrize("wrap", [lambda t: [t, t], lambda t: t.numpy()])
+def test_a_replay_never_uploads_a_stale_tensor(dev, wrap):
+    tensor = torch.ones(2)
+    step = rc.jit(lambda: dev.array(wrap(tensor)))
+    for value in (2, 3, 4):
+        tensor.fill_(value)
+        assert (step().numpy() == value).all()
+
+
+@pytest.mark.parametrize("first", ["torch._dynamo", "runtime_core"])
+def test_calls_inside_torch_compile_run_as_plain_python(run_python, first):
+    script = f"""
+import {first}
+import numpy as np, runtime_core as rc, runtime_core.lang as kl
+
+@rc.kernel
+def add(x, a):
+    x[kl.global_id(0)] += a
+
+@rc.jit
+def twice(x, a):
+    for _ in range(int(np.sqrt(4))):
+        add.over(x.shape)(x, a)
+
+add.over(2)(rc.device("cpu").zeros(2), 1.0)
+import torch
+
+@torch.compile(backend="eager")
+def step(tensor, a):
+    doubled = tensor * 2
+    x = rc.from_dlpack(doubled, rc.device("cpu"))
+    add.over(x.shape)(x, a)
+    add[1, 2](x, a)
+    twice(x, a)
+    return torch.from_numpy(x.numpy()) * 10 + doubled
+
+print([step(torch.full((2,), v), v)[0].item() for v in (1.0, 2.0, 3.0)])
+print(twice.stats.captures)
+"""
+    assert run_python(script).stdout == "[66.0, 132.0, 198.0]\n1\n"

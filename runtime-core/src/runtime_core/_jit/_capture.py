@@ -17,12 +17,15 @@ from runtime_core._jit._profile import Probe, register
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._remake import Recipe, bottom_up
 from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer
-from runtime_core._runtime._commands import Command, Copy, HostCall
+from runtime_core._runtime._commands import Command, Copy, HostCall, Launch
 from runtime_core._runtime._device import Device
-from runtime_core._runtime._faults import Faults
+from runtime_core._runtime._faults import Faults, write_use
 from runtime_core._runtime._memory import Placeholder, Storage, size_class
 from runtime_core._symbolic import Check, Var, definition, variable_name
 from runtime_core.backend import View
+
+# More held buffers than this are marked in a loop, which is quicker to compile.
+_MAX_UNROLLED = 4
 
 
 class Stats:
@@ -131,6 +134,7 @@ class _Writer:
         )
         self.stages = list(split_into_stages(recording.commands, self.plan))
         self._storages: dict[int, str] = {}
+        self._issuers: dict[Faults, str] = {}
 
     def finish(self, stats: Stats, is_single_use: bool) -> Callable[..., Any]:
         source, recording = self.source, self._recording
@@ -205,6 +209,8 @@ class _Writer:
             recording.name,
             recording.unlogged,
         )
+        if not isinstance(command, HostCall):
+            self._write_uses(commands)
         if stage.runner:
             source.line(f"{run}({tuple_of(map(self._slot, stage.table))})")
             self._write_following(commands)
@@ -220,23 +226,59 @@ class _Writer:
             ]
         source.line(f"{run}({source.name(type(command))}({', '.join(fields)}))")
 
+    def _write_uses(self, commands: Sequence[Command]) -> None:
+        """Mark the memory that outlasts the replay, so that faults follow the data."""
+        source = self.source
+        uses: dict[Device, dict[Any, tuple[bool, bool]]] = defaultdict(dict)
+        for command in commands:
+            if isinstance(command, Launch):  # it may need a record and use no memory
+                uses.setdefault(command.kernel.device, {})
+            for buffer, reads, writes in command.uses():
+                own, memory = uses[buffer._kind.device], buffer._storage
+                before = own.get(memory, (False, False))
+                # What the stage reads after it has written there is its own result.
+                own[memory] = (
+                    before[0] or (reads and not before[1]),
+                    before[1] or writes,
+                )
+        for device, own in uses.items():
+            issuer = source.let(f"{source.name(device._faults.own)}.issuer")
+            self._issuers[device._faults] = issuer
+            source.line(f"burst = {issuer}.burst")
+            held: dict[tuple[bool, bool], list[Storage]] = defaultdict(list)
+            for memory, use in own.items():
+                if isinstance(memory, Storage):
+                    held[use].append(memory)
+                elif memory in self._arguments:
+                    write_use(
+                        source, issuer, f"{self._arguments[memory]}._storage", *use
+                    )
+                elif id(memory) in self._storages:
+                    write_use(source, issuer, self._storages[id(memory)], *use)
+            for use, storages in held.items():
+                if len(storages) <= _MAX_UNROLLED:
+                    for storage in storages:
+                        write_use(source, issuer, source.name(storage), *use)
+                else:
+                    with source.block(f"for storage in {source.name(storages)}:"):
+                        write_use(source, issuer, "storage", *use)
+
     def _write_following(self, commands: Sequence[Command]) -> None:
         """Let a wait for data hear of a fault on the device that it came from."""
-        sources: dict[Device, set[Device]] = defaultdict(set)
+        sources: dict[Device, set[Faults]] = defaultdict(set)
         for copy in commands:
             if isinstance(copy, Copy) and copy.src.device is not copy.dst.device:
                 copy.src.device._faults.expect_glance()
-                sources[copy.dst.device].add(copy.src.device)
+                sources[copy.dst.device].add(copy.src.device._faults)
         name = self.source.name
         for target, own in sources.items():
             self.source.line(f"{name(target._faults.follow)}({name(frozenset(own))})")
 
     def _slot(self, item: Any) -> str:
-        name = self.source.name
         if isinstance(item, Var):
             return self._number(item)
         if isinstance(item, Faults):
-            return f"{name(item.own)}.view or {name(item.view)}()"
+            return "{0}.view or {0}.open_record()".format(self._issuers[item])
         if not isinstance(item, Arena) and item in self._arguments:
             return f"{self._arguments[item]}._view"
         return f"{self._storages[id(item)]}.block.view"

@@ -5,45 +5,50 @@ from __future__ import annotations
 import gc
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
-_lock = threading.RLock()
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
 # The thread of each pause under way, and whether the last must start the collector.
-_pauses: list[int] = []
+_pauses: dict[object, int] = {}
 _was_enabled = False
 
 
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Pause the collector, whose passes also make a long capture superlinear."""
-    global _was_enabled
-    with _lock:
-        if not _pauses:
-            _was_enabled = gc.isenabled()
-        _pauses.append(threading.get_ident())
-    try:
-        gc.disable()
-        yield
-    finally:
-        _end(threading.get_ident())
+def without_collection(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Pause the collector during each call.
+
+    It makes a long capture superlinear, and runs finalisers, which would be guarded.
+    """
+
+    @wraps(function)
+    def paused(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        # Python raises for Ctrl-C and switches threads only at calls and loops. So no
+        # call may come between the changes to `_pauses` and `try` or `gc.enable`.
+        global _was_enabled
+        token = object()
+        _pauses[token] = threading.get_ident()
+        try:
+            if gc.isenabled():
+                _was_enabled = True
+            gc.disable()
+            return function(*args, **kwargs)
+        finally:
+            del _pauses[token]
+            if _was_enabled and not _pauses:
+                _was_enabled = False
+                gc.enable()
+
+    return paused
 
 
-def _end(thread: int) -> None:
-    with _lock:
-        _pauses.remove(thread)
-        if _was_enabled and not _pauses:
-            gc.enable()
-
-
+@without_collection
 def _end_those_of_other_threads() -> None:
-    _lock.release()
-    for thread in [each for each in _pauses if each != threading.get_ident()]:
-        _end(thread)
+    for token, thread in list(_pauses.items()):
+        if thread != threading.get_ident():
+            del _pauses[token]
 
 
-os.register_at_fork(
-    before=_lock.acquire,
-    after_in_parent=_lock.release,
-    after_in_child=_end_those_of_other_threads,
-)
+os.register_at_fork(after_in_child=_end_those_of_other_threads)

@@ -15,9 +15,10 @@ from typing import Any, cast, overload
 
 from runtime_core._errors import ArgumentError, CaptureError
 from runtime_core._generate import Source, tuple_of
+from runtime_core._guards import Guard
 from runtime_core._jit._cache import Cache
 from runtime_core._jit._capture import Capture, Stats
-from runtime_core._jit._collection import no_collection
+from runtime_core._jit._collection import without_collection
 from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import Outline
 from runtime_core._jit._graph import Graph as Graph
@@ -130,13 +131,11 @@ class Jitted(Reloadable):
                 return self._record(args, False)
         return result
 
+    @without_collection
     def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
         """Record a call without running it."""
         refuse_while_recording("capture()", "call the function, which is then inlined")
-        with (
-            no_collection(),
-            self._recorded(self._values(args, kwargs), True) as recording,
-        ):
+        with self._recorded(self._values(args, kwargs), True) as recording:
             capture = Capture(recording, self.stats, None)
             outline = Outline(recording, capture.plan, capture.stages)
             contents = Contents.of(recording)
@@ -237,21 +236,8 @@ class Jitted(Reloadable):
         """Record a call and replay it."""
         cache = self._verified if verifies else self._cache
         known = cache.find(values) if verifies else None
-        failed_guard = cache.failed_guard(values)
-        with no_collection(), self._recorded(values, False) as recording:
-            single_use = recording.single_use
-            lines = transcribe(recording) if verifies else ()
-            if known:
-                compare(self._name, known.transcript, lines)
-            if known and not single_use:
-                capture = known
-            else:
-                on_death = None if single_use else cache.on_death()
-                capture = Capture(recording, self.stats, on_death, bool(single_use))
-                capture.transcript = lines
-                self._count(cache.reason(capture.arguments, failed_guard))
-            # The capture may hold these only weakly, and must match this once.
-            keep = recording.guards  # noqa: F841
+        # The capture may hold the guards' objects only weakly, and must match once.
+        capture, single_use, _guards = self._new_capture(values, cache, known)
         if single_use:
             cache.lose(capture, single_use)
         try:
@@ -269,6 +255,25 @@ class Jitted(Reloadable):
         if capture is not known and not single_use:
             cache.add(capture, values)
         return result
+
+    @without_collection
+    def _new_capture(
+        self, values: tuple[Any, ...], cache: Cache, known: Capture | None
+    ) -> tuple[Capture, str | None, list[Guard]]:
+        """The capture to replay, why it cannot be cached if so, and its guards."""
+        failed_guard = cache.failed_guard(values)
+        with self._recorded(values, False) as recording:
+            single_use = recording.single_use
+            lines = transcribe(recording) if cache is self._verified else ()
+            if known:
+                compare(self._name, known.transcript, lines)
+            if known and not single_use:
+                return known, None, recording.guards
+            on_death = None if single_use else cache.on_death()
+            capture = Capture(recording, self.stats, on_death, bool(single_use))
+            capture.transcript = lines
+            self._count(cache.reason(capture.arguments, failed_guard))
+            return capture, single_use, recording.guards
 
     def _count(self, reason: str | None) -> None:
         """Count a call's capture, and warn once if there is nothing else."""

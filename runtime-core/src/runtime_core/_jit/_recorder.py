@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from contextlib import AbstractContextManager
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -29,7 +28,7 @@ from runtime_core._runtime._buffer import Buffer, RecordedBuffer
 from runtime_core._runtime._commands import Command, HostCall
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._memory import Placeholder, invent_address
-from runtime_core._runtime._recording import recording_into
+from runtime_core._runtime._recording import record_into
 from runtime_core._symbolic import Trace, Var, caller
 
 
@@ -84,9 +83,7 @@ class Recording:
         if code := getattr(function, "__code__", None):
             self.definition = Location(code.co_filename, code.co_firstlineno, -1)
         try:
-            with recording_into(self):
-                self.signature = describe(self.trace)
-                self._watch(function, call)
+            record_into(self, partial(self._watch, function, describe, call))
             self._check()
         except BaseException:
             self._undo()
@@ -98,7 +95,13 @@ class Recording:
             ints = (part for part in self.handed_out() if type(part) is int)
             self._remade = self._holders(self._given_out()).difference(ints)
 
-    def _watch(self, function: Any, call: Callable[[list[Any]], Any]) -> None:
+    def _watch(
+        self,
+        function: Any,
+        describe: Callable[[Trace], Signature],
+        call: Callable[[list[Any]], Any],
+    ) -> None:
+        self.signature = describe(self.trace)
         reads, signature = self.reads, self.signature
         self.identities.start(signature)
         reads.see(function, getattr(function, "__name__", "self"))
@@ -106,8 +109,7 @@ class Recording:
             if not node.is_parameter:
                 reads.see(type(node.value) if node.container else node.value, node.path)
         stand_ins = [root.stand_in for root in signature.roots]
-        with self._watcher.watching(function, stand_ins, sys._getframe()):
-            self.result = call(stand_ins)
+        self.result = self._watcher.watch(function, stand_ins, call)
         self.guards = list(reads.guards.values())
 
     def _check(self) -> None:
@@ -216,8 +218,8 @@ class Recording:
         self.temporaries.append(memory)
         return memory
 
-    def unwatched(self) -> AbstractContextManager[None]:
-        return self._watcher.paused()
+    def unwatched_trace(self) -> Any:
+        return self._watcher.unwatched_trace()
 
     def _check_result(self) -> None:
         for value in walk([self.result], self.recipe):

@@ -211,6 +211,7 @@ class Buffer(DeviceArray):
         else:
             device._driver.copy_out(_bytes_of(array), self._view)
         device._after_wait()
+        self._raise_faults()
         return array
 
     def copy_from(self, source: Any) -> None:
@@ -234,6 +235,7 @@ class Buffer(DeviceArray):
             submit(Copy(self, constant, is_upload=True))
             return
         self._ensure_usable(writes=True)
+        self._use(reads=False, writes=True)
         if array.size and (timer := hook.timer):
             timer.upload(self, _bytes_of(array))
         elif array.size:
@@ -345,6 +347,7 @@ class Buffer(DeviceArray):
         self.device._dlpack_device()  # raises if the device cannot share
         buffer = self.to(self.device) if copy else self
         self.device.synchronize()
+        self._raise_faults()
         return _dlpack.Tensor(
             buffer._start, buffer.shape, buffer.dtype, buffer._kind.writable, buffer
         )
@@ -355,6 +358,18 @@ class Buffer(DeviceArray):
                 f"{self!r} is read-only, as it shares a read-only array",
                 hint="write to a copy, from device.array(…) or buffer.to(…)",
             )
+
+    def _use(self, reads: bool, writes: bool) -> None:
+        """Note work that is about to run, so that a fault can follow the data."""
+        storage: Any = self._storage
+        if reads or writes:
+            self._kind.device._faults.own.issuer.use(storage, reads, writes)
+
+    def _raise_faults(self) -> None:
+        """After a wait: raise a fault of another thread or task that wrote this."""
+        storage: Any = self._storage
+        if storage.serial == storage.burst.serial:
+            self._kind.device._faults.raise_affecting(storage.burst)
 
     def _is_same_view(self, other: object) -> bool:
         return (

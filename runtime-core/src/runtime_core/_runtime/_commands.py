@@ -118,12 +118,13 @@ class Copy:
             source._faults.expect_glance()
         if not source._driver.transfer(to._driver, dst, src):
             source.synchronize()
+            self.src._raise_faults()
             copy_through_host(to._driver, dst, source._driver, src)
             return
-        if not is_expected and source._faults._marker is None:
+        if not is_expected and source._faults.marker is None:
             source._faults.expect_glance()
             source._driver.wait()
-        to._faults.follow(frozenset([source]))
+        to._faults.follow([source._faults])
 
 
 def _are_related(source: Driver, target: Driver) -> bool:
@@ -173,7 +174,7 @@ class HostCall:
             from runtime_core._runtime._discovery import open_devices
 
             for device in open_devices():
-                if device._faults.own.record:
+                if device._faults.own.issuer.record:
                     with suppress(DeviceLost):  # this step may have no part in that one
                         device.synchronize()
         args, arrays = list(self.args), {}
@@ -201,7 +202,11 @@ def submit(command: Command) -> None:
         buffer._ensure_usable(writes)
     if recorder := thread.recorder:
         recorder.add(command)
-    elif timer := hook.timer:
+        return
+    if type(command) is not HostCall:
+        for buffer, reads, writes in command.uses():
+            buffer._use(reads, writes)
+    if timer := hook.timer:
         timer.run(command)
     else:
         command.run()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,8 @@ class Device:
         """Wait for all queued work. In a jitted function, each call waits at its end.
 
         Raises:
-            KernelFault: A kernel that this thread launched has faulted.
+            KernelFault: A kernel has faulted that this thread launched, or whose
+                results it has used.
         """
         if recorder := thread.recorder:
             recorder.wait(self)
@@ -142,8 +144,11 @@ class Device:
         if self._allocator.retired:
             self._allocator.wait_and_free()
         # Most waits have nothing to report, and each call would add a tenth to them.
-        if faults.own.head.raw != CLEAR_HEAD or faults.orphans or faults.has_peers:
+        issuer = faults.own.issuer
+        if issuer.head.raw != CLEAR_HEAD or issuer.has_news or faults.orphans:
             faults.raise_any()
+        else:
+            issuer.burst.serial += 1
 
     def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
         key = (dtype, rank, writable)
@@ -194,17 +199,16 @@ def _as_timeout(timeout_s: Any) -> float | None:
     return float(min(timeout_s, _LONGEST_WAIT_S))
 
 
-def _raise_fault(device: Device, deadline: float | None, timeout_s: Any) -> None:
+def _wait_for_fault(deadline: float | None, timeout_s: Any, faults: Faults) -> None:
     # A later kernel may be writing the record, so it is read at the queue's end.
     if deadline is not None:
-        if not device._driver.mark().wait(max(0.0, deadline - time.monotonic())):
+        if not faults.driver.mark().wait(max(0.0, deadline - time.monotonic())):
             raise WaitTimeout(
-                f"a kernel has faulted on {device.name}, and the work after the "
+                f"a kernel has faulted on {faults.name}, and the work after the "
                 f"event did not end within {timeout_s} s",
                 hint="wait again to get the KernelFault",
             )
-    device._driver.wait()
-    device._after_wait()
+    faults.driver.wait()
 
 
 class Event:
@@ -239,13 +243,9 @@ class Event:
                 + "".join(f"\n  {line}" for line in device._driver.describe_queues()),
                 hint="the work goes on; wait again",
             )
-        faults = device._faults
         deadline = None if limit_s is None else start + limit_s
-        if faults.is_pending(self._marker, self._marked_at):
-            _raise_fault(device, deadline, timeout_s)
-        if faults.own.sources:
-            for supplier in faults.faulted_suppliers(self._marked_at):
-                _raise_fault(supplier, deadline, timeout_s)
+        wait = partial(_wait_for_fault, deadline, timeout_s)
+        device._faults.raise_marked(self._marker, self._marked_at, wait)
 
     def elapsed_s(self, later: Event) -> float:
         """Wait for both events, and return the seconds from this one to `later`."""

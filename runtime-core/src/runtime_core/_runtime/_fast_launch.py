@@ -11,6 +11,7 @@ from runtime_core._guards import Guard, same, write_guards
 from runtime_core._runtime._arguments import Constant, Trait, as_scalar
 from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer
 from runtime_core._runtime._commands import Compiled, Launch
+from runtime_core._runtime._faults import write_use
 from runtime_core._runtime._hook import divert_launch
 from runtime_core._runtime._over import write_cover
 from runtime_core._runtime._recording import thread
@@ -36,21 +37,21 @@ def generate_launch(
     source, records = Source(), thread.recorder is not None
     name, variables = source.name, [f"a{i}" for i in range(len(arguments))]
     leave = f"return {name(otherwise)}(extent, args, kwargs)"
-    faults, known = kernel.device._faults, f"{name(thread)}.eager_records"
+    faults, known = kernel.device._faults, f"{name(thread)}.issuers"
     if records:
         source.line(f"if (recorder := {name(thread)}.recorder) is None: {leave}")
-    elif kernel.has_record:
-        source.line(
-            f"record = {known}.get({name(faults)})",
-            f"if record is None and {name(thread)}.recorder is not None: {leave}",
-        )
     else:
-        source.line(f"if {name(thread)}.recorder is not None: {leave}")
+        with source.block(f"if (issuer := {known}.get({name(faults)})) is None:"):
+            source.line(
+                f"if {name(thread)}.recorder is not None: {leave}",
+                f"issuer = {known}[{name(faults)}] = {name(faults.own)}.issuer",
+            )
     source.line(
         f"if kwargs or len(args) != {len(arguments)}: {leave}",
         f"{tuple_of(variables)} = args",
     )
-    operands = []
+    operands: list[str] = []
+    buffers: dict[int, str] = {}
     for a, (label, trait, arg) in zip(variables, arguments, strict=True):
         wrong = f"type({a}) is not {name(type(arg))}"
         if isinstance(trait, Constant):
@@ -64,6 +65,7 @@ def generate_launch(
                     f" or {a}._recorder is not recorder)"
                 )
             wrong += f" or {a}._kind is not {name(trait)}"
+            buffers[len(operands)] = a
             operands.append(a if records else f"{a}._view")
         elif type(arg) is int and trait in INTEGERS:
             wrong += " or not {} <= {a} <= {}".format(*LIMITS[trait], a=a)
@@ -86,11 +88,14 @@ def generate_launch(
             source.line(f"recorder.add_guards({name(guards)})")
         source.line(f"recorder.add({command})")
         return source.function(_PARAMETERS, "record")
+    source.line(f"if 0 in extent: {leave}", "burst = issuer.burst")
+    reads, writes = kernel.access
+    for i, a in buffers.items():
+        write_use(source, "issuer", f"{a}._storage", i in reads, i in writes)
     if kernel.has_record:
-        first = f"{known}.setdefault({name(faults)}, {name(faults.view)}())"
-        operands.append(f"record or {first}")
+        operands.append("issuer.view or issuer.open_record()")
     launch = name(kernel.launch)
-    source.line(f"if 0 in extent: {leave}", f"{launch}({grid}, {tuple_of(operands)})")
+    source.line(f"{launch}({grid}, {tuple_of(operands)})")
     function = source.function(_PARAMETERS, "launch")
     divert_launch(function, launch, kernel)
     return function

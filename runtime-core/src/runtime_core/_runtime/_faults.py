@@ -1,4 +1,9 @@
-"""Records of faults and printed lines: each host thread has, and hears, its own."""
+"""Delivering the faults and printed lines that kernels leave in fault records.
+
+Each host thread has one record for each device. A fault is raised in the thread that
+launched the kernel, and in any other that reads or uses memory which it may have
+affected.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +13,17 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from runtime_core._errors import DeviceLost, KernelFault
-from runtime_core._runtime._memory import Allocator, invent_address
+from runtime_core._errors import DeviceLost
+from runtime_core._generate import Source
+from runtime_core._runtime._bursts import Burst, Finding
+from runtime_core._runtime._memory import Allocator, Storage, invent_address
 from runtime_core.backend import Driver, Lowerer, Marker, Record, View
 from runtime_core.backend._record import CLEAR_HEAD
-
-if TYPE_CHECKING:
-    from runtime_core._runtime._device import Device
 
 # Orders the clearing of records and the making of events.
 tick = itertools.count().__next__
@@ -41,31 +45,172 @@ class _ThreadRecord(Record):
         # One that was cleared later serves only later work, and may hold old bytes.
         return self._cleared_at < marked_at and self.shows_fault(marker)
 
+    def has_fault(self) -> bool:
+        """Call this after a wait for the device."""
+        if self._head is not None:
+            return any(self._head.raw[:8])
+        site = bytearray(8)
+        self._driver.copy_out(memoryview(site), self.view.part(0, len(site)))
+        return any(site)
+
     def _clear(self) -> None:
         super()._clear()
         self._cleared_at = tick()
 
 
-class _Lease:
-    """Hands a record over when its thread ends."""
+class Issuer:
+    """One host thread, as the source of work on one device.
 
-    def __init__(self, record: _ThreadRecord, orphans: list[_ThreadRecord]) -> None:
-        self._record, self._orphans = record, orphans
+    Attributes:
+        view: Its record, as the last argument of a kernel with checks, once it has one.
+        head: Its `raw` is `CLEAR_HEAD` only if the record is known to hold nothing.
+        burst: The work since its last wait.
+        untold: The faults that its next waits raise.
+        has_news: Whether its next wait must look at more than `head`.
+        lock: Held while faults move from the record to `untold`, which any thread may
+            bring about.
+    """
+
+    def __init__(self, faults: Faults) -> None:
+        self.faults, self.thread = faults, threading.current_thread()
+        self.record: _ThreadRecord | None = None
+        self.view: View | None = None
+        self.head: Any = SimpleNamespace(raw=CLEAR_HEAD)
+        self.burst = Burst(self)
+        self.untold: list[Finding] = []
+        self.has_news = False
+        self.lock = threading.RLock()
+
+    def open_record(self) -> View:
+        """Make `view`."""
+        self.record = record = _ThreadRecord(self.faults.driver, self.faults.allocator)
+        self.head, self.view = record._head or SimpleNamespace(raw=None), record.view
+        return self.view
+
+    def use(self, storage: Storage, reads: bool, writes: bool) -> None:
+        """Note that a command is about to use memory. `write_use` does the same."""
+        earlier, burst = storage.burst, self.burst
+        if earlier is not burst and earlier.serial == storage.serial:
+            self.follow(earlier, reads)
+        if writes:
+            storage.burst, storage.serial = burst, burst.serial
+
+    def follow(self, source: Burst, reads: bool = True) -> None:
+        """Let a fault of `source` count against this thread's present burst.
+
+        Without `reads`, the memory is only overwritten, which is how a program recovers
+        from a fault that has been raised.
+        """
+        if source in self.burst.sources:
+            return
+        source.issuer.has_news = True  # so that its next wait ends the burst
+        matters = [f.is_news() if reads else not f.is_raised for f in source.findings]
+        if any(matters) or not matters:
+            with self.lock:
+                self.has_news, burst = True, self.burst
+                kept = (each for each in burst.sources if each.is_suspect)
+                burst.sources = frozenset([*kept, source])
+
+    def take(self, inherited: Sequence[Finding] = ()) -> None:
+        """Print the record's lines. Its own or an inherited fault closes the burst."""
+        with self.lock:
+            # This comes first, so that the thread cannot mistake the cleared record.
+            self.has_news = True
+            text, warning, findings = "", "", [*inherited]
+            if self.record and (words := self.record.take()):
+                text, warning, fault = self.faults.lowerer.report(words)
+                if fault:
+                    findings.insert(0, Finding(fault, self.thread))
+            if findings:
+                self.close(findings)
+        if text:
+            print(end=text)
+        if warning:
+            print(warning, file=sys.stderr)
+
+    def close(self, findings: Sequence[Finding]) -> None:
+        """Blame the present burst, and start another. The caller holds the lock."""
+        closed, burst = self.burst, Burst(self)
+        closed.findings = tuple(findings)
+        self.has_news = True
+        burst.sources = frozenset(each for each in closed.sources if not each.findings)
+        self.burst, closed.sources = burst, frozenset()
+        self.untold += findings
+
+
+def write_use(
+    source: Source, issuer: str, storage: str, reads: bool, writes: bool
+) -> None:
+    """Append what `Issuer.use` does. The variable `burst` holds the issuer's own."""
+    if not reads and not writes:
+        return
+    source.line(
+        f"if (earlier := (used := {storage}).burst) is not burst"
+        f" and earlier.serial == used.serial: {issuer}.follow(earlier, {reads})"
+    )
+    if writes:
+        source.line("used.burst = burst; used.serial = burst.serial")
+
+
+class _Search:
+    """One look for the faults of bursts and of their sources, whose work has ended.
+
+    It only glances at records, and waits for a device only if one shows a fault.
+
+    Args:
+        shows_fault: The glance at a record of the device that has been waited for.
+        wait: Waits for all work of a device.
+    """
+
+    def __init__(
+        self,
+        faults: Faults,
+        shows_fault: Callable[[_ThreadRecord], bool],
+        wait: Callable[[Faults], None] = lambda faults: faults.driver.wait(),
+    ) -> None:
+        self._faults, self._shows_fault, self._wait = faults, shows_fault, wait
+        self._seen: set[Burst] = set()
+
+    def findings(self, burst: Burst) -> Sequence[Finding]:
+        """Those of a burst. Any that it has close it."""
+        if burst in self._seen or not burst.is_suspect or burst.findings:
+            return burst.findings
+        issuer: Issuer = burst.issuer
+        look = self._shows_fault
+        if issuer.faults is not self._faults:
+            look = issuer.faults.glance
+        found = self.upstream(burst)
+        if issuer.record and look(issuer.record):
+            self._wait(issuer.faults)
+            issuer.take(found)
+        elif found:
+            with issuer.lock:
+                issuer.close(found)
+        # Another thread may be half-way through taking the fault.
+        with issuer.lock:
+            return burst.findings
+
+    def upstream(self, burst: Burst) -> list[Finding]:
+        """Those of its sources."""
+        self._seen.add(burst)
+        return [*{each: 0 for one in burst.sources for each in self.findings(one)}]
+
+
+class _Lease:
+    """Hands an issuer over when its thread ends."""
+
+    def __init__(self, issuer: Issuer) -> None:
+        self._issuer = issuer
 
     def __del__(self) -> None:
-        self._orphans.append(self._record)
+        self._issuer.faults.orphans.append(self._issuer)
 
 
 class _Own(threading.local):
-    view: View | None = None
-    # Its `raw` is `CLEAR_HEAD` only if the record is known to hold nothing.
-    head: Any = SimpleNamespace(raw=CLEAR_HEAD)
-    record: _ThreadRecord | None = None
-    lease: _Lease | None = None
-    # When this thread last queued copies to here from each set of devices.
-    sources: dict[frozenset[Device], int] | None = None
-    # When it last waited for this device.
-    waited_at = -1
+    def __init__(self, faults: Faults) -> None:
+        self.issuer = Issuer(faults)
+        self._lease = _Lease(self.issuer)
+        faults.issuers.add(self.issuer)
 
 
 class Faults:
@@ -73,143 +218,141 @@ class Faults:
 
     Attributes:
         address: Stands for the records, where commands are ordered by their memory.
-        own: This thread's record, once it has launched a kernel with checks.
-        orphans: The records of threads that have ended.
-        has_peers: Whether there have been direct copies to or from the device.
+        own: Its `issuer` is the running thread's.
+        orphans: The issuers of threads that have ended.
+        marker: Lets a wait for another device glance at this one's records.
         lowerer: Knows every place that can fault, in the kernels compiled so far.
     """
 
     def __init__(self, driver: Driver, allocator: Allocator, name: str) -> None:
-        self._driver, self._allocator = driver, allocator
+        self.driver: Driver = driver
+        self.allocator, self.name = allocator, name
         self.address = invent_address()
-        self.own = _Own()
-        self.orphans: list[_ThreadRecord] = []
+        self.issuers: weakref.WeakSet[Issuer] = weakref.WeakSet()
+        self.orphans: list[Issuer] = []
+        self.own = _Own(self)
+        self.marker: Marker | None = None
         self.lowerer = Lowerer(driver.capabilities, name)
-        self.has_peers = self._prints = False
-        self._marker: Marker | None = None
-        self._records: weakref.WeakSet[_ThreadRecord] = weakref.WeakSet()
+        self._prints = False
         atexit.register(_leave, weakref.ref(self), os.getpid())
 
-    def follow(self, sources: frozenset[Device]) -> None:
-        """Note direct copies to here, so that this thread's next wait looks there."""
-        self.has_peers = True
-        if self.own.sources is None:
-            self.own.sources = {}
-        self.own.sources[sources] = tick()
-
-    def expect_glance(self) -> None:
-        """Call this before the first direct copy from here is queued."""
-        self.has_peers = True
-        self._marker = self._marker or self._driver.mark()
-
-    def raise_any(self) -> None:
-        """After a wait for all work: print this thread's lines, and raise its fault."""
-        self.raise_own()
-        self.raise_orphaned()
-        if self.own.sources:
-            self.raise_upstream()
-
-    def raise_upstream(self) -> None:
-        """After a wait for all work: raise this thread's fault on a supplier."""
-        for device in self.faulted_suppliers(tick()):
-            device.synchronize()
-        # Only now, as each wait raises one fault, and another supplier may have more.
-        self.own.sources = None
-
-    def faulted_suppliers(self, reached_at: int) -> Iterator[Device]:
-        """The devices whose data has come here, by any way, and that show a fault.
-
-        The work here from before `reached_at` has ended, and so have their kernels
-        before those copies. A glance at their records therefore does, with no wait.
-        """
-        pending, seen = [(self, reached_at)], {self: reached_at}
-        while pending:
-            target, needed_at = pending.pop()
-            for sources, copied_at in list((target.own.sources or {}).items()):
-                before = min(copied_at, needed_at)
-                for device in sources:
-                    faults = device._faults
-                    if seen.get(faults, -1) < before:
-                        seen[faults] = before
-                        pending.append((faults, before))
-                        if faults.own.waited_at < before and faults._glance(before):
-                            yield device
-
-    def _glance(self, before: int) -> bool:
-        marker = self._marker
-        try:
-            return bool(marker and marker.wait(0) and self.is_pending(marker, before))
-        except DeviceLost:  # the data has arrived, or the caller's own wait had failed
-            self._marker = None
-            return False
+    def view(self) -> View:
+        """This thread's record, as the last argument of a kernel with checks."""
+        return self.own.issuer.view or self.own.issuer.open_record()
 
     def expect_lines(self) -> None:
         """Show what kernels print even in a program that never waits."""
         self._prints = True
 
-    def view(self) -> View:
-        """This thread's record, as the last argument of a kernel with checks."""
-        own = self.own
-        if own.view is None:
-            record = _ThreadRecord(self._driver, self._allocator)
-            own.record, own.lease = record, _Lease(record, self.orphans)
-            self._records.add(record)
-            own.head = record._head or SimpleNamespace(raw=None)
-            own.view = record.view
-        return own.view
+    def expect_glance(self) -> None:
+        """Call this before the first direct copy from here is queued."""
+        self.marker = self.marker or self.driver.mark()
 
-    def is_pending(self, marker: Marker, marked_at: int) -> bool:
-        """Whether a fault for this thread to hear of shows at a reached marker."""
-        records = [self.own.record, *self.orphans]
-        return any(record and record.is_set(marker, marked_at) for record in records)
+    def follow(self, sources: Iterable[Faults]) -> None:
+        """Note direct copies to here, so that this thread's next wait looks there."""
+        issuer = self.own.issuer
+        for source in sources:
+            issuer.follow(source.own.issuer.burst)
 
-    def raise_own(self) -> None:
-        """Print this thread's lines and raise its fault, of work that has finished."""
-        if self._marker:
-            self.own.waited_at = tick()
-        record = self.own.record
-        if record and (words := record.take()):
-            self._report(words)
+    def glance(self, record: _ThreadRecord) -> bool:
+        """Whether a record shows a fault now, without waiting for this device."""
+        marker = self.marker
+        try:
+            return bool(marker and marker.wait(0) and record.shows_fault(marker))
+        except DeviceLost:  # the data has arrived, or the caller's own wait had failed
+            self.marker = None
+            return False
 
-    def raise_orphaned(self) -> None:
-        """Wait for the work of threads that have ended, and raise a fault of theirs."""
+    def raise_any(self) -> None:
+        """After a wait for all work: print this thread's lines, and raise its fault."""
+        issuer = self.own.issuer
+        self._settle(issuer)
         while self.orphans:
             try:
-                record = self.orphans.pop()
+                orphan = self.orphans.pop()
             except IndexError:
-                return
+                break
             try:
-                self._driver.wait()
+                if orphan.record or orphan.has_news:
+                    self.driver.wait()
+                self._settle(orphan)
             except BaseException:
-                self.orphans.append(record)
+                self.orphans.append(orphan)
                 raise
-            if words := record.take():
-                self._report(words)
+            self._adopt(orphan)
+            # Marks on memory keep the issuer alive, but must not keep its record.
+            orphan.record = orphan.view = None
+        if issuer.has_news:
+            self._raise_untold(issuer)
+
+    def raise_marked(
+        self, marker: Marker, marked_at: int, wait: Callable[[Faults], None]
+    ) -> None:
+        """Raise this thread's fault if one shows at a marker that has been reached."""
+        issuer = self.own.issuer
+        search = _Search(self, lambda record: record.is_set(marker, marked_at), wait)
+        search.findings(issuer.burst)
+        for orphan in list(self.orphans):
+            search.findings(orphan.burst)
+            self._adopt(orphan)
+        if issuer.untold:
+            self._raise_untold(issuer)
+
+    def raise_affecting(self, burst: Burst) -> None:
+        """After a wait for all work: raise a fault of the burst that wrote a result."""
+        for finding in _Search(self, _ThreadRecord.has_fault).findings(burst):
+            if finding.is_news():
+                raise finding.tell()
 
     def finish(self) -> None:
         """At exit, end the work that can outlast the process, and tell what it left."""
-        if self._prints or self._allocator.has_imports:
-            self._driver.wait()
-        elif not self._records or not self._driver.mark().wait(_EXIT_WAIT_S):
+        issuers = [issuer for issuer in list(self.issuers) if issuer.record]
+        if self._prints or self.allocator.has_imports:
+            self.driver.wait()
+        elif not issuers or not self.driver.mark().wait(_EXIT_WAIT_S):
             return
-        for record in list(self._records):
-            try:
-                if words := record.take():
-                    self._report(words)
-            except KernelFault as fault:
-                print(
-                    f"runtime-core: a fault was never waited for\n{fault}",
-                    file=sys.stderr,
-                )
+        for issuer in issuers:
+            issuer.take()
+        for finding in [each for issuer in issuers for each in issuer.untold]:
+            if not finding.is_raised:
+                message = f"a fault was never waited for\n{finding.tell()}"
+                print(f"runtime-core: {message}", file=sys.stderr)
 
-    def _report(self, words: Sequence[int]) -> None:
-        text, warning, fault = self.lowerer.report(words)
-        if text:
-            print(end=text)
-        if warning:
-            print(warning, file=sys.stderr)
-        if fault:
-            raise fault
+    def _settle(self, issuer: Issuer) -> None:
+        """End a burst whose work has been waited for."""
+        found = []
+        if issuer.burst.sources:
+            found = _Search(self, _ThreadRecord.has_fault).upstream(issuer.burst)
+        with issuer.lock:
+            issuer.take(found)
+            ended, issuer.burst = issuer.burst, Burst(issuer)
+            ended.is_suspect, ended.sources = False, frozenset()
+            ended.serial += 1
+            issuer.has_news = bool(issuer.untold)
+
+    def _adopt(self, orphan: Issuer) -> None:
+        """Make this thread hear the faults that nobody has heard."""
+        with orphan.lock:
+            unheard = [each for each in orphan.untold if not each.is_raised]
+            orphan.untold = []
+        if unheard:
+            with (issuer := self.own.issuer).lock:
+                issuer.untold += unheard
+                issuer.has_news = True
+
+    def _raise_untold(self, issuer: Issuer) -> None:
+        """Raise one fault, this thread's own if it has one."""
+        with issuer.lock:
+            news = [each for each in issuer.untold if each.is_news()]
+            news.sort(key=lambda each: each.thread is not issuer.thread)
+            # One error says that a result is bad. Other living threads hear their own.
+            issuer.untold = [
+                each
+                for each in news[1:]
+                if each.thread is issuer.thread or not each.thread.is_alive()
+            ]
+        if news:
+            raise news[0].tell()
 
 
 def _leave(reference: Callable[[], Faults | None], process: int) -> None:

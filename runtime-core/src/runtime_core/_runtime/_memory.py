@@ -12,6 +12,7 @@ from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime_core._errors import DeviceLost, OutOfMemory
+from runtime_core._runtime._bursts import NO_BURST
 from runtime_core.backend import Driver, View
 
 if TYPE_CHECKING:
@@ -50,13 +51,19 @@ class Block(NamedTuple):
 
 
 class Storage:
-    """A block in use. It returns to its allocator when the last reference goes."""
+    """A block in use. It returns to its allocator when the last reference goes.
 
-    __slots__ = ("_allocator", "block")
+    Attributes:
+        burst: The last that has written to it.
+        serial: What that burst's was at the time.
+    """
+
+    __slots__ = ("_allocator", "block", "burst", "serial")
 
     def __init__(self, allocator: Allocator, block: Block) -> None:
         self._allocator = allocator
         self.block = block
+        self.burst, self.serial = NO_BURST, 0
 
     def __del__(self) -> None:
         self._allocator.release(self.block)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from runtime_core._errors import CaptureError
 from runtime_core._symbolic import caller
@@ -14,9 +14,8 @@ if TYPE_CHECKING:
     from runtime_core._guards import Guard
     from runtime_core._runtime._commands import Command
     from runtime_core._runtime._device import Device
-    from runtime_core._runtime._faults import Faults
+    from runtime_core._runtime._faults import Faults, Issuer
     from runtime_core._runtime._memory import Placeholder
-    from runtime_core.backend import View
 
 
 class Recorder(Protocol):
@@ -41,43 +40,56 @@ class Recorder(Protocol):
     def wait(self, device: Device) -> None:
         """Note a call of `synchronize`, which has nothing of the step to wait for."""
 
-    def unwatched(self) -> AbstractContextManager[None]:
-        """Stop following the Python that runs, for work that is not the user's."""
+    def unwatched_trace(self) -> Any:
+        """The trace function for work that is not the user's, and is not followed."""
 
 
 class _Thread(threading.local):
     """Each attribute takes as long to read as a twentieth of an eager launch.
 
     Attributes:
-        eager_records: The fault records that fast paths have used. It is empty while
-            recording, so a launch that finds its record need not look at `recorder`.
+        issuers: This thread's, for the devices that fast paths have used. It is empty
+            while recording, so a launch that finds one need not look at `recorder`.
     """
 
     def __init__(self) -> None:
         self.recorder: Recorder | None = None
-        self.eager_records: dict[Faults, View] = {}
+        self.issuers: dict[Faults, Issuer] = {}
 
 
 thread = _Thread()
 
 
-@contextmanager
-def recording_into(recorder: Recorder | None) -> Iterator[None]:
-    """Send this thread's commands to `recorder`, or with None run them at once."""
-    before = thread.recorder, thread.eager_records
-    thread.recorder, thread.eager_records = recorder, {}
+def record_into(recorder: Recorder, function: Callable[[], None]) -> None:
+    """Send to `recorder` the commands that a function issues on this thread.
+
+    This is no context manager, as Ctrl-C can strike before one of those has cleaned up.
+    """
+    before = thread.recorder, thread.issuers
     try:
-        yield
+        thread.recorder, thread.issuers = recorder, {}
+        function()
     finally:
-        thread.recorder, thread.eager_records = before
+        thread.recorder, thread.issuers = before
 
 
-@contextmanager
-def outside_recording() -> Iterator[None]:
-    """For the runtime's own set-up, which is no part of any step."""
-    recorder = thread.recorder
-    with recorder.unwatched() if recorder else nullcontext(), recording_into(None):
-        yield
+class outside_recording:
+    """For the runtime's own set-up, which is no part of any step.
+
+    As a generator, one that Ctrl-C has abandoned would bring back a dead recorder
+    whenever it was collected.
+    """
+
+    def __enter__(self) -> None:
+        self._before = thread.recorder, thread.issuers, sys.gettrace()
+        if thread.recorder:
+            sys.settrace(thread.recorder.unwatched_trace())
+            thread.recorder, thread.issuers = None, {}
+
+    def __exit__(self, *_: object) -> None:
+        if self._before[0]:
+            thread.recorder, thread.issuers, trace = self._before
+            sys.settrace(trace)
 
 
 def refuse_while_recording(what: str, hint: str) -> None:

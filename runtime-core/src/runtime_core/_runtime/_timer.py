@@ -186,7 +186,7 @@ class Timer:
         elif (runner := runner_for(node)) and runner.accepts(node, node):
             source._faults.expect_glance()
             self._move(copy, source, (copy.dst._view, copy.src._view), origin)
-            target._faults.follow(frozenset([source]))
+            target._faults.follow([source._faults])
         else:
             # It passes through the host, whose wait for the source is no part of it.
             source._driver.wait()

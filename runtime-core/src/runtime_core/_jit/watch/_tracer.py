@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -31,11 +30,11 @@ class Tracer:
         on_exception: Gets an exception, and the code of a frame that it has reached.
 
     Attributes:
-        is_complete: Whether no code can have run unseen, once `tracing` has ended.
+        is_complete: Whether no code can have run unseen, once `trace` has ended.
         is_muted: Whether frames that start now are passed over.
     """
 
-    is_tracing = False
+    is_tracing = is_complete = False
 
     def __init__(
         self,
@@ -44,7 +43,7 @@ class Tracer:
         on_exception: Callable[[BaseException, CodeType], None],
     ) -> None:
         self.reads, self._follow, self.on_exception = reads, follow, on_exception
-        self.is_complete = self.is_muted = self.has_failed = False
+        self.is_muted = self.has_failed = False
         self.reports = Reports()
         self._trace = self._on_call
         self._outer_trace: Any = None
@@ -52,32 +51,30 @@ class Tracer:
         self._trusted: dict[int, CodeType] = {}
         self._has_run = False
 
-    @contextmanager
-    def tracing(self) -> Iterator[None]:
-        """Follow the block's code. A tracer does so only once."""
+    def trace(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Follow a call, and give its result. A tracer does so only once."""
         self._outer_trace, self.is_tracing = sys.gettrace(), True
-        sys.settrace(self._trace)
+        last: Any = self._trace
         try:
-            yield
+            # Ctrl-C can strike after any call, so none comes before the restoring one.
+            try:
+                sys.settrace(self._trace)
+                return function(*args)
+            finally:
+                last = sys.gettrace()
         finally:
-            is_replaced = sys.gettrace() is not self._trace
-            if self.has_failed or not is_replaced:
+            if self.has_failed or last is self._trace:
                 sys.settrace(self._outer_trace)
             self.reports.close()
             # At a debugger's prompt, Python calls no trace function at all.
-            is_complete = self._has_run and not is_replaced
+            is_complete = self._has_run and last is self._trace
             vars(self).clear()  # it refers to itself, and suspended generators to it
             self.is_complete = is_complete
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        before = sys.gettrace()
-        is_tracing = before is vars(self).get("_trace", False)
-        sys.settrace(self._outer_trace if is_tracing else before)
-        try:
-            yield
-        finally:
-            sys.settrace(before)
+    def unwatched_trace(self) -> Any:
+        """The trace function that this thread would have without this tracer."""
+        is_tracing = sys.gettrace() is vars(self).get("_trace", False)
+        return self._outer_trace if is_tracing else sys.gettrace()
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         if self._outer_trace is None:

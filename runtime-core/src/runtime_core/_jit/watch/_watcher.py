@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import sys
+from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from runtime_core._errors import CaptureError
-from runtime_core._jit._collection import no_collection
 from runtime_core._jit.watch._attributes import Attributes
 from runtime_core._jit.watch._calls import Calls, Comparison
 from runtime_core._jit.watch._escapes import Escapes
@@ -49,21 +48,20 @@ class Watcher:
         """Whether code that ran contains the function's `def` or `lambda`."""
         return self._tools.functions.has_defined(function)
 
-    @contextmanager
-    def watching(self, function: Any, args: list[Any], at: FrameType) -> Iterator[None]:
-        """Follow a block that calls `function` with `args`, for the frame `at`."""
-        self.reads.frame = at
+    def watch(
+        self, function: Any, args: list[Any], call: Callable[[list[Any]], Any]
+    ) -> Any:
+        """Follow `call(args)`, which calls `function`, and give its result."""
+        self.reads.frame = sys._getframe(1)
         self._tools.calls.call(function, args)
         try:
-            # A collection runs others' finalisers, which would be guarded.
-            with no_collection(), self._tracer.tracing():
-                yield
+            return self._tracer.trace(call, args)
         finally:
             if not self._tracer.is_complete:
                 self.reads.gap = "a debugger took over the tracing that finds guards"
 
-    def paused(self) -> AbstractContextManager[None]:
-        return self._tracer.paused()
+    def unwatched_trace(self) -> Any:
+        return self._tracer.unwatched_trace()
 
     def close(self) -> None:
         """Let go of all objects now, as the parts refer to each other."""

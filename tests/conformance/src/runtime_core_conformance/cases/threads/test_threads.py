@@ -151,7 +151,8 @@ def test_threads_copy_both_ways_between_two_devices(dev, other):
 
 
 @rule("The issuing host thread's next wait on that device")
-def test_a_fault_waits_for_the_living_thread_that_caused_it(dev, x):
+def test_a_fault_waits_for_the_living_thread_that_caused_it(dev):
+    x = dev.zeros(4, np.int32)
     with ThreadPoolExecutor(1) as issuer:
         issuer.submit(poke[1, 1], x, 4).result()
         dev.synchronize()
@@ -159,8 +160,9 @@ def test_a_fault_waits_for_the_living_thread_that_caused_it(dev, x):
         assert isinstance(issuer.submit(dev.synchronize).exception(), rc.KernelFault)
 
 
-def test_each_of_many_threads_hears_its_own_faults(dev, x):
+def test_each_of_many_threads_hears_its_own_faults(dev):
     def work(thread):
+        x = dev.zeros(4, np.int32)
         for index in range(4 + thread, 200, THREADS):
             poke[1, 1](x, index)
             assert fault_of(dev).index == (index,)
@@ -190,7 +192,8 @@ def test_replays_and_launches_of_several_threads_share_one_queue(x):
     assert items(x) == [200 * sum(range(THREADS))] * 4
 
 
-def test_a_fault_goes_to_the_thread_that_replayed(dev, x):
+def test_a_fault_goes_to_the_thread_that_replayed(dev):
+    x = dev.zeros(4, np.int32)
     step = rc.jit(lambda x, i: poke[1, 1](x, i))
     step(x, 0)
     with ThreadPoolExecutor(1) as pool:
