@@ -88,3 +88,13 @@ def test_a_path_stays_text(dev, file):
     with rc.profile() as profile, pytest.raises(rc.KernelFault) as raised:
         rc.kernel(kernel)[1, 1](dev.zeros(1)), dev.synchronize()
     assert "\x1b" not in f"{raised.value}{profile}"
+
+
+def test_a_path_names_ir_text_and_is_not_taken_for_it(tmp_path):
+    path = tmp_path / "k.ir"
+    with pytest.raises(rc.FormatError) as raised:
+        ir.from_text("nonsense", file=path)
+    assert raised.value.location.file == str(path)
+    for read in (ir.from_text, ir.from_json):
+        with pytest.raises(rc.ArgumentError, match="read a file first"):
+            read(path)

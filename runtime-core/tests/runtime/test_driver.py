@@ -4,10 +4,12 @@ Its memory is opaque, and its queue runs only when something waits for it, so th
 any wait which the core forgets shows as a wrong result.
 """
 
+import gc
 import itertools
 import operator
 import sys
 import time
+import weakref
 from collections import deque
 from functools import partial
 
@@ -206,6 +208,32 @@ def test_a_kernel_runs_on_views(toy):
     add.over(3)(x[3:], x[:3], 10)
     add[0, 1](x, x, 1)
     assert x.numpy().tolist() == [1, 2, 3, 11, 12, 13]
+
+
+def test_programs_that_nothing_can_launch_go_after_a_wait(toy, monkeypatch):
+    programs = []
+
+    class Remote(backend.Program):
+        """Like machine code, it is not kept alive by the work that is queued."""
+
+        def __init__(self, kernel):
+            self.run = Interpreter(toy.driver, kernel).run
+            programs.append(weakref.ref(self))
+
+        def launch(self, grid, args):
+            own = weakref.ref(self)
+            toy.driver.queue.append(lambda: own().run(grid, args))
+
+    monkeypatch.setattr(toy.driver, "compile", Remote)
+    x = toy.zeros(1, np.int32)
+    kept = rc.jit(lambda: add[1, 1](x, x, 1000)).capture()
+    for i in range(100):
+        rc.kernel_from_source(f"def k(a): a[0] = a[0] + {i}")[1, 1](x)
+    gc.collect()
+    kept()
+    assert x.numpy()[0] == sum(range(100)) + 1000
+    gc.collect()
+    assert sum(program() is not None for program in programs) == 1 + 64
 
 
 def test_a_driver_gets_checks_for_nothing(toy):

@@ -18,7 +18,7 @@ def test_type_checkers_see_each_public_name_where_it_comes_from(package):
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
-    assert sorted(homes.keys() - {"_names"}) == sorted(package.__all__)
+    assert sorted(homes.keys() - {"_dynamo", "_names"}) == sorted(package.__all__)
     for module, names in package._LAZY.items():
         assert {homes[name] for name in names} == {f"{package.__name__}.{module}"}
 

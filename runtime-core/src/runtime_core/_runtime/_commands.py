@@ -16,6 +16,7 @@ from runtime_core._cached import cached_property
 from runtime_core._errors import DeviceLost
 from runtime_core._float_mode import keeping_subnormals
 from runtime_core._runtime._hook import hook
+from runtime_core._runtime._memory import Storage
 from runtime_core._runtime._recording import thread
 from runtime_core._symbolic import Size
 from runtime_core.backend import Driver, Program
@@ -34,6 +35,7 @@ class Compiled:
     """A kernel on one device, for one signature and block.
 
     Attributes:
+        hold: Keeps the program for work that is still queued when this is dropped.
         params: Without the record, which follows them if `has_record`.
         source: The IR as written, before `over` and any lowering. None for native
             source.
@@ -43,7 +45,7 @@ class Compiled:
 
     name: str
     device: Device
-    program: Program
+    hold: Storage
     block: ir.Dim3
     params: tuple[ir.Param, ...]
     access: ir.Access
@@ -52,6 +54,11 @@ class Compiled:
     source: ir.Kernel | None = None
     over_rank: int | None = None
     joins_rows: bool = False
+
+    @cached_property
+    def program(self) -> Program:
+        program: Program = self.hold.block.owner
+        return program
 
     @cached_property
     def launch(self) -> Callable[..., None]:

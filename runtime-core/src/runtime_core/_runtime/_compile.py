@@ -34,14 +34,15 @@ def compile_kernel(
     if prints and "print" not in native:
         device._faults.expect_lines()
     key = ir.to_json(lowered) if as_written else ir.digest(lowered)
-    # Two threads may both compile, but only one program is kept.
-    program = device._programs.get(key) or device._programs.setdefault(
-        key, device._driver.compile(lowered)
-    )
+    if not (hold := device._programs.get(key)):
+        # Two threads may both compile, but only one program is kept.
+        hold = device._allocator.hold(device._driver.compile(lowered))
+        hold = device._programs.setdefault(key, hold)
+        device._recent_programs.append(hold)
     return Compiled(
         kernel.name,
         device,
-        program,
+        hold,
         kernel.block,
         kernel.params,
         access,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -26,12 +28,13 @@ from runtime_core._runtime._memory import Allocator, Storage
 from runtime_core._runtime._recording import refuse_while_recording, thread
 from runtime_core._runtime._shapes import Shape, as_shape, check_empty
 from runtime_core._symbolic import Var, bounds, caller
-from runtime_core.backend import Capabilities, Driver, Program, View
+from runtime_core.backend import Capabilities, Driver, View
 from runtime_core.backend._record import CLEAR_HEAD
 
 _REALS: Any = (int, float, np.integer, np.floating)
 # Thirty years, which every driver can convert to its own units.
 _LONGEST_WAIT_S = 1e9
+_RECENT_PROGRAMS = 64
 
 
 class Device:
@@ -46,7 +49,9 @@ class Device:
         self._driver = driver
         self._allocator = Allocator(driver, name)
         self._faults = Faults(driver, self._allocator, name)
-        self._programs: dict[str, Program] = {}
+        self._programs = WeakValueDictionary[str, Storage]()
+        # A program that makes and drops the same kernels need not load them each time.
+        self._recent_programs = deque[Storage](maxlen=_RECENT_PROGRAMS)
         self._kinds: dict[tuple[DType, int, bool], Kind] = {}
 
     @property

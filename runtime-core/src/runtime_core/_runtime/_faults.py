@@ -307,9 +307,12 @@ class Faults:
     def finish(self) -> None:
         """At exit, end the work that can outlast the process, and tell what it left."""
         issuers = [issuer for issuer in list(self.issuers) if issuer.record]
-        if self._prints or self.allocator.has_imports:
+        is_needed = self._prints or self.allocator.has_imports
+        # After Ctrl-C, the work may well be a kernel that never ends.
+        error = getattr(sys, "last_value", None)
+        if is_needed and not isinstance(error, KeyboardInterrupt):
             self.driver.wait()
-        elif not issuers or not self.driver.mark().wait(_EXIT_WAIT_S):
+        elif not (issuers or is_needed) or not self.driver.mark().wait(_EXIT_WAIT_S):
             return
         for issuer in issuers:
             issuer.take()

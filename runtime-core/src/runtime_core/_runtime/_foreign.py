@@ -86,9 +86,11 @@ class SourceKernel(Kernel):
                 "which are not buffers",
                 hint="positions count all arguments, from 0",
             )
-        program = self._module.specialize(params, request.block)
+        hold = self._device._allocator.hold(
+            self._module.specialize(params, request.block)
+        )
         return Compiled(
-            self.name, self._device, program, request.block, params, access, False
+            self.name, self._device, hold, request.block, params, access, False
         ), ()
 
 

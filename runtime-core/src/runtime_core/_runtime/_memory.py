@@ -58,7 +58,7 @@ class Storage:
         serial: What that burst's was at the time.
     """
 
-    __slots__ = ("_allocator", "block", "burst", "serial")
+    __slots__ = ("__weakref__", "_allocator", "block", "burst", "serial")
 
     def __init__(self, allocator: Allocator, block: Block) -> None:
         self._allocator = allocator
@@ -133,6 +133,12 @@ class Allocator:
         self.has_imports = True
         view = View(self._driver.adopt(address, nbytes), 0, nbytes, (nbytes,))
         return Storage(self, Block(view, address, owner))
+
+    def hold(self, owner: object) -> Storage:
+        """Keep `owner` until the first wait after the result has been dropped."""
+        if self._must_free:
+            self.wait_and_free()
+        return Storage(self, Block(View(None, 0, 0, ()), 0, owner))
 
     def release(self, block: Block) -> None:
         """Take back a block. This never calls the driver."""

@@ -117,7 +117,11 @@ class Capabilities:
 
 
 class Program(ABC):
-    """A compiled kernel. The core keeps it for as long as the device."""
+    """A compiled kernel.
+
+    The core drops it only after a `wait` that follows its last launch, so it may unload
+    its code when it is collected.
+    """
 
     @abstractmethod
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:

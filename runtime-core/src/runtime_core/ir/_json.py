@@ -7,7 +7,14 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
-from runtime_core._errors import CompileError, FormatError, Inlined, Location, calls_to
+from runtime_core._errors import (
+    ArgumentError,
+    CompileError,
+    FormatError,
+    Inlined,
+    Location,
+    calls_to,
+)
 from runtime_core._float_mode import keeping_subnormals
 from runtime_core.ir._mma import Mma, mma_from_dict, mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
@@ -46,6 +53,11 @@ def from_json(text: str | bytes) -> Kernel:
     Raises:
         FormatError: The text is not IR, is damaged, or has a newer version.
     """
+    if not isinstance(text, str | bytes | bytearray):
+        raise ArgumentError(
+            f"from_json takes the IR's text, not a {type(text).__name__}",
+            hint="read a file first: ir.from_json(path.read_bytes())",
+        )
     require_size(text, "the IR")
     try:
         data = json.loads(

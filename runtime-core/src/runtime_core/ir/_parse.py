@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,7 +27,7 @@ _LENGTH = r"[0-9]{1,18}"
 
 
 @keeping_subnormals
-def from_text(text: str | bytes, *, file: str = "<ir>") -> Kernel:
+def from_text(text: str | bytes, *, file: str | os.PathLike[str] = "<ir>") -> Kernel:
     """Read and verify what `to_text` writes, with any line ends and indentation.
 
     Args:
@@ -38,9 +39,9 @@ def from_text(text: str | bytes, *, file: str = "<ir>") -> Kernel:
     if not isinstance(text, str | bytes | bytearray):
         raise ArgumentError(
             f"from_text takes the IR's text, not a {type(text).__name__}",
-            hint="read a file first: ir.from_text(path.read_bytes(), file=str(path))",
+            hint="read a file first: ir.from_text(path.read_bytes(), file=path)",
         )
-    require_size(text, file)
+    require_size(text, file := os.fspath(file))
     try:
         if not isinstance(text, str):
             text = text.decode(json.detect_encoding(text))

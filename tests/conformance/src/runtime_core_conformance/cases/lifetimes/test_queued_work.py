@@ -142,7 +142,7 @@ def test_a_view_keeps_its_memory(dev):
     assert items(view) == [2, 3]
 
 
-@rule("The core keeps it for as long as the device")
+@rule("The core drops it only after a wait that follows its last launch")
 def test_a_queued_launch_outlives_its_kernel(dev, x):
     kernel = rc.kernel_from_source("def k(a):\n    a[1] += 21")
     kernel[1, 1](x)
