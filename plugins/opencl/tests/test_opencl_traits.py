@@ -82,8 +82,8 @@ def test_float64_makes_division_exact(opencl):
     np.testing.assert_array_equal(out.numpy(), np.sqrt(x) / y)
 
 
-@pytest.mark.parametrize("nests_barriers", [False, True])
-def test_barriers_work_in_a_loop(opencl, nests_barriers):
+@pytest.mark.parametrize("miscompiles_barriers", [False, True])
+def test_barriers_work_in_a_loop(opencl, miscompiles_barriers):
     @rc.kernel
     def scan(x, length):
         t, tile = kl.local_id(0), kl.shared(48, x.dtype)
@@ -96,5 +96,27 @@ def test_barriers_work_in_a_loop(opencl, nests_barriers):
         x[t] = tile[t] - kl.group_max(tile[t])
 
     x = np.arange(48, dtype="i4")
-    scan[1, 48](out := pretend(nests_barriers=nests_barriers).array(x), 6)
+    scan[1, 48](out := pretend(miscompiles_barriers=miscompiles_barriers).array(x), 6)
     np.testing.assert_array_equal(out.numpy(), x.cumsum() - x.sum())
+
+
+def test_a_plain_loop_is_left_for_pocl_to_vectorise(opencl, monkeypatch):
+    @rc.kernel(checked=False)
+    def sum_columns(out, x, keeps_copy: kl.const):
+        i, total = kl.global_id(0), 0
+        for k in range(len(x)):
+            total += x[k, i]
+        out[0, i] = total
+        if keeps_copy:
+            out[1, i] = total
+
+    device, texts = pretend(miscompiles_barriers=True, max_argument_nbytes=1024), []
+    compiler, x = device._driver._compiler, np.arange(80, dtype="i4").reshape(5, 16)
+    cached = compiler._cached
+    monkeypatch.setattr(compiler, "_cached", lambda t: texts.append(t) or cached(t))
+    for keeps_copy in (False, True):
+        sum_columns[1, 16](
+            out := device.zeros((2, 16), "i4"), device.array(x), keeps_copy
+        )
+        np.testing.assert_array_equal(out.numpy(), [x.sum(0), x.sum(0) * keeps_copy])
+    assert ["get_local_id" in text for text in texts] == [False, True]

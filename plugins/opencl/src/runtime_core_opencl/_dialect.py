@@ -46,9 +46,26 @@ def _has_float64(op: ir.Op) -> bool:
     return any(value.dtype == F64 for value in op.results)
 
 
-def _has_nested_barrier(kernel: ir.Kernel) -> bool:
-    nested = (op for outer in kernel.body.ops if outer.regions for op in outer.walk())
-    return any(op.code == "barrier" for op in nested)
+def _has_barrier(kernel: ir.Kernel) -> bool:
+    return any(op.code == "barrier" for op in kernel.body.walk())
+
+
+def _has_fragile_loop(kernel: ir.Kernel) -> bool:
+    """Whether PoCL 7 may miscompile the kernel by adding barriers to its loops.
+
+    They let it vectorise a loop across threads, which made a polynomial 13 times as
+    fast. But it miscompiles branches and other loops beside them, and repeats a load
+    after one though the memory has changed. So a kernel is safe with one loop, no
+    branch outside it, and one write, which follows it.
+    """
+    ops, outer = list(kernel.body.walk()), kernel.body.ops
+    loops = [op for op in ops if op.code in ir.LOOPS]
+    if not loops:
+        return False
+    if loops != [op for op in outer if op.regions] or len(loops) > 1:
+        return True
+    writes = [op for op in ops if op.code in ir.WRITES]
+    return len(writes) != 1 or writes[0] not in outer[outer.index(loops[0]) :]
 
 
 class OpenClC(cfamily.Dialect):
@@ -75,7 +92,7 @@ class OpenClC(cfamily.Dialect):
                     at=op.location,
                     hint="compute in float32, and convert the result",
                 )
-        if not self._traits.nests_barriers and _has_nested_barrier(kernel):
+        if self._traits.miscompiles_barriers and _has_barrier(kernel):
             return passes.serialize_groups(kernel)
         return kernel
 
@@ -90,6 +107,10 @@ class OpenClC(cfamily.Dialect):
 
     def entry(self, kernel: ir.Kernel, name: str, body: str) -> str:
         params = [f"global u8 *base{i}" for i in buffer_positions(kernel.params)]
+        if self._traits.miscompiles_barriers and _has_fragile_loop(kernel):
+            # No thread leaves here, but PoCL adds barriers only where it sees that all
+            # threads arrive. It removes the test afterwards.
+            body = f"    if (get_local_id(0) >= {kernel.block[0]}) return;\n{body}"
         count, words = cfamily.count_words(kernel.params), ""
         if not passes_by_value(kernel.params, self._traits):
             params.append("global const u64 *words")

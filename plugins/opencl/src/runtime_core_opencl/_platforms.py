@@ -12,6 +12,7 @@ from typing import Any
 import pyopencl as cl
 
 from runtime_core import DeviceUnavailable
+from runtime_core_opencl._caches import folder_for_pocl
 
 
 @cache
@@ -40,7 +41,7 @@ def find_devices() -> list[Any]:
         )
     devices: list[Any] = []
     # A loader with no driver, and a driver with no device, both report an error.
-    with suppress(cl.Error):
+    with folder_for_pocl(), suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 devices += filter(_is_usable, platform.get_devices())
@@ -48,7 +49,8 @@ def find_devices() -> list[Any]:
         raise DeviceUnavailable(
             "no OpenCL driver offers a device with the full profile of version 1.2",
             hint="install your GPU's OpenCL driver, or PoCL for the processor "
-            "(apt-get install pocl-opencl-icd)",
+            "(apt-get install pocl-opencl-icd), which needs one folder that it can "
+            "write to (POCL_CACHE_DIR)",
         )
     return sorted(devices, key=lambda device: bool(device.type & cl.device_type.CPU))
 
@@ -59,7 +61,7 @@ class Traits:
 
     Attributes:
         rounds_division: Whether the compiler can round float32 `/` and `sqrt` exactly.
-        nests_barriers: Whether it can be trusted with a barrier in a branch or loop.
+        miscompiles_barriers: Whether it must see none, and add none of its own.
         max_argument_nbytes: Of all arguments of a kernel together.
     """
 
@@ -68,7 +70,7 @@ class Traits:
     atomics64: bool
     subnormals: bool
     rounds_division: bool
-    nests_barriers: bool
+    miscompiles_barriers: bool
     max_argument_nbytes: int
 
     @staticmethod
@@ -76,7 +78,7 @@ class Traits:
         extensions, single = device.extensions.split(), device.single_fp_config
         flags = cl.device_fp_config
         is_processor = bool(device.type & cl.device_type.CPU)
-        # With barriers in a branch, PoCL 3.1 can crash and 7.1 can give wrong results.
+        # PoCL 3.1 can crash on a barrier in a branch, and 7.1 can be wrong on any.
         is_pocl = device.platform.name == "Portable Computing Language"
         return Traits(
             is_processor=is_processor,
@@ -84,6 +86,6 @@ class Traits:
             atomics64="cl_khr_int64_base_atomics" in extensions,
             subnormals=bool(single & flags.DENORM),
             rounds_division=bool(single & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-            nests_barriers=not (is_pocl and is_processor),
+            miscompiles_barriers=is_pocl and is_processor,
             max_argument_nbytes=device.max_parameter_size,
         )
