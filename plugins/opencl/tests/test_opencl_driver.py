@@ -1,5 +1,6 @@
 """The queue, memory and failures. A user event holds the queue when needed."""
 
+import gc
 import signal
 import threading
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
+from runtime_core import ir
 from runtime_core.backend import DeviceSpec, View
 from runtime_core_opencl import _compiler, _driver, _queue, plugin
 
@@ -101,11 +103,93 @@ def test_memory_runs_out_and_comes_back(fresh):
     assert not fresh.zeros(3 << 20, "u1").numpy().any()
 
 
-def test_a_failed_command_loses_the_device_for_good(fresh):
-    class Failed:
-        def get_info(self, what):
-            return cl.status_code.OUT_OF_RESOURCES
+class Failed:
+    """The event of a command that the driver accepted, and could not finish."""
 
+    def get_info(self, what):
+        return cl.status_code.OUT_OF_RESOURCES
+
+
+def refuse(*args, **kwargs):
+    code = cl.status_code.OUT_OF_RESOURCES
+    raise cl.RuntimeError(cl._cl._ErrorRecord("clSomething", code, ""))
+
+
+@pytest.mark.parametrize(
+    ("call", "use"),
+    [
+        ("Buffer", lambda x: x.device.empty(1000, "i4")),
+        ("Buffer", lambda x: x[1:].copy_from(x[:-1])),
+        ("Kernel", lambda x: increment.over(3)(x.view("u4"))),
+        ("enqueue_nd_range_kernel", lambda x: increment.over(3)(x)),
+        ("enqueue_fill_buffer", lambda x: x.fill(0)),
+        ("enqueue_copy", rc.Buffer.numpy),
+    ],
+)
+def test_a_refusal_keeps_the_device_and_its_data(fresh, monkeypatch, call, use):
+    x = fresh.array([1, 2, 3], "i4")
+    increment.over(3)(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(cl, call, refuse)
+        with pytest.raises(rc.OutOfMemory, match="OUT_OF_RESOURCES"):
+            use(x)
+    increment.over(3)(x)
+    assert x.numpy().tolist() == [3, 4, 5]
+    use(x)
+    fresh.synchronize()
+
+
+@pytest.mark.parametrize("touch", [refuse, lambda *args: Failed()])
+def test_memory_that_fails_at_its_first_use_keeps_the_device(fresh, monkeypatch, touch):
+    fresh._driver._is_processor = False
+    x = fresh.array([1, 2, 3], "i4")
+    with monkeypatch.context() as patch:
+        patch.setattr(_driver, "_touch", touch)
+        with pytest.raises(rc.OutOfMemory, match="OpenCL driver"):
+            fresh.empty(1000, "i4")
+    increment.over(3)(x)
+    fresh.event().wait()
+    assert x.numpy().tolist() == [2, 3, 4]
+    assert not fresh.zeros(1000, "i4").numpy().any()
+
+
+def test_a_refusal_after_failed_work_loses_the_device(fresh):
+    queue = fresh._driver._queue
+    queue.submit(lambda queue: Failed())
+    with pytest.raises(rc.DeviceLost, match="status -5"):
+        queue.submit(refuse)
+
+
+def test_a_wait_covers_the_commands_before_a_refusal(fresh):
+    gate, queue, events = cl.UserEvent(fresh._driver._context), fresh._driver._queue, []
+
+    def enqueue_half(raw):
+        events.append(cl.enqueue_marker(raw, wait_for=[gate]))
+        refuse()
+
+    with pytest.raises(rc.OutOfMemory):
+        queue.submit(enqueue_half)
+    threading.Timer(0.05, gate.set_status, [0]).start()
+    queue.wait()
+    assert events[0].command_execution_status == cl.command_execution_status.COMPLETE
+
+
+def test_code_is_released_after_its_last_launch(fresh):
+    text = "kernel void seven(global int *x) { x[0] = 7; }"
+    driver = fresh._driver
+    view, before = View(driver.allocate(4), 0, 4, (1,)), len(driver._queue.kept)
+    param = ir.Builder("seven", (1, 1, 1)).buffer("x", np.dtype("i4"), 1)
+    with held(fresh):
+        program = driver.compile_source(text, "seven").specialize([param], (1, 1, 1))
+        program.launch((1, 1, 1), (view,))
+        del program
+        gc.collect()
+        assert len(driver._queue.kept) > before
+    driver.copy_out(memoryview(data := bytearray(4)), view)
+    assert (data[0], len(driver._queue.kept)) == (7, before)
+
+
+def test_a_failed_command_loses_the_device_for_good(fresh):
     x = fresh.zeros(1, "i4")
     fresh._driver._queue.submit(lambda queue: Failed())
     for use in (fresh.synchronize, x.numpy, lambda: increment.over(1)(x)):

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from runtime_core import CompileError, cfamily, ir
 from runtime_core.backend import Argument, DiskCache, Program
+from runtime_core_opencl._caches import new_kernel
 from runtime_core_opencl._dialect import OpenClC, buffer_positions, passes_by_value
 from runtime_core_opencl._platforms import Traits
 from runtime_core_opencl._queue import Queue
@@ -50,8 +51,10 @@ class Compiler:
 
     def load(self, program: Any, name: str, block: ir.Dim3) -> Any:
         """A `cl.Kernel` that can run with this block."""
-        function = cl.Kernel(program, name)
-        self._queue.kept.update((program, function))
+        try:
+            function = new_kernel(program, name)
+        except cl.Error as error:
+            raise self._queue.explain(error) from error
         info, (x, y, z) = cl.kernel_work_group_info, block
         most = function.get_work_group_info(info.WORK_GROUP_SIZE, self.device)
         sides = tuple(self.device.max_work_item_sizes[:3])
@@ -90,6 +93,7 @@ class PrintedProgram(Program):
     ) -> None:
         self._queue, self._function, self._by_value = queue, function, by_value
         self._block = block
+        queue.keep_for(self, function)
         self._buffers = list(enumerate(buffer_positions(params)))
         self._pack = cfamily.argument_packer(params, attrgetter("offset"))
 

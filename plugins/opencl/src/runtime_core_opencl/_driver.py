@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from runtime_core import ir
+from runtime_core import DeviceLost, OutOfMemory, ir
 from runtime_core.backend import (
     Capabilities,
     Driver,
@@ -58,7 +58,7 @@ class OpenClDriver(Driver):
         self._is_processor = traits.is_processor
         self._context = cl.Context([device])
         self._queue = Queue(self._context)
-        self._side_queue = cl.CommandQueue(self._context)
+        self._side_queue, self._trial_queue = Queue(self._context), Queue(self._context)
         self._compiler = Compiler(self._context, self._queue, traits)
         self._free_nbytes = device.global_mem_size
         self._lock = threading.Lock()
@@ -74,7 +74,7 @@ class OpenClDriver(Driver):
         try:
             buffer = self._new_buffer(nbytes)
         except cl.Error as error:
-            raise MemoryError(str(error)) from error
+            raise OutOfMemory(f"the OpenCL driver refused it: {error}") from error
         self._queue.kept.add(buffer)
         with self._lock:
             self._free_nbytes -= nbytes
@@ -89,8 +89,15 @@ class OpenClDriver(Driver):
             flags |= cl.mem_flags.USE_HOST_PTR
             return cl.Buffer(self._context, flags, hostbuf=aligned)
         buffer = cl.Buffer(self._context, flags, nbytes)
-        # The memory is found only at its first use.
-        self.fill(View(buffer, 0, 4, (4,)), b"\0")
+        # A driver finds the memory only at its first use, and may fail after it has
+        # accepted that command. On a queue of its own, this harms no other work.
+        trial = self._trial_queue
+        try:
+            trial.wait_for(trial.submit(_touch, buffer))
+        except DeviceLost as error:
+            self._queue.check()
+            self._trial_queue = Queue(self._context)
+            raise OutOfMemory("the OpenCL driver failed at its first use") from error
         return buffer
 
     def free(self, handle: Any, nbytes: int) -> None:
@@ -136,6 +143,7 @@ class OpenClDriver(Driver):
         return OpenClSource(self._compiler, self._queue, text, name)
 
     def wait(self) -> None:
+        self._queue.give_up_at_exit()
         self._queue.wait()
 
     def mark(self) -> Marker:
@@ -145,7 +153,14 @@ class OpenClDriver(Driver):
         if self._is_processor:
             data[:] = src.handle.hostbuf[src.offset : src.offset + src.nbytes].data
         else:
-            cl.enqueue_copy(self._side_queue, data, src.handle, src_offset=src.offset)
+            side = self._side_queue
+            options = {"src_offset": src.offset, "is_blocking": False}
+            side.wait_for(side.submit(cl.enqueue_copy, data, src.handle, **options))
+
+
+def _touch(queue: Any, buffer: Any) -> Any:
+    # A fill would be a kernel, which may have to wait for those of the main queue.
+    return cl.enqueue_copy(queue, buffer, bytes(4), is_blocking=False)
 
 
 def _copy(queue: Any, dst: View, src: View) -> Any:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
+import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,12 +26,25 @@ MAX_DEPTH = 256
 _SPIN_S = 100e-6
 # Looking this often covers a thread that could not start, as at exit.
 _LOOK_S = 0.05
+# How long an exit after Ctrl-C waits for a kernel, which may never end.
+_PARTING_S = 0.5
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _NO_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
 )
+
+# pyopencl's own wait aborts the process if it returns while Python is shutting down,
+# as Python then ends the thread by unwinding through C++.
+_wait_for_events = ctypes.CDLL(vars(cl)["_cl"].__file__).clWaitForEvents
+_wait_for_events.argtypes = ctypes.c_uint32, ctypes.POINTER(ctypes.c_void_p)
+
+
+def _is_exiting() -> bool:
+    # Exit handlers run on the main thread, once that counts as ended.
+    return not threading.current_thread().is_alive()
 
 
 class Queue:
@@ -49,6 +64,12 @@ class Queue:
         self._pending: deque[Any] = deque()
         # For each event that a thread waits for, what it sets afterwards.
         self._watched: dict[Any, threading.Event] = {}
+        # Whether an exception has come between a command and its place in `_pending`.
+        self._has_stray = False
+        # What leaves `kept` when the queue is next empty.
+        self._dropped: list[object] = []
+        # The event that was being waited for at the last Ctrl-C, until it completes.
+        self._interrupted: Any = None
         self._lost: tuple[str, str] | None = None
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._after_fork)
@@ -58,6 +79,11 @@ class Queue:
         if self._lost:
             raise DeviceLost(self._lost[0], hint=self._lost[1])
 
+    def keep_for(self, owner: object, held: object) -> None:
+        """Keep an object of OpenCL's until `owner` is gone and its work is done."""
+        self.kept.add(held)
+        weakref.finalize(owner, self._dropped.append, held).atexit = False
+
     def submit(self, enqueue: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call `enqueue(queue, …)` with no other thread between; return its event."""
         while True:
@@ -65,12 +91,22 @@ class Queue:
             with self._lock:
                 if len(self._pending) >= MAX_DEPTH:
                     self._retire()
-                if len(self._pending) < MAX_DEPTH:
+                # At exit, a marker's time-out must hold behind an endless kernel too.
+                if len(self._pending) < MAX_DEPTH or (
+                    enqueue is cl.enqueue_marker and _is_exiting()
+                ):
+                    self._has_stray = True
                     try:
                         self._pending.append(enqueue(self._queue, *args, **kwargs))
+                    except cl.Error as error:
+                        raise self.explain(error) from error
+                    self._has_stray = False
+                    try:
                         self._queue.flush()
                     except cl.Error as error:
-                        raise self._explain(error) from error
+                        # The command is queued, so its status will tell if it fails.
+                        if error.code not in _NO_MEMORY:
+                            raise self._lose(error) from error
                     return self._pending[-1]
                 # Waiting for half, and not for one, spares most calls a sleep.
                 middle = self._pending[MAX_DEPTH // 2]
@@ -81,30 +117,51 @@ class Queue:
         self.check()
         with self._lock:
             last = self._pending[-1] if self._pending else None
+            has_stray = self._has_stray
+        if has_stray:
+            last = self.submit(cl.enqueue_marker)
         if last is not None:
             self.wait_for(last)
+
+    def give_up_at_exit(self) -> None:
+        """Raise `DeviceLost` at an exit after Ctrl-C, unless the work ends soon."""
+        if not self._pending or not _is_exiting():
+            return
+        ending = getattr(sys, "last_value", None)
+        if self._interrupted is None and not isinstance(ending, KeyboardInterrupt):
+            return
+        if not self.wait_for(self.submit(cl.enqueue_marker), _PARTING_S):
+            raise DeviceLost(
+                "the process is exiting after Ctrl-C, and queued work was abandoned",
+                hint="to let the work end, wait for it before the exit",
+            )
 
     def wait_for(self, event: Any, timeout_s: float | None = None) -> bool:
         """Block until an event of this queue is complete; False if time ran out."""
         self.check()
         start = time.perf_counter()
-        while not self._is_done(event):
-            waited_s = time.perf_counter() - start
-            if timeout_s is not None and waited_s >= timeout_s:
-                return False
-            if waited_s < _SPIN_S:
-                os.sched_yield()
-            else:
-                left_s = _LOOK_S if timeout_s is None else timeout_s - waited_s
-                self._watch(event).wait(min(left_s, _LOOK_S))
+        try:
+            while not self._is_done(event):
+                waited_s = time.perf_counter() - start
+                if timeout_s is not None and waited_s >= timeout_s:
+                    return False
+                if waited_s < _SPIN_S:
+                    os.sched_yield()
+                else:
+                    left_s = _LOOK_S if timeout_s is None else timeout_s - waited_s
+                    self._watch(event).wait(min(left_s, _LOOK_S))
+        # A handler of SIGINT or SIGTERM often calls `sys.exit`.
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted = event
+            raise
         with self._lock:
             self._retire()
         return True
 
     def _watch(self, event: Any) -> threading.Event:
         def wait() -> None:
-            with suppress(cl.Error):  # the status tells of it
-                event.wait()
+            # If this fails, the event's status tells of it.
+            _wait_for_events(1, ctypes.c_void_p(event.int_ptr))
             self._watched.pop(event).set()
 
         fresh = threading.Event()
@@ -125,13 +182,21 @@ class Queue:
 
     def _retire(self) -> None:
         while self._pending and self._is_done(self._pending[0]):
-            self._pending.popleft()
+            if self._pending.popleft() is self._interrupted:
+                self._interrupted = None
+        while self._dropped and not self._pending and not self._has_stray:
+            self.kept.discard(self._dropped.pop())
 
-    def _explain(self, error: Any) -> Error:
+    def explain(self, error: Any) -> Error:
+        """The error to raise for a call that the driver has refused."""
         if error.code in _NO_MEMORY:
+            # Some drivers give the same codes once earlier work has crashed.
+            with self._lock:
+                self._retire()
             return OutOfMemory(
-                f"the OpenCL driver ran out of memory: {error}",
-                hint="use smaller buffers, or drop those you no longer need",
+                f"the OpenCL driver lacks the memory or resources for this: {error}",
+                hint="drop buffers that you no longer need, or use a smaller block, or "
+                "smaller shared and local arrays; the device is still usable",
             )
         if isinstance(error, cl.LogicError):
             return Error(f"the OpenCL driver refused a command: {error}")
@@ -157,10 +222,9 @@ class Queue:
     def _at_exit(self) -> None:
         # A driver's threads can crash if its libraries shut down under them.
         self._keep_forever()
-        with suppress(DeviceLost, KeyboardInterrupt):
+        with suppress(Error, KeyboardInterrupt):
+            self.give_up_at_exit()
             self.wait()
-            for ended in list(self._watched.values()):
-                ended.wait(_LOOK_S)
 
 
 class QueueMarker(Marker):

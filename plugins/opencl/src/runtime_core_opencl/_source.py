@@ -58,6 +58,7 @@ class OpenClSource(SourceModule):
                 hint=f"it defines: {', '.join(names) or 'no kernel'}",
             )
         self._compiler, self._queue, self._name = compiler, queue, name
+        queue.keep_for(self, self._program)
         function, info = (
             compiler.load(self._program, name, (1, 1, 1)),
             cl.kernel_arg_info,
@@ -101,6 +102,7 @@ class SourceProgram(Program):
     ) -> None:
         self._queue, self._function = queue, function
         self._params, self._block = params, block
+        queue.keep_for(self, function)
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         views = {arg[:3] for arg in args if isinstance(arg, View) and arg.nbytes}
