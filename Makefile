@@ -28,7 +28,7 @@ MEMBERS := $(PROJECTS:/pyproject.toml=)
 EDITABLE := $(addprefix --editable ./,$(MEMBERS))
 C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 
-.PHONY: help test lint test-long test-jit demo gpt2 dist bench clean
+.PHONY: help test lint test-long test-jit test-pocl demo gpt2 dist bench clean
 .PHONY: gpu-check gpu-wheels gpu-rehearsal
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
@@ -64,6 +64,15 @@ test-jit: ## Run the JIT's tests on the newest Python, or on JIT_PYTHON=3.12 (ne
 		'$(OTHER)/source[conformance]' pytest-xdist
 	$(OTHER)/bin/python -m pytest --numprocesses=$(JOBS) --dist=worksteal \
 		$(addprefix runtime-core/tests/,jit profiling saved schedule) $(ARGS)
+
+# Its compiler has other faults than that of the PoCL which distributions ship.
+test-pocl: $(VENV)/.members $(VENV)/.tools $(PEERS)/.pocl ## Test opencl on PoCL 7.1 (needs micromamba)
+	@test -f $(PEERS)/.pocl || \
+		{ echo "micromamba is needed, to install PoCL 7.1" >&2; exit 1; }
+	OCL_ICD_VENDORS="$(POCL_VENDORS)" $(BIN)/python -m pytest --numprocesses=$(JOBS) \
+		--dist=worksteal -m "long or not long" \
+		'tests/conformance/tests/test_our_devices.py::test_another_device_is_conformant[opencl]' \
+		plugins/opencl $(ARGS)
 
 demo: $(VENV)/.members ## Simulate waves and write out/waves.png
 	$(BIN)/python examples/waves.py
