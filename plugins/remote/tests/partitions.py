@@ -3,6 +3,7 @@
 Run it through `on_ray/isolate.py`. This process is the client and the hosts' router.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -95,6 +96,7 @@ def main():
     assert step(x, b, c)[-1].numpy() == 3
 
     # A host is cut off from all, and comes back with a fresh session.
+    gc.collect()  # errors hold the step's buffers, and new ones would wait for the host
     cut(first)
     require_loss(step(x, b, c).numpy, first)
     require_loss(a.synchronize, first)
