@@ -63,7 +63,8 @@ test-jit: ## Run the JIT's tests on the newest Python, or on JIT_PYTHON=3.12 (ne
 	$(OTHER)/bin/python -m pip install --quiet --disable-pip-version-check \
 		'$(OTHER)/source[conformance]' pytest-xdist
 	$(OTHER)/bin/python -m pytest --numprocesses=$(JOBS) --dist=worksteal \
-		$(addprefix runtime-core/tests/,jit profiling saved schedule) $(ARGS)
+		$(addprefix runtime-core/tests/,jit saved schedule) \
+		$(addsuffix /tests,libraries/collectives libraries/profiling) $(ARGS)
 
 # Its compiler has other faults than that of the PoCL which distributions ship.
 test-pocl: $(VENV)/.members $(VENV)/.tools $(PEERS)/.pocl ## Test opencl on PoCL 7.1 (needs micromamba)
@@ -108,7 +109,7 @@ gpu-wheels: $(VENV)/.members ## Put the small wheels and cubins for gpu-check in
 	$(BIN)/python plugins/cuda/tests/gpu_check/newest.py build/newest .whl
 
 gpu-rehearsal: $(VENV)/.members $(VENV)/.tools ## Run gpu-check on the stand-in driver
-	REHEARSAL=1 $(BIN)/python plugins/cuda/tests/stand_in $(MAKE) gpu-check \
+	REHEARSAL=1 $(BIN)/python tools/stand_in $(MAKE) gpu-check \
 		PYTHON=$(BIN)/python ARGS="--sample 0.1 --limit 3000 $(ARGS)"
 
 clean: ## Remove the environments and all that was built
@@ -125,7 +126,8 @@ $(VENV)/.created $(PEERS)/.created:
 	@touch $@
 
 # An editable install compiles the extension, so a changed C file repeats it.
-$(VENV)/.members: $(VENV)/.created $(PINS) $(PROJECTS) $(C_SOURCES)
+$(VENV)/.members: $(VENV)/.created $(PINS) $(PROJECTS) $(C_SOURCES) \
+		runtime-core/setup.py libraries
 	$(INSTALL) --constraint $(PINS) $(EDITABLE)
 	@touch $@
 

@@ -7,7 +7,7 @@ import pytest
 import stand_in
 
 ROOT = Path(__file__).parents[1]
-MANUAL = sorted(ROOT.glob("docs/*.md"))
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -40,12 +40,13 @@ def test_links_and_named_pages_exist():
             assert is_found, f"{page.name} links to {link}"
     for source in [
         *ROOT.glob("runtime-core/src/**/*.py"),
+        *ROOT.glob("libraries/**/*.py"),
         *ROOT.glob("plugins/**/*.py"),
     ]:
-        for name in re.findall(r"docs/[\w-]+\.md", source.read_text(encoding="utf-8")):
+        for name in re.findall(r"docs/[\w/-]+\.md", source.read_text(encoding="utf-8")):
             assert (ROOT / name).exists(), f"{source.name} names {name}"
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in MANUAL if f"docs/{page.name}" not in readme] == []
+    assert [page for page in MANUAL if str(page.relative_to(ROOT)) not in readme] == []

@@ -45,6 +45,7 @@ MEMBERS = {
     )
 }
 CORE = MEMBERS["runtime-core"]
+CORE.packages += [init.parent for init in ROOT.glob("libraries/*/src/*/__init__.py")]
 PACKAGES = [package for member in MEMBERS.values() for package in member.packages]
 
 each_member = pytest.mark.parametrize("member", MEMBERS.values(), ids=list(MEMBERS))

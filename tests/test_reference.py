@@ -1,4 +1,4 @@
-"""docs/api.md has every public name, no other, and their members and parameters."""
+"""The API page has every public name, no other, and their members and parameters."""
 
 import ast
 import dataclasses
@@ -12,19 +12,22 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 _, *PARTS = re.split(
-    r"^## `(.*)`$", (ROOT / "docs/api.md").read_text(encoding="utf-8"), flags=re.M
+    r"^## `(.*)`$",
+    (ROOT / "docs/reference/api.md").read_text(encoding="utf-8"),
+    flags=re.M,
 )
 SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
 # It gathers the files of one backend, for that backend alone.
-INTERNAL = {"runtime_core_hcq.cpu.codegen"}
+INTERNAL = {"runtime_core_hcq.cpu.codegen", "runtime_core_hcq", "runtime_core_kit"}
 
 
 def find_exports():
     """Each public module's `__all__`, read without importing its dependencies."""
-    for source in [ROOT / "runtime-core/src", *ROOT.glob("plugins/*/src")]:
+    for source in [ROOT / "runtime-core/src", *ROOT.glob("[lp]*/*/src")]:
         for path in source.rglob("*.py"):
             parts = path.relative_to(source).with_suffix("").parts
             module = ".".join(parts).removesuffix(".__init__")
+            module = {"runtime_core_lang": "runtime_core.lang"}.get(module, module)
             text = path.read_text(encoding="utf-8")
             found = re.search(r"^__all__ = (\[.*?\])", text, re.M | re.S)
             if found and "._" not in module and module not in INTERNAL:

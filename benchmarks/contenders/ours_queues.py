@@ -14,7 +14,7 @@ import runtime_core.lang as kl
 from benchmarks.contenders.ours import add_one
 from benchmarks.measurement import Measurement, WrongResult, time_calls
 from runtime_core.backend import Signal, Slot
-from runtime_core_hcq import Patch, QueueDriver
+from runtime_core_queues import Patch, QueueDriver
 
 DEVICES, WIDTH, HELD_REPLAYS = 4, 16, 50
 COPY_NBYTES = 128 << 20

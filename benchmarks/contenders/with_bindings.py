@@ -28,7 +28,7 @@ def load_driver() -> ctypes.CDLL:
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
-        sys.path.append(str(Path(__file__).parents[2] / "plugins/cuda/tests"))
+        sys.path.append(str(Path(__file__).parents[2] / "tools"))
         importlib.import_module("stand_in").load()
         return ctypes.CDLL("libcuda.so.1")
 

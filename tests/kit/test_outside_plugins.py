@@ -54,7 +54,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("outside")
     python = new_environment(home / "venv")
     install = [*pip_install(python), "-c", ROOT / "requirements-dev.txt"]
-    names = run("git", "ls-files", "-z", *MEMBERS, cwd=ROOT).split("\0")
+    names = run("git", "ls-files", "-z", "libraries", *MEMBERS, cwd=ROOT).split("\0")
     source = copy_files([n for n in names if (ROOT / n).is_file()], home / "source")
     run(*install, *(source / member for member in MEMBERS), cwd=home)
     shutil.rmtree(source)

@@ -161,7 +161,7 @@ class Function:
 
 
 class Listed(Exception):
-    """Python has met one of the differences that docs/semantics.md lists."""
+    """Python has met one of the differences that docs/reference/semantics.md lists."""
 
 
 class _Watched(ast.NodeTransformer):

@@ -1,4 +1,4 @@
-"""Running a kernel's text as plain Python, with the integers of docs/semantics.md."""
+"""Running a kernel's text as plain Python, with the integers of the semantics."""
 
 import builtins
 import functools

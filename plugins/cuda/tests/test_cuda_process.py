@@ -33,7 +33,7 @@ def run(run_python):
         loading = "import stand_in\ndriver = stand_in.load()\n"
         done = run_python(
             PRELUDE + loading + textwrap.dedent(script),
-            PYTHONPATH=str(Path(__file__).parent),
+            PYTHONPATH=str(Path(stand_in.__file__).parents[1]),
             **stand_in.environment(**settings),
         )
         assert "Traceback" not in done.stderr

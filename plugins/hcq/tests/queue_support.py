@@ -7,7 +7,7 @@ import numpy as np
 import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core.backend import Slot
-from runtime_core_hcq import Patch
+from runtime_core_queues import Patch
 
 _indices = itertools.count(100)
 

@@ -12,8 +12,8 @@ from queue_support import bump, fresh, hold, relay
 import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core.backend import View
-from runtime_core_hcq import _submission
 from runtime_core_hcq.cpu import _signals
+from runtime_core_queues import _submission
 
 LARGE = 1 << 16
 

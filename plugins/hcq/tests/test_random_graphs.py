@@ -11,7 +11,7 @@ from network import Network
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core_hcq import _schedule
+from runtime_core_queues import _schedule
 
 LENGTH, MAX_N = 16, 8
 GRAPHS_FOR_A_MACHINE = 10

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from runtime_core.backend import BatchRefused
-from runtime_core_hcq._schedule import (
+from runtime_core_queues._schedule import (
     Announce,
     Command,
     Hardware,

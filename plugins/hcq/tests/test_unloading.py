@@ -11,10 +11,10 @@ from queue_support import fresh, hold
 
 from runtime_core import ir
 from runtime_core.backend import Batch, LaunchNode, View
-from runtime_core_hcq._driver import fixed
-from runtime_core_hcq._graph import QueueGraph
 from runtime_core_hcq.cpu import _linker, _llvm
 from runtime_core_hcq.cpu._target import find_target
+from runtime_core_queues._driver import fixed
+from runtime_core_queues._graph import QueueGraph
 
 # Only LLVM links a variable.
 WITH_VARIABLE = """

@@ -38,6 +38,7 @@ def test_a_graph_spans_the_cards_of_a_server(serve):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_cpu_is_conformant(serve, tmp_path):
     assert (
         verdict(tmp_path, serve("--device=cpu", "--allow-native").url) == "conformant"
@@ -45,6 +46,7 @@ def test_cpu_is_conformant(serve, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 @pytest.mark.parametrize("device", ["emu", "cuda"])
 def test_another_device_passes_a_sample(serve, tmp_path, device):
     server = serve(f"--device={device}", **stand_in.environment())

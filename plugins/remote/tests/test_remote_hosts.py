@@ -546,6 +546,7 @@ def run_isolated(script):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_partitions_between_network_namespaces():
     for tool, package in [("ip", "iproute2"), ("nft", "nftables")]:
         if not shutil.which(tool):
@@ -554,6 +555,7 @@ def test_partitions_between_network_namespaces():
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_data_moves_through_nixl():
     if not find_spec("nixl_cu12"):
         pytest.skip("the extra `nixl` is not installed")

@@ -12,6 +12,7 @@ CANNOT_ISOLATE = 77
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_clusters_work_on_two_ray_nodes():
     pytest_command = [sys.executable, "-m", "pytest", "-q", "--tb=short", ON_RAY]
     done = subprocess.run(

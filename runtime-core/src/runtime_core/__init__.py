@@ -25,45 +25,47 @@ from runtime_core._runtime._host_call import host_call
 from runtime_core._runtime._launch import Kernel
 from runtime_core._runtime._sharded import PerDevice, Sharded, replicate, split
 from runtime_core._symbolic import Var, cdiv, maximum, minimum
-from runtime_core.lang._kernel import function, kernel, kernel_from_source
 
 # These modules load when one of their names is first used, to keep start-up short.
 _LAZY = {
-    "_collectives": (
+    "runtime_core._jit._function": ("Graph", "Jitted", "jit"),
+    "runtime_core._jit.saved": ("load",),
+    "runtime_core._runtime._placeholder": ("Placeholder",),
+    "runtime_core._schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
+    "runtime_core._schedule._run": ("run_schedule",),
+    "runtime_core.lang": ("lang",),
+    "runtime_core_collectives": (
         "all_gather",
         "all_reduce",
         "all_to_all",
         "broadcast",
         "reduce_scatter",
     ),
-    "_jit._function": ("Graph", "Jitted", "jit"),
-    "_jit.saved": ("load",),
-    "_profiling._autotune": ("Tuned", "autotune"),
-    "_profiling._profile": ("Profile", "profile"),
-    "_profiling._spans": ("Span",),
-    "_profiling._time_kernel": ("time_kernel",),
-    "_runtime._placeholder": ("Placeholder",),
-    "_schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
-    "_schedule._run": ("run_schedule",),
+    "runtime_core_lang._kernel": ("function", "kernel", "kernel_from_source"),
+    "runtime_core_profiling._autotune": ("Tuned", "autotune"),
+    "runtime_core_profiling._profile": ("Profile", "profile"),
+    "runtime_core_profiling._spans": ("Span",),
+    "runtime_core_profiling._time_kernel": ("time_kernel",),
 }
 
 if _typing.TYPE_CHECKING:
-    from runtime_core._collectives import (
+    from runtime_core._jit._function import Graph, Jitted, jit
+    from runtime_core._jit.saved import load
+    from runtime_core._runtime._placeholder import Placeholder
+    from runtime_core._schedule._items import Allocate, Copy, Fill, HostCall, Launch
+    from runtime_core._schedule._run import run_schedule
+    from runtime_core_collectives import (
         all_gather,
         all_reduce,
         all_to_all,
         broadcast,
         reduce_scatter,
     )
-    from runtime_core._jit._function import Graph, Jitted, jit
-    from runtime_core._jit.saved import load
-    from runtime_core._profiling._autotune import Tuned, autotune
-    from runtime_core._profiling._profile import Profile, profile
-    from runtime_core._profiling._spans import Span
-    from runtime_core._profiling._time_kernel import time_kernel
-    from runtime_core._runtime._placeholder import Placeholder
-    from runtime_core._schedule._items import Allocate, Copy, Fill, HostCall, Launch
-    from runtime_core._schedule._run import run_schedule
+    from runtime_core_lang._kernel import function, kernel, kernel_from_source
+    from runtime_core_profiling._autotune import Tuned, autotune
+    from runtime_core_profiling._profile import Profile, profile
+    from runtime_core_profiling._spans import Span
+    from runtime_core_profiling._time_kernel import time_kernel
 else:  # a type checker that saw this would accept every misspelt name
     __getattr__, __dir__ = _names.lazy_names(__name__, _LAZY)
 

@@ -15,12 +15,12 @@ from typing import Any
 
 from runtime_core import __version__
 from runtime_core._errors import Error
-from runtime_core._kit import new_plugin
-from runtime_core._profiling._command import add_profile_command
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._discovery import EXTRAS, Offer, offers
 from runtime_core._runtime._plugins import plugins
 from runtime_core.backend import _cache
+from runtime_core_kit import new_plugin
+from runtime_core_profiling._command import add_profile_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,6 +14,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
 
+from runtime_core._names import is_own
+
 _DYNAMO = "torch._dynamo"
 
 
@@ -35,10 +37,8 @@ def hide_package(package: ModuleType) -> None:
     for name in package.__all__:
         getattr(package, name)  # some are loaded late
     for each in gc.get_objects():
-        if type(each) is FunctionType:
-            home = str(each.__globals__.get("__name__"))
-            if home.partition(".")[0] == package.__name__:
-                hide(each)
+        if type(each) is FunctionType and is_own(each.__globals__.get("__name__")):
+            hide(each)
 
 
 class _AfterDynamo:

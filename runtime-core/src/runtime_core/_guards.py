@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from runtime_core._generate import Source, tuple_of
+from runtime_core._names import OWN_PACKAGES
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<unset>"})()
 
@@ -41,7 +42,7 @@ _MAX_UNROLLED = 64
 _MIN_JOINED = 12
 
 _bits = struct.Struct("d").pack
-_TRUSTED = sys.stdlib_module_names | {"numpy", "ml_dtypes", "runtime_core"}
+_TRUSTED = sys.stdlib_module_names | {"numpy", "ml_dtypes"} | OWN_PACKAGES
 _TOLD_BY_EQUALITY = (int, str, bytes, np.dtype, MethodType)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 

@@ -8,6 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
+# The core, and the libraries whose names it offers. Their lines are not the user's.
+OWN_PACKAGES = frozenset(
+    {
+        "runtime_core",
+        "runtime_core_collectives",
+        "runtime_core_lang",
+        "runtime_core_profiling",
+    }
+)
+
+
+def is_own(module_name: object) -> bool:
+    """Whether a module belongs to one of `OWN_PACKAGES`."""
+    return str(module_name).partition(".")[0] in OWN_PACKAGES
+
 
 def importable_name(value: Any) -> str | None:
     """A name by which an object's module has it, if there is one."""
@@ -38,14 +53,15 @@ def travels_by_value(value: Any) -> bool:
 def lazy_names(
     package: str, homes: Mapping[str, Sequence[str]]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `homes` has names by their submodule."""
+    """A package's `__getattr__` and `__dir__`. `homes` has names by their module."""
     namespace = vars(sys.modules[package])
 
     def load(name: str) -> Any:
         for module, names in homes.items():
             if name in names:
-                home = importlib.import_module(f"{package}.{module}")
-                return namespace.setdefault(name, getattr(home, name))
+                home = importlib.import_module(module)
+                found = home if module == f"{package}.{name}" else getattr(home, name)
+                return namespace.setdefault(name, found)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return load, lambda: sorted({*namespace, *namespace["__all__"]})

@@ -23,6 +23,7 @@ import numpy as np
 
 from runtime_core._dtypes import LIMITS, NUMBERS, as_dtype
 from runtime_core._errors import ArgumentError, CaptureError, Error, Location
+from runtime_core._names import OWN_PACKAGES, is_own
 
 Bound: TypeAlias = int | float  # a float only when infinite
 
@@ -49,10 +50,11 @@ _SYMBOLS: dict[Callable[..., Any], str] = {
     operator.invert: "~{}",
 }
 _MAX_TEXT = 200
+_PASSED_OVER = tuple(f"{name}." for name in (*OWN_PACKAGES, "contextlib"))
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "runtime_core"
+    return is_own(frame.f_globals.get("__name__"))
 
 
 def caller() -> Location:
@@ -60,9 +62,9 @@ def caller() -> Location:
     frame = sys._getframe(1)
     # This runs for each recorded command, and under a tracer any call is slow. Our
     # context managers are entered through contextlib.
-    while f"{frame.f_globals.get('__name__')}.".startswith(
-        ("runtime_core.", "contextlib.")
-    ) and (outer := frame.f_back):
+    while f"{frame.f_globals.get('__name__')}.".startswith(_PASSED_OVER) and (
+        outer := frame.f_back
+    ):
         frame = outer
     return Location(frame.f_code.co_filename, frame.f_lineno, -1)
 

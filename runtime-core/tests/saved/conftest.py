@@ -55,7 +55,7 @@ def sample(dev, tmp_path_factory):
 
 
 class Format:
-    """The file's frame, written from `docs/saved-graphs.md` alone."""
+    """The file's frame, written from `docs/guide/saved-graphs.md` alone."""
 
     @staticmethod
     def split(file):

@@ -12,7 +12,7 @@ import pytest
 from runtime_core import backend
 from runtime_core_conformance import cases
 
-SEMANTICS = Path(__file__).parents[3] / "docs" / "semantics.md"
+SEMANTICS = Path(__file__).parents[3] / "docs/reference/semantics.md"
 CONTRACTS = [backend.Driver, backend.Program, backend.Marker, backend.GraphRunner]
 # These leave something open, so there is nothing that a device could get wrong.
 EXEMPT = [

@@ -59,6 +59,7 @@ def test_another_device_passes_a_sample(conformance, spec, share):
 
 @pytest.mark.long
 @pytest.mark.parametrize("spec", ["emu", "opencl", *TARGETS])
+@pytest.mark.ci
 def test_another_device_is_conformant(conformance, spec):
     assert verdict(conformance, spec) == "conformant"
 
@@ -71,6 +72,7 @@ def test_cuda_passes_a_sample(on_stand_in, capability):
 
 
 @pytest.mark.long
+@pytest.mark.ci
 def test_another_device_is_conformant_on_the_cuda_stand_in(on_stand_in):
     assert on_stand_in() == "conformant"
 

@@ -1,4 +1,4 @@
-"""Kernels written in CUDA C++. `docs/cuda.md` gives their calling convention."""
+"""Kernels written in CUDA C++. `docs/devices/cuda.md` says how to call them."""
 
 from __future__ import annotations
 

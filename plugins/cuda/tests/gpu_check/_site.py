@@ -34,6 +34,7 @@ def make_site(folder: Path, wheels: Path) -> dict[str, str]:
     for member in _MEMBERS:
         _write_metadata(ROOT / member, folder)
     paths = [folder, *(ROOT / member / "src" for member in _MEMBERS)]
+    paths += ROOT.glob("libraries/*/src")
     inherited = filter(None, [os.environ.get("PYTHONPATH")])
     return {"PYTHONPATH": os.pathsep.join([*map(str, paths), *inherited])}
 

@@ -37,7 +37,7 @@ class Producer:
     """Another library's array over a buffer's memory. It calls `hook(stream)` first."""
 
     def __init__(self, buffer, hook=lambda stream: None):
-        self._capsule, self._hook = buffer.__dlpack__(), hook
+        self._capsule, self._hook = buffer.__dlpack__(max_version=(1, 0)), hook
         self.__dlpack_device__ = buffer.__dlpack_device__
 
     def __dlpack__(self, *, stream=None, max_version=None):

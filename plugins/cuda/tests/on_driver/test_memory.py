@@ -202,7 +202,8 @@ def test_ctrl_c_during_copies_between_cards_leaves_no_lock_held(dev, other):
 
 
 def test_an_imports_owner_can_be_printed(dev):
-    assert "capsule" in repr(rc.from_dlpack(Producer(dev.zeros(4)))._storage.block)
+    """The host cannot read the card's memory, as printing an array over it would."""
+    assert "owner=<" in repr(rc.from_dlpack(Producer(dev.zeros(4)))._storage.block)
 
 
 def test_times_add_up_across_changes_of_the_clocks_anchor(dev, monkeypatch):

@@ -1,1 +1,1 @@
-"""The `opencl` device of runtime-core. `docs/opencl.md` is the manual."""
+"""The `opencl` device of runtime-core. `docs/devices/opencl.md` is the manual."""

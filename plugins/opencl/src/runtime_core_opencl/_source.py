@@ -1,4 +1,4 @@
-"""Kernels written in OpenCL C. `docs/opencl.md` gives their calling convention."""
+"""Kernels written in OpenCL C. `docs/devices/opencl.md` says how to call them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """The `emu` device: the reference for what kernels mean, and the place to debug them.
 
 `_interpreter` walks a kernel for a `_chunk` of threads. The meaning of each op is in
-`_numbers`, `_together`, `_atomics` and `_memory`. `docs/emu.md` is the manual.
+`_numbers`, `_together`, `_atomics` and `_memory`. `docs/devices/emu.md` is the manual.
 """
 
 from runtime_core_emu._counts import Counts, LineCounts, count

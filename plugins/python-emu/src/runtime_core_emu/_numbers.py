@@ -1,4 +1,4 @@
-"""What the ops on numbers mean. This file follows `docs/semantics.md`."""
+"""What the ops on numbers mean. This file follows `docs/reference/semantics.md`."""
 
 from __future__ import annotations
 

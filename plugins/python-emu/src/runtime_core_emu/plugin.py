@@ -15,7 +15,7 @@ PRIORITY = -10
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """Any `emu:N`, with the options that `docs/emu.md` lists."""
+    """Any `emu:N`, with the options that `docs/devices/emu.md` lists."""
 
     def need(condition: bool, hint: str) -> None:
         if not condition:

@@ -1,4 +1,4 @@
-"""The `remote` device of runtime-core. `docs/remote.md` is the manual."""
+"""The `remote` device of runtime-core. `docs/devices/remote.md` is the manual."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The messages and their framing. `docs/remote-protocol.md` is the specification."""
+"""The messages and their framing, as `docs/reference/remote-protocol.md` specifies."""
 
 import codecs
 import hmac

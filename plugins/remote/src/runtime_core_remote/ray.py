@@ -1,4 +1,4 @@
-"""Devices on a Ray cluster. `docs/clusters.md` is the guide.
+"""Devices on a Ray cluster. `docs/devices/clusters.md` is the guide.
 
 Ray places the servers, watches them and cleans up. Commands and data never pass it.
 """

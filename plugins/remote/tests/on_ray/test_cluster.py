@@ -201,7 +201,7 @@ def test_a_mistake_is_named(requests, options, message):
 
 @pytest.mark.usefixtures("joined")
 def test_the_guides_example_runs():
-    page = (ROOT / "docs/clusters.md").read_text("utf-8")
+    page = (ROOT / "docs/devices/clusters.md").read_text("utf-8")
     (example,) = re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     exec(example.replace('"cuda"', '"cpu"'), names := {})
     assert names["total"].tolist() == [[3, 5, 7]]

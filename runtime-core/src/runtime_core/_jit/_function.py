@@ -350,7 +350,7 @@ def jit(
 ) -> Any:
     """Record a function's commands at its first call, and replay them from then on.
 
-    Buffers and numbers are parameters of the replay. `docs/jit.md` has the rules.
+    Buffers and numbers are parameters of the replay. `docs/guide/jit.md` has the rules.
 
     Args:
         static: Parameters whose values select the capture instead.

@@ -107,6 +107,6 @@ def _stale(name: str, where: str, old: Line, new: Line) -> CaptureError:
         f"a replay of {name} would be stale {where}\n"
         f"  captured: {old.text}{moved}\n  now:      {new.text}{unseen}",
         at=location,
-        hint="the function depends on something that no guard sees, which docs/jit.md "
-        "lists; pass that in as an argument",
+        hint="the function depends on something that no guard sees, which "
+        "docs/guide/jit.md lists; pass that in as an argument",
     )

@@ -118,8 +118,10 @@ class Allocator:
         if self._must_free:
             self.wait_and_free()
         try:
-            block = self._cache[nbytes].pop()
+            block: Block | None = self._cache[nbytes].pop()
         except (KeyError, IndexError):
+            block = None
+        if block is None:
             return Storage(self, self._new_block(nbytes))
         self.cached_nbytes -= nbytes
         if self._driver.on_reuse:

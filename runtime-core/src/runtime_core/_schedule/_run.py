@@ -28,7 +28,7 @@ def run_schedule(
     """Check a list of items, queue them in order, and return the outputs' buffers.
 
     A placeholder that is not supplied is allocated at its first write, at its largest
-    size, and is released after its last use. `docs/schedules.md` has the rules.
+    size, and is released after its last use. `docs/guide/schedules.md` has the rules.
 
     Args:
         values: A number for each `Var`, by itself or by its name, and a buffer for any

@@ -1,4 +1,4 @@
-"""What a device plugin implements. `docs/plugins.md` is the guide."""
+"""What a device plugin implements. `docs/plugins/plugins.md` is the guide."""
 
 from runtime_core.backend._batching import build_runner, leading_batch
 from runtime_core.backend._cache import DiskCache

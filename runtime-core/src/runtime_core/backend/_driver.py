@@ -42,7 +42,7 @@ class View(NamedTuple):
 
 
 Argument: TypeAlias = View | bool | int | float
-# `docs/interface.md` says what each asks of a driver.
+# `docs/plugins/interface.md` says what each asks of a driver.
 Feature: TypeAlias = Literal["checks", "faults", "print", "tables", "vectors", "views"]
 
 

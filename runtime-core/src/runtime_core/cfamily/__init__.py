@@ -1,4 +1,4 @@
-"""Kernels as source text in C and its relatives. `docs/interface.md` is the reference.
+"""Kernels as source text in C and its relatives. See `docs/plugins/interface.md`.
 
 The printer keeps the kernel semantics and avoids undefined behaviour. A `Dialect`
 supplies the few spellings in which the languages differ.

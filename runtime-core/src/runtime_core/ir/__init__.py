@@ -1,6 +1,7 @@
 """Typed SSA with structured control flow: the form in which backends get kernels.
 
-`docs/ir.md` lists the ops, and `docs/semantics.md` defines what they compute.
+`docs/reference/ir.md` lists the ops.
+`docs/reference/semantics.md` defines what they compute.
 """
 
 import typing as _typing
@@ -42,7 +43,10 @@ from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir._verify import verify
 
 # A program that only runs kernels need not load the readers.
-_LAZY = {"_json": ("FORMAT_VERSION", "from_json", "to_json"), "_parse": ("from_text",)}
+_LAZY = {
+    "runtime_core.ir._json": ("FORMAT_VERSION", "from_json", "to_json"),
+    "runtime_core.ir._parse": ("from_text",),
+}
 
 if _typing.TYPE_CHECKING:
     from runtime_core.ir._json import FORMAT_VERSION, from_json, to_json

@@ -1,4 +1,4 @@
-"""The IR as versioned JSON. `docs/ir.md` describes the format."""
+"""The IR as versioned JSON. `docs/reference/ir.md` describes the format."""
 
 from __future__ import annotations
 
@@ -203,7 +203,7 @@ class _Reader:
 
     def _region(self, data: dict[str, Any], depth: int) -> Region:
         if depth > MAX_DEPTH:
-            raise ValueError(f"regions nest more than {MAX_DEPTH} deep")
+            raise CompileError(f"regions nest more than {MAX_DEPTH} deep, the limit")
         args = self._define(data["args"])
         ops = tuple(self._op(_expect(op, dict), depth) for op in data["ops"])
         return Region(args, ops, self._use(data["yields"]))

@@ -54,7 +54,7 @@ Param: TypeAlias = Value | Array
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
-    """One operation. `docs/ir.md` lists the codes with their operands."""
+    """One operation. `docs/reference/ir.md` lists the codes with their operands."""
 
     code: str
     operands: tuple[Value, ...]

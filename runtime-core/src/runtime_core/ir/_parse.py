@@ -1,4 +1,4 @@
-"""Reading the IR's text form back. `docs/ir.md` gives the grammar."""
+"""Reading the IR's text form back. `docs/reference/ir.md` gives the grammar."""
 
 from __future__ import annotations
 

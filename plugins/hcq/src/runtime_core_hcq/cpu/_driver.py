@@ -22,8 +22,6 @@ from runtime_core.backend import (
     View,
     find_function,
 )
-from runtime_core_hcq._driver import ANY_COPY, ANY_COPY_SLOTS, QueueDriver, fixed
-from runtime_core_hcq._layout import engine_name
 from runtime_core_hcq.cpu import _linker, _processor
 from runtime_core_hcq.cpu._host import usable_cores, usable_memory_nbytes
 from runtime_core_hcq.cpu._memory import Ledger
@@ -37,6 +35,8 @@ from runtime_core_hcq.cpu._signals import (
     new_queue,
 )
 from runtime_core_hcq.cpu._target import Target, host
+from runtime_core_queues._driver import ANY_COPY, ANY_COPY_SLOTS, QueueDriver, fixed
+from runtime_core_queues._layout import engine_name
 
 # LLVM and the code generator load only when the cache lacks a kernel.
 if TYPE_CHECKING:

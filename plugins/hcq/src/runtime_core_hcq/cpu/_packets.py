@@ -8,9 +8,9 @@ from typing import Any
 
 from runtime_core import ir
 from runtime_core.backend import Argument, Operand, Program, Ring, Signal, Slot, View
-from runtime_core_hcq._encoder import Encoder, Patch, Submit
 from runtime_core_hcq.cpu import _processor
 from runtime_core_hcq.cpu._signals import CpuSignal
+from runtime_core_queues._encoder import Encoder, Patch, Submit
 
 _WORD_MASK = 2**64 - 1
 _WORD_NBYTES = 8

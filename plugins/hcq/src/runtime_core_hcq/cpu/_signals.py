@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 
 from runtime_core.backend import Marker, Signal, View
-from runtime_core_hcq._hardware import Hardware, HostSignal
 from runtime_core_hcq.cpu import _processor
+from runtime_core_queues._hardware import Hardware, HostSignal
 
 _names: dict[int, str] = {}
 

@@ -1,4 +1,4 @@
-"""Kernels written in LLVM IR. `docs/cpu.md` gives their calling convention."""
+"""Kernels written in LLVM IR. `docs/devices/cpu.md` gives their calling convention."""
 
 from __future__ import annotations
 

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from runtime_core.backend import QueuePair, Slot, Transport, View
-from runtime_core_hcq._driver import fixed
-from runtime_core_hcq._encoder import Patch
 from runtime_core_hcq.cpu import _processor
 from runtime_core_hcq.cpu._packets import PacketEncoder, PacketRing
 from runtime_core_hcq.cpu._signals import new_queue
+from runtime_core_queues._driver import fixed
+from runtime_core_queues._encoder import Patch
 
 
 class _Ring(PacketRing):

@@ -1,4 +1,4 @@
-"""Saved graphs. `docs/saved-graphs.md` is the format's specification.
+"""Saved graphs. `docs/guide/saved-graphs.md` is the format's specification.
 
 `_file` frames a manifest and the held bytes, and `_manifest` checks the manifest.
 `_save` writes one from a graph. `_load` records a new graph from one, by having

@@ -40,7 +40,7 @@ def load(
     path: str | os.PathLike[str],
     device: _Spec | Sequence[_Spec] | Mapping[Any, _Spec] | None = None,
 ) -> Graph:
-    """Read a graph that `graph.save` wrote. `docs/saved-graphs.md` has the rules.
+    """Read a graph that `graph.save` wrote. `docs/guide/saved-graphs.md` has the rules.
 
     Args:
         device: One device for everything, a list with one for each saved device, or a

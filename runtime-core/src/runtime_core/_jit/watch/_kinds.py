@@ -22,6 +22,7 @@ import numpy as np
 
 from runtime_core._guards import is_trusted
 from runtime_core._jit.watch._purity import full_name, is_pure, words
+from runtime_core._names import is_own
 from runtime_core._runtime._buffer import Buffer, RecordedBuffer
 from runtime_core._runtime._device import Device
 from runtime_core._runtime._sharded import PerDevice
@@ -158,7 +159,7 @@ def is_compiled(kind: type) -> bool:
 
 
 def is_ours(kind: type) -> bool:
-    return str(kind.__module__).partition(".")[0] == "runtime_core"
+    return is_own(kind.__module__)
 
 
 def is_users_function(value: Any) -> bool:

@@ -12,6 +12,8 @@ from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
+from runtime_core._names import OWN_PACKAGES
+
 
 def words(text: str) -> frozenset[str]:
     """For the long lists of names in this package."""
@@ -25,7 +27,7 @@ _PURE = words("""
     _hashlib _blake2 heapq _heapq itertools json keyword math numbers operator _operator
     pprint re reprlib statistics string struct _struct textwrap types typing _typing
     unicodedata warnings _warnings _py_warnings weakref _weakref _weakrefset zlib numpy
-    ml_dtypes runtime_core
+    ml_dtypes
 
     argparse._AttributeHolder argparse.Namespace datetime.timedelta inspect.isclass
     inspect.isfunction inspect.ismethod inspect.signature logging.critical logging.debug
@@ -45,7 +47,7 @@ _IMPURE = words("""
     numpy.loadtxt numpy.memmap numpy.random numpy.save numpy.savetxt numpy.savez
     numpy.savez_compressed numpy.set_printoptions numpy.seterr
 """)
-_VERDICTS = dict.fromkeys(_PURE, True) | dict.fromkeys(_IMPURE, False)
+_VERDICTS = dict.fromkeys(_PURE | OWN_PACKAGES, True) | dict.fromkeys(_IMPURE, False)
 
 # Makers of generators, which are pure when they are given a seed.
 SEEDED = {

@@ -22,12 +22,12 @@ from runtime_core.ir.passes._simplify import simplify
 
 # A backend's passes are not needed for a kernel that is in the cache.
 _LAZY = {
-    "_atomics": ("expand_float_atomics",),
-    "_collectives": ("expand_collectives",),
-    "_math": ("expand_math",),
-    "_serialize": ("serialize_groups",),
-    "_small_floats": ("widen_small_floats",),
-    "_split": ("split_checks",),
+    "runtime_core.ir.passes._atomics": ("expand_float_atomics",),
+    "runtime_core.ir.passes._collectives": ("expand_collectives",),
+    "runtime_core.ir.passes._math": ("expand_math",),
+    "runtime_core.ir.passes._serialize": ("serialize_groups",),
+    "runtime_core.ir.passes._small_floats": ("widen_small_floats",),
+    "runtime_core.ir.passes._split": ("split_checks",),
 }
 
 if _typing.TYPE_CHECKING:

@@ -1,0 +1,207 @@
+"""Collectives on sharded buffers.
+
+They are made of copies and kernels, so they run on any devices and under `rc.jit`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, Literal, TypeAlias
+
+from runtime_core import lang as kl
+from runtime_core._dtypes import unsigned_like
+from runtime_core._errors import ArgumentError
+from runtime_core._runtime._buffer import Buffer
+from runtime_core._runtime._device import Device
+from runtime_core._runtime._shapes import require_equal
+from runtime_core._runtime._sharded import Sharded, as_axis
+from runtime_core_lang._kernel import kernel
+
+Reduction: TypeAlias = Literal["sum", "min", "max"]
+
+# With less than this for each device, a copy's fixed cost outweighs its bytes, and a
+# tree's 2n copies beat the 2n² of a scatter and a gather. It is an estimate.
+_MIN_SCATTERED_NBYTES = 64 << 10
+
+
+@kernel
+def combine(out: Any, a: Any, b: Any, op: kl.const) -> None:
+    i = kl.global_id(0)
+    if op == "sum":
+        out[i] = a[i] + b[i]
+    elif op == "min":
+        out[i] = min(a[i], b[i])
+    else:
+        out[i] = max(a[i], b[i])
+
+
+@kernel
+def move_columns(out: Any, to: kl.i64, x: Any, start: kl.i64) -> None:
+    row, column = kl.global_id(0), kl.global_id(1)
+    out[row, to + column] = x[row, start + column]
+
+
+def all_reduce(x: Sharded, op: Reduction = "sum") -> Sharded:
+    """On each device, the elementwise reduction of all the parts.
+
+    Neighbours are combined in pairs, and those results in pairs again, so a float sum
+    has the same bits on every device and in every run.
+    """
+    parts = _alike(x, op, "all_reduce")
+    shape, nbytes = parts[0].shape, parts[0].nbytes
+    if type(nbytes) is int and nbytes < len(parts) * _MIN_SCATTERED_NBYTES:
+        total = parts[0].device.empty(shape, x.dtype)
+        _reduce(total, parts, op, spread=True)
+        return _spread(total, x.devices)
+    flat = Sharded((part.reshape(-1) for part in parts), None)
+    wholes = all_gather(reduce_scatter(flat, op)).parts
+    return Sharded((whole.reshape(shape) for whole in wholes), None)
+
+
+def reduce_scatter(x: Sharded, op: Reduction = "sum", axis: int = 0) -> Sharded:
+    """What `all_reduce` gives, divided among the devices as by `rc.split`."""
+    parts = _alike(x, op, "reduce_scatter")
+    axis, results = as_axis(axis, parts[0].ndim), []
+    pieces = [_pieces(part, axis, len(parts)) for part in parts]
+    for device, own in zip(x.devices, zip(*pieces, strict=True), strict=True):
+        results.append(device.empty(own[0].shape, x.dtype))
+        _reduce(results[-1], own, op, spread=False)
+    return Sharded(results, axis)
+
+
+def all_gather(x: Sharded) -> Sharded:
+    """On each device, the whole array."""
+    _require_sharded(x, "all_gather")
+    if x.axis is None:
+        raise ArgumentError(
+            "all_gather needs parts that follow each other, and these are replicas",
+            hint="name the axis along which to join them: rc.Sharded(x.parts, axis)",
+        )
+    return Sharded((_join(x.parts, x.axis, device) for device in x.devices), None)
+
+
+def broadcast(x: Sharded, root: int = 0) -> Sharded:
+    """On each device, a copy of the part with the number `root`."""
+    _require_sharded(x, "broadcast")
+    if not isinstance(root, Integral) or not 0 <= root < len(x.parts):
+        raise ArgumentError(
+            f"the root must be a part from 0 to {len(x.parts) - 1}, not {root!r}",
+            hint="under rc.jit, name such a parameter in static=",
+        )
+    return _spread(x.parts[root].to(x.devices[root]), x.devices)
+
+
+def all_to_all(x: Sharded, axis: int = 0) -> Sharded:
+    """Each part is divided along `axis` as by `rc.split`, and device j gets piece j.
+
+    It joins its pieces along `x.axis`, or for replicas along `axis`. If the two differ,
+    the result is therefore the same array, sharded along `axis`.
+    """
+    _require_sharded(x, "all_to_all")
+    axis = as_axis(axis, x.parts[0].ndim)
+    pieces = [_pieces(part, axis, len(x.parts)) for part in x.parts]
+    along = axis if x.axis is None else x.axis
+    columns = zip(*pieces, strict=True)
+    return Sharded(map(_join, columns, itertools.repeat(along), x.devices), axis)
+
+
+def _require_sharded(x: object, name: str) -> None:
+    if not isinstance(x, Sharded):
+        raise ArgumentError(
+            f"{name} takes a sharded buffer, not a {type(x).__name__}",
+            hint="make one with rc.split, rc.replicate or rc.Sharded",
+        )
+
+
+def _alike(x: Sharded, op: object, name: str) -> tuple[Buffer, ...]:
+    _require_sharded(x, name)
+    if op not in ("sum", "min", "max"):
+        raise ArgumentError(f'the op of {name} is "sum", "min" or "max", not {op!r}')
+    for part in x.parts[1:]:
+        for own, first in zip(part.shape, x.parts[0].shape, strict=True):
+            require_equal(own, first, _unequal, part.shape, x.parts[0].shape)
+    return x.parts
+
+
+def _unequal(shape: object, other: object) -> ArgumentError:
+    return ArgumentError(
+        f"parts of the shapes {other} and {shape} cannot be reduced elementwise",
+        hint="pad them to one shape",
+    )
+
+
+def _on(buffer: Buffer, device: Device) -> Buffer:
+    return buffer if buffer.device is device else buffer.to(device)
+
+
+def _reduce(out: Buffer, parts: Sequence[Buffer], op: str, spread: bool) -> None:
+    """With `spread`, each pair is combined where its first lies, and else at `out`."""
+    if len(parts) == 1:
+        out.copy_from(parts[0])
+        return
+    middle, halves = 1 << (len(parts) - 1).bit_length() - 1, []
+    for group in (parts[:middle], parts[middle:]):
+        half = group[0]
+        if len(group) > 1:
+            half = (half if spread else out).device.empty(out.shape, out.dtype)
+            _reduce(half, group, op, spread)
+        halves.append(_on(half, out.device).reshape(-1))
+    combine.over(out.size)(out.reshape(-1), *halves, op)
+
+
+def _spread(buffer: Buffer, devices: Sequence[Device]) -> Sharded:
+    """Replicas. Each device that has one passes it on, so their number doubles."""
+    copies = [buffer]
+    for i, device in enumerate((d for d in devices if d is not buffer.device), 1):
+        copies.append(copies[i - (1 << i.bit_length() - 1)].to(device))
+    by_device = {copy.device: copy for copy in copies}
+    return Sharded(map(by_device.__getitem__, devices), None)
+
+
+def _pieces(buffer: Buffer, axis: int, count: int) -> list[Buffer]:
+    """As `np.array_split`. Along the first axis they are views, and else copies."""
+    lengths = [(buffer.shape[axis] + count - 1 - i) // count for i in range(count)]
+    pieces = []
+    for start, length in _runs(lengths):
+        if axis == 0:
+            pieces.append(buffer[start : start + length])
+        else:
+            shape = _with_length(buffer.shape, axis, length)
+            pieces.append(buffer.device.empty(shape, buffer.dtype))
+            _move(pieces[-1], 0, buffer, start, length, axis)
+    return pieces
+
+
+def _join(pieces: Sequence[Buffer], axis: int, device: Device) -> Buffer:
+    """As `np.concatenate`."""
+    lengths = [piece.shape[axis] for piece in pieces]
+    shape = _with_length(pieces[0].shape, axis, sum(lengths))
+    whole = device.empty(shape, pieces[0].dtype)
+    for piece, (start, length) in zip(pieces, _runs(lengths), strict=True):
+        if axis == 0:
+            whole[start : start + length].copy_from(piece)
+        else:
+            _move(whole, start, _on(piece, device), 0, length, axis)
+    return whole
+
+
+def _runs(lengths: Sequence[int]) -> Iterable[tuple[int, int]]:
+    """The start of each, with its length."""
+    return zip(itertools.accumulate(lengths, initial=0), lengths, strict=False)
+
+
+def _with_length(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _move(out: Buffer, to: int, x: Buffer, start: int, length: int, axis: int) -> None:
+    """Copy a range along an axis, which is strided. Bits move, so any dtype works."""
+    rows, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    out, x = (
+        each.reshape(rows, each.shape[axis] * inner).view(unsigned_like(each.dtype))
+        for each in (out, x)
+    )
+    move_columns.over((rows, length * inner))(out, to * inner, x, start * inner)

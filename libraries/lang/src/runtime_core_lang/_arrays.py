@@ -1,0 +1,229 @@
+"""Reading and writing arrays: gates, vectors, views, images, tables and pointers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from runtime_core import ir
+from runtime_core._dtypes import BOOL, FLOATS, INTEGERS, U64, DType, convert
+from runtime_core._errors import CompileError
+from runtime_core.ir._nodes import MAX_WIDTH
+from runtime_core_lang._context import Context
+from runtime_core_lang._outside import External, Pointer, Table
+from runtime_core_lang._values import (
+    ArrayView,
+    Choice,
+    Vector,
+    describe,
+    is_literal,
+    is_number,
+    is_static,
+)
+
+
+def item(context: Context, array: ArrayView, key: Any) -> Any:
+    """`array[key]`: an element, or part of the array."""
+    part = context.element(array, key)
+    return (
+        part if part.rank else context.b.load(part.array, part.prefix, view=part.dtype)
+    )
+
+
+def load(
+    context: Context, array: Any, index: Any, width: Any, gate: Any, default: Any
+) -> Any:
+    element, numbers = context.address(array, index), context.numbers
+    count = 1 if width is None else context.integer(width, "the width")
+    gate = _as_gate(context, gate)
+    values: Sequence[Any] = context.b.load_vector(
+        element.array,
+        element.prefix,
+        _as_width(count, element),
+        view=element.dtype,
+        gate=gate,
+        default=numbers.cast(default, element.dtype),
+    )
+    if gate and type(default) is float and element.dtype in FLOATS:
+        values = [numbers.choose(gate, value, default) for value in values]
+    return values[0] if width is None else Vector(values)
+
+
+def store(
+    context: Context, array: Any, index: Any, value: Any, gate: Any = True
+) -> None:
+    element = writable(context.address(array, index))
+    items = value if isinstance(value, tuple) else (value,)
+    _as_width(len(items), element)
+    values = [context.numbers.cast(item, element.dtype) for item in items]
+    context.b.store(
+        element.array,
+        element.prefix,
+        *values,
+        view=element.dtype,
+        gate=_as_gate(context, gate),
+    )
+
+
+def writable(element: ArrayView) -> ArrayView:
+    """`element`, unless it is in a table."""
+    if element.array.space == "constant":
+        raise CompileError(
+            f"the table {element.array.name!r} cannot be changed",
+            hint="copy it to an array from kl.local, or pass a buffer",
+        )
+    return element
+
+
+def _as_gate(context: Context, gate: Any) -> ir.Value | None:
+    truth = context.numbers.truth(gate)
+    return None if truth is True else context.numbers.cast(truth, BOOL)
+
+
+def _as_width(count: int, element: ArrayView) -> int:
+    if not 1 <= count <= (MAX_WIDTH if element.array.rank else 1):
+        raise CompileError(
+            f"a vector of {element.array.name!r} cannot have {count} elements",
+            hint=f"take 1 to {MAX_WIDTH} along the last axis",
+        )
+    return count
+
+
+def view(array: ArrayView, dtype: DType) -> ArrayView:
+    if not array.rank or (dtype != array.dtype and BOOL in (dtype, array.array.dtype)):
+        raise CompileError(
+            f"{describe(array)} of {array.dtype} cannot be viewed as {dtype}",
+            hint="a view needs an axis, and two number types",
+        )
+    return ArrayView(array.array, array.prefix, dtype)
+
+
+def image_load(context: Context, image: Any, index: Any) -> tuple[ir.Value, ...]:
+    pixel = _pixel(context, image, index)
+    return Vector(context.b.load_image(pixel.array, *pixel.prefix))
+
+
+def image_store(context: Context, image: Any, index: Any, channels: Any) -> None:
+    pixel = writable(_pixel(context, image, index))
+    if not isinstance(channels, tuple) or len(channels) != 4:
+        raise CompileError(
+            f"a pixel cannot be {describe(channels)}", hint="give a tuple of 4 numbers"
+        )
+    values = [context.numbers.cast(channel, pixel.dtype) for channel in channels]
+    row, column = pixel.prefix
+    context.b.store_image(pixel.array, row, column, values)
+
+
+def _pixel(context: Context, image: Any, index: Any) -> ArrayView:
+    pixel = context.element(image, index)
+    is_plain = pixel.dtype == pixel.array.dtype
+    if (image.rank, pixel.array.rank, pixel.rank, is_plain) != (3, 3, 1, True):
+        raise CompileError(
+            "an image is a whole array of shape (rows, columns, 4), and its index is "
+            "(row, column)",
+            hint="reshape or view the buffer before the launch",
+        )
+    return pixel
+
+
+def pick(context: Context, items: tuple[Any, ...], index: Any, label: str) -> Any:
+    """An item of a tuple, by an index that is known only at run time."""
+    numbers, leaves = context.numbers, np.array(items, object)
+    if not (leaves.size and all(map(is_number, leaves.flat))):
+        raise CompileError(
+            f"{label} can only be indexed by a compile-time constant",
+            hint="a run-time index needs numbers, or equal tuples of them",
+        )
+    dtype = numbers.holding_type(*leaves.flat)
+    if dtype == U64 and any(type(n) is int and n < 0 for n in leaves.flat):
+        raise CompileError(
+            f"no type holds both the negative and the uint64 items of {label}",
+            hint="convert them to one type, with kl.i64(x) or kl.u64(x)",
+        )
+    if not is_static(known := numbers.known(tuple(leaves.flat))):
+        return _pick_computed(context, leaves, index, label)
+
+    def take(dtype: DType) -> Any:
+        data = np.array([convert(number, dtype) for number in known], dtype).tobytes()
+        table = context.adopt(Table(dtype, leaves.shape, data), label)
+        return item(context, table, index)
+
+    if (wide := numbers.wide_type(dtype, *leaves.flat)) is None:
+        return take(dtype)
+    # A row of a table has one type, so that must be the one which rounds nothing.
+    return take(wide) if leaves.ndim > 1 else Choice(take(dtype), wide=take(wide))
+
+
+def _pick_computed(context: Context, items: Any, index: Any, label: str) -> Any:
+    b, numbers = context.b, context.numbers
+    if (
+        items.ndim > 1
+        or not is_number(index)
+        or numbers.own_type(index) not in INTEGERS
+    ):
+        raise CompileError(
+            f"{label} cannot be indexed by {describe(index)}",
+            hint="computed values must be in a flat tuple, and the index an integer",
+        )
+    inside = b.op("lt", numbers.cast(index, U64), b.const(len(items), U64))
+    b.assert_(inside, f"the index into {label} is below {len(items)}")
+
+    def choose(rest: Any, i: int) -> Any:
+        return numbers.choose(numbers.compare("eq", index, i), items[i], rest)
+
+    # The computed items go first, so that the literals adopt their type.
+    return reduce(
+        choose, sorted(range(len(items)), key=lambda i: is_literal(items[i])), 0
+    )
+
+
+def call_external(
+    context: Context, function: External, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if kwargs or len(args) != len(function.params):
+        raise CompileError(
+            f"{function.symbol}() takes {len(function.params)} arguments by position",
+            hint="give one for each parameter in its kl.external",
+        )
+    values = [
+        _pointer(context, p, arg)
+        if isinstance(p, Pointer)
+        else context.numbers.cast(arg, p)
+        for p, arg in zip(function.params, args, strict=True)
+    ]
+    pointers = [
+        v
+        for v, p in zip(values, function.params, strict=True)
+        if isinstance(p, Pointer)
+    ]
+    results = context.b.call(
+        function.symbol, values, function.returns, pointers=pointers
+    )
+    return results[0] if results else None
+
+
+def _pointer(context: Context, wanted: Pointer, arg: Any) -> ir.Value:
+    if isinstance(arg, tuple) and len(arg) == 2:
+        arg = context.element(*arg)
+    fits = isinstance(arg, ArrayView) and arg.dtype == wanted.dtype
+    if not fits or arg.array.space not in ("global", "shared"):
+        raise CompileError(
+            f"a pointer to {wanted.dtype} cannot be made from {describe(arg)}",
+            hint=f"pass a buffer or shared array of {wanted.dtype}, a row of one, or "
+            "(array, index) for an element",
+        )
+    first = context.address(arg, (0,) * arg.rank)
+    return context.b.pointer(
+        first.array, first.prefix, writes=wanted.writes, view=first.dtype
+    )
+
+
+INTRINSICS: dict[str, Callable[..., Any]] = {
+    "load": load,
+    "store": store,
+    "image_load": image_load,
+    "image_store": image_store,
+}

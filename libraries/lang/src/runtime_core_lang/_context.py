@@ -1,0 +1,182 @@
+"""What the translation of one kernel shares across its helpers."""
+
+from __future__ import annotations
+
+import builtins
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from runtime_core import _guards, ir
+from runtime_core._dtypes import INTEGERS, as_dtype
+from runtime_core._errors import CompileError, Location
+from runtime_core._guards import MISSING, Guard, is_trusted
+from runtime_core._runtime._buffer import Buffer
+from runtime_core._symbolic import Var
+from runtime_core.backend import Capabilities
+from runtime_core_lang._choices import Choices
+from runtime_core_lang._outside import Table
+from runtime_core_lang._source import Definition
+from runtime_core_lang._values import (
+    ArrayView,
+    Vector,
+    describe,
+    is_literal,
+    is_number,
+)
+from runtime_core_lang.passes._updates import Update
+
+
+class Context:
+    """The builder, and every read of the world outside the kernel.
+
+    Attributes:
+        calls: The functions that are being inlined, outermost first.
+        returns: The places of `return` statements.
+        updates: Each `a[index] += v` and its like, by the value that it stores.
+    """
+
+    def __init__(
+        self,
+        numbers: Choices,
+        capabilities: Capabilities,
+        *,
+        is_over: bool,
+    ) -> None:
+        self.b, self.numbers, self.capabilities = numbers.b, numbers, capabilities
+        self.is_over = is_over
+        self.calls: list[Definition] = []
+        self.returns: set[Location] = set()
+        self.updates: dict[ir.Value, Update] = {}
+        self.guards: dict[object, Guard] = {}
+        self._tables: dict[Table, ir.Array] = {}
+
+    def outer_name(self, definition: Definition, name: str) -> Any:
+        """A closure variable, a global or a built-in."""
+        function = definition.function
+        cells = dict(
+            zip(definition.code.co_freevars, function.__closure__ or (), strict=True)
+        )
+        if name in cells:
+            value = self.read(name, _guards.CELL, cells[name])
+        else:
+            value = self.read(name, _guards.NAME, function.__globals__, name)
+            if value is MISSING:
+                value = getattr(builtins, name, MISSING)
+        if value is MISSING:
+            raise CompileError(
+                f"the name {name!r} is not defined",
+                hint="check its spelling, or define it before the first launch",
+            )
+        return self.adopt(value, name)
+
+    def attribute(self, owner: Any, name: str, label: str) -> Any:
+        """An attribute of an object that is known at compile time."""
+        is_fixed = isinstance(owner, ModuleType) and is_trusted(owner.__name__)
+        if is_fixed or isinstance(owner, np.dtype | ir.Mma | ir.Layout):
+            value = getattr(owner, name, MISSING)
+        else:
+            value = self.read(label, _guards.ATTRIBUTE, owner, name)
+        if value is MISSING:
+            raise CompileError(
+                f"{label} does not exist", hint=_suggestion(name, dir(owner))
+            )
+        return self.adopt(value, label)
+
+    def read(self, label: str, way: str, owner: Any, key: Any = None) -> Any:
+        """Read something that could change later, and guard it."""
+        guard = Guard(label, way, owner, key)
+        return self.guards.setdefault(guard.identity, guard).value
+
+    def adopt(self, value: Any, label: str) -> Any:
+        """A Python object as the kernel sees it."""
+        if isinstance(value, Var):
+            value._refuse(f"the compile-time constant {label}")
+        if isinstance(value, Buffer):
+            raise CompileError(
+                f"{label} is a buffer from outside the kernel",
+                hint="pass it as an argument",
+            )
+        if isinstance(value, Table):
+            return ArrayView(self._embed(value, label))
+        if isinstance(value, np.generic) and not isinstance(value, str):
+            dtype = as_dtype(value.dtype)
+            return self.b.const(
+                int(value) if dtype in INTEGERS else float(value), dtype
+            )
+        if type(value) is tuple:
+            return tuple(self.adopt(item, label) for item in value)
+        if isinstance(value, int | float) and not is_literal(value):
+            return int(value) if isinstance(value, int) else float(value)
+        return value
+
+    def _embed(self, table: Table, name: str) -> ir.Array:
+        if table not in self._tables:
+            self._tables[table] = self.b.table(name, table[...])
+        elif self._tables[table] not in self.b.arrays:
+            # A loop that is translated again drops the arrays of its first attempt.
+            self.b.arrays.append(self._tables[table])
+        return self._tables[table]
+
+    def items(self, value: Any, label: str) -> Any:
+        """A constant sequence as a tuple; anything else as it is."""
+        if isinstance(value, list):
+            return self.adopt(self.read(label, _guards.ITEMS, value, list), label)
+        if isinstance(value, tuple) and not isinstance(value, Vector):
+            return self.adopt(tuple(value), label)
+        return value
+
+    def integer(self, value: Any, what: str) -> int:
+        """An integer that must be known at compile time."""
+        known = self.numbers.known(value)
+        if type(known) is not int:
+            raise CompileError(
+                f"{what} must be a compile-time integer, not {describe(value)}",
+                hint="use a literal, a global, or a parameter annotated with kl.const",
+            )
+        return known
+
+    def element(self, target: Any, key: Any) -> ArrayView:
+        """An array with more of its indices given."""
+        if not isinstance(target, ArrayView):
+            raise CompileError(
+                f"an array is needed here, not {describe(target)}",
+                hint="use a buffer parameter, kl.shared or kl.local",
+            )
+        keys = key if isinstance(key, tuple) else (key,)
+        if len(keys) > target.rank:
+            raise wrong_index_count(target, len(keys))
+        for index in keys:
+            if not is_number(index) or self.numbers.own_type(index) not in INTEGERS:
+                raise CompileError(
+                    f"an index must be an integer, not {describe(index)}",
+                    hint="divide with //, or convert with kl.i32(x)",
+                )
+        prefix = (*target.prefix, *map(self.numbers.typed, keys))
+        return ArrayView(target.array, prefix, target.view)
+
+    def address(self, target: Any, key: Any) -> ArrayView:
+        """One element of an array."""
+        element = self.element(target, key)
+        if element.rank:
+            raise wrong_index_count(target, target.rank - element.rank)
+        return element
+
+
+def wrong_index_count(view: ArrayView, count: int) -> CompileError:
+    return CompileError(
+        f"{view.array.name!r} has {view.rank} axes, and is given {count} indices",
+        hint="give one index for each axis, or reshape the buffer before the launch",
+    )
+
+
+def _suggestion(name: str, choices: list[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, [c for c in choices if not c.startswith("_")], 1)
+    return (
+        f"did you mean {close[0]!r}?"
+        if close
+        else "see docs/guide/kernels.md for the names"
+    )

@@ -1,0 +1,317 @@
+"""From Python's variables and jumps to SSA values and structured control flow.
+
+`break`, `continue` and `return` only clear flags, which are variables like any other.
+What follows them runs under a branch on those flags.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from runtime_core import ir
+from runtime_core._dtypes import BOOL, U64, DType
+from runtime_core._errors import CompileError
+from runtime_core._guards import same
+from runtime_core_lang._choices import Choices, Varying
+from runtime_core_lang._numbers import TooNarrow
+from runtime_core_lang._values import (
+    ArrayView,
+    Choice,
+    Vector,
+    describe,
+    is_computed,
+    is_literal,
+    is_number,
+)
+
+Variables: TypeAlias = dict[str, Any]
+
+# The flags: the next statement runs, the loop goes on, the function has not returned.
+RUNNING, LOOPING, ALIVE = "$running", "$looping", "$alive"
+# No arm of a long `elif` chain has been taken yet.
+PENDING = "$pending"
+RESULT, _VALUE = "$result", "$value"
+
+# What a variable holds on a path that will never read it.
+ANYTHING = object()
+
+
+@dataclass(repr=False)
+class Unusable:
+    """What a variable holds where paths disagree. Reading it is an error."""
+
+    reason: str
+    hint: str
+
+
+_UNASSIGNED = Unusable(
+    "is not assigned on every path that leads here",
+    "give it a value before the branch or loop",
+)
+
+
+class Flow:
+    """The variables of one function call, and the branches and loops over them.
+
+    Where paths meet, a variable gets a *layout*: its value if the paths agree, with
+    `Varying` in place of each number on which they do not.
+    """
+
+    def __init__(self, numbers: Choices, arguments: Variables) -> None:
+        self._numbers, self._b = numbers, numbers.b
+        flags = dict.fromkeys((RUNNING, LOOPING, ALIVE), True)
+        self.variables: Variables = {
+            **arguments,
+            **flags,
+            PENDING: False,
+            RESULT: ANYTHING,
+        }
+        self._assigned_at_jumps: list[set[str]] = []
+        # The layouts on which each loop settled, in the last round of those around it.
+        self._settled: dict[object, Variables] = {}
+
+    def jump(self, *cleared: str) -> None:
+        """Skip the rest of the loop's body or the function, and clear more flags."""
+        self.variables.update(dict.fromkeys((RUNNING, *cleared), False))
+        if ALIVE not in cleared:
+            self._assigned_at_jumps.append(_usable(self.variables))
+
+    def branch(
+        self,
+        condition: ir.Value | bool,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any] = lambda: None,
+    ) -> Any:
+        """Translate both sides, or one if `condition` is known; return their value."""
+        if isinstance(condition, bool):
+            return then() if condition else otherwise()
+        b, before = self._b, self.variables
+        drafts, sides = [ir.Draft(), ir.Draft()], []
+        for draft, translate in zip(drafts, (then, otherwise), strict=True):
+            self.variables = dict(before)
+            with b.inside(draft):
+                value = translate()
+            sides.append({**self.variables, _VALUE: value})
+        merged, passing = {}, {}
+        for name in {**sides[0], **sides[1]}:
+            x, y = (_visible(side, name) for side in sides)
+            if type(x) is bool is type(y) and x != y:
+                # The condition itself, so that what it implies stays known.
+                merged[name] = condition if x else self._numbers.negate(condition)
+            elif any(
+                a is ANYTHING and c is before.get(name) for a, c in ((x, y), (y, x))
+            ):
+                merged[name] = before[name]
+            else:
+                passing[name] = self._join(x, y)
+        regions = []
+        for draft, side in zip(drafts, sides, strict=True):
+            values = {name: _visible(side, name) for name in passing}
+            with b.inside(draft):
+                regions.append(draft.close(*self._flatten(passing, values)))
+        results = iter(b.emit("if", [condition], regions=regions))
+        self.variables = merged | _unflatten(passing, results)
+        return self.variables.pop(_VALUE)
+
+    def loop(
+        self,
+        controls: Sequence[ir.Value],
+        body: Callable[..., None],
+        test: Callable[[], ir.Value | bool] = lambda: True,
+        *,
+        key: object,
+        runs_once: bool,
+        assigned: Set[str],
+    ) -> None:
+        """A `for` loop with three controls, or a `while` loop with one.
+
+        `body` gets the counter, if there is one. `test` decides on another round.
+        The body, which may assign the names in `assigned`, is translated again until
+        the variables' layouts stop changing. `key` stands for the loop's statement.
+        """
+        b, entry = self._b, self.variables
+        counter = [controls[0].dtype] if len(controls) == 3 else []
+        layouts, outer_jumps, arrays = (
+            dict(entry),
+            self._assigned_at_jumps,
+            len(b.arrays),
+        )
+        # Without this guess, each level of nesting would double the attempts.
+        guess = self._guess(self._settled.get(key, {}), entry)
+        layouts |= guess
+        while True:
+            del b.arrays[arrays:]
+            self._assigned_at_jumps = []
+            draft = ir.Draft(*counter, *_types(tuple(layouts.values())))
+            inside = _unflatten(layouts, iter(draft.args[len(counter) :]))
+            self.variables = {name: inside[name] for name in entry} | {ALIVE: True}
+            try:
+                with b.inside(draft):
+                    body(*draft.args[: len(counter)])
+                    self.variables[RUNNING] = looping = self.variables[LOOPING]
+                    goes_on = self._numbers.truth(looping)
+                    again = self.branch(goes_on, test, lambda: False)
+            except CompileError as error:
+                if guess:
+                    layouts, guess = dict(entry), {}
+                    continue
+                # A variable's first value is no literal once the loop changes it.
+                starts = [name for name in assigned if type(layouts.get(name)) is int]
+                if not starts or not isinstance(error, TooNarrow):
+                    raise
+                for name in starts:
+                    layouts[name] = Varying(self._numbers.own_type(entry[name]), True)
+                continue
+            end = self.variables | {RUNNING: True, LOOPING: True}
+            # A variable that is new outlives the loop only if no exit can miss it.
+            kept = (
+                _usable(end).intersection(*self._assigned_at_jumps) if runs_once else ()
+            )
+            joined = {
+                name: _gathering(
+                    self._join(layouts.get(name, ANYTHING), end[name]), entry.get(name)
+                )
+                for name in end
+                if name in entry or name in kept
+            }
+            if joined.keys() == layouts.keys() and all(
+                _agree(joined[name], layouts[name]) for name in joined
+            ):
+                break
+            layouts, guess = dict(entry) if guess else joined, {}
+        self._settled[key] = layouts
+        self._assigned_at_jumps = outer_jumps
+        with b.inside(draft):
+            again = self._numbers.cast(again, BOOL)
+            region = draft.close(again, *self._flatten(layouts, end))
+        operands = [*controls, *self._flatten(layouts, entry)]
+        results = b.emit("for" if counter else "while", operands, regions=[region])
+        self.variables = dict.fromkeys(end, _UNASSIGNED) | _unflatten(
+            layouts, iter(results)
+        )
+        self.variables[RUNNING] = self.variables[LOOPING] = self.variables[ALIVE]
+
+    def _guess(self, settled: Variables, entry: Variables) -> Variables:
+        """The layouts that a loop needed before, as far as they fit its entry now."""
+        guess = {}
+        for name, layout in settled.items():
+            first = entry.get(name, ANYTHING)
+            if isinstance(layout, Varying) and (first is ANYTHING or is_number(first)):
+                guess[name] = Varying.of(first) if is_computed(first) else layout
+        return guess
+
+    def _join(self, x: Any, y: Any) -> Any:
+        """The layout that can stand for either of two values or layouts."""
+        if x is ANYTHING or y is ANYTHING:
+            return _detached(y if x is ANYTHING else x)
+        if _agree(x, y):
+            return x
+        for value in (x, y):
+            if isinstance(value, Unusable):
+                return value
+        if isinstance(x, tuple) and isinstance(y, tuple) and len(x) == len(y):
+            is_vector = isinstance(x, Vector) or isinstance(y, Vector)
+            return _tuple_of(Vector if is_vector else tuple, map(self._join, x, y))
+        x, y = (v.stand_in() if isinstance(v, Varying) else v for v in (x, y))
+        if is_number(x) and is_number(y):
+            layout = self._numbers.join(x, y)
+            if U64 not in layout.types or not any(
+                type(v) is int and v < 0 for v in (x, y)
+            ):
+                return layout
+            return Unusable(
+                f"is {describe(x)} on one path and {describe(y)} on another, and no "
+                "type holds both",
+                "convert the uint64 with kl.i64(x), or the literal with kl.u64(x)",
+            )
+        return Unusable(
+            f"is {describe(x)} on one path and {describe(y)} on another",
+            "only numbers can depend on a run-time condition; to choose between "
+            "arrays, give one array another axis and choose the index",
+        )
+
+    def _flatten(self, layouts: Variables, values: Variables) -> list[ir.Value]:
+        def leaves(layout: Any, value: Any) -> Iterator[ir.Value]:
+            if isinstance(layout, Varying):
+                yield from self._numbers.spread(
+                    0 if value is ANYTHING else value, layout
+                )
+            elif isinstance(layout, tuple):
+                for i, item in enumerate(layout):
+                    yield from leaves(item, value if value is ANYTHING else value[i])
+
+        return [
+            leaf
+            for name, layout in layouts.items()
+            for leaf in leaves(layout, values.get(name, ANYTHING))
+        ]
+
+
+def _usable(variables: Variables) -> set[str]:
+    return {
+        name for name, value in variables.items() if not isinstance(value, Unusable)
+    }
+
+
+def _visible(side: Variables, name: str) -> Any:
+    """What a side of a branch contributes to a variable."""
+    value = side.get(name, _UNASSIGNED)
+    if name.startswith("$"):
+        return value
+    if side[PENDING] is True:
+        return ANYTHING
+    if side[ALIVE] is False or (side[RUNNING] is False and value is _UNASSIGNED):
+        return ANYTHING
+    return value
+
+
+def _agree(x: Any, y: Any) -> bool:
+    if isinstance(x, tuple) and isinstance(y, tuple):
+        return len(x) == len(y) and all(map(_agree, x, y))
+    if isinstance(x, Varying | Choice | ArrayView | Unusable):
+        return bool(x == y)
+    return same(x, y)
+
+
+def _detached(value: Any) -> Any:
+    """The layout by which a value can leave the region that defines it."""
+    if is_computed(value):
+        return Varying.of(value)
+    if isinstance(value, ArrayView) and value.prefix:
+        return Unusable(
+            "is a part of an array, taken inside a branch or loop", "index it again"
+        )
+    if type(value) in (tuple, Vector):
+        return _tuple_of(type(value), map(_detached, value))
+    return value
+
+
+def _tuple_of(kind: type[tuple[Any, ...]], layouts: Iterator[Any]) -> Any:
+    items = kind(layouts)
+    return next((item for item in items if isinstance(item, Unusable)), items)
+
+
+def _gathering(layout: Any, first: Any) -> Any:
+    """A loop's layout for a variable, widened where it starts as a literal."""
+    if isinstance(layout, Varying) and (is_literal(first) or isinstance(first, Choice)):
+        return layout.widened()
+    if type(layout) in (tuple, Vector) and isinstance(first, tuple):
+        return type(layout)(map(_gathering, layout, first))
+    return layout
+
+
+def _types(layout: Any) -> list[DType]:
+    if isinstance(layout, tuple):
+        return [dtype for item in layout for dtype in _types(item)]
+    return layout.types if isinstance(layout, Varying) else []
+
+
+def _unflatten(layouts: Variables, results: Iterator[ir.Value]) -> Variables:
+    def fill(layout: Any) -> Any:
+        if type(layout) in (tuple, Vector):
+            return type(layout)(map(fill, layout))
+        return layout.assemble(results) if isinstance(layout, Varying) else layout
+
+    return {name: fill(layout) for name, layout in layouts.items()}

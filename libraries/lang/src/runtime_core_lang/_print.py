@@ -1,0 +1,97 @@
+"""`print()` in a kernel."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from runtime_core import ir
+from runtime_core._dtypes import F64
+from runtime_core._errors import CompileError
+from runtime_core.ir._template import template_problem
+from runtime_core_lang._context import Context
+from runtime_core_lang._values import (
+    ArrayView,
+    Choice,
+    describe,
+    is_computed,
+    is_static,
+)
+
+
+class Printer:
+    """Turns one call into a template, in which all that is constant is already text."""
+
+    def __init__(self, context: Context, evaluate: Callable[[ast.expr], Any]) -> None:
+        self._context, self._evaluate = context, evaluate
+        self._template = ""
+        self._values: list[ir.Value] = []
+
+    def call(self, node: ast.Call) -> None:
+        options = {"sep": " ", "end": "\n", "flush": False}
+        given = {str(k.arg): self._evaluate(k.value) for k in node.keywords}
+        kinds = {key: type(value) for key, value in options.items()}
+        if any(type(value) is not kinds.get(key) for key, value in given.items()):
+            raise CompileError(
+                "print() in a kernel takes only constant `sep`, `end` and `flush`",
+                hint="the text goes to sys.stdout",
+            )
+        options |= given
+        for i, arg in enumerate(node.args):
+            self._show(options["sep"] if i else "")
+            self._argument(arg)
+        self._show(options["end"])
+        self._context.b.print(self._template, *self._values)
+
+    def _argument(self, node: ast.expr) -> None:
+        if isinstance(node, ast.JoinedStr):
+            for part in node.values:
+                self._argument(part)
+        elif isinstance(node, ast.FormattedValue):
+            spec = Printer(self._context, self._evaluate)
+            if node.format_spec:
+                spec._argument(node.format_spec)
+            if spec._values:
+                raise CompileError("a format must be constant", hint="write {x:8.3f}")
+            value = self._evaluate(node.value)
+            is_quoted = node.conversion == ord("r") and isinstance(value, str)
+            self._show(repr(value) if is_quoted else value, spec._template)
+        else:
+            self._show(self._evaluate(node))
+
+    def _show(self, value: Any, spec: str = "") -> None:
+        if isinstance(value, ArrayView):
+            raise CompileError(
+                f"{describe(value)} cannot be printed", hint="print its elements"
+            )
+        problem = None
+        if is_computed(value):
+            # A float that may stand for an integer would show it rounded.
+            if (
+                isinstance(value, Choice)
+                and value.integer
+                and F64 in self._context.capabilities.dtypes
+            ):
+                value = self._context.numbers.cast(value, F64)
+            field = f"{{:{spec}}}" if spec else "{}"
+            problem = template_problem(field, [value.dtype])
+            self._template += field
+            self._values.append(self._context.numbers.typed(value))
+        elif is_static(value) or spec:
+            try:
+                self._template += (
+                    format(value, spec).replace("{", "{{").replace("}", "}}")
+                )
+            except (TypeError, ValueError) as error:
+                problem = str(error)
+        else:
+            for i, item in enumerate(value):
+                self._show(", " if i else "(")
+                self._show(item)
+            self._show(",)" if len(value) == 1 else ")")
+        if problem:
+            raise CompileError(
+                f"{describe(value)} cannot be printed as {spec!r}: {problem}",
+                hint="use one of Python's formats for that kind of number",
+            )

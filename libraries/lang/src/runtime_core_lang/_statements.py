@@ -1,0 +1,389 @@
+"""Translating statements and whole functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from runtime_core import _guards, ir
+from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS, SIGNED, U64
+from runtime_core._errors import CompileError, Location
+from runtime_core._runtime._arguments import Const
+from runtime_core_lang import _arrays
+from runtime_core_lang._annotations import Either, honour, is_python_type
+from runtime_core_lang._context import Context
+from runtime_core_lang._expressions import OPERATORS, Expressions
+from runtime_core_lang._flow import ALIVE, LOOPING, PENDING, RESULT, RUNNING, Variables
+from runtime_core_lang._numbers import promote
+from runtime_core_lang._source import Definition
+from runtime_core_lang._syntax import parse
+from runtime_core_lang._values import (
+    Choice,
+    describe,
+    is_computed,
+    is_literal,
+    unsupported,
+)
+from runtime_core_lang.passes._updates import Update
+
+_MAX_ARMS = 8
+_JUMPS = (ast.Return, ast.Break, ast.Continue)
+_OUTSIDE_HINT = "do that outside the kernel"
+_UNSUPPORTED: dict[type, tuple[str, str]] = {
+    ast.Try: ("`try` is", "test with `if`, or use `assert`"),
+    ast.Raise: ("`raise` is", "use `assert condition, message`"),
+    ast.With: ("`with` is", _OUTSIDE_HINT),
+    ast.Import: ("`import` is", _OUTSIDE_HINT),
+    ast.ImportFrom: ("`import` is", _OUTSIDE_HINT),
+    ast.ClassDef: ("classes are", "group values in a tuple"),
+    ast.FunctionDef: ("nested functions are", "define it outside, with @rc.function"),
+    ast.Global: ("`global` is", "globals are constants; store results in a buffer"),
+    ast.Nonlocal: (
+        "`nonlocal` is",
+        "closures are constants; store results in a buffer",
+    ),
+    ast.Delete: ("`del` is", "leave the variable as it is"),
+    ast.Match: ("`match` is", "use `if` and `elif`"),
+}
+
+
+class Statements(Expressions):
+    """Translates one call of a kernel or a helper."""
+
+    def __init__(
+        self, context: Context, definition: Definition, arguments: Variables
+    ) -> None:
+        super().__init__(context, definition, arguments)
+        self._last_jump: Location | None = None
+        # The annotation of each variable that has one.
+        self._declared: dict[str, Any] = {}
+
+    def function(self) -> Any:
+        """Translate the body, and return its result."""
+        definition, label = self.definition, f"{self.definition.name}.__code__"
+        definition.require_code(
+            self.context.read(label, _guards.ATTRIBUTE, definition.function, "__code__")
+        )
+        tree, variables = definition.tree, self.flow.variables
+        is_helper = bool(self.context.calls)
+        for name in definition.signature.parameters:
+            self._declared[name] = annotation = definition.annotation(name)
+            if is_helper and variables[name] is not None:
+                variables[name] = self._honour(name, variables[name])
+            # A kernel's own constants may go on as ordinary variables.
+            if annotation is Const:
+                del self._declared[name]
+        self.context.calls.append(self.definition)
+        end = ast.copy_location(ast.Return(None), tree)
+        try:
+            self._block([*tree.body, end])
+        finally:
+            self.context.calls.pop()
+        return self.flow.variables[RESULT]
+
+    def inline(
+        self, helper: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if helper in self.context.calls:
+            raise unsupported(
+                f"{helper.name} calls itself, and recursion is", "use a loop"
+            )
+        signature, call = helper.signature, self.b.location
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise CompileError(
+                f"{helper.name}(): {error}", hint=f"it takes {signature}"
+            ) from None
+        bound.apply_defaults()
+        arguments = {
+            name: self.context.adopt(value, name)
+            for name, value in bound.arguments.items()
+        }
+        try:
+            result = Statements(self.context, helper, arguments).function()
+        except CompileError as error:
+            error.add_note(f"in {helper.name}, called at {call}")
+            raise
+        return self.usable(result, f"the result of {helper.name}()")
+
+    def _honour(self, name: str, value: Any) -> Any:
+        annotation = self._declared.get(name, Any)
+        return honour(self.numbers, annotation, value, repr(name))
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        flow = self.flow
+        for i, statement in enumerate(statements):
+            running = self.numbers.truth(flow.variables[RUNNING])
+            if running is not True:
+                self.b.location = self._last_jump or self.b.location
+                flow.branch(running, partial(self._resume, statements[i:]), self._skip)
+                return
+            with self.at(statement):
+                self._statement(statement)
+
+    def _resume(self, statements: Sequence[ast.stmt]) -> None:
+        self.flow.variables.update(dict.fromkeys((RUNNING, LOOPING, ALIVE), True))
+        self._block(statements)
+
+    def _skip(self) -> None:
+        variables = self.flow.variables
+        # Flags that are one value with RUNNING are false along with it.
+        for flag in (ALIVE, LOOPING, RUNNING):
+            if variables[flag] is variables[RUNNING]:
+                variables[flag] = False
+
+    def _statement(self, node: ast.stmt) -> None:
+        flow = self.flow
+        match node:
+            case ast.Pass():
+                pass
+            case ast.Expr(value=value):
+                self.value(value)
+            case ast.Assign(targets=targets, value=value):
+                result = self.value(value, targets[0])
+                for target in targets:
+                    self._assign(target, result)
+            case ast.AnnAssign(target=target, annotation=annotation, value=value):
+                self._declare(target, annotation, value)
+            case ast.AugAssign():
+                self._update(node)
+            case ast.If():
+                self._if(node)
+            case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
+                raise unsupported("`else` on a loop is", "set a flag before `break`")
+            case ast.For():
+                self._for(node)
+            case ast.While():
+                self._while(node)
+            case ast.Break() | ast.Continue():
+                self._last_jump = self.b.location
+                flow.jump(*[LOOPING] * isinstance(node, ast.Break))
+            case ast.Return():
+                self._return(node)
+            case ast.Assert(test=test, msg=message):
+                text = ast.unparse(test)
+                if message and isinstance(note := self.value(message), str):
+                    text += f" ({note})"
+                self.b.assert_(self.numbers.cast(self.test(test), BOOL), text)
+            case _:
+                general = ("this statement is", "see docs/guide/kernels.md for what is")
+                raise unsupported(*_UNSUPPORTED.get(type(node), general))
+
+    def _declare(
+        self, target: ast.expr, annotation: ast.expr, node: ast.expr | None
+    ) -> None:
+        value = self.value(node, target) if node else None
+        meaning = self._annotation(annotation)
+        if isinstance(target, ast.Name):
+            self._declared[target.id] = meaning
+        elif node:
+            value = honour(self.numbers, meaning, value, ast.unparse(target))
+        if node:
+            self._assign(target, value)
+
+    def _annotation(self, node: ast.expr) -> Any:
+        """An annotation's value. It may use the kernel's variables, as in `a.dtype`."""
+        match node:
+            case ast.Constant(value=str(text)):
+                try:
+                    quoted = parse(text, mode="eval").body
+                except SyntaxError:
+                    return Any  # words for people
+                for inner in ast.walk(quoted):
+                    ast.copy_location(inner, node)
+                return self._annotation(quoted)
+            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+                return Either([self._annotation(left), self._annotation(right)])
+            case ast.Tuple(elts=items):
+                return tuple(map(self._annotation, items))
+            case ast.Subscript(value=owner, slice=key):
+                generic = self._annotation(owner)
+                if not isinstance(generic, tuple | list | Mapping):
+                    with suppress(TypeError):
+                        return generic[self._annotation(key)]
+        names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name)}
+        if (names - self.flow.variables.keys()).isdisjoint(self.definition.enclosing):
+            # What a kernel can evaluate itself is guarded, like any constant.
+            with suppress(CompileError):
+                return self.value(node)
+        return self.definition.evaluate(ast.unparse(node))
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        with self.at(target):
+            match target:
+                case ast.Name(id=name):
+                    value = self._honour(name, value)
+                    if is_literal(value) and is_python_type(
+                        self._declared.get(name, Any)
+                    ):
+                        # A literal would go on to adopt a narrower type.
+                        value = self.numbers.hold(value)
+                    self.flow.variables[name] = value
+                case ast.Subscript():
+                    self._store(self._element(target), value)
+                case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                    items = self.context.items(value, "the list")
+                    if not isinstance(items, tuple) or len(items) != len(targets):
+                        raise CompileError(
+                            f"{describe(value)} cannot be unpacked into {len(targets)}",
+                            hint="give one target for each item of a tuple",
+                        )
+                    for inner, item in zip(targets, items, strict=True):
+                        self._assign(inner, item)
+                case _:
+                    raise unsupported(
+                        "this kind of assignment is",
+                        "assign to a variable or an element",
+                    )
+
+    def _element(self, target: ast.Subscript) -> Any:
+        return self.context.address(self.value(target.value), self.value(target.slice))
+
+    def _store(self, element: Any, value: Any) -> None:
+        self.numbers.require(value)
+        _arrays.store(self.context, element, (), value)
+
+    def _update(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Subscript):
+            element = self._element(node.target)
+            old, operand = (
+                _arrays.item(self.context, element, ()),
+                self.value(node.value),
+            )
+            new = self.numbers.cast(self.operate(node.op, old, operand), element.dtype)
+            self._store(element, new)
+            if self.b.constant_of(new) is None and new is not operand:
+                code = OPERATORS[type(node.op)]
+                self.context.updates[new] = Update(old, code, operand)
+            return
+        old, operand = self.value(node.target), self.value(node.value)
+        if (is_literal(old) or isinstance(old, Choice)) and is_computed(operand):
+            # A total that starts from a literal has room, as it would in a loop.
+            if operand.dtype != BOOL:
+                operand = self.numbers.widen(operand)
+        self._assign(node.target, self.operate(node.op, old, operand))
+
+    def _if(self, node: ast.If) -> None:
+        """A long `elif` chain becomes several in a row, which do not nest deeply."""
+        flow, arms = self.flow, [node]
+        while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            arms.append(rest[0])
+        # After a jump, the flags would not tell which variables are still needed.
+        is_long = len(arms) > _MAX_ARMS and not any(
+            isinstance(n, _JUMPS) for n in ast.walk(node)
+        )
+        length, before = _MAX_ARMS if is_long else len(arms), dict(flow.variables)
+
+        def chain(i: int, stop: int) -> None:
+            if i == len(arms):
+                self._block(arms[-1].orelse)
+            elif i == stop:
+                flow.variables[PENDING] = True
+            else:
+                with self.at(arms[i]):
+                    taken = partial(self._block, arms[i].body)
+                    flow.branch(
+                        self.test(arms[i].test), taken, partial(chain, i + 1, stop)
+                    )
+
+        def resume(first: int) -> None:
+            flow.variables = dict(before)
+            chain(first, first + length)
+
+        chain(0, length)
+        for first in range(length, len(arms), length):
+            is_pending = self.numbers.truth(flow.variables[PENDING])
+            flow.variables[PENDING] = False
+            flow.branch(is_pending, partial(resume, first))
+
+    def _return(self, node: ast.Return) -> None:
+        value = self.value(node.value) if node.value else None
+        if value is not None and len(self.context.calls) == 1:
+            raise CompileError(
+                "a kernel cannot return a value", hint="store it in a buffer parameter"
+            )
+        if value is not None:
+            annotation = self.definition.annotation("return")
+            value = honour(self.numbers, annotation, value, "the result")
+        self._last_jump = self.b.location
+        self.context.returns.add(self.b.location)
+        self.flow.variables[RESULT] = value
+        self.flow.jump(LOOPING, ALIVE)
+
+    def _while(self, node: ast.While) -> None:
+        flow, enter = self.flow, self.test(node.test)
+        if enter is False:
+            return
+        flow.loop(
+            [self.numbers.cast(enter, BOOL)],
+            partial(self._block, node.body),
+            partial(self.test, node.test),
+            key=node,
+            runs_once=enter is True,
+            assigned=_assigned(node),
+        )
+        if isinstance(node.test, ast.Constant) and not _breaks(node.body):
+            flow.jump(LOOPING, ALIVE)  # only `return` leads out
+
+    def _for(self, node: ast.For) -> None:
+        with self.at(node.iter):
+            bounds = self._range(node.iter)
+        known = self.numbers.known(tuple(bounds))
+        is_fixed = all(type(n) is int for n in known) and known[2] != 0
+
+        def body(counter: ir.Value) -> None:
+            self._assign(node.target, counter)
+            self._block(node.body)
+
+        runs_once = is_fixed and bool(range(*known))
+        self.flow.loop(
+            bounds, body, key=node, runs_once=runs_once, assigned=_assigned(node)
+        )
+
+    def _range(self, node: ast.expr) -> list[ir.Value]:
+        numbers = self.numbers
+        if not isinstance(node, ast.Call) or self.value(node.func) is not range:
+            raise unsupported(
+                "a loop over anything but range() is",
+                "write `for i in range(len(a))`, and index with i",
+            )
+        args = [self.value(arg) for arg in node.args]
+        if node.keywords or not 1 <= len(args) <= 3:
+            raise CompileError("range() takes 1 to 3 arguments", hint="as in Python")
+        bounds = [0, args[0], 1] if len(args) == 1 else [*args, 1][:3]
+        dtype = promote(numbers.holding_type(*bounds), I32)
+        if dtype not in INTEGERS:
+            raise CompileError(
+                f"range() needs integers, not {dtype}",
+                hint="divide with //, or convert with kl.i32(x)",
+            )
+        if dtype == U64 and any(
+            n < 0 if type(n) is int else getattr(n, "dtype", None) in SIGNED
+            for n in bounds
+        ):
+            dtype = I64
+            for bound in bounds:
+                fits = numbers.compare("le", bound, LIMITS[I64][1])
+                if numbers.own_type(bound) == U64:
+                    numbers.check(fits, "the bounds of range() fit int64")
+        start, stop, step = (numbers.cast(bound, dtype) for bound in bounds)
+        numbers.check(numbers.compare("ne", step, 0), "the step of range() is not 0")
+        return [start, stop, step]
+
+
+def _assigned(loop: ast.stmt) -> set[str]:
+    names = (node for node in ast.walk(loop) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _breaks(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a loop's body has a `break` of its own."""
+    return any(
+        isinstance(node, ast.Break)
+        or (isinstance(node, ast.If) and _breaks([*node.body, *node.orelse]))
+        for node in statements
+    )

@@ -1,0 +1,123 @@
+"""A layout's queue programs in a vendor's commands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from runtime_core import ir
+from runtime_core.backend import FillNode, LaunchNode, Operand, Slot, View
+from runtime_core_queues._encoder import Encoder, Patch, Submit
+from runtime_core_queues._layout import Layout, engine_name
+from runtime_core_queues._schedule import Announce, Queue, Run, Step, Wait
+
+# What gets timestamps: nothing, each device's join and end, or every command.
+Timed: TypeAlias = Literal["nothing", "replay", "commands"]
+
+STAMP_NBYTES = 8
+
+
+class Encoding:
+    """If it is timed, a replay's table ends with a view for each device's timestamps.
+
+    Attributes:
+        stamp_counts: How many timestamps each device writes.
+        spans: For each command, its device, its queue's name, and its two timestamps.
+    """
+
+    def __init__(
+        self, layout: Layout, timed: Timed, arenas: list[tuple[int, View]]
+    ) -> None:
+        """Appends each arena that it allocates, with its device, to `arenas`."""
+        self._layout, self._timed = layout, timed
+        self.stamp_counts = [0] * len(layout.devices)
+        self.spans: list[tuple[int, int, str, int, int]] = []
+        self._arguments = self._lay_out_arguments(arenas)
+        slots: Sequence[ir.DType | None] = layout.slots
+        if timed != "nothing":
+            slots = [*slots, *[None] * len(layout.devices)]
+        elif layout.is_plain:
+            slots = layout.batch.slots
+        self.submits: list[Submit] = []
+        for queue, steps in layout.programs.items():
+            encoder = layout.devices[queue.device].encoder(queue.engine, slots)
+            self._queue(encoder, queue, steps)
+            self.submits.append(encoder.finish())
+
+    def _lay_out_arguments(self, arenas: list[tuple[int, View]]) -> dict[int, View]:
+        places = {}
+        for number, device in enumerate(self._layout.devices):
+            sizes, alignment = {}, device.argument_alignment
+            for command, node in enumerate(self._layout.batch.nodes):
+                if isinstance(node, LaunchNode) and node.driver == device:
+                    if nbytes := device.argument_nbytes(node.program):
+                        sizes[command] = nbytes
+            if total := sum(n + -n % alignment for n in sizes.values()):
+                arena, start = View(device.allocate(total), 0, total, (total,)), 0
+                arenas.append((number, arena))
+                for command, nbytes in sizes.items():
+                    places[command] = arena.part(start, nbytes)
+                    start += nbytes + -nbytes % alignment
+        return places
+
+    def _queue(self, encoder: Encoder, queue: Queue, steps: Sequence[Step]) -> None:
+        layout, device = self._layout, self._layout.devices[queue.device]
+        timeline, epoch = layout.timeline_slots[queue.device], layout.epoch_slot
+        is_compute = not queue.engine
+        encoder.barrier()
+        # A copy queue follows by waiting for its device to join.
+        if is_compute and not device.counts_submissions:
+            encoder.wait(device.timeline, Patch(timeline))
+        if is_compute and layout.kicks:
+            encoder.wait(layout.kicks[device.peer_group], Patch(epoch))
+        if is_compute and self._timed == "replay":
+            self._stamp(encoder, queue)
+        last_stamp = None
+        for step in steps:
+            if isinstance(step, Wait):
+                encoder.wait(layout.signals[step.queue], Patch(epoch, step.point))
+                last_stamp = None
+            elif isinstance(step, Announce):
+                encoder.signal(layout.signals[queue], Patch(epoch, step.point))
+            elif self._timed == "commands":
+                start = (
+                    self._stamp(encoder, queue) if last_stamp is None else last_stamp
+                )
+                self._run(encoder, step)
+                last_stamp = self._stamp(encoder, queue)
+                place = queue.device, engine_name(queue.engine)
+                self.spans.append((step.command, *place, start, last_stamp))
+            else:
+                self._run(encoder, step)
+        if is_compute and self._timed == "replay":
+            self._stamp(encoder, queue)
+        if is_compute and not device.counts_submissions:
+            encoder.signal(device.timeline, Patch(timeline, 1))
+
+    def _stamp(self, encoder: Encoder, queue: Queue) -> int:
+        index = self.stamp_counts[queue.device]
+        base = Slot(len(self._layout.slots) + queue.device)
+        encoder.timestamp(Operand(base, index * STAMP_NBYTES, 0, STAMP_NBYTES, ()))
+        self.stamp_counts[queue.device] += 1
+        return index
+
+    def _run(self, encoder: Encoder, run: Run) -> None:
+        node = self._layout.batch.nodes[run.command]
+        if isinstance(node, LaunchNode):
+            encoder.exec(
+                node.program, node.grid, node.args, self._arguments.get(run.command)
+            )
+        elif isinstance(node, FillNode):
+            encoder.fill(node.dst, node.pattern)
+        elif run.part == "whole":
+            encoder.copy(*self._layout.borrowed.get(run.command, (node.dst, node.src)))
+        else:
+            ring, place = self._layout.postings[run]
+            first = self._layout.ring_slots[ring]
+            # Other queues, and other graphs, post to this ring too.
+            encoder.wait(ring.doorbell, Patch(first, place))
+            encoder.wait(ring.completed, Patch(first, place + 1 - ring.depth))
+            encoder.post(
+                ring, Patch(first, place), node.src if run.part == "send" else node.dst
+            )
+            encoder.wait(ring.completed, Patch(first, place + 1))

@@ -1,0 +1,120 @@
+"""The graph runner of every device that has queues."""
+
+from __future__ import annotations
+
+import weakref
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, View
+from runtime_core_queues._encoder import Submit
+from runtime_core_queues._encoding import STAMP_NBYTES, Encoding, Timed
+from runtime_core_queues._hardware import Hardware, retire
+from runtime_core_queues._layout import Layout
+from runtime_core_queues._submission import Submitter
+
+
+def on_drop(owner: object, users: Sequence[Hardware], free: Callable[[], None]) -> None:
+    """Call `free` once `owner` has gone and the work of `users` has ended."""
+    weakref.finalize(owner, retire, users, free).atexit = False
+
+
+class Stamps:
+    """Memory on one device for one submission's timestamps."""
+
+    def __init__(self, device: Hardware, count: int) -> None:
+        self._device, nbytes = device, STAMP_NBYTES * max(count, 1)
+        self.view = View(device.allocate(nbytes), 0, nbytes, (nbytes,))
+        on_drop(self, [device], partial(device.free, self.view.handle, nbytes))
+
+    def read_ns(self) -> Sequence[int]:
+        """Only after the submission has ended."""
+        words = array("q", bytes(self.view.nbytes))
+        self._device.peek(memoryview(words).cast("B"), self.view)
+        return words
+
+
+@dataclass(slots=True)
+class _Timings:
+    """A replay's timestamps. Making an object of each would double a profile's cost."""
+
+    spans: Sequence[tuple[int, int, str, int, int]]
+    devices: Sequence[Hardware]
+    stamps_ns: Sequence[Sequence[int]]
+
+    def __iter__(self) -> Iterator[Timing]:
+        for node, device, queue, start, end in self.spans:
+            own = self.stamps_ns[device]
+            driver = self.devices[device]
+            yield Timing(node, driver, queue, own[start] / 1e9, own[end] / 1e9)
+
+
+def _tear_down(layout: Layout, arenas: list[tuple[int, View]]) -> None:
+    for number, arena in arenas:
+        layout.devices[number].free(arena.handle, arena.nbytes)
+    layout.release()
+
+
+class QueueGraph(GraphRunner):
+    """Schedules and encodes a batch once. A replay is one submission to each queue."""
+
+    takes_transfers = True
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch)
+        self._layout = layout = Layout(batch)
+        self._arenas: list[tuple[int, View]] = []
+        for device in layout.devices:
+            device._reap()
+        # Before anything is allocated, as the construction may fail halfway.
+        on_drop(self, layout.devices, partial(_tear_down, layout, self._arenas))
+        layout.acquire()
+        self._encoded = cache(partial(Encoding, layout, arenas=self._arenas))
+        self._submits = self._encoded("nothing").submits
+        self._submitter = Submitter(layout)
+
+    @classmethod
+    def accepts(cls, first: Node, node: Node) -> bool:
+        return True
+
+    @property
+    def replay(self) -> Submit:
+        # The queue's own function does not keep the graph, and so its arenas, alive.
+        if self._layout.is_plain and not self._arenas:
+            return self._submits[0]  # no Python between the core and the queue
+        return self._replay
+
+    def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
+        read = self._stamped("replay", table)
+        return lambda: max(end - start for start, end in read()) / 1e9
+
+    def replay_profiled(
+        self, table: tuple[Argument, ...], /
+    ) -> Callable[[], Iterable[Timing]]:
+        read, devices = self._stamped("commands", table), self._layout.devices
+        spans = self._encoded("commands").spans
+        return lambda: _Timings(spans, devices, read())
+
+    def explain(self, label: Callable[[int], str]) -> Iterable[str]:
+        return self._layout.explain(label)
+
+    def _replay(self, table: tuple[Argument, ...]) -> None:
+        self._submitter.submit(self._submits, table)
+
+    def _stamped(
+        self, timed: Timed, table: tuple[Argument, ...]
+    ) -> Callable[[], list[Sequence[int]]]:
+        """Replay with timestamps. The result waits, and reads each device's."""
+        encoding, devices = self._encoded(timed), self._layout.devices
+        stamps = list(map(Stamps, devices, encoding.stamp_counts))
+        views = tuple(each.view for each in stamps)
+        values = self._submitter.submit(encoding.submits, table, views)
+
+        def read() -> list[Sequence[int]]:
+            for device, value in zip(devices, values, strict=True):
+                device.timeline.wait(value)
+            return [each.read_ns() for each in stamps]
+
+        return read

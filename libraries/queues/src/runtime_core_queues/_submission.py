@@ -1,0 +1,115 @@
+"""Handing one replay to several queues, whole or not at all."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
+
+from runtime_core.backend import Argument, View
+from runtime_core_queues._encoder import Submit
+from runtime_core_queues._hardware import Hardware, retire
+from runtime_core_queues._layout import Layout
+from runtime_core_queues._mapping import Pins, unpin
+
+MAX_IN_FLIGHT = 256
+
+# Two replays that reached two queues in different orders would wait for each other.
+lock = threading.RLock()
+os.register_at_fork(
+    before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+)
+
+
+def in_flight(device: Hardware) -> int:
+    """How many of a device's submissions have yet to end."""
+    return device.promised() - device.timeline.value()
+
+
+class Submitter:
+    """Submits the replays of one layout."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        # At a billion commands a second, 63 bits last for 290 years.
+        self._epochs = itertools.count(layout.stride, layout.stride)
+        self._explicit = [d for d in layout.devices if not d.counts_submissions]
+        self._must_bind = layout.mappings.varies
+
+    def submit(
+        self,
+        submits: Sequence[Submit],
+        table: tuple[Argument, ...],
+        stamps: tuple[View, ...] = (),
+    ) -> list[int]:
+        """Returns for each device a timeline value by which the replay has ended."""
+        if not self._must_bind:
+            return self._submit_in_turn(submits, table, stamps)
+        devices, pins = self._layout.devices, Pins()
+        for device in devices:
+            device._reap()
+        try:
+            self._layout.mappings.bind(table, pins)
+            views = (view for _, view in pins)
+            return self._submit_in_turn(submits, table, (*views, *stamps))
+        finally:
+            if pins:
+                retire(list({device for device, _ in pins}), partial(unpin, pins))
+
+    def submit_now(
+        self,
+        submits: Sequence[Submit],
+        table: tuple[Argument, ...],
+        views: tuple[View, ...],
+        timelines: list[int],
+    ) -> list[int]:
+        """Like `submit`, under `lock`, once there is room and all is mapped.
+
+        `timelines` are what the devices have promised so far.
+        """
+        layout = self._layout
+        epoch = next(self._epochs)
+        positions = [ring.position for ring in layout.rings]
+        whole = (*table, epoch, *timelines, *positions, *views)
+        actions: list[Callable[[], object]] = [partial(s, whole) for s in submits]
+        for device in self._explicit:
+            actions.append(partial(setattr, device, "_promised", device.promised() + 1))
+        for ring, count in layout.rings.items():
+            actions.append(partial(setattr, ring, "position", ring.position + count))
+        actions += [partial(kick.set, epoch) for kick in layout.kicks.values()]
+        self._do_all(actions)
+        return [device.promised() for device in layout.devices]
+
+    def _submit_in_turn(
+        self,
+        submits: Sequence[Submit],
+        table: tuple[Argument, ...],
+        views: tuple[View, ...],
+    ) -> list[int]:
+        devices = self._layout.devices
+        while True:
+            # Blocking happens here, where Ctrl-C does no harm. A lost device raises.
+            seen = []
+            for device in devices:
+                seen.append(promised := device.promised())
+                device.timeline.wait(max(0, promised - MAX_IN_FLIGHT + 1))
+            with lock:
+                timelines = [device.promised() for device in devices]
+                # Another thread may have taken the room.
+                if timelines == seen or max(map(in_flight, devices)) < MAX_IN_FLIGHT:
+                    return self.submit_now(submits, table, views, timelines)
+
+    def _do_all(self, actions: list[Callable[[], object]]) -> None:
+        # No bytecode runs between native actions, so Ctrl-C cannot come between them.
+        done: deque[object] = deque()
+        try:
+            done.extend(map(call, actions))
+        except BaseException as error:
+            if 0 < len(done) < len(actions):
+                for device in self._layout.devices:
+                    device.fail(f"a replay reached only some of its queues: {error!r}")
+            raise

@@ -1,5 +1,0 @@
-"""What `runtime-core new-plugin` writes, and how."""
-
-from runtime_core._kit._new_plugin import new_plugin
-
-__all__ = ["new_plugin"]
