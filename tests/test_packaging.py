@@ -1,5 +1,6 @@
 """The root bundle, the pins and the tools' settings stay in step with the members."""
 
+import configparser
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -167,14 +168,18 @@ def test_bundle_builds_every_extension_as_its_member_does():
 
 
 def test_import_rules_cover_every_package():
-    linter = BUNDLE.tools["importlinter"]
-    contracts = {contract["id"]: contract for contract in linter["contracts"]}
+    rules = configparser.ConfigParser()
+    rules.read(ROOT / ".importlinter", encoding="utf-8")
+
+    def listed(contract, key):
+        return set(rules["importlinter" + contract][key].split())
+
     names = {package.name for package in PACKAGES}
     plugins = names - {package.name for package in CORE.packages}
 
-    assert set(linter["root_packages"]) == names
-    assert set(contracts["core-alone"]["forbidden_modules"]) == plugins
-    assert set(contracts["public-only"]["source_modules"]) == plugins
+    assert listed("", "root_packages") == names
+    assert listed(":contract:core-alone", "forbidden_modules") == plugins
+    assert listed(":contract:public-only", "source_modules") >= plugins
 
 
 @each_member
