@@ -28,7 +28,7 @@ MEMBERS := $(PROJECTS:/pyproject.toml=)
 EDITABLE := $(addprefix --editable ./,$(MEMBERS))
 C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 
-.PHONY: help test lint test-long test-jit test-pocl demo gpt2 dist bench clean
+.PHONY: help test lint test-long test-jit test-pocl demo gpt2 docs dist bench clean
 .PHONY: gpu-check gpu-wheels gpu-rehearsal
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
@@ -82,6 +82,9 @@ demo: $(VENV)/.members ## Simulate waves and write out/waves.png
 gpt2: export GPT2_PROMPT = $(value PROMPT)
 gpt2: $(VENV)/.members $(VENV)/.examples ## Generate text: make gpt2 PROMPT="..." TOKENS=40
 	$(BIN)/python examples/gpt2/generate.py --prompt "$$GPT2_PROMPT" --tokens $(TOKENS) $(ARGS)
+
+docs: $(VENV)/.members $(VENV)/.docs ## Build the manual in build/site; a broken link fails it
+	$(BIN)/mkdocs build --strict --site-dir build/site $(ARGS)
 
 # With the pinned setuptools. Isolation would make two environments for each member.
 dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in dist/
@@ -148,6 +151,10 @@ $(VENV)/.ray: $(VENV)/.created $(PINS)
 
 $(VENV)/.build: $(VENV)/.created $(PINS)
 	$(INSTALL) --constraint $(PINS) build setuptools
+	@touch $@
+
+$(VENV)/.docs: $(VENV)/.created $(PINS) docs/requirements.txt
+	$(INSTALL) --constraint $(PINS) --requirement docs/requirements.txt
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.created $(PINS)
