@@ -9,8 +9,8 @@ import pytest
 import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core import ir
-from runtime_core._jit._hazards import without_implied
-from runtime_core._jit.saved import _load
+from runtime_core._graph._hazards import without_implied
+from runtime_core._saved import _load
 
 
 @rc.kernel

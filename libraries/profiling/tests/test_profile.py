@@ -15,7 +15,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._runtime._log import format_seconds
+from runtime_core._timing._log import format_seconds
 from runtime_core.backend import SequentialRunner
 from runtime_core_profiling import _profile
 from runtime_core_profiling._table import format_table

@@ -3,8 +3,15 @@
 import sys as _sys
 import typing as _typing
 
-from runtime_core import _dynamo, _names
-from runtime_core._errors import (
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device, Event
+from runtime_core._api._discovery import find_device as device
+from runtime_core._api._discovery import from_dlpack
+from runtime_core._api._discovery import list_devices as devices
+from runtime_core._api._host_call import host_call
+from runtime_core._api._sharded import PerDevice, Sharded, replicate, split
+from runtime_core._base import _dynamo, _names
+from runtime_core._base._errors import (
     ArgumentError,
     CaptureError,
     CompileError,
@@ -16,21 +23,14 @@ from runtime_core._errors import (
     OutOfMemory,
     WaitTimeout,
 )
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._device import Device, Event
-from runtime_core._runtime._discovery import find_device as device
-from runtime_core._runtime._discovery import from_dlpack
-from runtime_core._runtime._discovery import list_devices as devices
-from runtime_core._runtime._host_call import host_call
-from runtime_core._runtime._launch import Kernel
-from runtime_core._runtime._sharded import PerDevice, Sharded, replicate, split
+from runtime_core._launch._kernel import Kernel
 from runtime_core._symbolic import Var, cdiv, maximum, minimum
 
 # These modules load when one of their names is first used, to keep start-up short.
 _LAZY = {
     "runtime_core._jit._function": ("Graph", "Jitted", "jit"),
-    "runtime_core._jit.saved": ("load",),
-    "runtime_core._runtime._placeholder": ("Placeholder",),
+    "runtime_core._saved": ("load",),
+    "runtime_core._api._placeholder": ("Placeholder",),
     "runtime_core._schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
     "runtime_core._schedule._run": ("run_schedule",),
     "runtime_core.lang": ("lang",),
@@ -49,9 +49,10 @@ _LAZY = {
 }
 
 if _typing.TYPE_CHECKING:
-    from runtime_core._jit._function import Graph, Jitted, jit
-    from runtime_core._jit.saved import load
-    from runtime_core._runtime._placeholder import Placeholder
+    from runtime_core._api._placeholder import Placeholder
+    from runtime_core._jit._function import Jitted, jit
+    from runtime_core._jit._graph import Graph
+    from runtime_core._saved import load
     from runtime_core._schedule._items import Allocate, Copy, Fill, HostCall, Launch
     from runtime_core._schedule._run import run_schedule
     from runtime_core_collectives import (

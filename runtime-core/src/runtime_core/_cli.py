@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from runtime_core import __version__
-from runtime_core._errors import Error
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._discovery import EXTRAS, Offer, offers
-from runtime_core._runtime._plugins import plugins
+from runtime_core._api._device import Device
+from runtime_core._api._discovery import EXTRAS, Offer, offers
+from runtime_core._api._plugins import plugins
+from runtime_core._base._errors import Error
 from runtime_core.backend import _cache
 from runtime_core_kit import new_plugin
 from runtime_core_profiling._command import add_profile_command
@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _inspect(options: argparse.Namespace) -> int:
-    from runtime_core._inspect import inspect_file
+    from runtime_core._saved._inspect import inspect_file
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

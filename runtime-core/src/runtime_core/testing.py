@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from runtime_core._runtime._discovery import offer, ranked_plugins
-from runtime_core._runtime._plugins import PluginProblem, plugins
+from runtime_core._api._discovery import offer, ranked_plugins
+from runtime_core._api._plugins import PluginProblem, plugins
 from runtime_core.backend import DeviceSpec
 
 __all__ = ["Candidate", "candidates", "known_failures"]

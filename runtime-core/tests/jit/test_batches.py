@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._jit._hazards import Extent, find_dependencies
+from runtime_core._graph._hazards import Extent, find_dependencies
+from runtime_core._graph._plan import Arena
 from runtime_core._jit._overlap import Held
-from runtime_core._jit._plan import Arena
 from runtime_core.backend import BatchRefused, FillNode, SequentialRunner
 
 

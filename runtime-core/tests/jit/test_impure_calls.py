@@ -1,4 +1,4 @@
-"""Compiled and standard code is known to be pure, or the step is not cached."""
+"""CompiledKernel and standard code is known to be pure, or the step is not cached."""
 
 import collections
 import contextlib

@@ -8,7 +8,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._runtime._recording import thread
+from runtime_core._commands._recording import thread
 
 
 @rc.kernel

@@ -7,7 +7,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._runtime._launch import _Site
+from runtime_core._launch._kernel import _Site
 
 
 @rc.kernel

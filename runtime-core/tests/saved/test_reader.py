@@ -13,7 +13,7 @@ import pytest
 
 import runtime_core as rc
 from runtime_core import ir
-from runtime_core._jit.saved import describe
+from runtime_core._saved import describe
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_newer_file(refusal, frame):
 
 
 def test_a_manifest_over_the_limit_is_not_read(sample, monkeypatch, refusal):
-    monkeypatch.setattr("runtime_core._jit.saved._file.MAX_MANIFEST_NBYTES", 1000)
+    monkeypatch.setattr("runtime_core._saved._file.MAX_MANIFEST_NBYTES", 1000)
     assert "over the limit of 1,000" in refusal(sample)
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._runtime._memory import Allocator
-from runtime_core._symbolic import _FREE
+from runtime_core._device._memory import Allocator
+from runtime_core._symbolic._var import _FREE
 
 LENGTH = 1024
 

@@ -12,12 +12,12 @@ from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 from runtime_core import lang as kl
-from runtime_core._dtypes import unsigned_like
-from runtime_core._errors import ArgumentError
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._shapes import require_equal
-from runtime_core._runtime._sharded import Sharded, as_axis
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device
+from runtime_core._api._sharded import Sharded, as_axis
+from runtime_core._base._errors import ArgumentError
+from runtime_core._device._shapes import require_equal
+from runtime_core.dtypes import unsigned_like
 from runtime_core_lang._kernel import kernel
 
 Reduction: TypeAlias = Literal["sum", "min", "max"]

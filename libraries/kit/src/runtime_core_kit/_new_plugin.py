@@ -10,8 +10,8 @@ from string import Template
 
 from importlib_metadata import PackageNotFoundError, distribution
 
-from runtime_core._errors import ArgumentError
-from runtime_core._runtime._plugins import plugins
+from runtime_core._api._plugins import plugins
+from runtime_core._base._errors import ArgumentError
 
 # Valid as a scheme, in a distribution's name and, without hyphens, in a module's.
 _NAME = re.compile(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*")

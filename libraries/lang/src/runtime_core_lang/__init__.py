@@ -15,7 +15,7 @@ from numpy import uint16 as u16
 from numpy import uint32 as u32
 from numpy import uint64 as u64
 
-from runtime_core import _dtypes
+from runtime_core import dtypes
 from runtime_core_lang._intrinsics import (
     acos,
     asin,
@@ -101,7 +101,7 @@ else:  # ml_dtypes is slow to import
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         dtype = "bfloat16" if name == "bf16" else name.replace("f8", "float8_")
-        return globals().setdefault(name, _dtypes.BY_NAME[dtype].type)
+        return globals().setdefault(name, dtypes.BY_NAME[dtype].type)
 
 
 def __dir__() -> list[str]:

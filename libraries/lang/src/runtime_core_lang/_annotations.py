@@ -10,14 +10,9 @@ from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from runtime_core._dtypes import BOOL, FLOATS, DType, as_dtype
-from runtime_core._errors import ArgumentError, CompileError
-from runtime_core._runtime._arguments import (
-    NUMBER_ANNOTATIONS,
-    Const,
-    NoNumber,
-    Parameter,
-)
+from runtime_core import ArgumentError, CompileError
+from runtime_core.dtypes import BOOL, FLOATS, DType, as_dtype
+from runtime_core.frontend import NUMBER_ANNOTATIONS, Const, NoNumber, Parameter
 from runtime_core_lang._choices import Choices
 from runtime_core_lang._enclosing import Unresolved
 from runtime_core_lang._values import (

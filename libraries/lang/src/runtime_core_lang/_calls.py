@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core import _symbolic, ir
-from runtime_core._dtypes import BOOL, FLOATS, I32, INTEGERS, DType, as_dtype
-from runtime_core._errors import ArgumentError, CompileError
+import runtime_core as rc
+from runtime_core import ArgumentError, CompileError, ir
+from runtime_core.dtypes import BOOL, FLOATS, I32, INTEGERS, DType, as_dtype
 from runtime_core.ir._nodes import MAX_RANK
 from runtime_core.ir.passes._cover import needs_groups
 from runtime_core_lang import _arrays, _intrinsics, _mma
@@ -39,12 +39,12 @@ _NUMPY_NAMES = {
 }
 _BUILTINS: list[tuple[str, str, list[object]]] = [
     ("abs", "x", [abs, math.fabs, np.abs]),
-    ("min", "x y", [min, _symbolic.minimum]),
-    ("max", "x y", [max, _symbolic.maximum]),
+    ("min", "x y", [min, rc.minimum]),
+    ("max", "x y", [max, rc.maximum]),
     ("round", "x", [round, np.rint, np.round]),
     ("power", "x y", [pow]),
     ("divmod", "x y", [divmod]),
-    ("cdiv", "a b", [_symbolic.cdiv]),
+    ("cdiv", "a b", [rc.cdiv]),
     ("len", "x", [len]),
     ("int", "x", [int]),
     ("float", "x", [float]),

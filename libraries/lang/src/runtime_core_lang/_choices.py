@@ -14,7 +14,7 @@ from functools import partial, reduce
 from typing import Any
 
 from runtime_core import ir
-from runtime_core._dtypes import (
+from runtime_core.dtypes import (
     BOOL,
     FLOATS,
     I32,

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core import _guards, ir
-from runtime_core._dtypes import INTEGERS, as_dtype
-from runtime_core._errors import CompileError, Location
-from runtime_core._guards import MISSING, Guard, is_trusted
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._symbolic import Var
+from runtime_core import Buffer, CompileError, Var, frontend, ir
 from runtime_core.backend import Capabilities
+from runtime_core.dtypes import INTEGERS, as_dtype
+from runtime_core.frontend import MISSING, Guard, is_trusted
+from runtime_core.ir import Location
 from runtime_core_lang._choices import Choices
 from runtime_core_lang._outside import Table
 from runtime_core_lang._source import Definition
@@ -59,9 +57,9 @@ class Context:
             zip(definition.code.co_freevars, function.__closure__ or (), strict=True)
         )
         if name in cells:
-            value = self.read(name, _guards.CELL, cells[name])
+            value = self.read(name, frontend.CELL, cells[name])
         else:
-            value = self.read(name, _guards.NAME, function.__globals__, name)
+            value = self.read(name, frontend.NAME, function.__globals__, name)
             if value is MISSING:
                 value = getattr(builtins, name, MISSING)
         if value is MISSING:
@@ -77,7 +75,7 @@ class Context:
         if is_fixed or isinstance(owner, np.dtype | ir.Mma | ir.Layout):
             value = getattr(owner, name, MISSING)
         else:
-            value = self.read(label, _guards.ATTRIBUTE, owner, name)
+            value = self.read(label, frontend.ATTRIBUTE, owner, name)
         if value is MISSING:
             raise CompileError(
                 f"{label} does not exist", hint=_suggestion(name, dir(owner))
@@ -122,7 +120,7 @@ class Context:
     def items(self, value: Any, label: str) -> Any:
         """A constant sequence as a tuple; anything else as it is."""
         if isinstance(value, list):
-            return self.adopt(self.read(label, _guards.ITEMS, value, list), label)
+            return self.adopt(self.read(label, frontend.ITEMS, value, list), label)
         if isinstance(value, tuple) and not isinstance(value, Vector):
             return self.adopt(tuple(value), label)
         return value

@@ -12,11 +12,9 @@ from functools import partial, reduce, update_wrapper
 from itertools import chain, repeat
 from typing import Any
 
-from runtime_core import _guards, ir
-from runtime_core._dtypes import I64
-from runtime_core._errors import ArgumentError, CompileError, Inlined, calls_to
-from runtime_core._guards import MISSING
-from runtime_core._notebooks import Reloadable
+from runtime_core import ArgumentError, CompileError, frontend, ir
+from runtime_core.dtypes import I64
+from runtime_core.frontend import MISSING, Inlined, Reloadable, calls_to
 from runtime_core_lang import _arrays
 from runtime_core_lang._calls import call_builtin
 from runtime_core_lang._context import Context
@@ -270,7 +268,7 @@ class Expressions(ABC):
             exists = type(key) is int and -len(owner) <= key < len(owner)
             item = owner[key] if exists else MISSING
         else:
-            item = context.read(label, _guards.ITEM, owner, key)
+            item = context.read(label, frontend.ITEM, owner, key)
         if item is MISSING:
             raise CompileError(
                 f"{describe(owner)} has no item {key!r}",

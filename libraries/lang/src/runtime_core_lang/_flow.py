@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from runtime_core import ir
-from runtime_core._dtypes import BOOL, U64, DType
-from runtime_core._errors import CompileError
-from runtime_core._guards import same
+from runtime_core import CompileError, ir
+from runtime_core.dtypes import BOOL, U64, DType
+from runtime_core.frontend import same
 from runtime_core_lang._choices import Choices, Varying
 from runtime_core_lang._numbers import TooNarrow
 from runtime_core_lang._values import (

@@ -6,10 +6,8 @@ from ast import literal_eval
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from runtime_core._cached import cached_property
-from runtime_core._errors import CompileError
-from runtime_core._runtime._arguments import Const
-from runtime_core._symbolic import caller
+from runtime_core import CompileError
+from runtime_core.frontend import Const, cached_property, caller
 
 if TYPE_CHECKING:
     const: TypeAlias = Any

@@ -12,19 +12,23 @@ from typing import Any, TypeVar, cast, overload
 import numpy as np
 
 import runtime_core_lang
-from runtime_core import ir
-from runtime_core._cached import cached_property
-from runtime_core._dtypes import F64, DType
-from runtime_core._errors import ArgumentError, CompileError
-from runtime_core._guards import Guard
-from runtime_core._names import travels_by_value
-from runtime_core._notebooks import Reloadable
-from runtime_core._runtime._arguments import Const, Constant, Parameter, default_float
-from runtime_core._runtime._buffer import Kind
-from runtime_core._runtime._commands import Compiled
-from runtime_core._runtime._compile import compile_kernel
-from runtime_core._runtime._foreign import IrKernel
-from runtime_core._runtime._launch import Kernel, Request
+from runtime_core import ArgumentError, CompileError, Kernel, ir
+from runtime_core.dtypes import F64, DType
+from runtime_core.frontend import (
+    CompiledKernel,
+    Const,
+    Constant,
+    Guard,
+    IrKernel,
+    Kind,
+    Parameter,
+    Reloadable,
+    Request,
+    cached_property,
+    compile_kernel,
+    default_float,
+    travels_by_value,
+)
 from runtime_core.ir._uniformity import find_divergence
 from runtime_core_lang._annotations import as_parameter
 from runtime_core_lang._choices import Choices
@@ -107,7 +111,7 @@ class PythonKernel(Kernel, Reloadable):
         bound.apply_defaults()
         return parameters, list(bound.arguments.values())
 
-    def _compile(self, request: Request) -> tuple[Compiled, Sequence[Guard]]:
+    def _compile(self, request: Request) -> tuple[CompiledKernel, Sequence[Guard]]:
         try:
             kernel, guards = self._translate(request)
             return compile_kernel(kernel, request.device, request.over_rank), guards

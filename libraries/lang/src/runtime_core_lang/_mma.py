@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
-from runtime_core import ir
-from runtime_core._dtypes import I64, DType
-from runtime_core._errors import CompileError
+from runtime_core import CompileError, ir
+from runtime_core.dtypes import I64, DType
 from runtime_core.ir.passes._cover import needs_groups
 from runtime_core_lang._arrays import writable
 from runtime_core_lang._context import Context

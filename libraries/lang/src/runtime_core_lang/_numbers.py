@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core import ir
-from runtime_core._dtypes import (
+from runtime_core import CompileError, ir
+from runtime_core.dtypes import (
     BOOL,
     F32,
     FLOATS,
@@ -31,7 +31,6 @@ from runtime_core._dtypes import (
     fits,
     float_info,
 )
-from runtime_core._errors import CompileError
 from runtime_core_lang._values import (
     ArrayView,
     describe,

@@ -8,11 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from runtime_core._dtypes import SMALL_FLOATS, DType, as_dtype
-from runtime_core._errors import ArgumentError, CompileError
-from runtime_core._float_mode import keeping_subnormals
-from runtime_core._runtime._buffer import host_array
-from runtime_core._symbolic import caller
+from runtime_core import ArgumentError, CompileError
+from runtime_core.dtypes import SMALL_FLOATS, DType, as_dtype
+from runtime_core.frontend import caller, host_array, keeping_subnormals
 from runtime_core.ir._nodes import MAX_RANK
 from runtime_core.ir._ops import SYMBOL
 

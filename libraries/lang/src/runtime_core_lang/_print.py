@@ -6,9 +6,8 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from runtime_core import ir
-from runtime_core._dtypes import F64
-from runtime_core._errors import CompileError
+from runtime_core import CompileError, ir
+from runtime_core.dtypes import F64
 from runtime_core.ir._template import template_problem
 from runtime_core_lang._context import Context
 from runtime_core_lang._values import (

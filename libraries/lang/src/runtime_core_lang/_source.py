@@ -17,10 +17,9 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 from typing import Any
 
-from runtime_core._cached import cached_property
-from runtime_core._errors import CompileError, Location
-from runtime_core._float_mode import keeping_subnormals
-from runtime_core._notebooks import timed_cell
+from runtime_core import CompileError
+from runtime_core.frontend import cached_property, keeping_subnormals, timed_cell
+from runtime_core.ir import Location
 from runtime_core_lang._enclosing import Enclosing, Unresolved
 from runtime_core_lang._syntax import parse
 

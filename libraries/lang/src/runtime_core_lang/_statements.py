@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from runtime_core import _guards, ir
-from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS, SIGNED, U64
-from runtime_core._errors import CompileError, Location
-from runtime_core._runtime._arguments import Const
+from runtime_core import CompileError, frontend, ir
+from runtime_core.dtypes import BOOL, I32, I64, INTEGERS, LIMITS, SIGNED, U64
+from runtime_core.frontend import Const
+from runtime_core.ir import Location
 from runtime_core_lang import _arrays
 from runtime_core_lang._annotations import Either, honour, is_python_type
 from runtime_core_lang._context import Context
@@ -65,7 +65,9 @@ class Statements(Expressions):
         """Translate the body, and return its result."""
         definition, label = self.definition, f"{self.definition.name}.__code__"
         definition.require_code(
-            self.context.read(label, _guards.ATTRIBUTE, definition.function, "__code__")
+            self.context.read(
+                label, frontend.ATTRIBUTE, definition.function, "__code__"
+            )
         )
         tree, variables = definition.tree, self.flow.variables
         is_helper = bool(self.context.calls)

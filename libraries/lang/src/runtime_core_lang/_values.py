@@ -11,9 +11,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from runtime_core import ir
-from runtime_core._dtypes import DType, Number, as_dtype
-from runtime_core._errors import ArgumentError, CompileError
+from runtime_core import ArgumentError, CompileError, ir
+from runtime_core.dtypes import DType, Number, as_dtype
 
 
 @dataclass(repr=False)

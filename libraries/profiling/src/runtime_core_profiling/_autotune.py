@@ -10,17 +10,18 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
 
 from runtime_core import ir
-from runtime_core._errors import ArgumentError, CaptureError, CompileError, Error
-from runtime_core._float_mode import keeping_subnormals
-from runtime_core._runtime._arguments import Const, Constant, Trait, find_traits
-from runtime_core._runtime._buffer import Buffer, Kind
-from runtime_core._runtime._commands import Compiled
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._launch import Kernel, Request, spread_of
-from runtime_core._runtime._recording import outside_recording, thread
-from runtime_core._runtime._shapes import as_lengths, as_shape
-from runtime_core._runtime._sharded import by_device
-from runtime_core._symbolic import Var, bounds, caller
+from runtime_core._api._buffer import Buffer, Kind
+from runtime_core._api._device import Device
+from runtime_core._api._sharded import by_device
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import ArgumentError, CaptureError, CompileError, Error
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._commands._commands import CompiledKernel
+from runtime_core._commands._recording import outside_recording, thread
+from runtime_core._device._shapes import as_lengths, as_shape
+from runtime_core._launch._kernel import Kernel, Request, spread_of
+from runtime_core._launch._parameters import Const, Constant, Trait, find_traits
+from runtime_core._symbolic import Var, bounds
 from runtime_core.backend import DiskCache
 from runtime_core_profiling._time_kernel import check_budget, time_kernel
 
@@ -176,7 +177,7 @@ class Tuned:
             error.add_note(f"while tuning {self._kernel.name} with {choice}")
             raise
 
-    def _compiled(self, call: _Call) -> Iterator[tuple[int, Compiled]]:
+    def _compiled(self, call: _Call) -> Iterator[tuple[int, CompiledKernel]]:
         """The candidates that the device can run. Raises if there is none."""
         errors: list[Error] = []
         for number, choice in enumerate(self._candidates):

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from runtime_core import ir
-from runtime_core._errors import DeviceLost
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._recording import refuse_while_recording
-from runtime_core._runtime._timer import listen, stop_listening
-from runtime_core._runtime._work import Work
+from runtime_core._api._device import Device
+from runtime_core._base._errors import DeviceLost
+from runtime_core._commands._recording import refuse_while_recording
+from runtime_core._timing._timer import listen, stop_listening
+from runtime_core._timing._work import Work
 from runtime_core_profiling._spans import Span, find_spans
 from runtime_core_profiling._table import format_table
 from runtime_core_profiling._trace import write_trace

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from runtime_core._jit._hazards import Extent, find_dependencies
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._memory import invent_address
-from runtime_core._runtime._work import Done, Origin, Work
+from runtime_core._api._device import Device
+from runtime_core._device._memory import invent_address
+from runtime_core._graph._hazards import Extent, find_dependencies
+from runtime_core._timing._work import Done, Origin, Work
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

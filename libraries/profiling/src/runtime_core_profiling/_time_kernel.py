@@ -8,12 +8,12 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from runtime_core._errors import ArgumentError
+from runtime_core._api._buffer import Buffer
+from runtime_core._base._errors import ArgumentError
+from runtime_core._commands._commands import Launch
+from runtime_core._commands._hook import unlogged
+from runtime_core._commands._recording import refuse_while_recording
 from runtime_core._jit._function import jit
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._commands import Launch
-from runtime_core._runtime._hook import unlogged
-from runtime_core._runtime._recording import refuse_while_recording
 
 _MIN_RUNS, _MAX_RUNS = 3, 1000
 

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from runtime_core._errors import CaptureError
-from runtime_core._generate import Source, tuple_of
-from runtime_core._jit._batch import Stage, split_into_stages
+from runtime_core._api._buffer import Buffer, Kind, RecordedBuffer
+from runtime_core._api._device import Device
+from runtime_core._base._errors import CaptureError
+from runtime_core._base._generate import Source, tuple_of
+from runtime_core._commands._commands import Command, Copy, HostCall, Launch
+from runtime_core._device._faults import Faults, write_use
+from runtime_core._device._memory import Placeholder, Storage, size_class
+from runtime_core._graph._batch import Stage, split_into_stages
+from runtime_core._graph._plan import Arena, Plan
 from runtime_core._jit._outside import OutsideWriter
 from runtime_core._jit._overlap import Held
-from runtime_core._jit._plan import Arena, Plan
 from runtime_core._jit._profile import Probe, register
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._remake import Recipe, bottom_up
-from runtime_core._runtime._buffer import Buffer, Kind, RecordedBuffer
-from runtime_core._runtime._commands import Command, Copy, HostCall, Launch
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._faults import Faults, write_use
-from runtime_core._runtime._memory import Placeholder, Storage, size_class
 from runtime_core._symbolic import Check, Var, definition, variable_name
 from runtime_core.backend import View
 

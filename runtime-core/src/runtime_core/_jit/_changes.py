@@ -12,23 +12,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from runtime_core import _guards
-from runtime_core._errors import CaptureError
-from runtime_core._generate import Source
-from runtime_core._guards import MISSING, Guard, same
-from runtime_core._jit._remake import Recipe, pairs
-from runtime_core._jit.watch._kinds import (
+from runtime_core._base import _guard
+from runtime_core._base._errors import CaptureError
+from runtime_core._base._generate import Source
+from runtime_core._base._guard import MISSING, Guard, same
+from runtime_core._guards._kinds import (
     CACHED_FUNCTION,
     ENVIRONMENT,
     Role,
     is_users,
     role_of,
 )
-from runtime_core._jit.watch._reads import Reads
+from runtime_core._guards._reads import Reads
+from runtime_core._jit._remake import Recipe, pairs
 
-_WHOLE = (_guards.ITEMS, _guards.PAIRS)
-_ATTRIBUTES = (_guards.ATTRIBUTE, _guards.OWN_ATTRIBUTE)
-_STORABLE = (*_WHOLE, *_ATTRIBUTES, _guards.NAME, _guards.ITEM, _guards.CELL)
+_WHOLE = (_guard.ITEMS, _guard.PAIRS)
+_ATTRIBUTES = (_guard.ATTRIBUTE, _guard.OWN_ATTRIBUTE)
+_STORABLE = (*_WHOLE, *_ATTRIBUTES, _guard.NAME, _guard.ITEM, _guard.CELL)
 
 
 class Changes:
@@ -194,23 +194,23 @@ class Changes:
 
 
 def _is_data(guard: Guard) -> bool:
-    return guard.way == _guards.ITEMS or role_of(type(guard.owner)) is Role.ARRAY
+    return guard.way == _guard.ITEMS or role_of(type(guard.owner)) is Role.ARRAY
 
 
 def what_it_does(guard: Guard) -> str:
     """The function's change to what a guard reads, in words."""
-    is_whole = guard.way in (*_WHOLE, _guards.CALL)
+    is_whole = guard.way in (*_WHOLE, _guard.CALL)
     return f"{'changes' if is_whole else 'rebinds'} {guard.label}"
 
 
 def restore(guards: Iterable[Guard]) -> None:
     """Put back what the guards hold, where that is possible."""
     for guard in guards:
-        cached: Any = guard.owner if guard.way == _guards.CALL else None
+        cached: Any = guard.owner if guard.way == _guard.CALL else None
         if type(cached) is CACHED_FUNCTION:
             guard.owner.cache_clear()  # nothing else takes a result out of it
         # Only the token of its first `set` could unset a context variable.
-        is_set = guard.way == _guards.CONTEXT and guard.value is not MISSING
+        is_set = guard.way == _guard.CONTEXT and guard.value is not MISSING
         # Another guard on the same place may have restored it.
         if (guard.way in _STORABLE or is_set) and not guard.holds():
             source = Source()
@@ -228,11 +228,11 @@ def _items(guard: Guard, values: Iterable[Any]) -> Iterator[Any]:
 def store_statement(source: Source, guard: Guard, owner: str, value: str) -> str:
     """Code that puts a guard's value in its place, and runs none of the user's."""
     way, key, is_absent = guard.way, source.name(guard.key), guard.value is MISSING
-    if way == _guards.ITEMS and type(guard.owner) is list:
+    if way == _guard.ITEMS and type(guard.owner) is list:
         return f"{owner}[:] = {value}"
     if way in _WHOLE:
         return f"{source.name(_replace_items)}({key}, {owner}, {value})"
-    if way == _guards.CONTEXT:
+    if way == _guard.CONTEXT:
         return f"{owner}.set({value})"
     if way in _ATTRIBUTES:
         base: Any = next(c for c in type(guard.owner).__mro__ if not is_users(c))
@@ -241,7 +241,7 @@ def store_statement(source: Source, guard: Guard, owner: str, value: str) -> str
         if type(guard.owner).__setattr__ is base.__setattr__:
             return f"setattr({owner}, {key}, {value})"
         return f"{source.name(base.__setattr__)}({owner}, {key}, {value})"
-    place = f"{owner}.cell_contents" if way == _guards.CELL else f"{owner}[{key}]"
+    place = f"{owner}.cell_contents" if way == _guard.CELL else f"{owner}[{key}]"
     return f"del {place}" if is_absent else f"{place} = {value}"
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from runtime_core._errors import Location
+    from runtime_core._base._errors import Location
+    from runtime_core._commands._commands import Command
     from runtime_core._jit._recorder import Recording
-    from runtime_core._runtime._commands import Command
     from runtime_core._symbolic import Trace
 
 

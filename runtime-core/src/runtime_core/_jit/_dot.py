@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from runtime_core._jit._batch import extents
+from runtime_core._commands._commands import Command, HostCall, Launch
+from runtime_core._graph._batch import extents
+from runtime_core._graph._hazards import Extent, find_dependencies, without_implied
 from runtime_core._jit._explain import Outline, heading
-from runtime_core._jit._hazards import Extent, find_dependencies, without_implied
-from runtime_core._runtime._commands import Command, HostCall, Launch
 
 # Graphviz reads entities in any label, and gives a backslash several meanings.
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "&": "&amp;"}

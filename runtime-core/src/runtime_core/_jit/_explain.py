@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core._guards import MISSING, Guard
-from runtime_core._jit._batch import Stage
-from runtime_core._jit._hazards import without_implied
-from runtime_core._jit._plan import Plan
+from runtime_core._api._buffer import Buffer
+from runtime_core._base._guard import MISSING, Guard
+from runtime_core._commands._commands import Command, Copy, Fill, Launch
+from runtime_core._device._memory import Storage
+from runtime_core._graph._batch import Stage
+from runtime_core._graph._hazards import without_implied
+from runtime_core._graph._plan import Plan
 from runtime_core._jit._recorder import Recording
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._commands import Command, Copy, Fill, Launch
-from runtime_core._runtime._memory import Storage
 from runtime_core._symbolic import Var, bounds
 
 

@@ -13,9 +13,13 @@ from functools import partial, update_wrapper
 from numbers import Real
 from typing import Any, cast, overload
 
-from runtime_core._errors import ArgumentError, CaptureError
-from runtime_core._generate import Source, tuple_of
-from runtime_core._guards import Guard
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import ArgumentError, CaptureError
+from runtime_core._base._generate import Source, tuple_of
+from runtime_core._base._guard import Guard
+from runtime_core._base._names import importable_name, travels_by_value
+from runtime_core._base._notebooks import Reloadable
+from runtime_core._commands._recording import refuse_while_recording, thread
 from runtime_core._jit._cache import Cache
 from runtime_core._jit._capture import Capture, Stats
 from runtime_core._jit._collection import without_collection
@@ -27,10 +31,7 @@ from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
 from runtime_core._jit._tree import Container
 from runtime_core._jit._verify import compare, transcribe
-from runtime_core._names import importable_name, travels_by_value
-from runtime_core._notebooks import Reloadable
-from runtime_core._runtime._recording import refuse_while_recording, thread
-from runtime_core._symbolic import Var, caller
+from runtime_core._symbolic import Var
 
 _MISSES_BEFORE_WARNING = 8
 _MAX_REASONS = 1000

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from runtime_core._errors import ArgumentError, printable
+from runtime_core._base._errors import ArgumentError, printable
+from runtime_core._commands._recording import refuse_while_recording
 from runtime_core._jit._capture import Capture
 from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import Outline
 from runtime_core._jit._outside import Miss
 from runtime_core._jit._profile import timed
 from runtime_core._jit._signature import difference
-from runtime_core._runtime._recording import refuse_while_recording
 
 if TYPE_CHECKING:
     from runtime_core._jit._function import Jitted
@@ -76,7 +76,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, with its buffers' present contents, for `rc.load`."""
-        from runtime_core._jit.saved import save
+        from runtime_core._saved import save
 
         save(self, path)
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core._errors import CaptureError
+from runtime_core._api._buffer import Buffer, RecordedBuffer
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import CaptureError
 from runtime_core._jit._signature import Node, Signature
-from runtime_core._runtime._buffer import Buffer, RecordedBuffer
-from runtime_core._symbolic import Var, caller
+from runtime_core._symbolic import Var
 
 _STOOD_FOR = (int, float, np.generic, Buffer)
 

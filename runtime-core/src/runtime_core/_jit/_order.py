@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from runtime_core._errors import CaptureError, Location
-from runtime_core._guards import Guard
-from runtime_core._jit.watch._kinds import root_array
-from runtime_core._runtime._buffer import is_foreign_array
-from runtime_core._runtime._commands import Command
-from runtime_core._runtime._device import Device
+from runtime_core._api._buffer import is_foreign_array
+from runtime_core._api._device import Device
+from runtime_core._base._errors import CaptureError, Location
+from runtime_core._base._guard import Guard
+from runtime_core._commands._commands import Command
+from runtime_core._guards._kinds import root_array
 
 
 class HostOrder:

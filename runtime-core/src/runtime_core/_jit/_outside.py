@@ -9,15 +9,15 @@ from contextvars import ContextVar
 from types import CodeType, MethodType, ModuleType
 from typing import Any, NoReturn
 
-from runtime_core._errors import CaptureError, Location
-from runtime_core._generate import Source
-from runtime_core._guards import ITEMS, PAIRS, Guard, reader, same, write_guards
+from runtime_core._api._buffer import Buffer
+from runtime_core._base._errors import CaptureError, Location
+from runtime_core._base._generate import Source
+from runtime_core._base._guard import ITEMS, PAIRS, Guard, reader, same, write_guards
+from runtime_core._guards._kinds import is_users
 from runtime_core._jit._changes import store_statement
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._remake import kind_in_words, state_of
-from runtime_core._jit.watch._kinds import is_users
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._launch import Kernel
+from runtime_core._launch._kernel import Kernel
 
 _HELD_STRONGLY = (type, Buffer, CodeType, Kernel, MethodType, ModuleType)
 

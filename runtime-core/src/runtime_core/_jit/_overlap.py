@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
-from runtime_core._runtime._buffer import Buffer
+from runtime_core._api._buffer import Buffer
 
 
 class Held:

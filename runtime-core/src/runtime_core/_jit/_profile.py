@@ -8,14 +8,14 @@ from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from runtime_core._float_mode import keeping_subnormals
-from runtime_core._runtime._hook import divert
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._commands._hook import divert
 from runtime_core.backend import Argument, GraphRunner
 
 if TYPE_CHECKING:
-    from runtime_core._runtime._commands import Command
-    from runtime_core._runtime._timer import Timer
-    from runtime_core._runtime._work import Tasks
+    from runtime_core._commands._commands import Command
+    from runtime_core._timing._timer import Timer
+    from runtime_core._timing._work import Tasks
 
 
 class Probe:
@@ -39,7 +39,7 @@ class Probe:
         self._commands = commands if runner else ()
 
     def divert_to(self, timer: Timer) -> Callable[..., None]:
-        from runtime_core._runtime._work import Origin
+        from runtime_core._timing._work import Origin
 
         if self.runner:
             return partial(self._replay, timer, self.runner)
@@ -52,7 +52,7 @@ class Probe:
 
     @cached_property
     def _tasks(self) -> Tasks:
-        from runtime_core._runtime._work import Origin, Tasks, task_of
+        from runtime_core._timing._work import Origin, Tasks, task_of
 
         assert self.runner
         tasks = map(task_of, self._commands, self.runner.batch.nodes)

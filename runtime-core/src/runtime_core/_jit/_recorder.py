@@ -7,8 +7,16 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from runtime_core._errors import CaptureError, Location
-from runtime_core._guards import Guard, same
+from runtime_core._api._buffer import Buffer, RecordedBuffer
+from runtime_core._api._device import Device
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import CaptureError, Location
+from runtime_core._base._guard import Guard, same
+from runtime_core._commands._commands import Command, HostCall
+from runtime_core._commands._recording import record_into
+from runtime_core._device._memory import Placeholder, invent_address
+from runtime_core._guards._kinds import root_array
+from runtime_core._guards._watcher import Watcher
 from runtime_core._jit._changes import Changes, restore, what_it_does
 from runtime_core._jit._identities import Identities
 from runtime_core._jit._order import HostOrder
@@ -22,14 +30,7 @@ from runtime_core._jit._remake import (
     walk,
 )
 from runtime_core._jit._signature import Signature
-from runtime_core._jit.watch._kinds import root_array
-from runtime_core._jit.watch._watcher import Watcher
-from runtime_core._runtime._buffer import Buffer, RecordedBuffer
-from runtime_core._runtime._commands import Command, HostCall
-from runtime_core._runtime._device import Device
-from runtime_core._runtime._memory import Placeholder, invent_address
-from runtime_core._runtime._recording import record_into
-from runtime_core._symbolic import Trace, Var, caller
+from runtime_core._symbolic import Trace, Var
 
 
 class Recording:

@@ -23,15 +23,15 @@ from weakref import getweakrefcount
 
 import numpy as np
 
-from runtime_core._guards import ITEMS, PAIRS, reader
-from runtime_core._jit._tree import Container
-from runtime_core._jit.watch._kinds import (
+from runtime_core._base._guard import ITEMS, PAIRS, reader
+from runtime_core._guards._kinds import (
     Role,
     is_compiled,
     own_attributes,
     role_of,
     slots_of,
 )
+from runtime_core._jit._tree import Container
 
 _FUNCTION_NAMES = ("__doc__", "__module__", "__name__", "__qualname__")
 # The built-in bases of the instances that can be made anew.

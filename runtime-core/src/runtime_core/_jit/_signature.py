@@ -10,21 +10,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from runtime_core._dtypes import is_number_type
-from runtime_core._errors import ArgumentError, CaptureError, Error
-from runtime_core._generate import Source, tuple_of
-from runtime_core._guards import same
-from runtime_core._jit._overlap import Held, overlap_pattern
-from runtime_core._jit._tree import Container
-from runtime_core._runtime._buffer import (
+from runtime_core._api._buffer import (
     Buffer,
     DeviceArray,
     RecordedBuffer,
     is_foreign_array,
 )
-from runtime_core._runtime._memory import Placeholder
-from runtime_core._symbolic import Trace, Var, caller, require, variable_name
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import ArgumentError, CaptureError, Error
+from runtime_core._base._generate import Source, tuple_of
+from runtime_core._base._guard import same
+from runtime_core._device._memory import Placeholder
+from runtime_core._jit._overlap import Held, overlap_pattern
+from runtime_core._jit._tree import Container
+from runtime_core._symbolic import Trace, Var, require, variable_name
 from runtime_core.backend import View
+from runtime_core.dtypes import is_number_type
 
 Bounds: TypeAlias = Mapping[str, tuple[Any, Any]]
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runtime_core._errors import CaptureError, Location
+from runtime_core._api._buffer import Buffer
+from runtime_core._base._errors import CaptureError, Location
+from runtime_core._commands._commands import Command, Copy, HostCall, Launch
+from runtime_core._device._memory import Storage
 from runtime_core._jit._explain import Namer
 from runtime_core._jit._recorder import Recording, objects_of
 from runtime_core._jit._remake import walk
 from runtime_core._jit._tree import Container
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._commands import Command, Copy, HostCall, Launch
-from runtime_core._runtime._memory import Storage
 from runtime_core._symbolic import Var
 
 _TOLD_BY_REPR = (Number, str, bytes, range, type, Enum, Var, np.generic, np.dtype)

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from runtime_core._dtypes import U8
-from runtime_core._errors import ArgumentError, Error
-from runtime_core._runtime import _memory
-from runtime_core._runtime._arguments import host_data_hint
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._placeholder import Placeholder
-from runtime_core._runtime._shapes import Shape, as_shape, require_equal
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._placeholder import Placeholder
+from runtime_core._base._errors import ArgumentError, Error
+from runtime_core._device import _memory
+from runtime_core._device._shapes import Shape, as_shape, require_equal
+from runtime_core._launch._parameters import host_data_hint
 from runtime_core._schedule._numbers import Numbers
 from runtime_core._symbolic import Var, bounds, require
 from runtime_core.backend import View
+from runtime_core.dtypes import U8
 
 
 @dataclass

@@ -7,11 +7,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from runtime_core import ir
-from runtime_core._errors import ArgumentError
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._host_call import as_several
-from runtime_core._runtime._launch import Kernel
-from runtime_core._runtime._placeholder import Placeholder
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._host_call import as_several
+from runtime_core._api._placeholder import Placeholder
+from runtime_core._base._errors import ArgumentError
+from runtime_core._launch._kernel import Kernel
 
 Memory: TypeAlias = Buffer | Placeholder
 

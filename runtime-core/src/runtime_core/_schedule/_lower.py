@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from runtime_core import ir
-from runtime_core._errors import ArgumentError, DeviceLost, Error
-from runtime_core._runtime._arguments import host_data_hint
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._commands import Command, Use
-from runtime_core._runtime._foreign import IrKernel
-from runtime_core._runtime._host_call import as_several, host_call_command
-from runtime_core._runtime._launch import Kernel
-from runtime_core._runtime._placeholder import Placeholder
-from runtime_core._runtime._recording import outside_recording, thread
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._host_call import as_several, host_call_command
+from runtime_core._api._placeholder import Placeholder
+from runtime_core._base._errors import ArgumentError, DeviceLost, Error
+from runtime_core._commands._commands import Command, Use
+from runtime_core._commands._recording import outside_recording, thread
+from runtime_core._launch._foreign import IrKernel
+from runtime_core._launch._kernel import Kernel
+from runtime_core._launch._parameters import host_data_hint
 from runtime_core._schedule._buffers import Buffers
 from runtime_core._schedule._items import (
     Allocate,

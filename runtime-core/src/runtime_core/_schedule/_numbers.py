@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core._dtypes import FLOATS
-from runtime_core._errors import ArgumentError, Error
+from runtime_core._base._errors import ArgumentError, Error
 from runtime_core._symbolic import Var, any_free, bounds, call, require, type_of
+from runtime_core.dtypes import FLOATS
 
 
 class Numbers:

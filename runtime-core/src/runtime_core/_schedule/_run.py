@@ -8,14 +8,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from runtime_core._dtypes import U8
-from runtime_core._errors import ArgumentError
-from runtime_core._runtime._buffer import Buffer
-from runtime_core._runtime._commands import Command, Copy, Fill, submit
-from runtime_core._runtime._hook import unlogged
-from runtime_core._runtime._placeholder import Placeholder
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._placeholder import Placeholder
+from runtime_core._base._errors import ArgumentError
+from runtime_core._commands._commands import Command, Copy, Fill, submit
+from runtime_core._commands._hook import unlogged
 from runtime_core._schedule._items import Item
 from runtime_core._schedule._lower import Lowering, Step, blaming
+from runtime_core.dtypes import U8
 
 
 def run_schedule(

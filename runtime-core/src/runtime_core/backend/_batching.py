@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 
-from runtime_core._float_mode import keeping_subnormals
+from runtime_core._base._float_mode import keeping_subnormals
 from runtime_core.backend._graph import (
     Batch,
     BatchRefused,

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from runtime_core import ir
-from runtime_core._dtypes import as_dtype
-from runtime_core._errors import CompileError
+from runtime_core._base._errors import CompileError
+from runtime_core.dtypes import as_dtype
 from runtime_core.ir._mma import find_mma
 
 if TYPE_CHECKING:

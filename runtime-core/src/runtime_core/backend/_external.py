@@ -6,7 +6,7 @@ import ctypes
 from typing import Any
 
 from runtime_core import ir
-from runtime_core._errors import CompileError
+from runtime_core._base._errors import CompileError
 
 
 def find_function(op: ir.Op) -> Any:

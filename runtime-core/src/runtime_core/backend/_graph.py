@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from runtime_core import ir
-from runtime_core._errors import Error
+from runtime_core._base._errors import Error
 from runtime_core.backend._driver import Argument, Driver, Marker, Program, View
 
 _STAGING_NBYTES = 64 << 20

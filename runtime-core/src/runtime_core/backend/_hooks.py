@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from runtime_core._errors import ArgumentError
+from runtime_core._base._errors import ArgumentError
 from runtime_core.backend._driver import Driver
 
 if TYPE_CHECKING:

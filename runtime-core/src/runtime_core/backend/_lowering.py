@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runtime_core import ir
-from runtime_core._errors import CompileError, KernelFault
-from runtime_core._float_mode import keeping_subnormals
+from runtime_core._base._errors import CompileError, KernelFault
+from runtime_core._base._float_mode import keeping_subnormals
 from runtime_core.backend._driver import Capabilities
 from runtime_core.ir import passes
 from runtime_core.ir._mma import lacking

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from runtime_core import ir
-from runtime_core._dtypes import F32, F64, U64, unsigned_like
-from runtime_core._generate import Source, tuple_of
+from runtime_core._base._generate import Source, tuple_of
 from runtime_core.backend import Argument, View
+from runtime_core.dtypes import F32, F64, U64, unsigned_like
 
 
 def count_words(params: Sequence[ir.Param]) -> int:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runtime_core import ir
-from runtime_core._dtypes import I64, U8, U32, unsigned_like
-from runtime_core._errors import CompileError
+from runtime_core._base._errors import CompileError
 from runtime_core.cfamily._dialect import Dialect
 from runtime_core.cfamily._memory import Memory
 from runtime_core.cfamily._numbers import Numbers, wide_unsigned
 from runtime_core.cfamily._text import Definitions, cast, grouped, type_of
+from runtime_core.dtypes import I64, U8, U32, unsigned_like
 from runtime_core.ir.passes._record import DETAILS, FAULT
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runtime_core import ir
-from runtime_core._dtypes import I32, I64, LIMITS
+from runtime_core.dtypes import I32, I64, LIMITS
 from runtime_core.ir import passes
 from runtime_core.ir.passes._math import _ExpandMath
 

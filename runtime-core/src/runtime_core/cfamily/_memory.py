@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from runtime_core import ir
-from runtime_core._dtypes import I32, I64, unsigned_like
 from runtime_core.cfamily._dialect import Dialect
 from runtime_core.cfamily._text import (
     INDENT,
@@ -19,6 +18,7 @@ from runtime_core.cfamily._text import (
     identifier,
     stored_type_of,
 )
+from runtime_core.dtypes import I32, I64, unsigned_like
 
 
 class Memory:

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from runtime_core import ir
-from runtime_core._dtypes import BOOL, I32, fits, unsigned_like
-from runtime_core._errors import CompileError
+from runtime_core._base._errors import CompileError
 from runtime_core.cfamily._arguments import count_words
 from runtime_core.cfamily._atomics import Atomics
 from runtime_core.cfamily._dialect import Dialect
@@ -23,6 +22,7 @@ from runtime_core.cfamily._text import (
     identifier,
     type_of,
 )
+from runtime_core.dtypes import BOOL, I32, fits, unsigned_like
 from runtime_core.ir.passes._serialize import count_uses
 
 # A value with one use is printed there, if it is no longer than this. That reads

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable
 
 from runtime_core import ir
-from runtime_core._dtypes import BOOL, unsigned_like
+from runtime_core.dtypes import BOOL, unsigned_like
 
 INDENT = "    "
 

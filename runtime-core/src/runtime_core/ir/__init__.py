@@ -6,8 +6,9 @@
 
 import typing as _typing
 
-from runtime_core import _names
-from runtime_core._dtypes import (
+from runtime_core._base import _names
+from runtime_core._base._errors import Location
+from runtime_core.dtypes import (
     DTYPES,
     FLOATS,
     INTEGERS,
@@ -15,7 +16,6 @@ from runtime_core._dtypes import (
     SMALL_FLOATS,
     DType,
 )
-from runtime_core._errors import Location
 from runtime_core.ir._access import Access, find_access
 from runtime_core.ir._builder import Builder, Draft
 from runtime_core.ir._mma import Layout, Mma, portable_mmas

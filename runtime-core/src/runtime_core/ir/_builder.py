@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core._dtypes import (
+from runtime_core._base._errors import CompileError, Location
+from runtime_core.dtypes import (
     BOOL,
     FLOATS,
     I64,
@@ -21,7 +22,6 @@ from runtime_core._dtypes import (
     as_dtype,
     convert,
 )
-from runtime_core._errors import CompileError, Location
 from runtime_core.ir._fold import fold
 from runtime_core.ir._mma import Mma
 from runtime_core.ir._nodes import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from runtime_core._dtypes import BOOL, FLOATS, DType, Number, convert
+from runtime_core.dtypes import BOOL, FLOATS, DType, Number, convert
 
 _INTEGER_OPS: dict[str, Callable[..., int]] = {
     "neg": operator.neg,

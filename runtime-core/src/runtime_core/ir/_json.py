@@ -6,8 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from runtime_core._dtypes import BY_NAME, FLOATS, NAMES
-from runtime_core._errors import (
+from runtime_core._base._errors import (
     ArgumentError,
     CompileError,
     FormatError,
@@ -15,7 +14,8 @@ from runtime_core._errors import (
     Location,
     calls_to,
 )
-from runtime_core._float_mode import keeping_subnormals
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core.dtypes import BY_NAME, FLOATS, NAMES
 from runtime_core.ir._mma import Mma, mma_from_dict, mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 from runtime_core.ir._verify import verify

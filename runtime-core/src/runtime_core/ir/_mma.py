@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-from runtime_core._dtypes import (
+from runtime_core._base._errors import CompileError
+from runtime_core.dtypes import (
     BY_NAME,
     F16,
     F32,
@@ -19,7 +20,6 @@ from runtime_core._dtypes import (
     SMALL_FLOATS,
     DType,
 )
-from runtime_core._errors import CompileError
 
 Cell: TypeAlias = tuple[int, int]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from runtime_core._dtypes import BY_NAME, DType
-from runtime_core._errors import Location
+from runtime_core._base._errors import Location
+from runtime_core.dtypes import BY_NAME, DType
 from runtime_core.ir._mma import Mma
 
 Dim3: TypeAlias = tuple[int, int, int]

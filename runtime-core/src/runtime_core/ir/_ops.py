@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence, Set
 
-from runtime_core._dtypes import (
+from runtime_core.dtypes import (
     BOOL,
     BY_NAME,
     DTYPES,

@@ -9,9 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from runtime_core._dtypes import BY_NAME, FLOATS, convert
-from runtime_core._errors import ArgumentError, CompileError, FormatError, Location
-from runtime_core._float_mode import keeping_subnormals
+from runtime_core._base._errors import (
+    ArgumentError,
+    CompileError,
+    FormatError,
+    Location,
+)
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core.dtypes import BY_NAME, FLOATS, convert
 from runtime_core.ir._json import MAX_DEPTH, require_size
 from runtime_core.ir._mma import mma_from_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value

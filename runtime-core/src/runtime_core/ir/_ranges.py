@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from runtime_core._dtypes import I32, INTEGERS, LIMITS, fits
+from runtime_core.dtypes import I32, INTEGERS, LIMITS, fits
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import ACCESSES, POSITIONS, PURE
 

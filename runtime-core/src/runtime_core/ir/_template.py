@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime_core._dtypes import FLOATS, DType
+from runtime_core.dtypes import FLOATS, DType
 
 _LONG_NUMBER = re.compile(r"\d{4}")
 

@@ -6,8 +6,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from runtime_core._dtypes import NAMES
-from runtime_core._float_mode import keeping_subnormals
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core.dtypes import NAMES
 from runtime_core.ir._mma import mma_to_dict
 from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from runtime_core._errors import CompileError
+from runtime_core._base._errors import CompileError
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import (
     ATOMICS,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runtime_core._dtypes import DTYPES, DType, convert
-from runtime_core._errors import CompileError, Location
+from runtime_core._base._errors import CompileError, Location
+from runtime_core.dtypes import DTYPES, DType, convert
 from runtime_core.ir._nodes import MAX_RANK, Array, Attribute, Kernel, Op, Region, Value
 from runtime_core.ir._ops import TypingError, result_types
 from runtime_core.ir._uniformity import find_divergence

@@ -19,9 +19,9 @@ from hypothesis import HealthCheck, Phase, settings, stateful
 from hypothesis import strategies as st
 
 import runtime_core as rc
-from runtime_core import _guards
+from runtime_core._base import _guard
+from runtime_core._guards import _frame, _reads
 from runtime_core._jit import _outside, _recorder, _signature
-from runtime_core._jit.watch import _frame, _reads
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*times in a row")
 
@@ -331,22 +331,22 @@ def test_each_shape_of_step_follows_a_rebinding(shape):
 
 def without_guards(way):
     def write(source, guards, *args):
-        _guards.write_guards(source, [g for g in guards if g.way != way], *args)
+        _guard.write_guards(source, [g for g in guards if g.way != way], *args)
 
     return _outside, "write_guards", write
 
 
 Recording, Signature = _recorder.Recording, _signature.Signature
 BREAKAGES = {
-    "globals": without_guards(_guards.NAME),
-    "closures": without_guards(_guards.CELL),
-    "attributes": without_guards(_guards.ATTRIBUTE),
-    "methods": without_guards(_guards.OWN_ATTRIBUTE),
+    "globals": without_guards(_guard.NAME),
+    "closures": without_guards(_guard.CELL),
+    "attributes": without_guards(_guard.ATTRIBUTE),
+    "methods": without_guards(_guard.OWN_ATTRIBUTE),
     "kernels": (Recording, "add_guards", lambda *_: None),
-    "items": without_guards(_guards.ITEM),
-    "sequences": without_guards(_guards.ITEMS),
-    "mappings": without_guards(_guards.PAIRS),
-    "arrays": without_guards(_guards.CALL),
+    "items": without_guards(_guard.ITEM),
+    "sequences": without_guards(_guard.ITEMS),
+    "mappings": without_guards(_guard.PAIRS),
+    "arrays": without_guards(_guard.CALL),
     "impure calls": (_reads.Reads, "note_opaque", lambda *_: None),
     "own changes": (_outside.OutsideWriter, "write_stores", lambda *_: None),
     "overlap": (Signature, "_write_overlaps", lambda *_: None),

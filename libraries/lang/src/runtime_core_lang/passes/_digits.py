@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from runtime_core._dtypes import BOOL, I64, INTEGERS
+from runtime_core.dtypes import BOOL, I64, INTEGERS
 from runtime_core.ir import Builder, Kernel, Op, Value
 from runtime_core.ir.passes._expr import Expr, select
 from runtime_core.ir.passes._intervals import Bounds, LaunchIntervals

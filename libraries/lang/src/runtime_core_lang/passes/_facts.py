@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from runtime_core._dtypes import INTEGERS
+from runtime_core.dtypes import INTEGERS
 from runtime_core.ir import LOOPS, Kernel, Loop, Op, Region, Value
 
 

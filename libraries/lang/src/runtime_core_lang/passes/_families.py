@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from runtime_core._dtypes import I64, SIGNED
+from runtime_core.dtypes import I64, SIGNED
 from runtime_core.ir import Builder, Op, Value
 from runtime_core.ir.passes._expr import Expr
 from runtime_core_lang.passes._digits import Column, Digits

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
-from runtime_core._dtypes import SIGNED
+from runtime_core.dtypes import SIGNED
 from runtime_core.ir import POSITIONS, Builder, Kernel, Op, Value
 from runtime_core.ir.passes._expr import Expr, select
 from runtime_core.ir.passes._intervals import Bounds

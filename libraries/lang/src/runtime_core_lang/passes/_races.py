@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from runtime_core._dtypes import I32
-from runtime_core._errors import CompileError
+from runtime_core import CompileError
+from runtime_core.dtypes import I32
 from runtime_core.ir import (
     GROUP_COLLECTIVES,
     LOOPS,

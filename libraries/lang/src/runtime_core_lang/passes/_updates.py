@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from runtime_core._dtypes import BOOL, FLOATS, SMALL_FLOATS, DType, unsigned_like
-from runtime_core._errors import CompileError
-from runtime_core._runtime._launch import Request
+from runtime_core import CompileError
 from runtime_core.backend import Capabilities
+from runtime_core.dtypes import BOOL, FLOATS, SMALL_FLOATS, DType, unsigned_like
+from runtime_core.frontend import Request
 from runtime_core.ir import ATOMICS, Kernel, Op, Rewriter, Value
 from runtime_core.ir.passes._simplify import drop_dead_code
 from runtime_core_lang._choices import Choices, Varying

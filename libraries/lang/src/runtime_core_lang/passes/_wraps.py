@@ -11,16 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 
-from runtime_core._dtypes import (
-    BOOL,
-    F32,
-    I32,
-    I64,
-    INTEGERS,
-    LIMITS,
-    SIGNED,
-    U64,
-)
+from runtime_core.dtypes import BOOL, F32, I32, I64, INTEGERS, LIMITS, SIGNED, U64
 from runtime_core.ir import (
     ACCESSES,
     LOOPS,

@@ -8,7 +8,7 @@ order: `expand_float_atomics`, `widen_small_floats`, `expand_math`,
 
 import typing as _typing
 
-from runtime_core import _names
+from runtime_core._base import _names
 from runtime_core.ir.passes._accesses import expand_tables, expand_vectors, expand_views
 from runtime_core.ir.passes._checks import insert_checks, open_loops
 from runtime_core.ir.passes._mma import expand_mma

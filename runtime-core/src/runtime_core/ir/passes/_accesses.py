@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from runtime_core._dtypes import BOOL, FLOATS, I64, U64, DType, unsigned_like
+from runtime_core.dtypes import BOOL, FLOATS, I64, U64, DType, unsigned_like
 from runtime_core.ir._nodes import Array, Kernel, Op, Value
 from runtime_core.ir._ops import ACCESSES, POINTERS
 from runtime_core.ir._rewrite import Rewriter

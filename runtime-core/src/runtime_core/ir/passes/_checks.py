@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from runtime_core._dtypes import BOOL, I32, I64, LIMITS, U32, U64, UNSIGNED
+from runtime_core.dtypes import BOOL, I32, I64, LIMITS, U32, U64, UNSIGNED
 from runtime_core.ir._builder import Draft
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import ACCESSES, CONVERGENT, GROUP_WIDE, LOOPS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from runtime_core._dtypes import I32, unsigned_like
+from runtime_core.dtypes import I32, unsigned_like
 from runtime_core.ir._builder import Builder
 from runtime_core.ir._nodes import Kernel, Op, Value
 from runtime_core.ir._ops import GROUP_COLLECTIVES, SUBGROUP_COLLECTIVES

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from runtime_core._dtypes import I32
-from runtime_core._errors import CompileError, Location
+from runtime_core._base._errors import CompileError, Location
+from runtime_core.dtypes import I32
 from runtime_core.ir._nodes import Kernel, Op, Value
 from runtime_core.ir._ops import ACCESSES, CONVERGENT, LOOPS, POSITIONS
 from runtime_core.ir._rewrite import Rewriter

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from runtime_core._dtypes import DType, Number, float_info, unsigned_like
+from runtime_core.dtypes import DType, Number, float_info, unsigned_like
 from runtime_core.ir._builder import Builder
 from runtime_core.ir._nodes import Value
 

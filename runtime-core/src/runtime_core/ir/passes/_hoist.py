@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 
-from runtime_core._dtypes import I64
+from runtime_core.dtypes import I64
 from runtime_core.ir._builder import Builder
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import ACCESSES, LOOPS

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
-from runtime_core._dtypes import BOOL, I32, I64, INTEGERS, LIMITS
+from runtime_core.dtypes import BOOL, I32, I64, INTEGERS, LIMITS
 from runtime_core.ir._builder import Builder
 from runtime_core.ir._nodes import Kernel, Loop, Op, Value
 from runtime_core.ir._ops import ATOMICS, COMPARISONS, NEGATED, POSITIONS, PURE

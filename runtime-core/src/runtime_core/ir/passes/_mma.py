@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runtime_core._dtypes import F32, SMALL_FLOATS
+from runtime_core.dtypes import F32, SMALL_FLOATS
 from runtime_core.ir._mma import Layout, Mma
 from runtime_core.ir._nodes import Kernel, Op, Value
 from runtime_core.ir._rewrite import Rewriter

@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime_core._dtypes import I32, I64, DType, unsigned_like
-from runtime_core._errors import KernelFault, Location
+from runtime_core._base._errors import KernelFault, Location
+from runtime_core.dtypes import I32, I64, DType, unsigned_like
 from runtime_core.ir._nodes import Array, Kernel, Op, Value
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir._template import fill_template

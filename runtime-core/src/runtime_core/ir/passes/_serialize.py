@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from runtime_core._dtypes import BOOL, I32, LIMITS
+from runtime_core.dtypes import BOOL, I32, LIMITS
 from runtime_core.ir._builder import Draft
 from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value
 from runtime_core.ir._ops import PURE

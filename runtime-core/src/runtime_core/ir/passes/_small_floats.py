@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from runtime_core._dtypes import (
+from runtime_core.dtypes import (
     F16,
     F32,
     F64,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from runtime_core._dtypes import F32, F64, INTEGERS
+from runtime_core.dtypes import F32, F64, INTEGERS
 from runtime_core.ir._nodes import Kernel, Op, Value
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir.passes._expr import Expr

@@ -7,7 +7,7 @@ nodes, rounding one coefficient at a time and fitting the higher ones again.
 
 from __future__ import annotations
 
-from runtime_core._dtypes import F32, F64
+from runtime_core.dtypes import F32, F64
 
 # expm1(r) = r + r**2 P(r), for |r| <= 0.3467.
 EXP = {

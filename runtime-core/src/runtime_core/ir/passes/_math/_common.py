@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from runtime_core._dtypes import DType, convert
+from runtime_core.dtypes import DType, convert
 from runtime_core.ir.passes._expr import Expr, Layout, Operand, fma, select
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254")

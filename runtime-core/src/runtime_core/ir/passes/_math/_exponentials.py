@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from runtime_core._dtypes import F32, F64
+from runtime_core.dtypes import F32, F64
 from runtime_core.ir.passes._expr import Expr, Layout, fma, select, two_sum
 from runtime_core.ir.passes._math._coefficients import ERF, EXP, SINH
 from runtime_core.ir.passes._math._common import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from runtime_core._dtypes import F32, I32
+from runtime_core.dtypes import F32, I32
 from runtime_core.ir.passes._expr import (
     Expr,
     Layout,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from runtime_core._dtypes import F32, F64, SIGNED
+from runtime_core.dtypes import F32, F64, SIGNED
 from runtime_core.ir.passes._expr import Expr, fma, loop, select, two_product
 from runtime_core.ir.passes._math._common import flip_sign, is_infinite, sign_bit
 from runtime_core.ir.passes._math._exponentials import exp, exp_of_sum

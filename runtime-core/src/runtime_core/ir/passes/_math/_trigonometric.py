@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 
-from runtime_core._dtypes import F32, F64, I32, U64, DType
+from runtime_core.dtypes import F32, F64, I32, U64, DType
 from runtime_core.ir.passes._expr import (
     Expr,
     Layout,

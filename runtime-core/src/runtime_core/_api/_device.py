@@ -1,0 +1,265 @@
+"""Devices and events, as users see them."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from runtime_core._api._buffer import Buffer, Kind, RecordedBuffer, host_array
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import (
+    ArgumentError,
+    CaptureError,
+    ExchangeError,
+    WaitTimeout,
+)
+from runtime_core._commands._hook import follow_environment
+from runtime_core._commands._recording import refuse_while_recording, thread
+from runtime_core._device import _dlpack
+from runtime_core._device._faults import Faults, tick
+from runtime_core._device._memory import Allocator, Storage
+from runtime_core._device._shapes import Shape, as_shape, check_empty
+from runtime_core._launch._foreign import SourceKernel
+from runtime_core._launch._kernel import Kernel
+from runtime_core._symbolic import Var, bounds
+from runtime_core.backend import Capabilities, Driver, View
+from runtime_core.backend._record import CLEAR_HEAD
+from runtime_core.dtypes import DType, as_dtype
+
+_REALS: Any = (int, float, np.integer, np.floating)
+# Thirty years, which every driver can convert to its own units.
+_LONGEST_WAIT_S = 1e9
+_RECENT_PROGRAMS = 64
+
+
+class Device:
+    """Memory and one in-order queue, which all threads share. `rc.device` opens one.
+
+    Work is asynchronous: a call may return before its effect is complete.
+    """
+
+    def __init__(self, name: str, driver: Driver) -> None:
+        follow_environment()
+        self._name = name
+        self._driver = driver
+        self._allocator = Allocator(driver, name)
+        self._faults = Faults(driver, self._allocator, name)
+        self._programs = WeakValueDictionary[str, Storage]()
+        # A program that makes and drops the same kernels need not load them each time.
+        self._recent_programs = deque[Storage](maxlen=_RECENT_PROGRAMS)
+        self._kinds: dict[tuple[DType, int, bool], Kind] = {}
+
+    @property
+    def name(self) -> str:
+        """The canonical spec, such as "cpu:0"."""
+        return self._name
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._driver.capabilities
+
+    @property
+    def driver(self) -> Driver:
+        """For a plugin that forwards work to this device. It checks no argument."""
+        return self._driver
+
+    def empty(self, shape: Any, dtype: Any = np.float32) -> Buffer:
+        """A buffer with unspecified contents."""
+        shape = as_shape(shape)
+        kind = self._kind(as_dtype(dtype), len(shape))
+        nbytes = math.prod(shape) * kind.dtype.itemsize
+        if type(nbytes) is int and not nbytes:
+            check_empty(shape)
+        if recorder := thread.recorder:
+            memory = recorder.temporary(self, _largest(nbytes, shape))
+            view, start = View(None, 0, nbytes, shape), memory.address
+            return RecordedBuffer(memory, kind, view, start, start + memory.nbytes)
+        return whole_buffer(self._allocator.allocate(int(nbytes)), kind, nbytes, shape)
+
+    def zeros(self, shape: Any, dtype: Any = np.float32) -> Buffer:
+        """A buffer of zeros."""
+        buffer = self.empty(shape, dtype)
+        buffer.fill(0)
+        return buffer
+
+    def array(self, array_like: Any, dtype: Any = None) -> Buffer:
+        """A copy of anything that NumPy takes, with any strides or byte order."""
+        dtype = None if dtype is None else as_dtype(dtype)
+        if isinstance(array_like, Buffer) and (
+            dtype is None or dtype == array_like.dtype
+        ):
+            return array_like.to(self)
+        array = host_array(array_like, dtype)
+        buffer = self.empty(array.shape, array.dtype)
+        buffer.copy_from(array)
+        return buffer
+
+    def synchronize(self) -> None:
+        """Wait for all queued work. In a jitted function, each call waits at its end.
+
+        Raises:
+            KernelFault: A kernel has faulted that this thread launched, or whose
+                results it has used.
+        """
+        if recorder := thread.recorder:
+            recorder.wait(self)
+        else:
+            self._driver.wait()
+            self._after_wait()
+
+    def event(self) -> Event:
+        """Mark the present end of the queue."""
+        refuse_while_recording("an event", "place events around the jitted call")
+        return Event(self)
+
+    def compile_source(
+        self,
+        text: str,
+        name: str,
+        *,
+        reads: tuple[int, ...] | None = None,
+        writes: tuple[int, ...] | None = None,
+    ) -> Kernel:
+        """The kernel `name` from text in `capabilities.source_language`.
+
+        It has no bounds checks. `reads` and `writes` are the positions of the buffer
+        arguments that it may read and write; by default, all of them.
+        """
+        if not isinstance(text, str) or not isinstance(name, str):
+            raise ArgumentError("compile_source takes the text and the name as str")
+        module = self._driver.compile_source(text, name)
+        return SourceKernel(name, self, module, reads, writes)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        from runtime_core._api._discovery import find_device
+
+        return find_device, (self._name,)
+
+    def __repr__(self) -> str:
+        description = self.capabilities.description
+        return f"<device {self._name}{f': {description}' if description else ''}>"
+
+    def _after_wait(self) -> None:
+        faults = self._faults
+        if self._allocator.retired:
+            self._allocator.wait_and_free()
+        # Most waits have nothing to report, and each call would add a tenth to them.
+        issuer = faults.own.issuer
+        if issuer.head.raw != CLEAR_HEAD or issuer.has_news or faults.orphans:
+            faults.raise_any()
+        else:
+            issuer.burst.serial += 1
+
+    def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
+        key = (dtype, rank, writable)
+        return self._kinds.get(key) or self._kinds.setdefault(key, Kind(self, *key))
+
+    def _dlpack_device(self) -> tuple[int, int]:
+        if self.capabilities.dlpack_device is None:
+            raise ExchangeError(
+                f"{self._name} cannot share its memory",
+                hint="copy with buffer.numpy() and device.array(…)",
+            )
+        return self.capabilities.dlpack_device
+
+    def _share(self, tensor: _dlpack.Tensor) -> Buffer:
+        nbytes = math.prod(as_shape(tensor.shape)) * tensor.dtype.itemsize
+        storage = self._allocator.adopt(tensor.address, nbytes, tensor.owner)
+        kind = self._kind(tensor.dtype, len(tensor.shape), tensor.writable)
+        return whole_buffer(storage, kind, nbytes, tensor.shape)
+
+
+def whole_buffer(storage: Storage, kind: Kind, nbytes: int, shape: Shape) -> Buffer:
+    """A buffer that starts where its storage does."""
+    whole, start, _ = storage.block
+    return Buffer(
+        storage, kind, View(whole.handle, 0, nbytes, shape), start, start + nbytes
+    )
+
+
+def _largest(nbytes: int | Var, shape: Shape) -> int:
+    """The most bytes that a buffer of a symbolic shape can need."""
+    most = bounds(nbytes)[1]
+    if isinstance(nbytes, Var) and isinstance(most, float):
+        example = ", ".join(f'"{name}": (0, 4096)' for name in nbytes._parameters())
+        raise CaptureError(
+            f"a buffer of shape {shape} is allocated at its largest, which is unknown",
+            at=caller(),
+            hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once "
+            f"for each value with static={nbytes._parameters()!r}",
+        )
+    return max(int(most), 0)
+
+
+def _as_timeout(timeout_s: Any) -> float | None:
+    if timeout_s is None:
+        return None
+    if not (isinstance(timeout_s, _REALS) and timeout_s >= 0):
+        raise ArgumentError(f"timeout_s must be None or at least 0, not {timeout_s!r}")
+    return float(min(timeout_s, _LONGEST_WAIT_S))
+
+
+def _wait_for_fault(deadline: float | None, timeout_s: Any, faults: Faults) -> None:
+    # A later kernel may be writing the record, so it is read at the queue's end.
+    if deadline is not None:
+        if not faults.driver.mark().wait(max(0.0, deadline - time.monotonic())):
+            raise WaitTimeout(
+                f"a kernel has faulted on {faults.name}, and the work after the "
+                f"event did not end within {timeout_s} s",
+                hint="wait again to get the KernelFault",
+            )
+    faults.driver.wait()
+
+
+class Event:
+    """A mark in a device's queue."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._marked_at = tick()
+        self._marker = device._driver.mark()
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def done(self) -> bool:
+        """Whether all work before the mark has finished. Never blocks."""
+        return self._marker.wait(0)
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        """Block until all work before the mark has finished.
+
+        Raises:
+            WaitTimeout: Time ran out. The work goes on.
+            KernelFault: A kernel that this thread launched has faulted, here or on a
+                device whose data has come here.
+        """
+        device, start = self._device, time.monotonic()
+        limit_s = _as_timeout(timeout_s)
+        if not self._marker.wait(limit_s):
+            raise WaitTimeout(
+                f"{device.name} did not reach the event within {timeout_s} s"
+                + "".join(f"\n  {line}" for line in device._driver.describe_queues()),
+                hint="the work goes on; wait again",
+            )
+        deadline = None if limit_s is None else start + limit_s
+        wait = partial(_wait_for_fault, deadline, timeout_s)
+        device._faults.raise_marked(self._marker, self._marked_at, wait)
+
+    def elapsed_s(self, later: Event) -> float:
+        """Wait for both events, and return the seconds from this one to `later`."""
+        if not isinstance(later, Event) or later._device is not self._device:
+            raise ArgumentError(f"elapsed_s needs another event of {self._device.name}")
+        self.wait()
+        later.wait()
+        return later._marker.time_s() - self._marker.time_s()
+
+    def __repr__(self) -> str:
+        return f"Event(on {self._device.name})"

@@ -1,0 +1,204 @@
+"""Opening devices by name."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from functools import cache
+from typing import Any, NamedTuple
+
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device
+from runtime_core._api._plugins import Plugin, PluginProblem, plugins
+from runtime_core._base import _guard
+from runtime_core._base._errors import ArgumentError, DeviceUnavailable, ExchangeError
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._base._guard import Guard
+from runtime_core._commands._recording import (
+    outside_recording,
+    refuse_while_recording,
+    thread,
+)
+from runtime_core._device import _dlpack
+from runtime_core.backend import DeviceSpec, Driver
+
+# The extras that install our own plugins, for hints alone.
+EXTRAS = ("cpu", "cuda", "emu", "opencl", "remote")
+
+_devices: dict[str, Device] = {}
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def find_device(spec: str | Device | None = None) -> Device:
+    """The device of a spec such as "cpu" or "cpu:1". There is one object for each.
+
+    A lost device whose plugin can open it again is replaced by a fresh object.
+    With no spec: that of `$RUNTIME_CORE_DEVICE`, else the best available.
+
+    Raises:
+        ArgumentError: The spec is malformed.
+        DeviceUnavailable: Its plugin, driver or hardware is missing or broken.
+    """
+    if isinstance(spec, Device):
+        return spec
+    if spec is None:
+        return _default_device()
+    if not isinstance(spec, str):
+        raise ArgumentError(f'a device spec is a str such as "cpu:0", not {spec!r}')
+    if found := _current(spec):
+        return found
+    parsed = DeviceSpec.parse(spec)
+    name = str(parsed)
+    # Another device may be slow to open, and one that is open need not wait for it.
+    if found := _current(name):
+        return found
+    with _lock, outside_recording():
+        if found := _current(name):
+            return found
+        driver = _open(parsed)
+        canonical = driver.canonical_name or name
+        found = _devices.get(canonical)
+        if found is None or found._driver is not driver:
+            found = Device(canonical, driver)
+        _devices[name] = _devices[canonical] = found
+    return found
+
+
+def _current(name: str) -> Device | None:
+    found = _devices.get(name)
+    return None if found is None or found._driver.should_reopen() else found
+
+
+def open_devices() -> list[Device]:
+    """The devices that have been opened so far."""
+    return list(dict.fromkeys(list(_devices.values())))
+
+
+def _default_device() -> Device:
+    name = "RUNTIME_CORE_DEVICE"
+    if recorder := thread.recorder:
+        recorder.add_guards([Guard(f"${name}", _guard.NAME, os.environ, name)])
+    spec = os.environ.get(name, "").strip()
+    if not spec:
+        return _best_device()
+    try:
+        return find_device(spec)
+    except (ArgumentError, DeviceUnavailable) as error:
+        error.message = f"RUNTIME_CORE_DEVICE is {spec!r}: {error.message}"
+        raise
+
+
+def _open(spec: DeviceSpec) -> Driver:
+    plugin = plugins(spec.scheme).get(spec.scheme)
+    if plugin is None or not plugin.load().has_devices:
+        install = f'pip install "runtime-core[{spec.scheme}]"; ' * (
+            spec.scheme in EXTRAS
+        )
+        raise DeviceUnavailable(
+            f"no installed plugin provides the device {spec.scheme!r}",
+            hint=f"{install}installed: "
+            + (", ".join(sorted(p.scheme for p in ranked_plugins())) or "none"),
+        )
+    # A thread that the driver starts inherits the mode.
+    driver = keeping_subnormals(plugin.call)("open_device", spec=spec)
+    if not isinstance(driver, Driver):
+        raise plugin.diagnose(TypeError(f"open_device returned {driver!r}"))
+    return driver
+
+
+class Offer(NamedTuple):
+    """What one plugin has: the devices that open, and the first problem."""
+
+    plugin: Plugin
+    devices: list[Device]
+    problem: PluginProblem | None = None
+
+
+def offer(plugin: Plugin) -> Offer:
+    devices, errors = [], []
+    try:
+        specs = plugin.call("list_devices")
+        for spec in [plugin.scheme] if specs is None else specs:
+            try:
+                devices.append(find_device(spec))
+            except PluginProblem as error:
+                errors.append(error)
+    except Exception as error:
+        errors.append(
+            error if isinstance(error, PluginProblem) else plugin.diagnose(error)
+        )
+    return Offer(plugin, devices, errors[0] if errors else None)
+
+
+def _usable(offer: Offer) -> list[Device]:
+    """The devices of an offer. A broken plugin is not passed over in silence."""
+    if offer.problem and offer.problem.status == "broken":
+        warnings.warn(str(offer.problem), RuntimeWarning, stacklevel=2)
+    return offer.devices
+
+
+def ranked_plugins() -> list[Plugin]:
+    """The plugins that are meant to have devices, best first."""
+    with _lock, outside_recording():
+        loaded = [plugin for plugin in plugins().values() if plugin.load().has_devices]
+    return sorted(loaded, key=lambda plugin: -plugin.priority)
+
+
+def offers() -> list[Offer]:
+    """What every installed plugin has, best first."""
+    return [offer(plugin) for plugin in ranked_plugins()]
+
+
+def list_devices() -> list[Device]:
+    """The available devices, best first. `runtime-core devices` explains the rest."""
+    return [device for each in offers() for device in _usable(each)]
+
+
+@cache
+def _best_device() -> Device:
+    problems = []
+    for each in map(offer, ranked_plugins()):
+        if _usable(each):
+            return each.devices[0]
+        problems.append(f"\n  {each.problem.message}" if each.problem else "")
+    raise DeviceUnavailable(
+        "no device is available" + "".join(problems),
+        hint=f'pip install "runtime-core[{EXTRAS[0]}]"',
+    )
+
+
+def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
+    """A buffer that shares the memory of an array from another library.
+
+    It is on `device`, else on the best one that can use that memory. Other libraries
+    do not know our queue: wait before you touch what a kernel uses.
+    """
+    if isinstance(source, Buffer) and (
+        device is None or find_device(device) is source.device
+    ):
+        return source
+    if not hasattr(source, "__dlpack__") or not hasattr(source, "__dlpack_device__"):
+        raise ExchangeError(
+            f"a {type(source).__name__} does not support DLPack",
+            hint="copy it with device.array(…)",
+        )
+    place = _dlpack.place_of(source)
+
+    def reaches(candidate: Device) -> bool:
+        return candidate.capabilities.dlpack_device == place
+
+    chosen = find_device(device)
+    if device is None and not reaches(chosen):
+        chosen = next(filter(reaches, list_devices()), chosen)
+    if not reaches(chosen):
+        refusal = f"{chosen.name} cannot" if device else "no available device can"
+        raise ExchangeError(
+            f"{refusal} use the memory of DLPack device {place}",
+            hint="copy it through the host, with device.array(…)",
+        )
+    refuse_while_recording("a DLPack import", "import outside, and pass the buffer in")
+    return chosen._share(_dlpack.consume(source, chosen._driver.dlpack_stream()))

@@ -1,0 +1,64 @@
+"""Generated Python: one flat function is far cheaper than a lean general one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from runtime_core._base._dynamo import hide
+
+
+class Source:
+    """The lines of one function, and the objects that they name."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._namespace: dict[str, Any] = {"__name__": __name__}
+        self._names: dict[int, str] = {}
+
+    def line(self, *lines: str) -> None:
+        """Append statements."""
+        self._lines += lines
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        """Append a compound statement, whose body is what is appended meanwhile."""
+        self._lines.append(header)
+        body = len(self._lines)
+        yield
+        self._lines[body:] = [f"    {line}" for line in self._lines[body:] or ["pass"]]
+
+    def name(self, value: object) -> str:
+        """An expression for an object, which the function keeps alive."""
+        if id(value) not in self._names:
+            self._names[id(value)] = name = f"k{len(self._names)}"
+            self._namespace[name] = value
+        return self._names[id(value)]
+
+    def own_name(self, value: object) -> str:
+        """Like `name`, but a global that nothing else uses, so it can be rebound."""
+        name = f"g{len(self._namespace)}"
+        self._namespace[name] = value
+        return name
+
+    def let(self, expression: str) -> str:
+        """Append an assignment to a new variable, and return that."""
+        name = f"t{len(self._lines)}"
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def function(self, parameters: str, name: str = "entry") -> Callable[..., Any]:
+        """The function whose body is the lines so far."""
+        body = "".join(f"\n    {line}" for line in self._lines)
+        code = compile(f"def {name}({parameters}):{body}", "<runtime_core>", "exec")
+        exec(code, self._namespace)
+        # Left in its own globals, it would keep what it names until a collection.
+        function: Callable[..., Any] = self._namespace.pop(name)
+        hide(function)
+        return function
+
+
+def tuple_of(items: Any) -> str:
+    """The display of a tuple of expressions."""
+    return f"({''.join(f'{item}, ' for item in items)})"

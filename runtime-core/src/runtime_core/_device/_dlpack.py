@@ -1,0 +1,226 @@
+"""DLPack capsules.
+
+NumPy makes ours, and so owns their lifetime rules. It knows only host memory and its
+own dtypes, so it is shown unsigned integers on the host, and the true dtype and device
+are written into its capsule.
+
+Another library's capsule is only read, as its description may serve other exports too.
+It is kept whole, so that its own destructor releases the memory.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime_core import dtypes
+from runtime_core._base._errors import ExchangeError
+from runtime_core.backend import HOST
+from runtime_core.dtypes import DType, unsigned_like
+
+_UNSIGNED_CODE = 1
+# By name, as the small floats' library is imported only when one of them is used.
+_CODES = {
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (_UNSIGNED_CODE, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+    "bool": (6, 8),
+    "float8_e4m3fn": (10, 8),
+    "float8_e4m3fnuz": (11, 8),
+    "float8_e5m2": (12, 8),
+    "float8_e5m2fnuz": (13, 8),
+}
+_NAMES = {(*code, 1): name for name, code in _CODES.items()}
+_UNKNOWN_TO_NUMPY = dtypes.SMALL_FLOATS - {dtypes.F16}
+_READ_ONLY, _IS_COPIED = 1, 2
+# The device types of CUDA's and ROCm's pinned memory, and of CUDA's managed memory.
+_HOST_TYPES = (HOST[0], 3, 11, 13)
+# Before DLPack 1.0 a capsule cannot say that it is read-only. These libraries have no
+# such arrays, or do not export them.
+_MUTABLE_PRODUCERS = frozenset({"cupy", "numpy", "runtime_core", "torch"})
+
+
+class _Header(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """The start of DLPack's `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Header),
+    )
+
+
+class Tensor(NamedTuple):
+    """C-contiguous memory that is valid while `owner` lives."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: DType
+    writable: bool
+    owner: object
+
+
+class _Exposed:
+    """Lets NumPy make an array at an address, and keep the owner alive with it."""
+
+    def __init__(self, tensor: Tensor, strides: tuple[int, ...] | None = None) -> None:
+        self._owner = tensor.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.address, not tensor.writable),
+            "shape": tensor.shape,
+            "strides": strides,
+            "typestr": unsigned_like(tensor.dtype).str,
+        }
+
+
+@cache
+def _capsule_api() -> tuple[Any, Any]:
+    declare, api = ctypes.PYFUNCTYPE, ctypes.pythonapi
+    return (
+        declare(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api)),
+        declare(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", api)
+        ),
+    )
+
+
+def _open(capsule: object) -> tuple[_Header, _Versioned | None]:
+    """A capsule's tensor, and what surrounds it since DLPack 1.0."""
+    get_name, get_pointer = _capsule_api()
+    name = get_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
+    if name == b"dltensor":
+        return _Header.from_address(get_pointer(capsule, name)), None
+    if name == b"dltensor_versioned":
+        managed = _Versioned.from_address(get_pointer(capsule, name))
+        if managed.version[0] == 1:
+            return managed.tensor, managed
+    raise ExchangeError(
+        "__dlpack__ did not give an unused capsule of DLPack 0 or 1",
+        hint="copy the array with device.array(…)",
+    )
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """A NumPy array over host memory, even of a dtype that NumPy cannot import."""
+    return np.asarray(_Exposed(tensor)).view(tensor.dtype)
+
+
+def export(
+    tensor: Tensor,
+    device: tuple[int, int],
+    max_version: tuple[int, int] | None,
+    wanted_device: tuple[int, int] | None,
+    is_copy: bool,
+) -> object:
+    """A capsule that shares `tensor`."""
+    if wanted_device is not None and tuple(wanted_device) != device:
+        raise ExchangeError(
+            f"the buffer is on DLPack device {device}, not {tuple(wanted_device)}",
+            hint="move it with buffer.to(…) first",
+        )
+    if not tensor.writable and (max_version is None or max_version[0] < 1):
+        raise ExchangeError(
+            "the buffer is read-only, and the consumer's DLPack is too old to be told",
+            hint="export a copy, from buffer.to(buffer.device)",
+        )
+    capsule = np.asarray(_Exposed(tensor)).__dlpack__(max_version=max_version)
+    header, managed = _open(capsule)
+    if managed is not None and is_copy:
+        managed.flags |= _IS_COPIED
+    header.code, _ = _CODES[dtypes.NAMES[tensor.dtype]]
+    header.device_type, header.device_id = device
+    return capsule
+
+
+def place_of(source: Any) -> tuple[int, ...]:
+    """The DLPack device of an array. Pinned and managed memory are the host's."""
+    place = tuple(map(int, source.__dlpack_device__()))
+    return HOST if place[0] in _HOST_TYPES else place
+
+
+def consume(source: Any, stream: int | None = None) -> Tensor:
+    """Take over the memory of an object that has `__dlpack__`, for use on `stream`."""
+    if isinstance(source, np.ndarray) and source.dtype in _UNKNOWN_TO_NUMPY:
+        bits = source.view(unsigned_like(source.dtype))
+        return consume(bits)._replace(dtype=source.dtype)
+    array, dtype, writable = _take(source, stream)
+    if not array.flags.c_contiguous or not array.flags.aligned:
+        raise ExchangeError(
+            f"the array is strided or misaligned (shape {array.shape}, strides "
+            f"{array.strides}), and buffers are contiguous",
+            hint="copy it with device.array(…)",
+        )
+    # Its base owns the memory. Printing the array itself would read that on the host.
+    address = array.__array_interface__["data"][0]
+    return Tensor(address, array.shape, dtype, writable, array.base)
+
+
+def read(source: Any) -> NDArray[Any]:
+    """Another library's array in host memory, with any strides, as NumPy's."""
+    if place_of(source) != HOST:
+        raise ExchangeError(
+            f"the {type(source).__name__} is not in the host's memory",
+            hint="share it with rc.from_dlpack(…), or move it to the host first",
+        )
+    bits, dtype, _ = _take(source, None)
+    return bits.view(dtype)
+
+
+def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
+    """Its memory as unsigned integers, its true dtype, and whether it is writable."""
+    on_stream = {} if stream is None else {"stream": stream}
+    try:
+        try:
+            capsule = source.__dlpack__(max_version=(1, 0), **on_stream)
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = source.__dlpack__(**on_stream)
+    except BufferError as error:
+        raise ExchangeError(
+            f"the {type(source).__name__} cannot be shared: {error}",
+            hint="make a plain, dense array of it, or copy it with device.array(…)",
+        ) from None
+    header, managed = _open(capsule)
+    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    is_mutable = not _MUTABLE_PRODUCERS.isdisjoint(packages)
+    writable = is_mutable if managed is None else not managed.flags & _READ_ONLY
+    name = _NAMES.get((header.code, header.bits, header.lanes), "")
+    dtype = dtypes.BY_NAME.get(name)
+    if dtype is None:
+        raise ExchangeError(
+            f"DLPack's type {header.code} with {header.bits} bits is not supported",
+            hint="convert it to real numbers of at most 64 bits first",
+        )
+    axes = range(header.ndim)
+    shape = tuple(header.shape[axis] for axis in axes)
+    strides = None
+    if header.strides:
+        strides = tuple(header.strides[axis] * dtype.itemsize for axis in axes)
+    # An empty array may have no address, which NumPy takes for an error.
+    address = (header.data or 0) + header.byte_offset or dtype.itemsize
+    tensor = Tensor(address, shape, dtype, writable, capsule)
+    return np.asarray(_Exposed(tensor, strides)), dtype, writable

@@ -1,0 +1,178 @@
+"""Shapes and indices, whose lengths may be symbolic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from runtime_core._base._errors import ArgumentError, Error, OutOfRange
+from runtime_core._symbolic import Size, Var, as_size, maximum, minimum, require
+from runtime_core.dtypes import DType
+from runtime_core.ir._nodes import MAX_RANK
+
+Shape: TypeAlias = tuple[Any, ...]  # of Size
+
+_SEQUENCES = (tuple, list)
+# Times the widest element, this still fits in int64.
+_MAX_SIZE = 2**60 - 1
+
+
+def as_lengths(value: Any, what: str) -> Shape:
+    """An integer, or a tuple, list or array of them, as a tuple."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    items = value if isinstance(value, _SEQUENCES) else (value,)
+    return tuple([n if type(n) is int else as_size(n, what) for n in items])
+
+
+def as_shape(value: Any) -> Shape:
+    """A valid shape."""
+    shape = as_lengths(value, "a length")
+    if len(shape) > MAX_RANK:
+        raise ArgumentError(f"a shape has at most {MAX_RANK} axes, not {len(shape)}")
+    for length in shape:
+        if type(length) is not int or length < 0:
+            require(0, length, _negative_length, shape)
+    return shape
+
+
+def check_empty(shape: Shape) -> None:
+    """Limit the lengths beside a 0, which no allocation does."""
+    lengths = [n for n in shape if type(n) is int]
+    if 0 in lengths and math.prod(filter(None, lengths)) > _MAX_SIZE:
+        raise ArgumentError(
+            f"the shape {shape} is too large for 64-bit addresses, though it is empty",
+            hint="use smaller lengths",
+        )
+
+
+def _negative_length(shape: Shape) -> Error:
+    return ArgumentError(f"the shape {shape} has a negative length")
+
+
+def require_equal(a: Size, b: Size, error: Callable[..., Error], *values: Any) -> None:
+    """Raise `error(*values)` unless `a == b`: now, or before each replay."""
+    require(a, b, error, *values)
+    require(b, a, error, *values)
+
+
+def reshaped(old: Shape, wanted: Any) -> Shape:
+    """A shape with as many elements as `old`. One length of `wanted` may be -1."""
+    new, size = as_lengths(wanted, "a length"), math.prod(old)
+    free = [axis for axis, n in enumerate(new) if type(n) is int and n == -1]
+    shape = new
+    if len(free) == 1:
+        rest = -math.prod(new)
+        require(1, rest, _wrong_size, old, new)
+        shape = (*new[: free[0]], size // rest, *new[free[0] + 1 :])
+    require_equal(math.prod(as_shape(shape)), size, _wrong_size, old, new)
+    check_empty(shape)
+    return shape
+
+
+def _wrong_size(old: Shape, new: Shape) -> Error:
+    return ArgumentError(
+        f"a buffer of shape {old} has {math.prod(old)} elements, "
+        f"and cannot take the shape {new}",
+        hint="keep the number of elements, or slice the buffer first",
+    )
+
+
+def reinterpreted(shape: Shape, old: DType, new: DType) -> Shape:
+    """The shape of the same bytes as another dtype. The last axis makes up for it."""
+    if new.itemsize == old.itemsize:
+        return shape
+    if not shape:
+        raise _cannot_view(shape, old, new)
+    row = shape[-1] * old.itemsize
+    require_equal(row % new.itemsize, 0, _cannot_view, shape, old, new)
+    return (*shape[:-1], row // new.itemsize)
+
+
+def _cannot_view(shape: Shape, old: DType, new: DType) -> Error:
+    return ArgumentError(
+        f"the last axis of {old} {shape} is not a whole number of {new} elements",
+        hint="reshape the buffer first",
+    )
+
+
+def indexed(shape: Shape, key: Any) -> tuple[Size, Shape]:
+    """The first element and the shape of `buffer[key]`."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    if keys and keys[-1] is Ellipsis:
+        keys.pop()
+    if len(keys) > len(shape):
+        raise OutOfRange(f"{len(keys)} indices are too many for the shape {shape}")
+    while keys and isinstance(keys[-1], slice) and _is_whole(keys[-1]):
+        keys.pop()
+    first: Size = 0
+    for axis, item in enumerate(keys):
+        if item is None or item is Ellipsis or isinstance(item, _SEQUENCES):
+            raise ArgumentError(
+                f"a buffer cannot be indexed with {item!r} there",
+                hint="use leading integers and then one slice; add axes with reshape",
+            )
+        length, inner = shape[axis], math.prod(shape[axis + 1 :])
+        if not isinstance(item, slice):
+            first += _position(as_size(item, "an index"), length) * inner
+            continue
+        step = 1 if item.step is None else as_size(item.step, "a step")
+        if axis < len(keys) - 1 or isinstance(step, Var) or step != 1:
+            raise ArgumentError(
+                "this would be a strided view, and buffers are contiguous",
+                hint="slice only the last axis that you index, with a step of 1; or "
+                "gather the elements with a kernel",
+            )
+        start, stop = _span(item, length)
+        return first + start * inner, (stop - start, *shape[axis + 1 :])
+    return first, shape[len(keys) :]
+
+
+def _is_whole(item: slice) -> bool:
+    return item.start is None and item.stop is None and item.step is None
+
+
+def _position(index: Size, length: Size) -> Size:
+    position = index + length if isinstance(index, int) and index < 0 else index
+    require(0, position, _bad_index, index, length)
+    require(position + 1, length, _bad_index, index, length)
+    return position
+
+
+def _bad_index(index: int, length: int) -> Error:
+    return OutOfRange(
+        f"index {index} is out of range for an axis of length {length}",
+        hint="an index that is a parameter of a jitted function cannot be negative"
+        if -length <= index < 0
+        else None,
+    )
+
+
+def _span(item: slice, length: Size) -> tuple[Size, Size]:
+    """Fixed ends count from the back and are clipped, as in Python."""
+
+    def end(value: Any, default: Size) -> Size:
+        value = default if value is None else as_size(value, "a slice's end")
+        if isinstance(value, Var):
+            return value
+        clipped: Size = (
+            maximum(length + value, 0) if value < 0 else minimum(value, length)
+        )
+        return clipped
+
+    start, stop = end(item.start, 0), end(item.stop, length)
+    if not isinstance(item.start, Var) and not isinstance(item.stop, Var):
+        return start, maximum(start, stop)
+    for low, high in ((0, start), (start, stop), (stop, length)):
+        require(low, high, _bad_slice, start, stop, length)
+    return start, stop
+
+
+def _bad_slice(start: int, stop: int, length: int) -> Error:
+    return OutOfRange(
+        f"the view [{start}:{stop}] is out of range for an axis of length {length}",
+        hint="an end that depends on a parameter is not clipped; use rc.minimum",
+    )

@@ -1,0 +1,236 @@
+"""Batching: recorded commands become nodes, and runs of nodes go to a runner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from runtime_core import ir
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._discovery import open_devices
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._commands._commands import Command, CompiledKernel, Copy, Fill, Launch
+from runtime_core._device._faults import Faults
+from runtime_core._device._memory import Placeholder
+from runtime_core._graph._hazards import Extent, find_dependencies
+from runtime_core._graph._plan import Plan
+from runtime_core._symbolic import Var, split_constant, variable_name
+from runtime_core.backend import (
+    Batch,
+    CopyNode,
+    FillNode,
+    GraphRunner,
+    LaunchNode,
+    Node,
+    Operand,
+    Slot,
+    TransferNode,
+    build_runner,
+    leading_batch,
+)
+from runtime_core.backend._batching import runner_for
+from runtime_core.dtypes import I64, DType
+from runtime_core.ir.passes import RECORD_LENGTH
+
+# No buffer lies here. Kernels that print all write it, so their lines stay in order.
+_OUTPUT = Extent(0, 1, writes=True)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The commands `span` of a recording, which a replay issues as one.
+
+    Attributes:
+        runner: None for a single command that the core runs itself.
+        table: For each slot, what fills it: a variable, a placeholder, an arena, or a
+            device's `Faults`.
+        ending: Why the next command is not part of it; with no runner, what it is.
+        refusal: Why its runner is not the device's own, if it is not.
+    """
+
+    span: range
+    runner: GraphRunner | None
+    table: Sequence[Any]
+    ending: str
+    refusal: str | None = None
+
+    @property
+    def replay(self) -> Callable[..., None]:
+        """The runner's `replay`, in the float mode that kernels need."""
+        assert self.runner
+        nodes, replay = self.runner.batch.nodes, self.runner.replay
+        is_safe = all(node.driver.ignores_float_mode for node in nodes)
+        return replay if is_safe else keeping_subnormals(replay)
+
+
+class _Lowering:
+    """Turns commands into the nodes of one batch, giving slots to what varies."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.table: list[Any] = []
+        self.types: list[DType | None] = []
+        self._slots: dict[object, Slot] = {}
+        self._operands: dict[Buffer | Faults, Operand] = {}
+        # For each node that `nodes` has given, the length of the table with it.
+        self.filled: list[int] = []
+
+    def nodes(self, commands: Iterable[Command]) -> Iterator[Node]:
+        """Those of the commands before the first that no runner can take."""
+        for command in commands:
+            if (node := self.lower(command)) is None:
+                return
+            self.filled.append(len(self.table))
+            yield node
+
+    def lower(self, command: Command) -> Node | None:
+        """The node of a command, or None if no runner can take it."""
+        if isinstance(command, Launch):
+            return self._launch(command)
+        if isinstance(command, Fill):
+            dst = command.dst
+            return FillNode(dst.device._driver, self._operand(dst), command.pattern)
+        if isinstance(command, Copy):
+            return self._copy(command.dst, command.src)
+        return None
+
+    def _launch(self, command: Launch) -> Node:
+        kernel, known = command.kernel, self._operands
+        args = [
+            known.get(arg) or self._operand(arg)
+            if isinstance(param, ir.Array)
+            else self._number(arg, param.dtype)
+            for param, arg in zip(kernel.params, command.args, strict=True)
+        ]
+        if kernel.has_record:
+            faults = kernel.device._faults
+            args.append(known.get(faults) or self._record(faults))
+        grid: Any = command.grid
+        if Var in map(type, grid):
+            grid = tuple(map(self._number, grid))
+        return LaunchNode(kernel.device._driver, kernel.program, grid, tuple(args))
+
+    def _record(self, faults: Faults) -> Operand:
+        slot = self._slot(faults, faults, None)
+        self._operands[faults] = Operand(
+            slot, 0, 0, 8 * RECORD_LENGTH, (RECORD_LENGTH,)
+        )
+        return self._operands[faults]
+
+    def _copy(self, dst: Buffer, src: Buffer) -> Node | None:
+        source, target = src.device._driver, dst.device._driver
+        if source is target:
+            return CopyNode(source, self._operand(dst), self._operand(src))
+        node = TransferNode(source, target, self._operand(dst), self._operand(src))
+        return node if runner_for(node) else None
+
+    def _slot(self, key: object, source: object, dtype: DType | None) -> Slot:
+        if key not in self._slots:
+            self._slots[key] = Slot(len(self.table))
+            self.table.append(source)
+            self.types.append(dtype)
+        return self._slots[key]
+
+    def _number(self, value: Any, dtype: DType = I64) -> Any:
+        if isinstance(value, Var):
+            return self._slot((variable_name(value), dtype), value, dtype)
+        return value
+
+    def _operand(self, buffer: Buffer) -> Operand:
+        if buffer not in self._operands:
+            memory, view = buffer._storage, buffer._view
+            offset, shift = split_constant(view.offset)
+            base: Any
+            if not isinstance(memory, Placeholder):
+                base = memory.block.view
+            elif memory in self._plan.offsets:
+                arena = self._plan.arenas[memory.device]
+                base = self._slot(id(arena), arena, None)
+                offset += self._plan.offsets[memory]
+            else:
+                base = self._slot(memory, memory, None)
+            shape = tuple(map(self._number, view.shape))
+            self._operands[buffer] = Operand(
+                base, offset, self._number(shift), self._number(view.nbytes), shape
+            )
+        return self._operands[buffer]
+
+
+def extents(command: Command, plan: Plan) -> list[Extent]:
+    """What a command may touch, with temporaries at their planned places."""
+    found = []
+    if isinstance(command, Launch) and _can_fault(command.kernel):
+        # Kernels that can fault stay in order, so that the first fault is eager's.
+        record = command.kernel.device._faults.address
+        found.append(Extent(record, record + 1, writes=True))
+    if isinstance(command, Launch) and command.kernel.prints:
+        found.append(_OUTPUT)
+    for buffer, reads, writes in command.uses():
+        memory, move = buffer._storage, 0
+        if isinstance(memory, Placeholder) and memory in plan.offsets:
+            move = (
+                plan.arenas[memory.device].address
+                + plan.offsets[memory]
+                - memory.address
+            )
+        if reads or writes:
+            found.append(Extent(buffer._start + move, buffer._end + move, writes))
+    return found
+
+
+def _can_fault(kernel: CompiledKernel) -> bool:
+    # A driver that does its own checks gives every kernel a record.
+    return kernel.has_record and (kernel.source is None or kernel.source.checked)
+
+
+def _reclaim(nodes: Sequence[Node]) -> None:
+    drivers = {driver for node in nodes for driver in (node.driver, node.target)}
+    for device in open_devices():
+        if device._driver in drivers:
+            device._allocator.reclaim()
+
+
+def _why_ended(first: Node, following: Command | None, plan: Plan) -> str:
+    if following is None:
+        return "the step ends"
+    node = _Lowering(plan).lower(following)
+    if node is None:
+        return f"the next command is {_name_alone(following)}"
+    runner: Any = runner_for(first)
+    if (other := runner_for(node)) and other is not runner:
+        return f"the next command needs {other.__name__}"
+    if node.driver is not first.driver:
+        return (
+            f"the next command is on another device, and {runner.__name__} stops there"
+        )
+    return f"{runner.__name__} does not accept it with the next command"
+
+
+def _name_alone(command: Command) -> str:
+    is_copy = isinstance(command, Copy)
+    return "a copy between devices that share no runner" if is_copy else "a host call"
+
+
+def split_into_stages(commands: Sequence[Command], plan: Plan) -> Iterator[Stage]:
+    """The longest runs of commands that one runner accepts."""
+    start = 0
+    while start < len(commands):
+        lowering = _Lowering(plan)
+        rest = map(commands.__getitem__, range(start, len(commands)))
+        if nodes := leading_batch(lowering.nodes(rest)):
+            span = range(start, start + len(nodes))
+            filled = lowering.filled[len(nodes) - 1]
+            # A runner may outlive the capture, so its batch must not keep buffers.
+            touched = [extents(commands[i], plan) for i in span]
+            find = partial(find_dependencies, touched)
+            batch = Batch(nodes, lowering.types[:filled], find)
+            runner, refusal = build_runner(batch, partial(_reclaim, nodes))
+            following = commands[span.stop] if span.stop < len(commands) else None
+            ending = _why_ended(nodes[0], following, plan)
+            yield Stage(span, runner, lowering.table[:filled], ending, refusal)
+        else:
+            span = range(start, start + 1)
+            yield Stage(span, None, (), _name_alone(commands[start]))
+        start = span.stop

@@ -1,0 +1,85 @@
+"""The watcher, which is all that the rest of the JIT uses of this package."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from runtime_core._base._errors import CaptureError
+from runtime_core._guards._attributes import Attributes
+from runtime_core._guards._calls import Calls, Comparison
+from runtime_core._guards._escapes import Escapes
+from runtime_core._guards._frame import Frame, Progress
+from runtime_core._guards._functions import Functions
+from runtime_core._guards._items import Items
+from runtime_core._guards._reads import Order, Reads
+from runtime_core._guards._stack import Tools
+from runtime_core._guards._tracer import Tracer
+
+
+class Watcher:
+    """Collects guards for the Python that runs on this thread.
+
+    Args:
+        on_comparison: As for `Calls`.
+
+    Attributes:
+        reads: What it has found.
+        cells_read: The names of the closure variables read since it was last cleared.
+        refusal: A `CaptureError` that reached a handler which does not name it.
+    """
+
+    def __init__(self, order: Order, on_comparison: Comparison) -> None:
+        self.reads = reads = Reads(order)
+        self.cells_read: set[str] = set()
+        self.refusal: CaptureError | None = None
+        items = Items(reads)
+        attributes = Attributes(reads, items)
+        functions = Functions(reads, items, attributes)
+        escapes = Escapes(reads, items, attributes, functions)
+        calls = Calls(reads, items, attributes, escapes, on_comparison)
+        self._tools = Tools(reads, items, functions, escapes, calls, self.cells_read)
+        self._tracer = Tracer(reads, self._follow, self._on_exception)
+        self._progress: dict[tuple[int, int], Progress] = {}
+
+    def has_defined(self, function: FunctionType) -> bool:
+        """Whether code that ran contains the function's `def` or `lambda`."""
+        return self._tools.functions.has_defined(function)
+
+    def watch(
+        self, function: Any, args: list[Any], call: Callable[[list[Any]], Any]
+    ) -> Any:
+        """Follow `call(args)`, which calls `function`, and give its result."""
+        self.reads.frame = sys._getframe(1)
+        self._tools.calls.call(function, args)
+        try:
+            return self._tracer.trace(call, args)
+        finally:
+            if not self._tracer.is_complete:
+                self.reads.gap = "a debugger took over the tracing that finds guards"
+
+    def unwatched_trace(self) -> Any:
+        return self._tracer.unwatched_trace()
+
+    def close(self) -> None:
+        """Let go of all objects now, as the parts refer to each other."""
+        for part in (*self._tools[:5], self._tracer, self):
+            vars(part).clear()
+
+    def _follow(self, frame: FrameType) -> Frame:
+        key = id(frame.f_code), id(frame.f_globals)
+        if key not in self._progress:
+            self._progress[key] = Progress(frame.f_code)
+        return Frame(self._tools, self._progress[key], frame)
+
+    def _on_exception(self, error: BaseException, code: CodeType) -> None:
+        if isinstance(error, CaptureError) and code.co_exceptiontable:
+            if "CaptureError" not in code.co_names:
+                self.refusal = self.refusal or error
+            elif self.refusal is error:
+                self.refusal = None
+        elif isinstance(error, AttributeError) and type(error.name) is str:
+            if self.reads.is_outside(error.obj):
+                self._tools.calls.attribute(error.obj, error.name)

@@ -1,0 +1,54 @@
+"""From verified IR to a program on a device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from runtime_core import ir
+from runtime_core._commands._commands import CompiledKernel
+from runtime_core._commands._hook import hook
+from runtime_core.ir.passes._cover import cover_shape, gains_by_joining
+
+if TYPE_CHECKING:
+    from runtime_core._api._device import Device
+
+
+def compile_kernel(
+    source: ir.Kernel, device: Device, over_rank: int | None = None
+) -> CompiledKernel:
+    """Check a kernel against the device's limits, add its checks, and compile it.
+
+    With `over_rank`, it is for `kernel.over(shape)` with that many axes.
+    """
+    kernel, native = source, device.capabilities.native
+    # A driver that does its own checks reports lines and threads as they were written.
+    as_written = "checks" in native
+    joins_rows = False
+    if over_rank:
+        joins_rows = over_rank > 1 and not as_written and gains_by_joining(source)
+        block_size = device.capabilities.preferred_block_size
+        kernel = cover_shape(source, over_rank, block_size, joins_rows)
+    lowered, access, has_record, prints = device._faults.lowerer.lower(kernel)
+    if timer := hook.timer:
+        timer.compiling(kernel, lowered, device)
+    if prints and "print" not in native:
+        device._faults.expect_lines()
+    key = ir.to_json(lowered) if as_written else ir.digest(lowered)
+    if not (hold := device._programs.get(key)):
+        # Two threads may both compile, but only one program is kept.
+        hold = device._allocator.hold(device._driver.compile(lowered))
+        hold = device._programs.setdefault(key, hold)
+        device._recent_programs.append(hold)
+    return CompiledKernel(
+        kernel.name,
+        device,
+        hold,
+        kernel.block,
+        kernel.params,
+        access,
+        has_record,
+        prints,
+        source,
+        over_rank,
+        joins_rows,
+    )

@@ -1,1 +1,0 @@
-"""Devices, buffers, launches, and the commands that all work goes through."""

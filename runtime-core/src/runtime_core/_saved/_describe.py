@@ -1,0 +1,142 @@
+"""A saved graph in words, for `runtime-core inspect`. It opens no device."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from runtime_core import ir
+from runtime_core._saved._load import read
+from runtime_core._saved._manifest import Manifest, references
+from runtime_core._saved._values import decode
+
+
+def describe(path: Path) -> tuple[str, list[ir.Kernel]]:
+    """The text and the kernels. Raises `FormatError` unless the file is intact."""
+    file, manifest = read(path)
+    sizes: dict[str, list[int]] = {"held": [], "temporary": []}
+    for entry in manifest["buffers"]:
+        sizes.get(entry["kind"], []).append(entry.get("nbytes"))
+    for nbytes in sizes["held"]:
+        for _ in file.chunks(nbytes):
+            pass
+    file.check_data()
+    words = _Words(manifest)
+    lines = [f"saved graph {manifest['name']}, format {file.version}", "devices:"]
+    lines += [
+        f"  {device['name']}, with subgroups of {device['subgroup_size']}"
+        for device in manifest["devices"]
+    ]
+    lines += [
+        "parameters:",
+        *(f"  {words.parameter(p)}" for p in manifest["parameters"]),
+    ]
+    lines += [
+        f"{kind} buffers: {len(own)}, of {sum(own):,} bytes"
+        for kind, own in sizes.items()
+    ]
+    lines += ["steps:"] if words.steps else []
+    lines += [f"  {step}" for step in words.steps]
+    lines.append("commands:")
+    lines += [f"  {i}: {words.command(c)}" for i, c in enumerate(manifest["commands"])]
+    lines.append(f"returns {words.value(manifest['result'])}")
+    return "\n".join(lines), manifest["kernels"]
+
+
+class _Words:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._names: dict[tuple[str, int], str] = {}
+        for parameter in manifest["parameters"]:
+            parts = references(parameter["value"])
+            for i, reference in enumerate(parts):
+                name = parameter["name"] + f".{i}" * (len(parts) > 1)
+                self._names.setdefault(reference, name)
+        self.steps = [
+            self._step(i, step)
+            for i, step in enumerate(manifest["steps"])
+            if step["kind"] != "argument"
+        ]
+
+    def parameter(self, parameter: Any) -> str:
+        text = f"{parameter['name']}: {self.value(parameter['value'], declares=True)}"
+        if parameter["default"]:
+            text += f", by default {self.value(parameter['default'][0])}"
+        return text
+
+    def command(self, command: Any) -> str:
+        file, line = command["at"]
+        comment = f"  # {self._manifest['files'][file]}:{line}"
+        if command["kind"] != "launch":
+            other = f"0x{bytes.fromhex(command.get('pattern', ''))[::-1].hex()}"
+            if "src" in command:
+                other = self._buffer(command["src"])
+            return (
+                f"{command['kind']}({self._buffer(command['dst'])}, {other}){comment}"
+            )
+        kernel, extent = self._manifest["kernels"][command["kernel"]], command["extent"]
+        threads = f"[({self._values(extent)}), {kernel.block}]"
+        if command["over"]:
+            threads = f".over({self._values(extent)})"
+        device = self._device(command["device"])
+        args = self._values(command["args"])
+        return f"{kernel.name}{threads}({args}) on {device}{comment}"
+
+    def value(self, value: Any, declares: bool = False) -> str:
+        match value:
+            case ["buffer", i]:
+                return self._declared_buffer(i) if declares else self._buffer(i)
+            case ["variable", i]:
+                name = self._names.get(("variable", i), f"v{i}")
+                return self._declared_variable(i) if declares else name
+            case ["device", i]:
+                return self._device(i)
+            case ["tuple" | "list" as tag, items]:
+                return f"{tag}({self._values(items, declares)})"
+            case ["sharded", axis, parts]:
+                return f"sharded({self._values(parts, declares)}, axis={axis})"
+            case ["dict" | "ordered_dict" as name, pairs] | [
+                "namedtuple" | "dataclass",
+                name,
+                pairs,
+            ]:
+                items = (
+                    f"{self.value(k)}: {self.value(v, declares)}" for k, v in pairs
+                )
+                return f"{name}({', '.join(items)})"
+        return repr(decode(value, {}))
+
+    def _values(self, values: Any, declares: bool = False) -> str:
+        return ", ".join(self.value(value, declares) for value in values)
+
+    def _step(self, i: int, step: Any) -> str:
+        if step["kind"] == "check":
+            return f"check {self.value(step['low'])} <= {self.value(step['high'])}"
+        if step["op"] == "sum":
+            constant, *rest = map(self.value, step["operands"])
+            pairs = zip(rest[::2], rest[1::2], strict=True)
+            terms = [x if factor == "1" else f"{factor} * {x}" for factor, x in pairs]
+            return f"v{i} = {' + '.join([*terms, constant]).removesuffix(' + 0')}"
+        kind = f" to {step['type']}" if step["type"] else ""
+        return f"v{i} = {step['op']}({self._values(step['operands'])}){kind}"
+
+    def _declared_variable(self, i: int) -> str:
+        step = self._manifest["steps"][i]
+        limits = " from {} to {}".format(*map(self.value, step["bounds"] or [0, 0]))
+        return f"{step['type']}{limits if step['bounds'] else ''}"
+
+    def _declared_buffer(self, i: int) -> str:
+        entry = self._manifest["buffers"][i]
+        text = f"{entry['dtype']}{entry['shape']} on {self._device(entry['device'])}"
+        return text + ("" if entry["writable"] else ", read-only")
+
+    def _buffer(self, i: int) -> str:
+        entry = self._manifest["buffers"][i]
+        if entry["kind"] != "view":
+            return self._names.get(("buffer", i), f"{entry['kind']}{i}")
+        offset = f" + {self.value(entry['offset'])}" if entry["offset"] else ""
+        shape = self._values(entry["shape"])
+        return f"{self._buffer(entry['of'])}{offset}: {entry['dtype']}[{shape}]"
+
+    def _device(self, i: int) -> str:
+        return str(self._manifest["devices"][i]["name"])

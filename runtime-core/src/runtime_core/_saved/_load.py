@@ -1,0 +1,162 @@
+"""From a file to a graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device
+from runtime_core._api._discovery import find_device, open_devices
+from runtime_core._base._errors import (
+    ArgumentError,
+    CaptureError,
+    CompileError,
+    DeviceUnavailable,
+    FormatError,
+)
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._commands._recording import refuse_while_recording
+from runtime_core._jit._function import Jitted
+from runtime_core._jit._graph import Graph
+from runtime_core._saved._file import GraphFile
+from runtime_core._saved._manifest import Manifest, parse, tagged
+from runtime_core._saved._program import Program
+from runtime_core._saved._save import as_path
+from runtime_core._saved._values import conform
+from runtime_core.backend import DeviceSpec
+from runtime_core.dtypes import U8
+
+_Spec: TypeAlias = str | Device
+
+
+@keeping_subnormals
+def load(
+    path: str | os.PathLike[str],
+    device: _Spec | Sequence[_Spec] | Mapping[Any, _Spec] | None = None,
+) -> Graph:
+    """Read a graph that `graph.save` wrote. `docs/guide/saved-graphs.md` has the rules.
+
+    Args:
+        device: One device for everything, a list with one for each saved device, or a
+            dict from saved devices to their replacements. By default, the saved ones.
+
+    Raises:
+        FormatError: The file is truncated, altered, foreign, newer or invalid.
+        CompileError: A device cannot run one of the kernels.
+    """
+    refuse_while_recording("loading a graph", "load it outside the jitted function")
+    path = as_path(path)
+    file, manifest = read(path)
+    with _blaming(path):
+        names = [str(DeviceSpec.parse(entry["name"])) for entry in manifest["devices"]]
+    devices = _choose_devices(path, names, device)
+    _check_shards(manifest, devices)
+    held = dict(_upload(file, manifest, devices))
+    with _blaming(path):
+        program = Program(manifest, devices, held)
+        jitted, examples = Jitted(program, program.static(), None), program.examples()
+        graph = jitted.capture(*examples.args, **examples.kwargs)
+    saved = [parameter["value"] for parameter in manifest["parameters"]]
+    if any(tagged(["tuple", saved], "namedtuple", "dataclass", "dtype")):
+        bind = jitted._bind
+        jitted._bind = lambda *a, **k: tuple(map(conform, saved, bind(*a, **k)))
+    return graph
+
+
+def read(path: Path) -> tuple[GraphFile, Manifest]:
+    """A file whose data is still to be read, and its checked manifest."""
+    file = GraphFile(path)
+    with _blaming(path):
+        return file, parse(file.manifest, file.data_nbytes)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """What the core or Python refuses here, the file has asked for."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except (ArithmeticError, CaptureError, TypeError, ValueError) as error:
+        raise FormatError(
+            f"{path} is invalid: {getattr(error, 'message', error)}",
+            hint="its checksums match, so the program that wrote it is at fault",
+        ) from None
+
+
+def _choose_devices(path: Path, names: list[str], choice: Any) -> list[Device]:
+    if isinstance(choice, str | Device):
+        return [find_device(choice)] * len(names)
+    hint = f"{path} was saved on {', '.join(names) or 'no device'}"
+    if isinstance(choice, list | tuple):
+        if len(choice) != len(names):
+            raise ArgumentError(
+                f"`device` lists {len(choice)} devices, not {len(names)}", hint=hint
+            )
+        return [*map(_find, choice)]
+    if not isinstance(choice, Mapping | None):
+        raise ArgumentError(
+            f"`device` is a device, a list of them or a dict, not {choice!r}"
+        )
+    chosen = {}
+    for old, new in (choice or {}).items():
+        name = old.name if isinstance(old, Device) else str(DeviceSpec.parse(str(old)))
+        if name not in names:
+            raise ArgumentError(f"the graph does not use {name}", hint=hint)
+        chosen[name] = _find(new)
+    return [chosen.get(name) or _saved_device(path, name) for name in names]
+
+
+def _find(spec: Any) -> Device:
+    if spec is None:  # it would silently mean the default device
+        raise ArgumentError("`device` has None in place of a device")
+    return find_device(spec)
+
+
+def _saved_device(path: Path, name: str) -> Device:
+    hint = "choose the device: rc.load(path, device=…)"
+    is_open = any(device.name == name for device in open_devices())
+    if DeviceSpec.parse(name).address and not is_open:
+        raise DeviceUnavailable(
+            f"{path} was saved on {name}, and a file alone opens no connection",
+            hint=hint,
+        )
+    try:
+        return find_device(name)
+    except (ArgumentError, DeviceUnavailable) as error:
+        raise DeviceUnavailable(
+            f"{path} was saved on {name}: {error.message}", hint=hint
+        ) from error
+
+
+def _check_shards(manifest: Manifest, devices: Sequence[Device]) -> None:
+    """The parts of a sharded argument or result cannot be brought onto one device."""
+    buffers = manifest["buffers"]
+    values = [manifest["result"], *(p["value"] for p in manifest["parameters"])]
+    for _, _, parts in tagged(["tuple", values], "sharded"):
+        saved = {buffers[buffers[i].get("of", i)]["device"] for _, i in parts}
+        if len({devices[i] for i in saved}) < len(saved):
+            raise ArgumentError(
+                f"the graph has a buffer that is sharded over {len(saved)} devices, "
+                "which must stay different",
+                hint="pass a list of devices, or a dict",
+            )
+
+
+def _upload(
+    file: GraphFile, manifest: Manifest, devices: Sequence[Device]
+) -> Iterator[tuple[int, Buffer]]:
+    """The held buffers. Their bytes go to their devices a chunk at a time."""
+    for i, entry in enumerate(manifest["buffers"]):
+        if entry["kind"] == "held":
+            buffer = devices[entry["device"]].empty(entry["nbytes"], U8)
+            for offset, chunk in file.chunks(entry["nbytes"]):
+                buffer[offset : offset + len(chunk)].copy_from(np.frombuffer(chunk, U8))
+            yield i, buffer
+    file.check_data()

@@ -1,0 +1,234 @@
+"""A manifest as a function that `rc.jit` can record.
+
+It makes views and launches as a user's code does, so each gets the core's checks.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from runtime_core import ir
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device
+from runtime_core._base._errors import (
+    ArgumentError,
+    CompileError,
+    Error,
+    Location,
+    OutOfRange,
+)
+from runtime_core._commands._commands import Copy, Fill, submit
+from runtime_core._commands._recording import thread
+from runtime_core._device._shapes import as_shape, require_equal
+from runtime_core._jit._remake import walk
+from runtime_core._jit._signature import limit
+from runtime_core._launch._foreign import IrKernel
+from runtime_core._saved import _arithmetic
+from runtime_core._saved._manifest import KINDS, Manifest, references
+from runtime_core._saved._portable import port
+from runtime_core._saved._values import decode
+from runtime_core._symbolic import Var, require
+from runtime_core.dtypes import BY_NAME, U8
+
+
+class _PlacedKernel(IrKernel):
+    """A launch with no buffers still runs on the device that the file gives."""
+
+    def __init__(self, kernel: ir.Kernel, device: Device) -> None:
+        super().__init__(kernel)
+        self._device = device
+
+    def _default_device(self) -> Device:
+        return self._device
+
+
+class Program:
+    """Called with the saved function's arguments, it issues the saved commands.
+
+    Args:
+        devices: The device for each of the manifest's.
+        held: The bytes of each held buffer, by its index.
+    """
+
+    def __init__(
+        self, manifest: Manifest, devices: Sequence[Device], held: dict[int, Buffer]
+    ) -> None:
+        self._manifest, self._devices, self._held = manifest, devices, held
+        self._kernels: dict[tuple[int, int], IrKernel] = {}
+        self.__name__ = self.__qualname__ = manifest["name"]
+        self.__signature__ = inspect.Signature(
+            [*map(self._parameter, manifest["parameters"])]
+        )
+
+    def static(self) -> list[str]:
+        """The parameters whose numbers must be the saved ones."""
+        parameters = self._manifest["parameters"]
+        return [p["name"] for p in parameters if not references(p["value"])]
+
+    def examples(self) -> inspect.BoundArguments:
+        """Arguments of the saved types, which overlap as the saved ones did."""
+        tables: Any = {"device": self._devices, "buffer": dict(self._example_buffers())}
+        tables["variable"] = self.example_numbers()
+        values: Any = {
+            p["name"]: decode(p["value"], tables) for p in self._manifest["parameters"]
+        }
+        return inspect.BoundArguments(self.__signature__, values)
+
+    def example_numbers(self) -> dict[int, Any]:
+        """A number for each variable that is an argument, by its index."""
+        return {
+            i: _arithmetic.named_type(step["type"])(1)
+            for i, step in enumerate(self._manifest["steps"])
+            if step["kind"] == "argument"
+        }
+
+    def compute(self, inputs: Mapping[Any, Any]) -> Any:
+        """The tables, with every variable. `inputs` has the arguments by reference."""
+        tables: Any = {"device": self._devices, "variable": [], "buffer": []}
+        for i, step in enumerate(self._manifest["steps"]):
+            made = self._step(step, inputs.get(("variable", i)), tables)
+            tables["variable"].append(made)
+        return tables
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        manifest = self._manifest
+        bound = self.__signature__.bind(*args, **kwargs)
+        bound.apply_defaults()
+        # The stand-ins come in the order of the manifest's references to them.
+        saved = [r for p in manifest["parameters"] for r in references(p["value"])]
+        parts = walk(bound.arguments.values())
+        given = [part for part in parts if isinstance(part, Buffer | Var)]
+        inputs = dict(zip(saved, given, strict=True))
+        tables = self.compute(inputs)
+        for i, entry in enumerate(manifest["buffers"]):
+            made = inputs.get(("buffer", i), self._held.get(i))
+            tables["buffer"].append(
+                self._buffer(entry, tables) if made is None else made
+            )
+        recording: Any = thread.recorder
+        for command in manifest["commands"]:
+            self._issue(command, tables)
+            recording.locations[-1] = self._location(command["at"])
+        return decode(manifest["result"], tables)
+
+    def _parameter(self, entry: Any) -> inspect.Parameter:
+        default = inspect.Parameter.empty
+        if entry["default"]:
+            default = decode(entry["default"][0], {"device": self._devices})
+        return inspect.Parameter(entry["name"], KINDS[entry["kind"]], default=default)
+
+    def _example_buffers(self) -> Iterator[tuple[int, Buffer]]:
+        arguments = []
+        sizes: dict[tuple[Device, int], int] = {}
+        for i, entry in enumerate(self._manifest["buffers"]):
+            if entry["kind"] == "argument":
+                dtype, (region, start) = BY_NAME[entry["dtype"]], entry["place"]
+                end = start + math.prod(as_shape(entry["shape"])) * dtype.itemsize
+                key = self._devices[entry["device"]], region
+                sizes[key] = max(sizes.get(key, 0), end)
+                arguments.append((i, entry, key, slice(start, end), dtype))
+        regions = {key: key[0].empty(nbytes, U8) for key, nbytes in sizes.items()}
+        for i, entry, key, span, dtype in arguments:
+            buffer = regions[key][span].view(dtype).reshape(entry["shape"])
+            # Only a device that shares memory has read-only buffers.
+            if not entry["writable"] and buffer.device.capabilities.dlpack_device:
+                buffer._kind = buffer.device._kind(dtype, buffer.ndim, False)
+            yield i, buffer
+
+    def _step(self, step: Any, argument: Any, tables: Any) -> Any:
+        if step["kind"] == "argument":
+            if not step["bounds"]:
+                return argument
+            low, high = (decode(end, tables) for end in step["bounds"])
+            if {type(low), type(high)} - {int, float} or not low <= high:
+                raise ValueError(f"{argument!r} has the bounds ({low!r}, {high!r})")
+            return limit(argument, repr(argument), low, high)
+        if step["kind"] == "operation":
+            operands = [decode(operand, tables) for operand in step["operands"]]
+            return _arithmetic.apply(step["op"], operands, step["type"])
+        low, high = decode(step["low"], tables), decode(step["high"], tables)
+        kind = OutOfRange if step["error"] == "index" else ArgumentError
+        error = partial(_unmet, kind, step["message"], self._location(step["at"]))
+        require(low, high, error, low, high)
+        return None
+
+    def _buffer(self, entry: Any, tables: Any) -> Buffer:
+        if entry["kind"] == "temporary":
+            device: Device = self._devices[entry["device"]]
+            return device.empty(entry["nbytes"], U8)
+        memory: Buffer = tables["buffer"][entry["of"]]
+        dtype, (start, end) = BY_NAME[entry["dtype"]], entry["reach"]
+        shape = as_shape([decode(length, tables) for length in entry["shape"]])
+        nbytes = math.prod(shape) * dtype.itemsize
+        skip = decode(entry["offset"], tables) - start
+        if not start <= end <= memory.nbytes:
+            raise ValueError(f"a view reaches [{start}:{end}] of {memory.nbytes} bytes")
+        # Fixed ends of a slice would be clipped.
+        require(0, skip, _beyond_reach)
+        require(skip + nbytes, end - start, _beyond_reach)
+        if memory.dtype != U8 or memory.ndim != 1:
+            memory = memory.reshape(memory.size).view(U8)
+        return memory[start:end][skip : skip + nbytes].view(dtype).reshape(shape)
+
+    def _issue(self, command: Any, tables: Any) -> None:
+        if command["kind"] == "launch":
+            self._launch(command, tables)
+            return
+        dst = tables["buffer"][command["dst"]]
+        if command["kind"] == "copy":
+            src = tables["buffer"][command["src"]]
+            require_equal(dst.nbytes, src.nbytes, _unequal, dst.nbytes, src.nbytes)
+            submit(Copy(dst, src))
+            return
+        pattern = bytes.fromhex(command["pattern"])
+        if len(pattern) != dst.dtype.itemsize:
+            raise ValueError(f"a fill of {dst.dtype} has {len(pattern)} bytes")
+        submit(Fill(dst, pattern))
+
+    def _launch(self, command: Any, tables: Any) -> None:
+        key = command["kernel"], command["device"]
+        device = self._devices[command["device"]]
+        if key not in self._kernels:
+            lanes = self._manifest["devices"][command["device"]]["subgroup_size"]
+            source = port(self._manifest["kernels"][key[0]], lanes, device.capabilities)
+            self._kernels[key] = _PlacedKernel(source, device)
+        kernel = self._kernels[key]
+        extent = [decode(length, tables) for length in command["extent"]]
+        args = [decode(arg, tables) for arg in command["args"]]
+        if any(isinstance(arg, Buffer) and arg.device is not device for arg in args):
+            raise ValueError(f"a launch of {kernel.name} has another device's buffer")
+        if command["over"]:
+            kernel.over(extent)(*args)
+            return
+        block, most = kernel._ir.block, device.capabilities.max_block_size
+        if math.prod(block) > most:
+            raise CompileError(
+                f"kernel {kernel.name!r} has the block {block}, and {device.name} "
+                f"allows {most} threads",
+                at=self._location(command["at"]),
+                hint="load it on another device, or save it with a smaller block",
+            )
+        kernel[extent, block](*args)
+
+    def _location(self, at: Any) -> Location:
+        return Location(self._manifest["files"][at[0]], at[1], -1)
+
+
+def _unmet(kind: type[Error], need: str, at: Location, low: Any, high: Any) -> Error:
+    return kind(
+        f"the graph needs {need}, and in this call that is {low} <= {high}",
+        at=at,
+        hint="pass numbers with which the saved function could run",
+    )
+
+
+def _beyond_reach() -> Error:
+    return OutOfRange("a view lies outside the memory that it may reach")
+
+
+def _unequal(dst_nbytes: int, src_nbytes: int) -> Error:
+    return ArgumentError(f"cannot copy {src_nbytes} bytes into {dst_nbytes}")

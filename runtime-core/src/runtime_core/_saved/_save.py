@@ -1,0 +1,373 @@
+"""From a graph to its file."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import operator
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device
+from runtime_core._api._sharded import Sharded
+from runtime_core._base._errors import ArgumentError, Location
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._commands._commands import Command, Copy, Fill, Launch
+from runtime_core._commands._recording import refuse_while_recording
+from runtime_core._device._memory import Storage
+from runtime_core._jit._function import Jitted
+from runtime_core._jit._overlap import Held
+from runtime_core._jit._remake import walk
+from runtime_core._jit._tree import Container
+from runtime_core._launch._over import uncover
+from runtime_core._saved import _arithmetic
+from runtime_core._saved._file import MAX_MANIFEST_NBYTES, padded, write_file
+from runtime_core._saved._manifest import (
+    MAX_NESTING,
+    Manifest,
+    external_op,
+    parse,
+    references,
+)
+from runtime_core._saved._memory import Region, find_regions
+from runtime_core._saved._program import Program
+from runtime_core._saved._values import as_saved_dtype
+from runtime_core._symbolic import Check, Var, bounds
+from runtime_core.dtypes import DTYPES
+from runtime_core.ir._json import to_data
+
+if TYPE_CHECKING:
+    from runtime_core._jit._graph import Graph
+
+_TAGS: dict[type, str] = {
+    tuple: "tuple",
+    list: "list",
+    dict: "dict",
+    OrderedDict: "ordered_dict",
+}
+_VALUES_HINT = (
+    "a file holds buffers, numbers, strings, bytes, None, dtypes and devices, also in "
+    "tuples, lists, dicts and dataclasses; let the function close over anything else"
+)
+
+
+def as_path(path: Any) -> Path:
+    try:
+        return Path(os.fsdecode(path))
+    except TypeError:
+        raise ArgumentError(
+            f"a graph's file is named by a path, not by a {type(path).__name__}"
+        ) from None
+
+
+@keeping_subnormals
+def save(graph: Graph, path: Any) -> None:
+    """What `Graph.save` does."""
+    refuse_while_recording("saving a graph", "save it outside the jitted function")
+    path, name = as_path(path), graph._jitted._name
+    try:
+        writer = _Writer(graph)
+        manifest = json.dumps(writer.manifest(name), separators=(",", ":")).encode()
+        if len(manifest) > MAX_MANIFEST_NBYTES - padded(1):
+            raise ValueError(f"its manifest is over {MAX_MANIFEST_NBYTES:,} bytes")
+        # What would not load is refused now, while its source is at hand.
+        data_nbytes = sum(padded(held.end - held.start) for held in writer.held)
+        _rehearse(parse(manifest, data_nbytes))
+    except (ArithmeticError, ValueError) as error:
+        refusal = (
+            error if isinstance(error, ArgumentError) else ArgumentError(f"{error}")
+        )
+        raise ArgumentError(
+            f"the graph of {name} cannot be saved: {refusal.message}",
+            at=refusal.location,
+            hint=refusal.hint,
+        ) from None
+    write_file(path, manifest, (held.contents() for held in writer.held))
+
+
+def _rehearse(manifest: Manifest) -> None:
+    """Do a file's arithmetic as loading will, which holds it to more limits."""
+    program = Program(manifest | {"parameters": []}, [], {})
+    examples = program.example_numbers()
+    references = [("variable", i) for i in examples]
+
+    def compute(*numbers: Any) -> None:
+        program.compute(dict(zip(references, numbers, strict=True)))
+
+    Jitted(compute, (), None).capture(*examples.values())
+
+
+class _Table(list[Any]):
+    """A list of the manifest, in which equal things have one entry."""
+
+    def __init__(self) -> None:
+        self.indices: dict[Hashable, int] = {}
+
+    def add(self, key: Hashable, entry: Callable[[], Any]) -> int:
+        if key not in self.indices:
+            self.append(entry())
+            self.indices[key] = len(self) - 1
+        return self.indices[key]
+
+
+class _Writer:
+    """Makes the manifest. `held` is then the memory whose bytes follow it, in order."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._contents = contents = graph._contents
+        parameters = [*graph._jitted._signature.parameters.values()]
+        self._parameters = parameters[len(graph._leading) :]
+        self.held: list[Region] = []
+        self._devices, self._files, self._kernels = _Table(), _Table(), _Table()
+        self._steps, self._buffers, self._places = _Table(), _Table(), _Table()
+        self._inputs = [*walk(contents.arguments[p.name] for p in self._parameters)]
+        used = [use[0] for command in contents.commands for use in command.uses()]
+        used += [x for x in walk([contents.result]) if isinstance(x, Buffer)]
+        self._regions = find_regions(b for b in used if isinstance(b._storage, Storage))
+
+    def manifest(self, name: str) -> dict[str, Any]:
+        contents = self._contents
+        self._add_steps()
+        self._add_arguments()
+        commands = [*map(self._command, contents.commands, contents.locations)]
+        return {
+            "name": name,
+            "parameters": self._write_parameters(),
+            "commands": commands,
+            "result": self._value(contents.result, "the result"),
+            "buffers": self._buffers,
+            "steps": self._steps,
+            "kernels": self._kernels,
+            "devices": self._devices,
+            "files": self._files,
+        }
+
+    def _add_steps(self) -> None:
+        steps = self._steps
+        for var in (x for x in self._inputs if isinstance(x, Var)):
+            is_bounded = var._function is operator.pos
+            entry = {
+                "kind": "argument",
+                "type": _arithmetic.type_name(var._type),
+                "bounds": [*map(self._value, bounds(var))] if is_bounded else None,
+            }
+            index = steps.add(id(var), entry.copy)
+            # The function got the last of a chain of variables, each bounded further.
+            while var._operands:
+                (var,) = var._operands
+                steps.indices[id(var)] = index
+        for step in self._contents.trace.steps:
+            if isinstance(step, Check):
+                steps.append(self._check(step))
+            elif id(step) not in steps.indices:
+                steps.add(id(step), self._operation(step).copy)
+
+    def _operation(self, var: Var) -> dict[str, Any]:
+        op, operands, kind = _arithmetic.definition_of(var)
+        values = [self._value(x, f"an operand of {var!r}") for x in operands]
+        return {"kind": "operation", "op": op, "operands": values, "type": kind}
+
+    def _check(self, check: Check) -> dict[str, Any]:
+        error = check.error(*_sample(check.values))
+        return {
+            "kind": "check",
+            "low": self._value(check.low),
+            "high": self._value(check.high),
+            "error": "index" if isinstance(error, IndexError) else "argument",
+            "message": f"{check.low!r} <= {check.high!r}",
+            "at": self._location(check.location),
+        }
+
+    def _add_arguments(self) -> None:
+        buffers = [x for x in self._inputs if isinstance(x, Buffer)]
+        held = Held((buffer._start, buffer._end) for buffer in self._regions)
+        regions = find_regions(buffers)
+        for buffer in buffers:
+            if isinstance(buffer._storage, Storage):
+                raise ArgumentError(
+                    f"the static argument {buffer!r} would not exist after loading",
+                    hint="take it out of `static`, or let the function close over it",
+                )
+            if held.touches(buffer._start, buffer._end):
+                raise ArgumentError(
+                    f"the argument {buffer!r} overlaps a buffer that the graph holds",
+                    hint="capture with a copy of that argument",
+                )
+            region = regions[buffer]
+            entry = {
+                "kind": "argument",
+                "device": self._device(buffer.device),
+                "dtype": buffer.dtype.name,
+                "shape": buffer.shape,
+                "writable": buffer._kind.writable,
+                "place": [self._places.add(region, list), buffer._start - region.start],
+            }
+            index = self._buffers.add(buffer._storage, entry.copy)
+            self._buffers.indices[buffer] = index
+
+    def _write_parameters(self) -> list[dict[str, Any]]:
+        entries: list[dict[str, Any]] = []
+        may_be_optional = True
+        for parameter in reversed(self._parameters):
+            name, default = parameter.name, self._default(parameter)
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+                # Python allows no required parameter after an optional one.
+                default = default if may_be_optional else None
+                may_be_optional = default is not None
+            value = self._value(self._contents.arguments[name], f"the argument {name}")
+            kind = parameter.kind.name.lower()
+            entry = {"name": name, "kind": kind, "value": value, "default": default}
+            entries.insert(0, entry)
+        return entries
+
+    def _default(self, parameter: inspect.Parameter) -> list[Any] | None:
+        """A default is kept if it is a constant."""
+        if not any(isinstance(x, Buffer | Var) for x in walk([parameter.default])):
+            with suppress(ArgumentError):
+                return [self._value(parameter.default)]
+        return None
+
+    def _command(self, command: Command, location: Location) -> dict[str, Any]:
+        entry: dict[str, Any]
+        if isinstance(command, Launch):
+            entry = self._launch(command, location)
+        elif isinstance(command, Copy):
+            dst, src = self._buffer(command.dst), self._buffer(command.src)
+            entry = {"kind": "copy", "dst": dst, "src": src}
+        elif isinstance(command, Fill):
+            dst, pattern = self._buffer(command.dst), command.pattern.hex()
+            entry = {"kind": "fill", "dst": dst, "pattern": pattern}
+        else:
+            raise ArgumentError(
+                "it makes a host call, and a file holds no Python",
+                at=location,
+                hint="save the work before the call and after it as two graphs",
+            )
+        return entry | {"at": self._location(location)}
+
+    def _launch(self, launch: Launch, location: Location) -> dict[str, Any]:
+        kernel, extent, args = launch.kernel, launch.grid, launch.args
+        if (source := kernel.source) is None:
+            raise ArgumentError(
+                f"{kernel.name} is native source, which only one backend can run",
+                at=location,
+                hint="write it with @rc.kernel or ir.Builder",
+            )
+        if source not in self._kernels.indices and (op := external_op(source)):
+            raise ArgumentError(
+                f"{kernel.name} makes an external call, and a file's code may reach "
+                "only its buffers",
+                at=op.location,
+                hint="write the function with @rc.function",
+            )
+        if kernel.over_rank:
+            # The shape, so that another device can choose its own groups.
+            extent, args = uncover(launch)
+        return {
+            "kind": "launch",
+            "kernel": self._kernels.add(source, lambda: to_data(source)),
+            "device": self._device(kernel.device),
+            "over": bool(kernel.over_rank),
+            "extent": [*map(self._value, extent)],
+            "args": [*map(self._value, args)],
+        }
+
+    def _buffer(self, buffer: Buffer) -> int:
+        buffers = self._buffers
+        if buffer in buffers.indices:
+            return buffers.indices[buffer]
+        memory, start = self._memory(buffer)
+        offset = buffer._view.offset
+        shift = buffer._base() - start
+        entry = {
+            "kind": "view",
+            "of": memory,
+            "reach": [buffer._start - start, buffer._end - start],
+            "offset": self._shifted(offset, shift),
+            "dtype": buffer.dtype.name,
+            "shape": [*map(self._value, buffer.shape)],
+        }
+        buffers.indices[buffer] = index = buffers.add(repr(entry), entry.copy)
+        return index
+
+    def _memory(self, buffer: Buffer) -> tuple[int, int]:
+        """The entry of what a buffer is a view of, and the address of its start."""
+        memory: Any = self._regions.get(buffer, buffer._storage)
+        is_held = isinstance(memory, Region)
+        if is_held and memory not in self._buffers.indices:
+            self.held.append(memory)
+        entry = {
+            "kind": "held" if is_held else "temporary",
+            "device": self._device(buffer.device),
+            "nbytes": memory.end - memory.start if is_held else memory.nbytes,
+        }
+        start = memory.start if is_held else buffer._base()
+        return self._buffers.add(memory, entry.copy), start
+
+    def _shifted(self, offset: int | Var, shift: int) -> Any:
+        if not isinstance(offset, Var):
+            return offset + shift
+        if not shift:
+            return self._value(offset)
+        operands = [self._value(offset), shift]
+        entry = {"kind": "operation", "op": "add", "operands": operands, "type": None}
+        return ["variable", self._steps.add((id(offset), shift), entry.copy)]
+
+    def _device(self, device: Device) -> int:
+        lanes = device.capabilities.subgroup_size
+        entry = {"name": device.name, "subgroup_size": lanes}
+        return self._devices.add(device, entry.copy)
+
+    def _location(self, location: Location) -> list[int]:
+        return [self._files.add(location.file, lambda: location.file), location.line]
+
+    def _value(self, value: Any, what: str = "a number", depth: int = 0) -> Any:
+        value = as_saved_dtype(value)
+        kind = type(value)
+        if kind is Var:
+            return ["variable", self._steps.indices[id(value)]]
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind in (float, bytes):
+            return [kind.__name__, value.hex()]
+        if isinstance(value, Buffer):
+            return ["buffer", self._buffer(value)]
+        if isinstance(value, np.generic) and value.dtype in DTYPES:
+            return ["scalar", value.dtype.name, value.tobytes().hex()]
+        if isinstance(value, np.dtype) and value in DTYPES:
+            return ["dtype", value.name]
+        if kind is Device:
+            return ["device", self._device(value)]
+        if kind is Sharded:
+            axis = None if value.axis is None else int(value.axis)
+            return ["sharded", axis, [*map(self._value, value.parts)]]
+        container = Container.of(value)
+        if container is None:
+            raise ArgumentError(f"{what} has a {kind.__name__}", hint=_VALUES_HINT)
+        if depth >= MAX_NESTING:
+            raise ArgumentError(f"{what} nests more than {MAX_NESTING} deep")
+        items = [self._value(x, what, depth + 1) for x in container.items(value)]
+        if kind in (tuple, list):
+            return [_TAGS[kind], items]
+        if kind in _TAGS:
+            keys = [self._value(key, what, depth + 1) for key in container.keys]
+            if any(map(references, keys)):
+                raise ArgumentError(f"{what} has a buffer as a key")
+            return [_TAGS[kind], [*zip(keys, items, strict=True)]]
+        tag = "dataclass" if container.has_attributes else "namedtuple"
+        fields = container.keys if container.has_attributes else value._fields
+        return [tag, kind.__name__, [*zip(fields, items, strict=True)]]
+
+
+def _sample(value: Any) -> Any:
+    """`value` with a number for each variable."""
+    if type(value) is tuple:
+        return tuple(map(_sample, value))
+    return value._type(1) if isinstance(value, Var) else value

@@ -1,0 +1,96 @@
+"""From a manifest's values to Python objects."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import OrderedDict, namedtuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from runtime_core._api._sharded import Sharded
+from runtime_core._base._errors import ArgumentError
+from runtime_core._jit._tree import Container
+from runtime_core.dtypes import BY_NAME, as_dtype
+
+_TYPES = {"tuple": tuple, "list": list, "dict": dict, "ordered_dict": OrderedDict}
+
+
+def decode(value: Any, tables: Mapping[str, Sequence[Any]]) -> Any:
+    """`tables` has the objects for the tags "buffer", "variable" and "device"."""
+    match value:
+        case ["buffer" | "variable" | "device" as tag, index]:
+            return tables[tag][index]
+        case ["float", text]:
+            return float.fromhex(text)
+        case ["scalar", dtype, text]:
+            return np.frombuffer(bytes.fromhex(text), BY_NAME[dtype])[0]
+        case ["bytes", text]:
+            return bytes.fromhex(text)
+        case ["dtype", name]:
+            return BY_NAME[name]
+        case ["tuple" | "list" as tag, items]:
+            return _TYPES[tag](decode(item, tables) for item in items)
+        case ["dict" | "ordered_dict" as tag, pairs]:
+            return _TYPES[tag]((decode(k, tables), decode(v, tables)) for k, v in pairs)
+        case ["sharded", axis, parts]:
+            return Sharded((decode(part, tables) for part in parts), axis)
+        case [tag, name, fields]:
+            record = _record(tag, name, tuple(field for field, _ in fields))
+            return record.build([decode(item, tables) for _, item in fields])
+    return value
+
+
+def as_saved_dtype(value: Any) -> Any:
+    """A dtype for a scalar type such as `np.float32`. Anything else stays as it is."""
+    if isinstance(value, type) and issubclass(value, np.generic):
+        with suppress(ArgumentError):
+            return as_dtype(value)
+    return value
+
+
+def conform(saved: Any, value: Any) -> Any:
+    """An argument whose named tuples, dataclasses and dtypes are as in the file.
+
+    The classes of the process that saved it are gone, so the fields decide. What else
+    does not fit is left as it is, for the graph to report.
+    """
+    container = Container.of(value)
+    match saved:
+        case ["dtype", _]:
+            return as_saved_dtype(value)
+        case ["tuple" | "list", parts] if container:
+            pass
+        case ["dict" | "ordered_dict", pairs] if container:
+            parts = [part for _, part in pairs]
+        case ["namedtuple" | "dataclass" as tag, name, fields] if container:
+            names = tuple(field for field, _ in fields)
+            own = getattr(value, "_fields", container.keys)
+            if isinstance(value, dict) or own != names:
+                raise ArgumentError(
+                    f"the graph takes a {name} with the fields {', '.join(names)}, or "
+                    f"another class with those, and not this {type(value).__name__}"
+                )
+            parts = [part for _, part in fields]
+            items = map(conform, parts, container.items(value))
+            return _record(tag, name, names).build([*items])
+        case _:
+            return value
+    if len(parts) != len(container.keys):
+        return value
+    return container.build([*map(conform, parts, container.items(value))])
+
+
+# Never dropped: a graph accepts only the class that it was recorded with.
+@cache
+def _record(tag: str, name: str, fields: tuple[str, ...]) -> Container:
+    if tag == "dataclass":
+        return Container(dataclasses.make_dataclass(name, fields), fields)
+    # Only `rename` allows the names that it gives, such as "_1".
+    kind: Any = cast(Any, namedtuple)(name, fields, rename=True)
+    if kind._fields != fields:
+        raise ValueError(f"the named tuple {name} cannot have the fields {fields}")
+    return Container(kind, tuple(range(len(fields))))

@@ -1,0 +1,110 @@
+"""The debug log, which `RUNTIME_CORE_DEBUG` turns on."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from runtime_core import ir
+from runtime_core._base._errors import ArgumentError, printable
+from runtime_core._commands import _hook
+from runtime_core._timing._timer import listen, stop_listening
+from runtime_core._timing._work import Work
+
+if TYPE_CHECKING:
+    from runtime_core._api._device import Device
+
+_logger = logging.getLogger("runtime_core")
+_log: _Log | None = None
+
+
+def format_seconds(seconds: float) -> str:
+    """With about three digits, and a unit that needs no more."""
+    for unit, scale in ("s", 1), ("ms", 1e3), ("us", 1e6):
+        if (value := seconds * scale) >= 0.9995:
+            return f"{value:.{(value < 99.95) + (value < 9.995)}f} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
+def format_rate(nbytes: int, seconds: float) -> str:
+    """In GB/s. A clock may be too coarse to give one."""
+    return f"{nbytes / seconds / 1e9:.2f}" if nbytes and seconds > 0 else "-"
+
+
+def set_level(text: str) -> None:
+    """Follow a value of the variable."""
+    global _log
+    text = text.strip() or "0"
+    if not (text.isascii() and text.isdigit()):
+        raise ArgumentError(
+            f"RUNTIME_CORE_DEBUG is {text!r}",
+            hint="set it to 1 for each command, to 2 for IR and code too, or to 0",
+        )
+    with _hook.lock:
+        if _log:
+            stop_listening(_log)
+            _logger.removeHandler(_FALLBACK)
+        _log = _Log(shows_code=int(text) > 1) if int(text) else None
+        if _log:
+            if _logger.level == logging.NOTSET:
+                _logger.setLevel(logging.DEBUG)
+            _logger.addHandler(_FALLBACK)
+            listen(_log)
+
+
+class _Fallback(logging.Handler):
+    """Writes to standard error for as long as the program has no handler of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(_logger.handlers) == 1 and not (
+            _logger.propagate and logging.root.handlers
+        ):
+            sys.stderr.write(f"runtime_core: {record.getMessage()}\n")
+
+
+_FALLBACK = _Fallback()
+
+
+class _Log:
+    """Waits for each command, so a line is there before a later one can crash."""
+
+    def __init__(self, shows_code: bool) -> None:
+        self._shows_code = shows_code
+
+    def expect(self, devices: Iterable[Device]) -> bool:
+        return not _hook.log.is_off and _logger.isEnabledFor(logging.INFO)
+
+    def hear(self, work: Work) -> None:
+        origin = work.tasks.origin
+        if origin and not any(map(origin.is_logged, range(len(work.tasks.items)))):
+            return  # without a wait
+        for done in work.commands():
+            if origin and not origin.is_logged(done.place):
+                continue
+            for device, _, start_s, end_s in done.times:
+                seconds = end_s - start_s
+                self._write(
+                    logging.INFO,
+                    f"{done.task.name}({', '.join(done.touched.shapes)}) "
+                    f"on {device.name if device else 'host'}: "
+                    f"{format_seconds(seconds)}, "
+                    f"{format_rate(done.touched.nbytes, seconds)} GB/s"
+                    + (
+                        f", command {origin.first + done.place} of {origin.graph}"
+                        if origin
+                        else ""
+                    ),
+                )
+
+    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
+        if self._shows_code and not _hook.log.is_off:
+            title = f"{kernel.name} on {device.name}"
+            self._write(logging.DEBUG, f"IR of {title}:\n{ir.to_text(kernel)}")
+            if code := device._driver.show_code(lowered):
+                self._write(logging.DEBUG, f"code of {title}:\n{code}")
+
+    def _write(self, level: int, text: str) -> None:
+        with _hook.unlogged():  # a handler may use a device too
+            _logger.log(level, "%s", printable(text.rstrip("\n"), keep="\n\t"))

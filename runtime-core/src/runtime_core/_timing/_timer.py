@@ -1,0 +1,284 @@
+"""Runs commands with timestamps, for as long as anybody listens.
+
+An eager command runs as a batch of one, so the device itself puts the timestamps next
+to it. Markers from here would also take in the host's delays and the network's.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from runtime_core import ir
+from runtime_core._api._buffer import Buffer
+from runtime_core._base._errors import DeviceLost
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._commands import _hook
+from runtime_core._commands._commands import (
+    Command,
+    CompiledKernel,
+    Copy,
+    Fill,
+    HostCall,
+    Launch,
+)
+from runtime_core._timing._work import (
+    Origin,
+    Task,
+    Tasks,
+    Use,
+    Work,
+    launch_task,
+    task_of,
+)
+from runtime_core.backend import (
+    Argument,
+    Batch,
+    CopyNode,
+    FillNode,
+    GraphRunner,
+    LaunchNode,
+    Node,
+    Operand,
+    Record,
+    Slot,
+    Timing,
+    TransferNode,
+    View,
+    build_runner,
+)
+from runtime_core.backend._batching import runner_for
+from runtime_core.backend._graph import between_markers, times_s
+from runtime_core.dtypes import I64, DType
+from runtime_core.ir.passes import RECORD_LENGTH
+
+if TYPE_CHECKING:
+    from runtime_core._api._device import Device
+
+_MAX_RUNNERS = 512
+
+
+class Listener(Protocol):
+    """A profile, or the debug log. Each method is called by the thread concerned."""
+
+    def expect(self, devices: Iterable[Device]) -> bool:
+        """Work is about to be issued on these. True if this wants it timed."""
+
+    def hear(self, work: Work) -> None:
+        """Work that this has wanted has been issued."""
+
+    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
+        """A kernel is about to be compiled."""
+
+
+def listen(listener: Listener) -> None:
+    """Start to tell `listener` of the work of all threads."""
+    with _hook.lock:
+        timer = _hook.hook.timer or Timer()
+        timer.listeners += (listener,)
+        _hook.set_timer(timer)
+
+
+def stop_listening(listener: Listener) -> None:
+    """After the last listener, work goes straight to the drivers again."""
+    with _hook.lock:
+        if timer := _hook.hook.timer:
+            timer.listeners = tuple(x for x in timer.listeners if x is not listener)
+            if not timer.listeners:
+                _hook.set_timer(None)
+
+
+class Timer:
+    """Does the work of the function that each method stands in for, and times it."""
+
+    def __init__(self) -> None:
+        self.listeners: tuple[Listener, ...] = ()
+        self._launcher = lru_cache(_MAX_RUNNERS)(_launcher)
+        self._mover = lru_cache(_MAX_RUNNERS)(_mover)
+
+    @keeping_subnormals
+    def replay(
+        self, runner: GraphRunner, tasks: Tasks, table: tuple[Argument, ...]
+    ) -> None:
+        """For `runner.replay(table)`."""
+        if listeners := self._expect(tasks.devices.values()):
+            located = tasks.locate(table)
+            _tell(listeners, Work(tasks, located, runner.replay_profiled(table)))
+        else:
+            runner.replay(table)
+
+    @keeping_subnormals
+    def launch(
+        self, kernel: CompiledKernel, grid: ir.Dim3, args: tuple[Argument, ...]
+    ) -> None:
+        """For `kernel.program.launch(grid, args)`."""
+        if not self._expect([kernel.device]):
+            kernel.program.launch(grid, args)
+            return
+        table: list[Any] = [*grid, *args]
+        for arg in args[: len(kernel.params)]:
+            if type(arg) is View:
+                table += arg.nbytes, *arg.shape
+        self.replay(*self._launcher(kernel), tuple(table))
+
+    def run(self, command: Command, origin: Origin | None = None) -> None:
+        """For `command.run()`."""
+        if isinstance(command, Launch):
+            self._launch(command)
+        elif isinstance(command, HostCall):
+            self._call(command, origin)
+        elif not command.dst.nbytes or not self._expect(
+            {buffer.device for buffer, _, _ in command.uses()}
+        ):
+            command.run()
+        elif isinstance(command, Fill):
+            self._move(command, command.pattern, (command.dst._view,), origin)
+        else:
+            self._copy(command, origin)
+
+    def run_alone(self, origin: Origin, command: Command) -> None:
+        """For `command.run()` between the batches of a replay."""
+        with nullcontext() if origin.is_logged(0) else _hook.unlogged():
+            self.run(command, origin)
+
+    def upload(self, buffer: Buffer, data: memoryview) -> None:
+        """For the driver's `copy_in`."""
+        copy = partial(buffer.device._driver.copy_in, buffer._view, data)
+        task = Task("upload", "upload", (buffer.device,), (_use(buffer, False, True),))
+        self._mark(Tasks([task]), copy)
+
+    def download(self, buffer: Buffer, data: memoryview) -> None:
+        """For the driver's `copy_out`."""
+        copy = partial(buffer.device._driver.copy_out, data, buffer._view)
+        use = _use(buffer, True, False)
+        self._mark(
+            Tasks([Task("download", "download", (buffer.device,), (use,))]), copy
+        )
+
+    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
+        for listener in self.listeners:
+            listener.compiling(kernel, lowered, device)
+
+    def _expect(self, devices: Iterable[Device]) -> list[Listener]:
+        return [listener for listener in self.listeners if listener.expect(devices)]
+
+    def _launch(self, command: Launch) -> None:
+        kernel, grid = command.kernel, cast("ir.Dim3", command.grid)
+        if all(grid):
+            args = [
+                arg._view if isinstance(arg, Buffer) else arg for arg in command.args
+            ]
+            record = [kernel.device._faults.view()] if kernel.has_record else []
+            self.launch(kernel, grid, (*args, *record))
+
+    def _copy(self, copy: Copy, origin: Origin | None) -> None:
+        source, target = copy.src.device, copy.dst.device
+        dst, src = _fixed(copy.dst._view), _fixed(copy.src._view)
+        node = TransferNode(source._driver, target._driver, dst, src)
+        if source is target:
+            self._move(copy, source, (copy.dst._view, copy.src._view), origin)
+        elif (runner := runner_for(node)) and runner.accepts(node, node):
+            source._faults.expect_glance()
+            self._move(copy, source, (copy.dst._view, copy.src._view), origin)
+            target._faults.follow([source._faults])
+        else:
+            # It passes through the host, whose wait for the source is no part of it.
+            source._driver.wait()
+            self._mark(Tasks([task_of(copy, node)], origin), copy.run)
+
+    def _move(
+        self,
+        command: Copy | Fill,
+        source: Device | bytes,
+        table: tuple[View, ...],
+        origin: Origin | None,
+    ) -> None:
+        runner = self._mover(command.dst.device, source, command.dst.nbytes)
+        dst, src = _fixed(table[0]), _fixed(table[-1])
+        task = task_of(command, SimpleNamespace(dst=dst, src=src))
+        self.replay(runner, Tasks([task], origin), table)
+
+    def _mark(self, tasks: Tasks, run: Callable[[], None]) -> None:
+        """For what the host takes part in, which no runner can time."""
+        listeners = self._expect(tasks.devices.values())
+        if not listeners:
+            return run()
+        driver = tasks.items[0].devices[-1]._driver
+        start, end = between_markers(driver, run)
+        with suppress(DeviceLost):
+            end.wait(0)  # a driver may hold a marker back until somebody asks for it
+
+        def read() -> list[Timing]:
+            return [Timing(0, driver, "host copies", *times_s(start, end))]
+
+        _tell(listeners, Work(tasks, (), read))
+
+    def _call(self, call: HostCall, origin: Origin | None) -> None:
+        """Only the function is timed. Its downloads and uploads time themselves."""
+        name = getattr(call.function, "__name__", type(call.function).__name__)
+        uses = tuple(itertools.starmap(_use, call.uses()))
+        tasks = Tasks([Task(name, "host call", (), uses)], origin)
+        host: Any = None
+
+        def timed(*args: Any) -> None:
+            listeners, start_s = self._expect(()), time.perf_counter()
+            call.function(*args)
+            timings = [Timing(0, host, "host calls", start_s, time.perf_counter())]
+            _tell(listeners, Work(tasks, (), timings.copy))
+
+        replace(call, function=timed).run()
+
+
+def _tell(listeners: Sequence[Listener], work: Work) -> None:
+    for listener in listeners:
+        listener.hear(work)
+
+
+def _fixed(view: View) -> Operand:
+    return Operand(view, 0, 0, view.nbytes, view.shape)
+
+
+def _use(buffer: Buffer, reads: bool, writes: bool) -> Use:
+    return Use(buffer.device, buffer.dtype, _fixed(buffer._view), reads, writes)
+
+
+def _alone(node: Node, slots: Sequence[DType | None], device: Device) -> GraphRunner:
+    batch = Batch([node], slots, lambda: [()])
+    return build_runner(batch, device._allocator.reclaim)[0]
+
+
+def _launcher(kernel: CompiledKernel) -> tuple[GraphRunner, Tasks]:
+    """Its table is the grid, the arguments, and each buffer's size and shape."""
+    slots: list[DType | None] = [I64] * 3
+    slots += [None if isinstance(p, ir.Array) else p.dtype for p in kernel.params]
+    slots += [None] * kernel.has_record
+    args: list[Any] = []
+    for position, param in enumerate(kernel.params, 3):
+        if isinstance(param, ir.Array):
+            nbytes, *shape = (Slot(len(slots) + i) for i in range(1 + param.rank))
+            args.append(Operand(Slot(position), 0, 0, nbytes, tuple(shape)))
+            slots += [I64] * (1 + param.rank)
+        else:
+            args.append(Slot(position))
+    if kernel.has_record:
+        args.append(Operand(Slot(3 + len(args)), 0, 0, Record.NBYTES, (RECORD_LENGTH,)))
+    grid = Slot(0), Slot(1), Slot(2)
+    node = LaunchNode(kernel.device._driver, kernel.program, grid, tuple(args))
+    return _alone(node, slots, kernel.device), Tasks([launch_task(kernel, node)])
+
+
+def _mover(target: Device, source: Device | bytes, nbytes: int) -> GraphRunner:
+    """A copy from a device, or a fill. Its table is `dst` and, for a copy, `src`."""
+    dst, src = (Operand(Slot(i), 0, 0, nbytes, (nbytes,)) for i in range(2))
+    driver = target._driver
+    if isinstance(source, bytes):
+        return _alone(FillNode(driver, dst, source), [None], target)
+    if source is target:
+        return _alone(CopyNode(driver, dst, src), [None, None], target)
+    return _alone(TransferNode(source._driver, driver, dst, src), [None, None], target)

@@ -1,0 +1,215 @@
+"""Timed work, as profiles and the debug log get it.
+
+Issuing it costs the same for any number of commands: what they touched in this replay
+is worked out from the table only when somebody asks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runtime_core import ir
+from runtime_core._commands._commands import Command, CompiledKernel, Copy, Fill, Launch
+from runtime_core.backend import Operand, Slot, Timing, View
+from runtime_core.dtypes import DType
+
+if TYPE_CHECKING:
+    from runtime_core._api._device import Device
+
+
+class Use(NamedTuple):
+    """A buffer of a command."""
+
+    device: Device
+    dtype: DType
+    operand: Operand
+    reads: bool
+    writes: bool
+
+
+class Task(NamedTuple):
+    """What is the same in each run of a command.
+
+    Attributes:
+        devices: For a copy, the source comes first. A host call has none.
+    """
+
+    name: str
+    kind: str
+    devices: tuple[Device, ...]
+    uses: tuple[Use, ...]
+    grid: tuple[int | Slot, ...] = ()
+
+
+def launch_task(kernel: CompiledKernel, node: Any) -> Task:
+    """The task of a `LaunchNode` of this kernel."""
+    device, (reads, writes) = kernel.device, kernel.access
+    uses = (
+        Use(device, param.dtype, node.args[i], i in reads, i in writes)
+        for i, param in enumerate(kernel.params)
+        if isinstance(param, ir.Array)
+    )
+    return Task(kernel.name, "kernel", (device,), tuple(uses), node.grid)
+
+
+def task_of(command: Command, node: Any) -> Task:
+    """The task of a command and its node, or of anything with the node's operands."""
+    if isinstance(command, Launch):
+        return launch_task(command.kernel, node)
+    assert isinstance(command, Copy | Fill)
+    dst = Use(command.dst.device, command.dst.dtype, node.dst, False, True)
+    if isinstance(command, Fill):
+        return Task("fill", "fill", (dst.device,), (dst,))
+    src = Use(command.src.device, command.src.dtype, node.src, True, False)
+    return Task("copy", "copy", (src.device, dst.device), (dst, src))
+
+
+def _locate(device: Device, view: View) -> View:
+    """The same bytes, with a handle that only tells what overlaps."""
+    handle, start = view.handle, view.offset
+    if space := device.capabilities.dlpack_device:
+        return View(space, device._driver.address(handle) + start, *view[2:])
+    space = id(device), handle if type(handle) is int else id(handle)
+    return View(space, start, *view[2:])
+
+
+class Origin(NamedTuple):
+    """Where commands are in a capture.
+
+    Attributes:
+        first: The number of the first in `explain()`.
+        unlogged: The numbers of those that stay out of the debug log.
+    """
+
+    graph: str
+    first: int
+    unlogged: Sequence[range]
+
+    def is_logged(self, place: int) -> bool:
+        """Whether the command that is `place` after the first is."""
+        return not any(self.first + place in numbers for numbers in self.unlogged)
+
+
+class Touched(NamedTuple):
+    """A task's buffers in one run.
+
+    Attributes:
+        views: One for each of its uses. A handle only names an address space.
+        nbytes: What a copy or a fill writes, or the size of a kernel's buffers.
+    """
+
+    views: list[View]
+    shapes: tuple[str, ...]
+    nbytes: int
+
+
+def _touched(task: Task, table: Sequence[Any]) -> Touched | None:
+    """None if it has nothing to do."""
+    if not all(table[n.position] if type(n) is Slot else n for n in task.grid):
+        return None
+    views = [use.operand.resolve(table) for use in task.uses]
+    pairs = list(zip(task.uses, views, strict=True))
+    shapes = tuple(f"{_name(use.dtype)}{list(view.shape)}" for use, view in pairs)
+    if task.kind == "kernel":
+        used = {view[:3] for use, view in pairs if use.reads or use.writes}
+        return Touched(views, shapes, sum(nbytes for _, _, nbytes in used))
+    if task.kind == "host call":
+        return Touched(views, shapes, 0)
+    return Touched(views, shapes, views[0].nbytes) if views[0].nbytes else None
+
+
+@cache
+def _name(dtype: DType) -> str:
+    return dtype.name  # NumPy works it out each time
+
+
+def _slots(task: Task) -> list[int]:
+    fields: list[Any] = [*task.grid]
+    for use in task.uses:
+        fields += (*use.operand[:-1], *use.operand.shape)
+    return [field.position for field in fields if type(field) is Slot]
+
+
+class Tasks:
+    """Commands that are issued as one."""
+
+    def __init__(self, tasks: Iterable[Task], origin: Origin | None = None) -> None:
+        self.origin = origin
+        self._bases: dict[int, Device] = {}
+        self.items = [
+            Task(*t[:3], tuple(map(self._place, t.uses)), t.grid) for t in tasks
+        ]
+        self.devices = {d._driver: d for task in self.items for d in task.devices}
+        # For each task, its slots, their last values, and what it then touched.
+        self._last: dict[int, tuple[list[int], list[Any], Touched | None]] = {}
+
+    def locate(self, table: Sequence[Any]) -> list[Any]:
+        """The table for the tasks' operands."""
+        located = [None if type(value) is View else value for value in table]
+        for position, device in self._bases.items():
+            located[position] = _locate(device, table[position])
+        return located
+
+    def touched(self, place: int, located: Sequence[Any]) -> Touched | None:
+        """Most commands of a step touch the same in each replay, so this is kept."""
+        task, last = self.items[place], self._last.get(place)
+        slots = last[0] if last else _slots(task)
+        values = [located[position] for position in slots]
+        if last is None or last[1] != values:
+            self._last[place] = last = slots, values, _touched(task, located)
+        return last[2]
+
+    def _place(self, use: Use) -> Use:
+        base = use.operand.base
+        if isinstance(base, Slot):
+            self._bases[base.position] = use.device
+            return use
+        operand = Operand(_locate(use.device, base), *use.operand[1:])
+        return Use(use.device, use.dtype, operand, use.reads, use.writes)
+
+
+class Done(NamedTuple):
+    """One command as it ran.
+
+    Attributes:
+        place: Its position among the tasks that were issued with it.
+        times: On each device that took part, or on None for the host, in the order of
+            the data: the queue, and the start and end on that device's clock.
+    """
+
+    task: Task
+    place: int
+    touched: Touched
+    times: list[tuple[Device | None, str, float, float]]
+
+
+class Work:
+    """One run of some tasks, which may not have ended."""
+
+    def __init__(
+        self, tasks: Tasks, table: Sequence[Any], read: Callable[[], Iterable[Timing]]
+    ) -> None:
+        self.tasks, self._table = tasks, table
+        self._read = read
+
+    def wait(self) -> Iterable[Timing]:
+        """Block until it has ended, and let go of what the device holds for it."""
+        timings = self._read()
+        if isinstance(timings, Iterator):  # it may not have waited yet
+            timings = list(timings)
+        self._read = lambda: timings
+        return timings
+
+    def commands(self) -> Iterator[Done]:
+        """Wait, and give those that had anything to do, in order."""
+        tasks = self.tasks
+        times: list[list[Any]] = [[] for _ in tasks.items]
+        for place, driver, queue, start_s, end_s in self.wait():
+            times[place].append((tasks.devices.get(driver), queue, start_s, end_s))
+        for place, (task, own) in enumerate(zip(tasks.items, times, strict=True)):
+            if own and (touched := tasks.touched(place, self._table)):
+                if own[1:] and own[0][0] is not task.devices[0]:
+                    own.reverse()
+                yield Done(task, place, touched, own)
