@@ -28,7 +28,8 @@ from runtime_core._symbolic import Var, cdiv, maximum, minimum
 
 # These modules load when one of their names is first used, to keep start-up short.
 _LAZY = {
-    "runtime_core._jit._function": ("Graph", "Jitted", "jit"),
+    "runtime_core._jit._function": ("Jitted", "jit"),
+    "runtime_core._jit._graph": ("Graph",),
     "runtime_core._saved": ("load",),
     "runtime_core._api._placeholder": ("Placeholder",),
     "runtime_core._schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
