@@ -23,10 +23,11 @@ def test_the_examples_run(page, run_python):
 
 
 def anchors(page):
-    """Those that GitHub gives the page's headings."""
+    """The page's explicit anchors, and those that GitHub gives its headings."""
     text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+    slugs = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+    return slugs | set(re.findall(r'<a id="(.*?)">', text))
 
 
 def test_links_and_named_pages_exist():

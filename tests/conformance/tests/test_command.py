@@ -1,11 +1,13 @@
 """The command: isolation, skips, known failures, and the devices that it finds."""
 
+import inspect
 import os
 import subprocess
 import sys
 
 import pytest
 
+from runtime_core.backend import Driver
 from runtime_core_conformance._results import LACKS, Result, Run
 
 FEW = "--area", "differential", "-k", "step"
@@ -31,6 +33,22 @@ class Dying(Deferred):
 @hookimpl
 def open_device(spec):
     return Dying()
+"""
+
+
+NO_FILL = """
+from broken_drivers import Deferred
+from runtime_core.backend import hookimpl
+
+INTERFACE_VERSION = 1
+
+class NoFill(Deferred):
+    def fill(self, dst, pattern):
+        pass
+
+@hookimpl
+def open_device(spec):
+    return NoFill()
 """
 
 
@@ -65,6 +83,22 @@ def test_known_failures_are_apart_and_one_that_passes_is_named(install, conforma
     assert [case["outcome"] for case in report[spec]["cases"]] == ["fixed", "known"]
     assert report[spec]["verdict"] == "not conformant, with known failures only"
     assert "but passed: differential/test_kernels.py" in done.stdout
+
+
+def test_a_failure_shows_its_rule_of_the_semantics(install, conformance):
+    install("broken")
+    args = "broken:0?fault=division_truncates", "--area", "numbers", "-k", "floor", "-x"
+    done, _ = conformance(*args, status=1)
+
+    assert "docs/reference/semantics.md#integer-division" in done.stdout
+
+
+def test_a_failure_quotes_its_rule_of_the_interface(install, conformance):
+    install("nofill", NO_FILL)
+    done, _ = conformance("nofill", "--area", "memory", "-k", "fill", "-x", status=1)
+
+    assert "Rule runtime_core.backend.Driver.fill" in done.stdout
+    assert inspect.getdoc(Driver.fill).splitlines()[0] in done.stdout
 
 
 def test_paths_are_relative_to_the_users_folder_which_is_otherwise_ignored(

@@ -1,4 +1,4 @@
-"""Every rule of the semantics and of the driver's contracts has a case."""
+"""Every rule of the semantics and of the plugin interface has a case."""
 
 import importlib
 import inspect
@@ -11,50 +11,31 @@ import pytest
 
 from runtime_core import backend
 from runtime_core_conformance import cases
+from runtime_core_conformance._rules import SEMANTICS_PAGE
 
-SEMANTICS = Path(__file__).parents[3] / "docs/reference/semantics.md"
+SEMANTICS = (Path(__file__).parents[3] / SEMANTICS_PAGE).read_text(encoding="utf-8")
+ANCHOR = re.compile(r'<a id="([a-z0-9-]+)"></a>')
 CONTRACTS = [backend.Driver, backend.Program, backend.Marker, backend.GraphRunner]
-# These leave something open, so there is nothing that a device could get wrong.
-EXEMPT = [
-    "Shared and local arrays start with unspecified contents.",
-    "The values that a race reads and leaves are unspecified.",
-    "Only a barrier orders memory; a collective does not.",
-    "It is not indivisible.",
-]
+# These leave something unspecified, so there is nothing that a device could get wrong.
+EXEMPT = {
+    "initial-contents",
+    "race-values",
+    "vector-tearing",
+    "collective-memory-order",
+}
 # Parameters that only repeat a case for another type.
 REPEATS = {"dtype", "source", "goal"}
 
 
-def plain(text):
-    """Without markup and line breaks."""
-    text = re.sub(r"\*{1,2}(\w[\w ]*)\*{1,2}", r"\1", text).replace("`", "")
-    return " ".join(text.split())
-
-
-def rules_of_the_page():
-    """Each sentence after the introduction, and each row of a table."""
-    page = SEMANTICS.read_text(encoding="utf-8")
-    for block in re.split(r"\n\n|\n- ", page[page.index("\n## ") :]):
-        block = block.strip().removeprefix("- ")
-        if block.startswith("| |"):
-            # A grid is one rule.
-            yield plain(block)
-        elif block.startswith("|"):
-            yield from map(plain, block.splitlines()[2:])
-        elif block and not block.startswith("#"):
-            yield from map(plain, re.split(r"(?<=\.)\s+", block))
-
-
-def rules_of_the_contracts():
-    for contract in CONTRACTS:
-        methods = [getattr(contract, name) for name in vars(contract) if name[0] != "_"]
-        for owner in (contract, *filter(inspect.isroutine, methods)):
-            yield plain(owner.__doc__)
-
-
 @pytest.fixture(scope="module")
 def rules():
-    return [*rules_of_the_page(), *rules_of_the_contracts()]
+    ids = ANCHOR.findall(SEMANTICS)
+    for contract in CONTRACTS:
+        ids.append(contract.__name__)
+        for name in vars(contract):
+            if name[0] != "_" and inspect.isroutine(getattr(contract, name)):
+                ids.append(f"{contract.__name__}.{name}")
+    return ids
 
 
 @pytest.fixture(scope="module")
@@ -68,20 +49,25 @@ def functions():
 
 
 @pytest.fixture(scope="module")
-def quotations(functions):
-    return {text for case in functions for text in getattr(case, "rules", ())}
+def cited(functions):
+    return EXEMPT | {rule for case in functions for rule in getattr(case, "rules", ())}
 
 
-def test_every_rule_is_quoted_by_a_case(rules, quotations):
-    known = [*quotations, *EXEMPT]
-    assert [rule for rule in rules if not any(text in rule for text in known)] == []
+def test_every_rule_is_cited_by_a_case(rules, cited):
+    assert set(rules) - cited == set()
 
 
-def test_every_quotation_names_exactly_one_rule(rules, quotations):
-    counts = {
-        text: sum(text in rule for rule in rules) for text in (*quotations, *EXEMPT)
-    }
-    assert {text: count for text, count in counts.items() if count != 1} == {}
+def test_every_cited_id_names_exactly_one_rule(rules, cited):
+    assert {rule for rule in cited if rules.count(rule) != 1} == set()
+
+
+def test_every_paragraph_of_the_semantics_has_an_id():
+    after_introduction = SEMANTICS[SEMANTICS.index("\n## ") :].strip()
+    blocks = re.split(r"\n\n(?:- )?|\n- ", after_introduction)
+    # A table belongs to the rule above it.
+    assert [
+        text for text in blocks if not (text[0] in "#|" or ANCHOR.match(text))
+    ] == []
 
 
 def test_there_are_400_cases_without_counting_types(functions):

@@ -12,6 +12,7 @@ import pytest
 import runtime_core as rc
 from runtime_core.backend import DeviceSpec
 from runtime_core.testing import candidates
+from runtime_core_conformance._rules import describe
 from runtime_core_conformance.cases.support import Guarded, needs
 
 _SPECS = pytest.StashKey()
@@ -44,6 +45,16 @@ def pytest_runtest_call(item):
         if "capabilities.atomics64" in (error.hint or ""):
             needs(item.funcargs["dev"].capabilities.atomics64, "atomics64")
         raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """End the report of a failure with the rules that the case cites."""
+    report = yield
+    rules = getattr(item.function, "rules", ())
+    if report.failed and rules:
+        report.longrepr = "\n\n".join([report.longreprtext, *map(describe, rules)])
+    return report
 
 
 @pytest.fixture(autouse=True)

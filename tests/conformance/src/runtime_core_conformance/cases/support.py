@@ -21,11 +21,11 @@ def needs_type(dev, *dtypes):
         needs(np.dtype("f8") in dev.capabilities.dtypes, "float64")
 
 
-def rule(*quotations):
-    """Name what a case tests, in words from the semantics or a driver's contracts."""
+def rule(*ids):
+    """Cite the rules that a case tests. `_rules.py` explains their ids."""
 
     def note(case):
-        case.rules = (*quotations, *getattr(case, "rules", ()))
+        case.rules = ids
         return case
 
     return note

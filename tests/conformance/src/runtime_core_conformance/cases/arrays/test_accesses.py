@@ -25,7 +25,7 @@ def finite_noise(shape, dtype):
     return data.view(dtype).reshape(shape)
 
 
-@rule("A gated access whose gate is false")
+@rule("gates")
 def test_a_gated_load_reads_nothing_and_gives_its_default(mem):
     @rc.kernel
     def pad(out, x):
@@ -48,7 +48,7 @@ def test_a_gated_store_writes_nothing(mem):
     assert items(out) == [0, 2, 0, 4]
 
 
-@rule("A vector is consecutive elements")
+@rule("vectors")
 @pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f4", "i8"])
 def test_a_vector_is_consecutive_elements_at_any_alignment(mem, dtype):
     @rc.kernel
@@ -77,7 +77,7 @@ def test_a_vector_may_have_up_to_16_elements(mem, width):
     assert_array_equal(out.numpy(), expected.ravel())
 
 
-@rule("Arithmetic on a whole vector")
+@rule("vector-arithmetic")
 @pytest.mark.parametrize("text", ["v * 2", "2 * v", "v + v", "v[:2] + (1, 2)", "w + w"])
 def test_arithmetic_on_a_whole_vector_is_refused(mem, text):
     kernel = rc.kernel_from_source(
@@ -98,7 +98,7 @@ def test_a_vector_made_a_tuple_can_be_repeated(mem):
     assert items(a) == [1, 2, 1, 2]
 
 
-@rule("the whole access is a fault")
+@rule("vectors")
 @pytest.mark.parametrize("space", ["a", "kl.shared(6, kl.i32)", "kl.local(6, kl.i32)"])
 def test_a_vector_that_sticks_out_faults_as_a_whole(dev, mem, space):
     kernel = rc.kernel_from_source(
@@ -129,11 +129,7 @@ def write_as(out, x):
     out[row].view(x.dtype)[i] = x[row, i]
 
 
-@rule(
-    "A view has the same bytes",
-    "holds as many whole elements as fit",
-    "Two threads that touch different bytes",
-)
+@rule("views", "view-races")
 @pytest.mark.parametrize(
     ("own", "viewed"),
     [("f4", "u1"), ("u1", "f4"), ("f2", "i8"), ("f8", "f2"), ("i4", "f4")],
@@ -182,7 +178,7 @@ def test_a_view_is_checked_against_its_own_length(dev, mem):
     assert items(a) == [1] * 8 + [0] * 4
 
 
-@rule("Atomics take a view only if")
+@rule("view-atomics")
 def test_atomics_work_on_a_view_that_is_not_wider(mem):
     @rc.kernel
     def tally(a):
@@ -198,7 +194,7 @@ def test_atomics_work_on_a_view_that_is_not_wider(mem):
     assert (result.view("f4")[1], result[2]) == (99, 9 << 16)
 
 
-@rule("A table is an array that can only be read")
+@rule("tables")
 def test_a_table_is_read_like_an_array(mem):
     @rc.kernel
     def look_up(out):
@@ -242,7 +238,7 @@ def test_all_declared_table_memory_is_usable_and_no_more(dev, mem):
     assert_holds(out, values[1:])
 
 
-@rule("A run-time index into a tuple is checked")
+@rule("tuple-index")
 @pytest.mark.parametrize("text", ["WEIGHTS", "(i * 0 + 0.25, 0.5, 0.125)"])
 def test_a_tuple_takes_a_run_time_index_with_a_check(dev, mem, text):
     kernel = rc.kernel_from_source(
@@ -268,7 +264,7 @@ def blur(out, image):
     kl.image_store(out, (y, x), (r, g, b, a))
 
 
-@rule("An image is an array of shape", "A read outside it gives four zeros")
+@rule("images", "image-read")
 @pytest.mark.parametrize("dtype", ["f2", "f4", "u1"])
 def test_a_read_outside_an_image_gives_zeros(mem, dtype):
     image = np.random.default_rng(0).integers(0, 20, (5, 19, 4)).astype(dtype)
@@ -279,7 +275,7 @@ def test_a_read_outside_an_image_gives_zeros(mem, dtype):
     assert_array_equal(out.numpy(), expected)
 
 
-@rule("A write outside is one")
+@rule("image-faults")
 @pytest.mark.parametrize(
     ("out", "image", "message"),
     [((2, 1, 4), (2, 2, 4), "store of 'out'"), ((2, 2, 4), (2, 2, 5), "four channels")],

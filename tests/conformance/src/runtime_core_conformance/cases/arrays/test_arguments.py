@@ -55,7 +55,7 @@ def test_each_axis_has_its_own_stride(mem):
         assert_holds(out, x.T)
 
 
-@rule("are aligned only to their element")
+@rule("overlap-and-alignment")
 @each("dtype", ["i1", "i2", "i4", "i8"])
 def test_an_argument_may_start_at_any_element(mem, dtype):
     x, expected = noise(80, dtype), np.zeros((9, 81), dtype)
@@ -82,7 +82,7 @@ def write_between_reads(out, a, b):
     out[0, i], out[1, i] = before, a[i]
 
 
-@rule("Buffers may overlap", "which may be empty or overlap another")
+@rule("overlap-and-alignment", "Program.launch")
 def test_a_load_sees_a_store_through_another_argument(mem):
     out, a = mem.empty((2, 40), np.int32), mem.array([1] * 40, np.int32)
     write_between_reads.over(40)(out, a, a)
@@ -95,7 +95,7 @@ def test_a_load_sees_a_store_through_an_argument_of_another_type(mem):
     assert items(out) == [[1] * 40, [np.float32(5).view(np.int32)] * 40]
 
 
-@rule("A thread sees its own accesses in program order")
+@rule("program-order")
 @pytest.mark.parametrize("shift", [1, 3])
 def test_a_loop_over_overlapping_arguments_keeps_its_order(mem, shift):
     @rc.kernel
@@ -150,7 +150,7 @@ def test_scattered_accesses_touch_only_their_elements(mem, dtype):
     assert_holds(out, expected)
 
 
-@rule("addresses are 64-bit")
+@rule("size-type")
 def test_an_index_is_not_multiplied_in_its_own_type(mem):
     @rc.kernel
     def corner(a, row, column):

@@ -112,7 +112,7 @@ def visit(out, start, stop, step):
         out[out[0]] = k
 
 
-@rule("visits exactly Python's values")
+@rule("range")
 @pytest.mark.parametrize(
     "bounds",
     [
@@ -140,7 +140,7 @@ def test_range_stops_before_its_counter_would_wrap(mem, dtype):
     assert items(out) == [2, most - 5, most - 1, 0]
 
 
-@rule("Reading a variable that some path leaves unassigned")
+@rule("unassigned-variable")
 def test_a_variable_that_may_be_unassigned_is_refused(mem):
     kernel = rc.kernel_from_source("def k(a):\n    if a[0]: y = 1\n    a[0] = y")
     with pytest.raises(rc.CompileError, match="not assigned"):

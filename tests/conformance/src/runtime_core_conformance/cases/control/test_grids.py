@@ -26,12 +26,7 @@ def test_over_runs_one_thread_for_each_element(mem, shape):
     assert (out.numpy() == 1).all()
 
 
-@rule(
-    "A launch runs a grid of groups",
-    "Both have three dimensions",
-    "A thread's linear place",
-    "Dividing it by subgroup_size()",
-)
+@rule("grid", "subgroups")
 @pytest.mark.parametrize("block", [(4, 3, 2), (16, 2, 1), (1, 1, 5), (33, 1, 2)])
 def test_positions_follow_the_grid_and_block(dev, mem, block):
     @rc.kernel
@@ -58,7 +53,7 @@ def count(out):
     kl.atomic_add(out, 0, 1)
 
 
-@rule("Queue one run of grid groups")
+@rule("Program.launch")
 @pytest.mark.parametrize(
     ("grid", "block"),
     [(3, 5), ((2, 3), [5]), (np.int64(2), (np.int8(2), 1, 3)), (0, 5), ((2, 0), 5)],
@@ -108,7 +103,7 @@ def mark_group(out):
     out[z, y, x] += 1 + x + kl.num_groups(0) * (y + kl.num_groups(1) * z)
 
 
-@rule("Groups run in any order")
+@rule("group-order")
 @pytest.mark.parametrize(
     "grid", [(7, 5, 3), (70_000, 1, 1), (1, 70_000, 1), (1, 1, 70_000)], ids=str
 )
@@ -118,7 +113,7 @@ def test_every_group_runs_once_however_long_the_grid(mem, grid):
     assert_array_equal(out.numpy().ravel(), np.arange(out.size) + 1)
 
 
-@rule("All positions are int32", "a.size and len(a) are int64")
+@rule("position-type", "size-type")
 def test_positions_are_int32_and_lengths_are_int64(mem):
     @rc.kernel
     def overflow(out):
@@ -131,7 +126,7 @@ def test_positions_are_int32_and_lengths_are_int64(mem):
     assert items(out) == [2**30, 0, 9 * 2**30]
 
 
-@rule("threads along one dimension is refused")
+@rule("launch-limit")
 def test_a_launch_whose_positions_would_overflow_is_refused(mem):
     out = mem.zeros(1, np.int32)
     with pytest.raises(rc.ArgumentError, match="int32"):

@@ -226,7 +226,7 @@ def assert_like_python(mem, body):
     assert items(out) == [2 * names["f"](i) for i in range(45)]
 
 
-@rule("Compile a verified kernel")
+@rule("Driver.compile")
 @pytest.mark.parametrize("name", BODIES)
 def test_control_flow_is_pythons(mem, name):
     assert_like_python(mem, BODIES[name])

@@ -18,7 +18,7 @@ def test_every_type_but_float64_is_declared(dev):
     assert ir.DTYPES - {np.dtype("f8")} <= dev.capabilities.dtypes <= ir.DTYPES
 
 
-@rule("The subgroup size is a power of two that the device fixes")
+@rule("subgroup-size")
 def test_the_subgroup_size_is_a_power_of_two(dev):
     assert dev.capabilities.subgroup_size in [2**n for n in range(8)]
 
@@ -30,7 +30,7 @@ def test_the_limits_leave_room_for_portable_kernels(dev):
     assert capabilities.max_shared_nbytes >= 32 << 10
 
 
-@rule("The device cannot run this kernel")
+@rule("Driver.compile")
 def test_float64_works_if_it_is_declared_and_is_refused_if_not(dev):
     x = dev.array([2.0**40])
     if x.dtype in dev.capabilities.dtypes:
@@ -40,7 +40,7 @@ def test_float64_works_if_it_is_declared_and_is_refused_if_not(dev):
             plus(x, 0.5)
 
 
-@rule("The text is wrong, or has no such kernel")
+@rule("Driver.compile_source")
 @pytest.mark.parametrize(
     "text", ["}{ no language has this )(", ""], ids=["wrong", "empty"]
 )

@@ -46,7 +46,7 @@ def test_a_step_can_span_two_devices(pair):
         assert_array_equal(result.numpy(), np.arange(n) + 4 * n)
 
 
-@rule("Whether node can be in a batch that starts with first")
+@rule("GraphRunner.accepts")
 def test_a_step_may_alternate_between_two_devices(other, mem):
     @rc.jit
     def step(here, there, a):

@@ -29,7 +29,7 @@ def x(mem):
     return mem.zeros(4, np.int32)
 
 
-@rule("its spec may now open a fresh device")
+@rule("Driver.should_reopen")
 def test_a_name_opens_the_same_device(dev, other):
     assert rc.device(dev.name) is dev
     assert rc.device(other.name) is other is not dev
@@ -61,7 +61,7 @@ def test_a_transfer_out_reads_exactly_its_view(dev, other):
     assert items(target) == [0, 0, 0, 1, 2, 3, 4, 5, 0]
 
 
-@rule("One device, as its plugin implements it")
+@rule("Driver")
 def test_two_devices_have_their_own_memory(other, x):
     there = x.to(other)
     there.fill(1)
@@ -69,7 +69,7 @@ def test_two_devices_have_their_own_memory(other, x):
     assert (items(there), items(x)) == ([1] * 4, [2] * 4)
 
 
-@rule("Queue a direct copy from this device to another")
+@rule("Driver.transfer")
 def test_a_copy_between_devices_follows_the_writer_of_its_source(dev, other, x):
     occupy(dev)
     add.over(4)(x, x, 3)

@@ -25,7 +25,7 @@ def check(mem, text, good, bad, cause):
     assert (cause in fault.message, fault.location.line) == (True, 2), fault
 
 
-@rule("A divisor of 0 is a fault")
+@rule("zero-divisor")
 @pytest.mark.parametrize(
     "text", ["x // y", "x % y", "divmod(x, y)[1]", "rc.cdiv(x, y)"]
 )
@@ -37,19 +37,19 @@ def test_a_constant_divisor_of_zero_faults_only_where_it_is_reached(mem):
     check(mem, "x // 0 if y else x", (7, 0), (7, 1), "divisor")
 
 
-@rule("Any other negative exponent")
+@rule("negative-exponent")
 @pytest.mark.parametrize("text", ["x ** y", "2 ** y"])
 def test_a_negative_exponent_is_a_fault(mem, text):
     check(mem, text, (3, 0), (3, -1), "exponent")
 
 
-@rule("A negative count is a fault")
+@rule("negative-shift")
 @pytest.mark.parametrize("text", ["x << y", "x >> y", "1 << y"])
 def test_a_negative_shift_count_is_a_fault(mem, text):
     check(mem, text, (3, 0), (3, -1), "shift count")
 
 
-@rule("that leaves no bit is a compile error")
+@rule("empty-shift")
 @pytest.mark.parametrize("one", [1, np.uint8(1)])
 def test_a_shift_that_leaves_no_bit_of_a_short_integer_is_a_fault(mem, one):
     check(mem, "x << y", (one, 7), (one, 32), "some bit")
@@ -60,14 +60,14 @@ def test_a_constant_shift_that_leaves_no_bit_is_refused(mem):
         kernel_of("a[0] = x << 8 | y")[1, 1](mem.empty(1), np.uint8(1), np.uint8(2))
 
 
-@rule("faults if that does not hold it")
+@rule("int-builtin")
 @pytest.mark.parametrize("bad", [2.0**31, -(2.0**31) - 256, np.inf, np.nan])
 @pytest.mark.parametrize("good", [2.0**31 - 128, -(2.0**31)])
 def test_int_of_a_float_that_does_not_fit_is_a_fault(mem, good, bad):
     check(mem, "int(x)", (good, 0), (bad, 0), "int()")
 
 
-@rule("that would become a uint64")
+@rule("negative-to-uint64")
 @pytest.mark.parametrize(
     "text", ["min(x, y)", "max(y, x)", "x // y", "y % x", "x if y > 5 else y"]
 )
@@ -88,7 +88,7 @@ def test_also_if_it_enters_a_loop(mem, change):
         kernel[1, 1](mem.empty(1), np.uint64(9), 2)
 
 
-@rule("the faults of arithmetic give what")
+@rule("unchecked")
 def test_without_checks_arithmetic_gives_what_its_op_does(mem):
     kernel = kernel_of("a[0], a[1], a[2] = x // y, x % y, int(x * 1e9)", checked=False)
     kernel[1, 1](out := mem.empty(3, np.int64), 7, 0)
@@ -113,7 +113,7 @@ WRAPPING = [
 ]
 
 
-@rule("in range only because its arithmetic wrapped")
+@rule("wrapped-index")
 @pytest.mark.parametrize("dtype", ["i4", "i8"])
 @pytest.mark.parametrize("body", WRAPPING)
 def test_an_index_that_wraps_into_range_is_a_fault(dev, mem, body, dtype):
@@ -144,7 +144,7 @@ def test_so_is_one_of_any_type_and_operator(dev, mem, index, x, y):
     assert "index into 'a'" in fault_of(dev).message
 
 
-@rule("shows that the wrap is meant")
+@rule("wrapped-index")
 @pytest.mark.parametrize(
     ("index", "dtype"),
     [

@@ -26,7 +26,7 @@ def gather(out, x, where):
     out[i] = x[where[i]]
 
 
-@rule("on any axis is a fault", "The load gives 0")
+@rule("bounds-checks", "faulted-access")
 @pytest.mark.parametrize(
     "bad",
     [
@@ -166,7 +166,7 @@ def test_an_index_that_wraps_in_a_loop_faults(dev, mem):
     assert fault_of(dev).index == (-128,)
 
 
-@rule("A false assert is a fault too")
+@rule("assertions")
 def test_a_false_assertion_names_its_line_and_message(dev, mem):
     @rc.kernel
     def insist(a):
@@ -193,7 +193,7 @@ def test_a_thread_goes_on_after_a_fault(dev, mem):
     assert items(a) == [3, 2, 1]
 
 
-@rule("With checked=False, assertions are dropped")
+@rule("unchecked")
 def test_an_unchecked_kernel_drops_its_assertions(mem):
     @rc.kernel(checked=False)
     def insist(a):
@@ -205,7 +205,7 @@ def test_an_unchecked_kernel_drops_its_assertions(mem):
     assert a.numpy()[0] == 2
 
 
-@rule("A step of 0 is a failed assertion")
+@rule("range")
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_a_step_of_zero_faults_and_runs_nothing(dev, mem, is_constant):
     @rc.kernel
@@ -219,7 +219,7 @@ def test_a_step_of_zero_faults_and_runs_nothing(dev, mem, is_constant):
     assert a.numpy()[0] == 0
 
 
-@rule("leaves every loop whose while condition")
+@rule("after-a-fault")
 def test_a_faulted_thread_leaves_a_search_that_could_not_end(dev, mem):
     @rc.kernel
     def find(out, a):
@@ -245,7 +245,7 @@ def test_a_faulted_thread_leaves_a_loop_whose_exit_depends_on_data(dev, mem, lea
     assert fault_of(dev).index == (3,)
 
 
-@rule("they leave with it, so it still reaches barriers")
+@rule("leaving-together")
 def test_a_group_leaves_a_loop_together_when_one_thread_faults(dev, mem):
     @rc.kernel
     def poll(out, a):

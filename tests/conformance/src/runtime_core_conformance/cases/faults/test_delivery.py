@@ -47,10 +47,7 @@ WAITS = {
 
 
 @rule(
-    "A handle for a fault record",
-    "raises KernelFault, once",
-    "If that thread has ended",
-    "it is how an event looks for a fault",
+    "Driver.allocate_record", "fault-delivery", "fault-of-ended-thread", "Marker.peek"
 )
 @pytest.mark.parametrize("wait", WAITS)
 @pytest.mark.parametrize("issuer", [operator.call, in_thread])
@@ -90,7 +87,7 @@ def test_a_fault_in_a_helper_names_the_calls_too(dev, x):
     assert re.findall(r"called from <.*?>:(\d+)", fault.message) == ["6", "7"]
 
 
-@rule("The device stays usable")
+@rule("usable-after-fault")
 def test_a_fault_spares_the_neighbours_and_later_work(dev, x):
     poke[1, 1](x[:2], 2)
     poke[1, 1](x, 3)
@@ -99,7 +96,7 @@ def test_a_fault_spares_the_neighbours_and_later_work(dev, x):
     assert items(x) == [0, 0, 0, 1]
 
 
-@rule("for the first fault recorded")
+@rule("fault-delivery")
 def test_each_wait_raises_the_first_fault_since_the_last(dev, x):
     for first in (5, 7):
         poke[1, 1](x, first)

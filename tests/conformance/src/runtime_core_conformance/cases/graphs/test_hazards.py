@@ -166,7 +166,7 @@ def test_a_temporary_is_reused_only_after_its_last_read(dev, mem, scene):
     assert items(out) == [[value] * 8 for value in range(4)]
 
 
-@rule("Queue the batch, in order with the driver's other work")
+@rule("GraphRunner.replay")
 @pytest.mark.parametrize("eager", WRITERS)
 @pytest.mark.parametrize("reader", READERS)
 def test_a_replay_comes_between_the_commands_around_it(dev, mem, scene, reader, eager):

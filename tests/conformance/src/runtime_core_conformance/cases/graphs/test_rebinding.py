@@ -27,14 +27,14 @@ def x(mem):
     return mem.array([1, 2, 3], np.int32)
 
 
-@rule("Replays one batch")
+@rule("GraphRunner")
 def test_the_first_call_records_and_replays(x):
     step = rc.jit(plus)
     assert items(step(x, 2)) == [3, 4, 5]
     assert (step.stats.captures, step.stats.replays) == (1, 1)
 
 
-@rule("table has a value for each slot")
+@rule("GraphRunner.replay")
 def test_a_replay_takes_the_number_it_is_given(x):
     step = rc.jit(plus)
     assert [items(step(x, a))[0] for a in (2, -1, 2, 0)] == [3, 0, 3, 1]

@@ -112,7 +112,7 @@ def long_step():
     return rc.jit(lambda x, a: plus(plus(plus(plus(x, a), a), a), a)[-1:])
 
 
-@rule("also while earlier replays still run")
+@rule("GraphRunner.replay")
 @pytest.mark.parametrize("length", [1, 1 << 15])
 def test_replays_in_flight_keep_their_own_numbers(dev, long_step, length):
     x = dev.zeros(length, np.int32)
@@ -146,7 +146,7 @@ def test_more_replays_than_any_queue_holds_all_run(dev, x):
     assert items(x)[0] == 1 + sum(range(2500))
 
 
-@rule("A runner may be dropped while replays are queued")
+@rule("GraphRunner")
 def test_replays_in_flight_outlive_their_graph(dev, x):
     graph = rc.jit(lambda: x.copy_from(plus(plus(x, 1), 1))).capture()
     occupy(dev)
@@ -157,7 +157,7 @@ def test_replays_in_flight_outlive_their_graph(dev, x):
     assert items(x) == [11, 12, 13]
 
 
-@rule("The core keeps the batch's fixed memory alive")
+@rule("GraphRunner")
 def test_replays_in_flight_outlive_the_buffers_that_they_held(dev):
     def run(a):
         held = dev.array(np.full(1 << 15, a, np.int32))

@@ -19,7 +19,7 @@ def step(a, b):
     a.fill(5)
 
 
-@rule("gives the most seconds on any device")
+@rule("GraphRunner.replay_timed")
 def test_a_timed_replay_does_the_work_within_the_time_of_its_call(mem):
     a, b = mem.array([3], "i4"), mem.zeros(1, "i4")
     graph, start = rc.jit(step).capture(a, b), time.perf_counter()
@@ -28,7 +28,7 @@ def test_a_timed_replay_does_the_work_within_the_time_of_its_call(mem):
     assert items(a) + items(b) == [5, 6]
 
 
-@rule("gives the time of every node")
+@rule("GraphRunner.replay_profiled")
 def test_a_profiled_replay_does_the_work_and_times_it_in_order(dev, mem):
     a, b = mem.array([3], "i4"), mem.zeros(1, "i4")
     with rc.profile() as profile:
@@ -55,7 +55,7 @@ def test_profiled_eager_commands_do_the_work_and_are_timed_in_order(dev, mem):
     assert times == sorted(times)
 
 
-@rule("The text that compile generates for a kernel")
+@rule("Driver.show_code")
 def test_a_driver_shows_text_or_nothing_for_a_kernel(dev):
     def show(value):
         b = ir.Builder("shown", (1, 1, 1))
@@ -67,7 +67,7 @@ def test_a_driver_shows_text_or_nothing_for_a_kernel(dev):
     assert first is second is None or (isinstance(first, str) and first != second)
 
 
-@rule("Lines for Graph.explain")
+@rule("GraphRunner.explain")
 def test_a_graph_explains_itself_without_running(mem):
     a, b = mem.array([3], "i4"), mem.zeros(1, "i4")
     assert "3 commands" in rc.jit(step).capture(a, b).explain()

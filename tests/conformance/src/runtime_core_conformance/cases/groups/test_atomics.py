@@ -99,7 +99,7 @@ def combine(name, x, y):
     )
 
 
-@rule("Atomics take shared and global arrays of any dtype but bool")
+@rule("atomics")
 @each_number
 @each_space
 @pytest.mark.parametrize("name", NAMES[:4])
@@ -112,7 +112,7 @@ def test_an_atomic_computes_as_its_operator_and_returns_the_old_value(
     assert_identical(dev, old, start)
 
 
-@rule("atomic_cas compares bits")
+@rule("atomic-comparison")
 @each_number
 @each_space
 def test_atomic_cas_compares_bits(dev, mem, space, dtype):
@@ -124,7 +124,7 @@ def test_atomic_cas_compares_bits(dev, mem, space, dtype):
     assert_identical(dev, old, start)
 
 
-@rule("They are indivisible")
+@rule("atomic-indivisible")
 @each_number
 @each_space
 def test_atomic_add_loses_no_update_and_spares_its_neighbours(mem, space, dtype):
@@ -137,7 +137,7 @@ def test_atomic_add_loses_no_update_and_spares_its_neighbours(mem, space, dtype)
     assert (np.sort(wide(old).reshape(-1, 8)) == np.arange(8)).all()
 
 
-@rule("The order of float atomics is open")
+@rule("float-atomic-order")
 @each("dtype", ["i1", "u2", "i4", "u8", "f4", "f8"])
 @pytest.mark.parametrize("name", NAMES[:3])
 def test_many_groups_lose_no_update(mem, name, dtype):
@@ -182,7 +182,7 @@ def test_atomic_cas_has_one_winner(mem, space, dtype):
     assert seen == [0 if value == winner else winner for value in values]
 
 
-@rule("atomic_min and atomic_max follow min and max")
+@rule("atomic-comparison")
 @each_float
 @each_space
 @pytest.mark.parametrize("name", ["min", "max"])
@@ -219,7 +219,7 @@ def test_a_loop_of_atomic_cas_makes_any_update(mem):
     assert items(cell) == [pow(3, 150, 2**32)]
 
 
-@rule("and so does the operand of an atomic")
+@rule("store-converts")
 def test_an_atomics_operand_converts_to_the_arrays_dtype(mem):
     @rc.kernel
     def tally(a, x):

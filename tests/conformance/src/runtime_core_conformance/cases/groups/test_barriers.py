@@ -34,7 +34,7 @@ def check_reverse(mem, x):
     assert identical(a.numpy(), x[:, ::-1].ravel()).all()
 
 
-@rule("kl.barrier() waits for the whole group", "with no barrier between them")
+@rule("barrier", "races")
 @each_block
 def test_a_barrier_orders_a_shared_write_before_a_read(mem, block):
     check_reverse(mem, noise((3, block), "i4"))
@@ -53,7 +53,7 @@ def test_each_group_has_its_own_shared_array(mem):
     check_reverse(mem, noise((2000, 32), "i4"))
 
 
-@rule("Threads of a group wait for each other only at barriers")
+@rule("group-order")
 @pytest.mark.parametrize("block", [7, 256])
 def test_a_barrier_orders_a_shared_read_before_a_write(mem, block):
     @rc.kernel

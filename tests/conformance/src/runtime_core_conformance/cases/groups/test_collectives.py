@@ -70,11 +70,7 @@ def check(mem, name, x, block=None):
     assert_identical(mem.device, out.numpy()[..., NAMES.index(name)].ravel(), expected)
 
 
-@rule(
-    "over the subgroup's present lanes",
-    "group_max | over the group",
-    "v of the group's first thread",
-)
+@rule("collective-results")
 @each_block
 @pytest.mark.parametrize("name", NAMES)
 def test_a_collective_works_for_any_block(mem, name, block):
@@ -91,7 +87,7 @@ def test_a_collective_works_for_the_largest_block(dev, mem, name):
     check(mem, name, noise((2, dev.capabilities.max_block_size), "i4"))
 
 
-@rule("The order of a float sum is open")
+@rule("float-sum-order")
 @each("dtype", ir.DTYPES - {np.dtype(bool)})
 @pytest.mark.parametrize("name", NAMES)
 def test_a_collective_works_for_any_type(mem, name, dtype):
@@ -103,7 +99,7 @@ def test_a_collective_works_for_any_type(mem, name, dtype):
     check(mem, name, x)
 
 
-@rule("A sum has at least 32 bits")
+@rule("sum-width")
 @each("dtype", ["i1", "u1", "u2", "f2"])
 @pytest.mark.parametrize("name", ["group_sum", "subgroup_sum"])
 def test_a_sum_of_narrow_numbers_has_room(dev, mem, name, dtype):
@@ -114,13 +110,13 @@ def test_a_sum_of_narrow_numbers_has_room(dev, mem, name, dtype):
     assert out.numpy()[0, 0, NAMES.index(name)] == count * most
 
 
-@rule("A sum of bools counts them, in int32")
+@rule("sum-width")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_collective_works_for_bools(mem, name):
     check(mem, name, np.stack([noise(37, bool), np.ones(37, bool), np.zeros(37, bool)]))
 
 
-@rule("Absent lanes count as the identity", "the last subgroup has absent lanes")
+@rule("absent-lane-identity", "absent-lanes")
 @each("dtype", ["i1", "i4", "u8", "f2", "f4"])
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_absent_lanes_count_as_the_identity(mem, name, dtype):
@@ -163,13 +159,13 @@ def test_a_shuffle_takes_the_value_of_any_lane(dev, mem, dtype):
     check_shuffle(mem, np.random.default_rng(0).integers(0, width, 2 * width), dtype)
 
 
-@rule("modulo the subgroup size")
+@rule("collective-results")
 def test_a_shuffle_takes_its_lane_modulo_the_width(dev, mem):
     width = dev.capabilities.subgroup_size
     check_shuffle(mem, noise(2 * width, "i4"), "f4")
 
 
-@rule("0 from an absent lane")
+@rule("collective-results")
 def test_a_shuffle_from_an_absent_lane_gives_zero(dev, mem):
     width = dev.capabilities.subgroup_size
     check_shuffle(mem, np.arange(width + width // 2)[::-1], "i4")
@@ -191,7 +187,7 @@ def test_collectives_in_a_loop_do_not_mix_their_rounds(mem):
     )
 
 
-@rule("So are the results of group collectives")
+@rule("group-uniform")
 def test_a_collectives_result_can_guard_a_barrier(mem):
     @rc.kernel
     def halve(a):

@@ -54,7 +54,7 @@ def offered(dev, dtype, tf32=False):
     return None
 
 
-@rule("Its products are exact or rounded", "The order and the rounding are open")
+@rule("mma-precision")
 def test_every_instruction_multiplies_ragged_matrices(dev, mem):
     # The portable ones are slow to compile, and the core expands them all alike.
     some_portable = (offered(dev, dtype) for dtype in ("f4", "f2", "i1"))
@@ -72,7 +72,7 @@ def test_a_sum_has_the_precision_of_its_accumulator(dev, mem):
     assert multiply(mem, op, ones, ones, ones * large) == large + 1
 
 
-@rule("Integers wrap")
+@rule("mma-wrap")
 def test_an_integer_accumulator_wraps(dev, mem):
     a = np.full((1, 4), -128)
     if op := offered(dev, np.int8):
@@ -106,7 +106,7 @@ def test_each_subgroups_fragments_are_values_with_positions(dev, mem):
     assert_array_equal(out.numpy(), (x @ x.mT + 1) * np.arange(7))
 
 
-@rule("mma is a subgroup collective that needs every lane")
+@rule("mma")
 def test_mma_for_only_some_lanes_is_refused(dev, mem):
     @rc.kernel
     def partial(out, op: kl.const):

@@ -47,31 +47,21 @@ def launch(mem, body):
     return items(out)
 
 
-@rule(
-    "when all its threads must agree on it",
-    "Constants, scalar arguments, shapes",
-    "Arithmetic is as uniform as its operands",
-)
+@rule("uniform", "group-uniform", "uniform-operands")
 @pytest.mark.parametrize("name", IN_THE_GROUP)
 def test_a_uniform_value_can_bound_a_loop_of_group_collectives(mem, name):
     body = f"for k in range({IN_THE_GROUP[name]}): out[t] += kl.group_sum(k)"
     assert launch(mem, body) == [3 * 64] * 64
 
 
-@rule("a shuffle from a uniform lane are uniform in the subgroup")
+@rule("subgroup-uniform")
 @pytest.mark.parametrize("name", IN_THE_SUBGROUP)
 def test_a_subgroups_value_can_bound_a_loop_of_its_collectives(dev, mem, name):
     body = f"for k in range({IN_THE_SUBGROUP[name]}): out[t] += kl.subgroup_sum(k)"
     assert launch(mem, body) == [3 * min(dev.capabilities.subgroup_size, 64)] * 64
 
 
-@rule(
-    "loads from local arrays are not uniform",
-    "no more uniform than that condition",
-    "must be reached under conditions",
-    "That includes loop bounds",
-    "Anything else is a compile error",
-)
+@rule("never-uniform", "conditional-assignment", "convergence")
 @pytest.mark.parametrize("name", DIVERGENT)
 def test_a_meeting_that_some_threads_could_miss_is_refused(mem, name):
     with pytest.raises(rc.CompileError, match="only some threads"):

@@ -29,7 +29,7 @@ def kernel_of(*lines, params="a, x"):
     return rc.kernel_from_source("\n ".join([*head, *lines]))
 
 
-@rule("loses no update")
+@rule("augmented-assignment")
 @each("dtype", ["u1", "i4", "i8", "f2", "f4", "f8"])
 @pytest.mark.parametrize("operator", "+-*")
 def test_threads_that_meet_lose_no_update(dev, mem, operator, dtype):
@@ -78,7 +78,7 @@ def test_a_shared_array_loses_no_update(mem):
     assert_holds(a, np.bincount(x))
 
 
-@rule("unless the indices show that each thread has its own")
+@rule("augmented-assignment")
 @pytest.mark.parametrize(
     "indices",
     [
@@ -102,13 +102,13 @@ def test_whether_threads_meet_may_depend_on_the_launch(mem, indices, launch):
         assert_holds(a, expected)
 
 
-@rule("is a load and a store")
+@rule("plain-assignment")
 def test_an_update_that_is_written_out_reads_what_the_thread_wrote(mem):
     kernel_of("a[i] = x", "a[i] = a[i] + i").over(9)(a := mem.empty(9, np.int32), 5)
     assert items(a) == list(range(5, 14))
 
 
-@rule("always put their own values in one element")
+@rule("conflicting-stores")
 @pytest.mark.parametrize("store", ["a[0] = x[i]", "a[0] = a[0] + x[i]", "a[j] = i"])
 def test_a_store_that_always_races_is_an_error(dev, mem, store):
     kernel, a, x = kernel_of(store), mem.zeros(1, np.int32), mem.zeros(8, np.int32)

@@ -26,7 +26,7 @@ def run(run_python):
     )
 
 
-@rule("in a forked child that cannot use it, calls raise DeviceLost")
+@rule("Driver")
 @pytest.mark.parametrize("work", ["dev.synchronize()", "pass"], ids=["idle", "busy"])
 def test_in_a_forked_child_a_device_works_or_is_lost(run, work):
     script = f"""
@@ -72,7 +72,7 @@ def test_an_exit_handler_can_read_a_result(run):
     assert run(script).stdout == "3\n"
 
 
-@rule("A blocking call lets Ctrl-C through")
+@rule("Driver")
 def test_the_device_works_after_ctrl_c(run):
     script = """
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -27,7 +27,7 @@ def x(mem):
     return buffer
 
 
-@rule("The caller may change data on return")
+@rule("Driver.copy_in")
 @pytest.mark.parametrize("length", [3, 1 << 20])
 def test_a_host_array_is_read_at_the_call(dev, length):
     host, buffer = np.ones(length, np.int32), dev.empty(length, np.int32)
@@ -93,7 +93,7 @@ def test_a_queued_copy_keeps_its_source(dev, x):
     assert items(x) == [1, 2, 3, 4]
 
 
-@rule("The core relies on that order to reuse memory")
+@rule("Driver")
 def test_work_on_a_dropped_buffer_does_not_reach_the_next(dev, x):
     occupy(dev)
     add.over(4)(dev.empty(4, np.int32), x, 9)
@@ -112,7 +112,7 @@ def test_a_write_to_a_dropped_buffer_does_not_reach_the_next(dev, x, command):
     assert items(dev.array([1, 2, 3, 4], np.int32)) == [1, 2, 3, 4]
 
 
-@rule("Release an allocation that no queued work uses")
+@rule("Driver.free")
 def test_memory_goes_back_to_the_driver_only_after_its_work(dev, x):
     # The core never caches a block of this size. Nearly all of it stays untouched.
     capabilities, add_slowly = dev.capabilities, slow_adder(dev)
@@ -142,7 +142,7 @@ def test_a_view_keeps_its_memory(dev):
     assert items(view) == [2, 3]
 
 
-@rule("The core drops it only after a wait that follows its last launch")
+@rule("Program")
 def test_a_queued_launch_outlives_its_kernel(dev, x):
     kernel = rc.kernel_from_source("def k(a):\n    a[1] += 21")
     kernel[1, 1](x)

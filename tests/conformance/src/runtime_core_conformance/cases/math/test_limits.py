@@ -31,14 +31,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 both_widths = each("dtype", WIDE_FLOATS)
 
 
-@rule("meet OpenCL's limits", "2 | rsqrt", "3 | exp", "4 | sin", "5 | tan", "16 | erf")
+@rule("math-functions", "ulp-limits")
 @both_widths
 @pytest.mark.parametrize("name", UNARY)
 def test_a_unary_function_meets_its_limit(mem, name, dtype):
     check(mem, name, samples(dtype, 10_000))
 
 
-@rule("6 | atan2")
+@rule("ulp-limits")
 @both_widths
 @pytest.mark.parametrize("name", BINARY)
 def test_a_binary_function_meets_its_limit(mem, name, dtype):
@@ -71,7 +71,7 @@ def test_pow_meets_its_limit_for_results_of_every_size(mem, dtype):
     check(mem, "pow", x, np.where(x < 0, np.rint(y), y).astype(dtype))
 
 
-@rule("Other powers are pow")
+@rule("powers")
 @both_widths
 @pytest.mark.parametrize("y", EXPONENTS)
 def test_a_literal_exponent_gives_pow(dev, mem, y, dtype):
@@ -85,7 +85,7 @@ def test_the_power_operator_is_pow(dev, mem, dtype):
     assert_close(dev, "pow", compute(mem, "x ** y", x, y), x, y)
 
 
-@rule("fast_math=True allows a backend")
+@rule("fast-math")
 def test_fast_math_stays_near_the_truth(mem):
     @rc.kernel(fast_math=True)
     def blend(out, xs):

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 both_widths = each("dtype", WIDE_FLOATS)
 
 
-@rule("Other functions have C99's special values")
+@rule("math-functions")
 @both_widths
 @pytest.mark.parametrize("name", UNARY)
 def test_a_unary_function_has_its_special_values(mem, name, dtype):

@@ -18,7 +18,7 @@ from runtime_core_conformance.cases.support import (
 CUBE = np.arange(60, dtype=np.int32).reshape(5, 4, 3)
 
 
-@rule("Copy to the host after all earlier work")
+@rule("Driver.copy_out")
 @each("dtype", ir.DTYPES)
 def test_an_array_keeps_its_bits(dev, dtype):
     raw = np.arange(256) % (2 if dtype == np.bool_ else 256)
@@ -96,7 +96,7 @@ def test_numpy_functions_read_a_buffer(dev):
     assert_array_equal(np.asarray(dev.array(CUBE)), CUBE, strict=True)
 
 
-@rule("passes no empty view to a copy or a fill")
+@rule("Driver")
 def test_an_empty_buffer_supports_everything(dev):
     buffer = dev.zeros((0, 3), np.float32)
     buffer.copy_from(np.zeros((0, 3), np.float32))
@@ -145,7 +145,7 @@ def test_view_shares_the_bytes(dev, dtype):
     assert_holds(buffer, host)
 
 
-@rule("A handle to nbytes (at least 1) of memory")
+@rule("Driver.allocate")
 def test_live_buffers_share_no_byte(dev):
     sizes = [1, 2, 63, 64, 65, 1000, 4096, 4097, 70_001] * 3
     buffers = [dev.empty(nbytes, np.uint8) for nbytes in sizes]
@@ -160,7 +160,7 @@ def test_a_buffer_may_have_32_axes(dev):
     assert_holds(dev.array(host), host)
 
 
-@rule("The core then empties its cache and tries once more")
+@rule("Driver.allocate")
 @pytest.mark.parametrize("shape", [2**50, (2**31, 2**31), 2**100])
 def test_an_impossible_allocation_leaves_the_device_working(dev, shape):
     before = dev.array(CUBE)

@@ -25,7 +25,7 @@ each_span = pytest.mark.parametrize(
 )
 
 
-@rule("Queue a copy from the host")
+@rule("Driver.copy_in")
 @each_span
 def test_an_upload_writes_exactly_its_view(mem, start, length):
     host, data = noise(start + length + 9, "u1"), noise(length, "u1", seed=1)
@@ -41,7 +41,7 @@ def test_a_download_reads_exactly_its_view(dev, start, length):
     assert_holds(dev.array(host)[start : start + length], host[start:][:length])
 
 
-@rule("Queue a copy within the device")
+@rule("Driver.copy")
 @each_span
 def test_a_copy_moves_exactly_its_view(mem, start, length):
     host, data = noise(start + length + 9, "u1"), noise(length + 20, "u1", seed=1)
@@ -52,7 +52,7 @@ def test_a_copy_moves_exactly_its_view(mem, start, length):
     assert_holds(source, data)
 
 
-@rule("an element of 1, 2, 4 or 8 bytes")
+@rule("Driver.fill")
 @each_span
 @each("dtype", ["u1", "u2", "u4", "u8"])
 def test_a_fill_repeats_every_byte_of_its_element(mem, start, length, dtype):
@@ -91,7 +91,7 @@ def test_copy_from_takes_host_data(dev, source):
     assert_holds(buffer, CUBE)
 
 
-@rule("The views may overlap, as in memmove")
+@rule("Driver.copy")
 @pytest.mark.parametrize("length", [10, 1_000_003])
 @pytest.mark.parametrize(("to", "source"), [(0, 3), (3, 0), (1, 1)])
 def test_an_overlapping_copy_reads_before_it_writes(mem, length, to, source):

@@ -51,7 +51,7 @@ def test_an_export_names_the_declared_device(dev):
     assert dev.zeros(1).__dlpack_device__() == dev.capabilities.dlpack_device
 
 
-@rule("An allocation's address", "A handle to memory that others own")
+@rule("Driver.address", "Driver.adopt")
 @each("dtype", ir.DTYPES)
 def test_a_capsule_shares_a_view_of_any_dtype(dev, mem, dtype):
     needs(dev.capabilities.dlpack_device, "DLPack")
@@ -62,7 +62,7 @@ def test_a_capsule_shares_a_view_of_any_dtype(dev, mem, dtype):
     assert items(buffer) == [0, 1, 1, 0]
 
 
-@rule("The stream that an import passes")
+@rule("Driver.dlpack_stream")
 def test_an_import_names_a_stream_that_dlpack_allows(dev):
     needs(dev.capabilities.dlpack_device, "DLPack")
     buffer, streams = dev.zeros(1), []
@@ -108,7 +108,7 @@ def test_scalars_and_empty_arrays_go_both_ways(dev, shape):
 
 
 @with_numpy
-@rule("aligned to 64 bytes or more")
+@rule("Driver.allocate")
 def test_an_allocation_is_aligned(dev):
     buffers = [dev.empty(nbytes, np.uint8) for nbytes in (1, 3, 65, 1000, 70_001) * 3]
     assert {np.from_dlpack(buffer).ctypes.data % 64 for buffer in buffers} == {0}
@@ -160,7 +160,7 @@ def test_an_export_keeps_its_buffer_exactly_as_long_as_needed(dev):
 
 
 @with_numpy
-@rule("It is never passed to free")
+@rule("Driver.adopt")
 def test_an_import_lives_until_its_work_has_run_and_no_longer(dev, mem):
     array, out = np.full(1 << 20, 3, np.int32), mem.zeros(1, np.int32)
     reference = weakref.ref(array)

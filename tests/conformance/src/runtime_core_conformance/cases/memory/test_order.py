@@ -40,7 +40,7 @@ def x(mem):
     return buffer
 
 
-@rule("take effect in the order of the calls")
+@rule("Driver")
 def test_commands_take_effect_in_order(dev, x):
     y = dev.empty(4, np.int32)
     occupy(dev)
@@ -62,7 +62,7 @@ def test_the_later_of_two_writes_stays(dev, x, first, second):
     assert items(x) == [2] * 4
 
 
-@rule("Every access of a launch comes before those of the next command")
+@rule("launch-order")
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("read", READS)
 def test_a_read_sees_the_write_before_it_and_not_the_next(dev, x, read, write):
@@ -79,7 +79,7 @@ def test_a_download_follows_a_slow_launch(dev, x):
     assert items(x) == [3] * 4
 
 
-@rule("The queue's depth must be bounded, by blocking")
+@rule("Driver")
 def test_more_launches_than_any_queue_holds_all_run(dev, x):
     occupy(dev)
     for _ in range(5000):
@@ -87,11 +87,7 @@ def test_more_launches_than_any_queue_holds_all_run(dev, x):
     assert items(x) == [5000] * 4
 
 
-@rule(
-    "Block until all earlier work is done",
-    "Queue a marker",
-    "A place in a driver's queue",
-)
+@rule("Marker.wait", "Driver.mark", "Marker")
 @pytest.mark.parametrize(
     "timeout_s",
     [None, 60, np.float32(60), float("inf"), 10**400],
@@ -105,7 +101,7 @@ def test_an_event_is_done_after_its_wait(dev, timeout_s):
     assert event.device is dev
 
 
-@rule("Block until all work that was queued before the call is done")
+@rule("Driver.wait")
 @pytest.mark.parametrize("wait", ["synchronize", "numpy", "later event"])
 def test_a_wait_finishes_every_earlier_event(dev, x, wait):
     occupy(dev)
@@ -116,7 +112,7 @@ def test_a_wait_finishes_every_earlier_event(dev, x, wait):
     assert event.done()
 
 
-@rule("False if time ran out first")
+@rule("Marker.wait")
 def test_work_goes_on_after_a_timeout(dev, x):
     slow_adder(dev)(x, x, 3)
     event = dev.event()
@@ -127,7 +123,7 @@ def test_work_goes_on_after_a_timeout(dev, x):
     assert items(x) == [3] * 4
 
 
-@rule("to explain a time-out")
+@rule("Driver.describe_queues")
 def test_a_time_out_names_the_device_and_leaves_the_work_alone(dev, mem):
     x = mem.zeros(4, np.int32)
     slow_adder(dev)(x, x, 3)
@@ -140,7 +136,7 @@ def test_a_time_out_names_the_device_and_leaves_the_work_alone(dev, mem):
     assert items(x) == [3] * 4
 
 
-@rule("When the queue reached the marker")
+@rule("Marker.time_s")
 def test_elapsed_time_follows_the_order_of_events(dev):
     start = dev.event()
     occupy(dev)

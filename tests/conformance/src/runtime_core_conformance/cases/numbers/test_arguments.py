@@ -42,7 +42,7 @@ def test_a_load_and_a_store_keep_the_value(dev, mem, dtype):
     assert identical(out.numpy()[0], x).all()
 
 
-@rule("a number for each scalar")
+@rule("Program.launch")
 @each("dtype", ir.DTYPES)
 def test_a_numpy_scalar_keeps_its_type_and_value(dev, mem, dtype):
     needs_type(dev, dtype)
@@ -53,7 +53,7 @@ def test_a_numpy_scalar_keeps_its_type_and_value(dev, mem, dtype):
     assert_identical(dev, out.numpy()[:, 1].ravel(), values.repeat(19))
 
 
-@rule("A kernel's default float is float64 if any buffer")
+@rule("default-float")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_float_argument_is_float64_if_any_buffer_is(dev, mem, dtype):
     needs_type(dev, dtype)
@@ -100,7 +100,7 @@ def test_a_number_arrives_unchanged_in_every_launch(dev, mem, value, result):
         assert out.numpy()[0] == result(value)
 
 
-@rule("A float may still need rounding to float32")
+@rule("Program.launch")
 @pytest.mark.parametrize(
     "value", [1 + 2**-24, 1 + 3 * 2**-24, 1 + 2**-24 + 2**-50, 1e39, -0.0]
 )

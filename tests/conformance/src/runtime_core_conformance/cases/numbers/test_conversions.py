@@ -61,20 +61,20 @@ def near_ties(dtype, source):
     return np.concatenate([x, -x])
 
 
-@rule("so NaN is true")
+@rule("casts")
 @each("dtype", ir.DTYPES)
 def test_truth_is_being_other_than_zero(mem, dtype):
     x = inputs(dtype)
     check(mem, x, wide(x) != 0)
 
 
-@rule("bool | a number | 0 or 1")
+@rule("casts")
 @each("dtype", ir.DTYPES)
 def test_a_bool_becomes_zero_or_one(mem, dtype):
     check(mem, np.array([False, True]), np.array([0, 1]).astype(dtype))
 
 
-@rule("integer | integer | wraps")
+@rule("casts")
 @each("dtype", ir.INTEGERS)
 def test_an_integer_wraps_to_another(mem, dtype):
     x = inputs(dtype)
@@ -82,7 +82,7 @@ def test_an_integer_wraps_to_another(mem, dtype):
         check(mem, x, wrapped(x.tolist(), goal))
 
 
-@rule("truncates and saturates")
+@rule("casts")
 @each("dtype", ir.FLOATS)
 def test_a_float_truncates_and_saturates_to_an_integer(mem, dtype):
     limits = signed([2.0**n for n in (7, 8, 15, 16, 31, 32, 63, 64)], dtype)
@@ -104,7 +104,7 @@ def test_every_small_float_saturates(mem, dtype, goal):
     check(mem, x, np.clip(np.nan_to_num(wide(x)), info.min, info.max).astype(goal))
 
 
-@rule("NaN gives 0")
+@rule("casts")
 @each("dtype", ir.FLOATS)
 def test_nan_becomes_the_integer_zero(mem, dtype):
     for goal in ir.INTEGERS:
@@ -117,7 +117,7 @@ def around(ties, dtype):
     return [info.min, info.max, *(n for n in near if info.min <= n <= info.max)]
 
 
-@rule("rounded once, to nearest, ties to even")
+@rule("casts")
 @each("dtype", ir.INTEGERS)
 @each("goal", WIDE_FLOATS)
 def test_an_integer_is_rounded_once_to_a_float(mem, dtype, goal):
@@ -173,26 +173,26 @@ def test_a_small_float_is_rounded_once_to_another(mem, dtype):
         check(mem, x, rounded(wide(x), goal))
 
 
-@rule("A value that rounds beyond a float's largest becomes infinite")
+@rule("float-overflow")
 @each("dtype", [kl.f16, kl.bf16, kl.f8e5m2])
 def test_overflow_gives_infinity(mem, dtype):
     check(mem, signed([ties(dtype)[-1], np.inf], "f4"), signed([np.inf] * 2, dtype))
 
 
-@rule("have no infinity, and give NaN there")
+@rule("float-overflow")
 @each("dtype", [kl.f8e4m3fn, kl.f8e4m3fnuz, kl.f8e5m2fnuz])
 def test_overflow_gives_nan_in_a_type_without_infinity(mem, dtype):
     x = signed([ladder(dtype)[-1], 1e30, np.inf], "f4")
     assert np.isnan(convert(mem, x, dtype)).all()
 
 
-@rule("and give +0")
+@rule("fnuz-zero")
 @each("dtype", [kl.f8e4m3fnuz, kl.f8e5m2fnuz])
 def test_minus_zero_becomes_zero_in_a_type_without_it(mem, dtype):
     assert convert(mem, np.array([-0.0, -1e-30], "f4"), dtype).tobytes() == bytes(2)
 
 
-@rule("kl.bitcast keeps the bits")
+@rule("bitcast")
 @each("dtype", ir.DTYPES - {np.dtype(bool)})
 def test_a_bitcast_keeps_the_bits(dev, mem, dtype):
     x = inputs(dtype)
@@ -203,7 +203,7 @@ def test_a_bitcast_keeps_the_bits(dev, mem, dtype):
             assert actual.tobytes() == x[is_number].tobytes()
 
 
-@rule("needs two types of one width, neither of them bool")
+@rule("bitcast")
 @pytest.mark.parametrize("goal", ["kl.i16", "kl.bool_"])
 def test_a_bitcast_to_another_width_or_to_bool_is_refused(mem, goal):
     kernel = rc.kernel_from_source(f"def k(a):\n    a[0] = kl.bitcast(a[0], {goal})")

@@ -30,7 +30,7 @@ def flushing():
         libc.fesetenv(before)
 
 
-@rule("whether the host's thread flushes subnormals")
+@rule("host-float-mode")
 @pytest.mark.parametrize("wrap", [lambda step: step, rc.jit], ids=["eager", "jitted"])
 def test_no_result_depends_on_the_hosts_mode(dev, wrap):
     needs(dev.capabilities.subnormals, "subnormals")

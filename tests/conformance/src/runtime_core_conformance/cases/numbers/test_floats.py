@@ -79,18 +79,14 @@ def check(mem, text, inputs, reference=None):
     assert_identical(mem.device, actual, expected, x, y, z)
 
 
-@rule(
-    "are correctly rounded",
-    "Floats | float32, float64",
-    "The sign and payload of a NaN",
-)
+@rule("float-rounding", "dtypes", "nan-bits")
 @each_float
 @pytest.mark.parametrize("text", ARITHMETIC)
 def test_arithmetic_is_correctly_rounded(mem, text, dtype):
     check(mem, text, operands(dtype))
 
 
-@rule("A device that falls short declares it")
+@rule("float-capabilities")
 @each_float
 @pytest.mark.parametrize("text", [*ARITHMETIC, "x < y", "x == y"])
 def test_subnormals_are_kept(dev, mem, text, dtype):
@@ -102,7 +98,7 @@ def test_subnormals_are_kept(dev, mem, text, dtype):
     check(mem, text, (x, y, x))
 
 
-@rule("They are never fused or reordered")
+@rule("float-reproducibility")
 @each_float
 @pytest.mark.parametrize("text", UNFUSED)
 def test_a_product_is_not_fused_with_a_sum(mem, text, dtype):
@@ -157,14 +153,14 @@ def test_the_product_inside_fma_does_not_overflow(mem, dtype):
     check(mem, "kl.fma(x, y, z)", np.array([[most], [2], [-most]], dtype), "x")
 
 
-@rule("the remainder has the divisor's sign", "// equals /, and % is NaN")
+@rule("float-division")
 @each_float
 @pytest.mark.parametrize("text", FLOORED)
 def test_division_floors_as_in_numpy(mem, text, dtype):
     check(mem, text, operands(dtype))
 
 
-@rule("copysign and fmod are exact")
+@rule("exact-functions")
 @each_float
 @pytest.mark.parametrize("text", [*EXACT, "np.fmod(x, y)"])
 def test_an_exact_function_equals_numpys(mem, text, dtype):
@@ -178,14 +174,14 @@ def test_copysign_takes_the_sign_even_of_zero(mem, dtype):
     check(mem, "np.copysign(x, y)", inputs[:, ~np.isnan(inputs[1])])
 
 
-@rule("On floats they return floats, through math too")
+@rule("rounding-types")
 @each_float
 @pytest.mark.parametrize("text", THROUGH_MATH)
 def test_rounding_through_math_gives_a_float(mem, text, dtype):
     check(mem, text, operands(dtype), text.replace("math", "np"))
 
 
-@rule("min and max ignore a NaN")
+@rule("float-min-max")
 @each_float
 @pytest.mark.parametrize("text", EXTREMES)
 def test_min_and_max_skip_nan_and_order_zeros(dev, mem, text, dtype):
@@ -194,7 +190,7 @@ def test_min_and_max_skip_nan_and_order_zeros(dev, mem, text, dtype):
     assert_identical(dev, actual, EXTREMES[text](x, y), x, y)
 
 
-@rule("Every comparison with a NaN is false")
+@rule("nan-comparison")
 @each_float
 @pytest.mark.parametrize("text", COMPARISONS)
 def test_comparisons_are_ieees(mem, text, dtype):
@@ -207,7 +203,7 @@ def test_nans_and_infinities_are_recognised(mem, text, dtype):
     check(mem, text, operands(dtype))
 
 
-@rule("x ** 2 with a literal 2 is x * x")
+@rule("powers")
 @each_float
 def test_a_square_is_a_product(mem, dtype):
     check(mem, "x ** 2", operands(dtype), "x * x")

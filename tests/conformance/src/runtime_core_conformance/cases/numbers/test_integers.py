@@ -98,7 +98,7 @@ def check(mem, text, dtype):
     assert_identical(mem.device, actual, wrapped(exact, dtype), x, y)
 
 
-@rule("negation and abs wrap", "Integers | int8")
+@rule("integer-wrap", "dtypes")
 @each_integer
 @pytest.mark.parametrize("text", WRAPPING)
 def test_arithmetic_wraps(mem, text, dtype):
@@ -111,14 +111,14 @@ def test_a_result_wraps_before_its_next_use(mem, text, dtype):
     check(mem, text, dtype)
 
 
-@rule("// and % floor, as in Python.")
+@rule("integer-division")
 @each_integer
 @pytest.mark.parametrize("text", DIVISION)
 def test_division_floors(mem, text, dtype):
     check(mem, text, dtype)
 
 
-@rule("The most negative value // -1 wraps to itself")
+@rule("integer-division")
 @each_signed
 @pytest.mark.parametrize("text", NEGATIVE_DIVISORS)
 def test_division_by_a_negative_literal_floors(mem, text, dtype):
@@ -131,7 +131,7 @@ def test_a_power_wraps(mem, text, dtype):
     check(mem, text, dtype)
 
 
-@rule("shifts all bits out")
+@rule("long-shift")
 @each_integer
 @pytest.mark.parametrize("text", SHIFTS)
 def test_a_shift_is_pythons_to_the_width(mem, text, dtype):
@@ -144,7 +144,7 @@ def test_bitwise_operators_and_extremes_are_pythons(mem, text, dtype):
     check(mem, text, dtype)
 
 
-@rule("the first four leave integers alone")
+@rule("rounding-types")
 @each_integer
 @pytest.mark.parametrize("text", ROUNDINGS)
 def test_rounding_leaves_an_integer_alone(mem, text, dtype):
@@ -169,7 +169,7 @@ each_pair = pytest.mark.parametrize(
 )
 
 
-@rule("Comparisons of integers are exact")
+@rule("exact-comparison")
 @each_pair
 @pytest.mark.parametrize("text", COMPARISONS)
 def test_integers_of_any_two_types_compare_exactly(dev, mem, text, dtype):
@@ -177,7 +177,7 @@ def test_integers_of_any_two_types_compare_exactly(dev, mem, text, dtype):
     assert_identical(dev, evaluate(mem, MIXED, text, x, y), compared(text, x, y), x, y)
 
 
-@rule("A shift has the type of its left operand")
+@rule("shift-type")
 @each_pair
 @pytest.mark.parametrize("text", [*SHIFTS][:2])
 def test_a_shift_has_the_type_of_its_left_operand(dev, mem, text, dtype):
@@ -194,7 +194,7 @@ COUNTING = ["x + y", "x - y", "x * y"]
 LOGIC = ["x & y", "x | y", "x ^ y", "~x", *COMPARISONS]
 
 
-@rule("Arithmetic on two bools is done in int32")
+@rule("bool-arithmetic")
 @pytest.mark.parametrize("text", COUNTING)
 def test_arithmetic_on_bools_is_in_int32(dev, mem, text):
     x, y = all_pairs([False, True])
@@ -202,7 +202,7 @@ def test_arithmetic_on_bools_is_in_int32(dev, mem, text):
     assert_identical(dev, evaluate(mem, COUNTING + LOGIC, text, x, y), expected, x, y)
 
 
-@rule("on bools give bool", "Truth | bool")
+@rule("bool-logic", "dtypes")
 @pytest.mark.parametrize("text", LOGIC)
 def test_logic_on_bools_gives_bool(dev, mem, text):
     x, y = all_pairs([False, True])

@@ -25,8 +25,7 @@ EXPECTED = {
 CONSTANTS = [0, 67]
 
 
-@rule("never fault, and")
-@rule("give 0 for a divisor of 0", "unless the base is 1", "their count modulo the")
+@rule("ir-ops", "ir-division", "ir-pow", "ir-shift")
 @each("dtype", ir.INTEGERS)
 @pytest.mark.parametrize("code", EXPECTED)
 def test_an_op_has_a_result_for_any_operands(dev, mem, code, dtype):
@@ -51,7 +50,7 @@ def test_an_op_has_a_result_for_any_operands(dev, mem, code, dtype):
         assert_identical(dev, actual, wrapped(exact, dtype), x, y)
 
 
-@rule("A collective sum keeps the type")
+@rule("ir-sum")
 @each("dtype", ["i1", "u1", "u2", "f2"])
 @pytest.mark.parametrize("code", ["group_sum", "subgroup_sum"])
 def test_a_collective_sum_keeps_its_type(dev, mem, code, dtype):

@@ -36,7 +36,7 @@ def check(mem, text, result, value):
 FAMILY = []
 
 
-@rule("The operands of an operator are first converted", "| bool | i8 | i16 |")
+@rule("promotion-table")
 @table(
     [
         ("bool(x) + kl.i8(x + 27)", "i1", -128),
@@ -59,7 +59,7 @@ def test_operands_are_converted_to_one_type(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("int(x) promotes an integer", "float(x) leaves a float64 as it is")
+@rule("int-builtin", "float-builtin")
 @table(
     [
         ("int(kl.u8(x))", "i4", 100),
@@ -77,19 +77,19 @@ def test_pythons_conversions_never_narrow_their_own_kind(mem, text, result, valu
     check(mem, text, result, value)
 
 
-@rule("kl.pow computes in floats even for integers")
+@rule("powers")
 @table([("kl.pow(x, x - 100)", "f4", 1), ("pow(x, x - 95)", "i4", 100**5)])
 def test_only_the_languages_pow_turns_integers_into_floats(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("Two different fp8 types give float32")
+@rule("mixed-fp8")
 @table([("kl.f8e5m2(x) + kl.f8e4m3fn(x + 4)", "f4", 200)])
 def test_two_kinds_of_fp8_give_float32(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("the float functions convert integers to the default float")
+@rule("integers-to-default-float")
 @table(
     [
         ("x / 8", "f4", 12.5),
@@ -112,7 +112,7 @@ def test_with_a_float64_buffer_they_are_in_float64(dev, mem, text):
     np.testing.assert_allclose(out.numpy(), expected, rtol=1e-14)
 
 
-@rule("A small float that meets an integer")
+@rule("small-float-mixing")
 @table(
     [
         ("kl.f16(x * 40) / (x * 1280)", "f2", 1 / 32),
@@ -125,7 +125,7 @@ def test_a_small_float_does_not_round_its_other_operand(mem, text, result, value
     check(mem, text, result, value)
 
 
-@rule("With a literal on the left")
+@rule("literal-base")
 @table(
     [
         ("1 << x - 60", "i8", 2**40),
@@ -139,13 +139,13 @@ def test_powers_of_a_literal_have_64_bits(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("with a negative literal n is a float")
+@rule("negative-exponent")
 @table([("(x - 98) ** -1", "f4", 0.5), ("round(4 * (x - 98) ** -2)", "f4", 1)])
 def test_a_negative_literal_power_is_a_float(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("also against a float literal")
+@rule("exact-comparison")
 @table(
     [
         ("x + 2**30 > 1073741923.5", "?", True),
@@ -159,8 +159,7 @@ def test_an_integer_is_compared_exactly_with_a_float_literal(mem, text, result, 
     check(mem, text, result, value)
 
 
-@rule("Integer arithmetic wraps at", "Floats round to their type")
-@rule("give infinity or NaN, as in NumPy", "skip a NaN", "on a bool is not")
+@rule("python-differences")
 @table(
     [
         ("kl.u8(x * 2) + kl.u8(x)", "u1", 44),
@@ -174,7 +173,7 @@ def test_the_listed_differences_from_python(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("A literal adopts the other operand's type", "A float literal with an integer")
+@rule("literal-type")
 @table(
     [
         ("kl.u8(x) + 200", "u1", 44),
@@ -190,31 +189,31 @@ def test_a_literal_adopts_the_other_type(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("it is enough that its bits fit")
+@rule("literal-range")
 @table([("x * 0x9E3779B1", "i4", 100 * 0x9E3779B1), ("kl.i8(x) ^ 0xFF", "i1", ~100)])
 def test_a_literals_bits_need_only_fit(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("A mask widens a signed type")
+@rule("literal-mask")
 @table([("kl.i8(-x) & 0xFF", "i4", 156), ("-x & 0xFFFFFFFF", "i8", 2**32 - 100)])
 def test_a_mask_gives_no_negative_number(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("Arithmetic among literals is Python's")
+@rule("literals")
 @table([("kl.i8(x) + (2**70 >> 68)", "i1", 104), ("x + -7 // 2", "i4", 96)])
 def test_arithmetic_among_literals_is_pythons(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("NumPy scalars are not literals")
+@rule("literals")
 @table([("kl.u8(x) + np.int32(200)", "i4", 300)])
 def test_a_numpy_scalar_is_no_literal(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("With nothing to adopt, a literal is int32")
+@rule("literal-alone")
 @table(
     [
         ("7 if x else 8", "i4", 7),
@@ -230,7 +229,7 @@ def test_a_literal_alone_has_a_default_type(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("a variable gets the promotion of the types that reach it")
+@rule("variable-type")
 @table(
     [("kl.i8(-x) if x else kl.u8(x)", "i2", -100), ("x if x else kl.f16(x)", "f2", 100)]
 )
@@ -238,7 +237,7 @@ def test_where_paths_meet_their_types_are_promoted(mem, text, result, value):
     check(mem, text, result, value)
 
 
-@rule("takes the type of what is later assigned to it")
+@rule("variable-type")
 def test_a_variable_set_from_a_literal_takes_the_type_assigned_later(mem):
     @rc.kernel
     def total(out, x):
@@ -254,7 +253,7 @@ def test_a_variable_set_from_a_literal_takes_the_type_assigned_later(mem):
     assert out.numpy()[0] == list(itertools.accumulate(x, operator.add))[-1] == 2**24
 
 
-@rule("A literal is a Python number known at compile time")
+@rule("literals")
 def test_globals_and_constant_parameters_are_literals(mem):
     outside = 200
 
@@ -267,14 +266,14 @@ def test_globals_and_constant_parameters_are_literals(mem):
     assert items(out) == [44, 45]
 
 
-@rule("An integer literal that the adopted type cannot hold is a compile error")
+@rule("literal-range")
 def test_a_literal_that_does_not_fit_is_refused(mem):
     kernel = rc.kernel_from_source("def k(a):\n    a[0] //= 256")
     with pytest.raises(rc.CompileError, match="256"):
         kernel[1, 1](mem.zeros(1, np.uint8))
 
 
-@rule("A store converts to the array's dtype", "A store wraps, saturates")
+@rule("store-converts", "python-differences")
 def test_a_store_converts_to_the_arrays_dtype(mem):
     @rc.kernel
     def spread(truth, byte, half, x):

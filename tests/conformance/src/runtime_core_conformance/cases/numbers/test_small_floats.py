@@ -79,7 +79,7 @@ def operands(dtype):
     return all_pairs(values)
 
 
-@rule("small floats included", "Small floats | float16")
+@rule("float-rounding", "dtypes")
 @each_small_float
 @pytest.mark.parametrize("text", UNARY)
 def test_a_function_of_every_value_is_rounded_once(mem, text, dtype):
@@ -132,7 +132,7 @@ def test_fma_of_special_values(mem, dtype):
     check(mem, "kl.fma(x, y, z)", expected, x, y, z)
 
 
-@rule("On small floats they are computed in float32 and rounded once")
+@rule("small-float-functions")
 @each_small_float
 def test_function_is_computed_in_float32(dev, mem, dtype):
     x = every_value(dtype)

@@ -29,7 +29,7 @@ def loop(start, change, end=""):
     return f"{start}\nfor k in range(len(x)):\n {change}\n{end}"
 
 
-@rule("when a loop or += changes it")
+@rule("counter-width")
 @each("dtype", ["i1", "u1", "i2", "f2"])
 @pytest.mark.parametrize(
     "body",
@@ -52,7 +52,7 @@ def test_a_hash_may_start_from_a_literal_that_its_bytes_cannot_hold(mem):
     check(mem, body, np.frombuffer(b"runtime", "u1"), "i8")
 
 
-@rule("does not round the integers of another")
+@rule("float-literal-with-integers")
 @pytest.mark.parametrize(
     "body",
     [
@@ -96,7 +96,7 @@ def test_nor_does_a_collective_of_such_a_variable(mem, name, python):
     assert set(items(out)) == {python(iter(STAMPS.tolist()))}
 
 
-@rule("keeps its digits for a wider float")
+@rule("chosen-literal")
 @pytest.mark.parametrize(
     "body",
     [

@@ -50,7 +50,7 @@ READERS = {
 }
 
 
-@rule("Another thread or asyncio task gets it too, once")
+@rule("fault-readers")
 @pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("reader", READERS)
 def test_the_reader_and_the_issuer_each_hear_once(

@@ -42,7 +42,7 @@ def x(mem):
     return mem.zeros(4, np.int32)
 
 
-@rule("Any thread may call any method")
+@rule("Driver")
 def test_threads_share_one_queue(x):
     together(lambda _: [add.over(4)(x, x, 1) for _ in range(400)])
     assert items(x) == [400 * THREADS] * 4
@@ -150,7 +150,7 @@ def test_threads_copy_both_ways_between_two_devices(dev, other):
     assert together(work) == [[thread + 30] for thread in range(THREADS)]
 
 
-@rule("The issuing host thread's next wait on that device")
+@rule("fault-delivery")
 def test_a_fault_waits_for_the_living_thread_that_caused_it(dev):
     x = dev.zeros(4, np.int32)
     with ThreadPoolExecutor(1) as issuer:
@@ -170,7 +170,7 @@ def test_each_of_many_threads_hears_its_own_faults(dev):
     together(work)
 
 
-@rule("Any thread may call this, also while earlier replays still run")
+@rule("GraphRunner.replay")
 @pytest.mark.parametrize("length", [8, 1 << 15])
 def test_threads_can_replay_one_function_at_once(dev, length):
     step = rc.jit(lambda x, a: plus(plus(plus(x, a), a), a)[-1:])
