@@ -19,7 +19,17 @@ from runtime_core.dtypes import (
 from runtime_core.ir._access import Access, find_access
 from runtime_core.ir._builder import Builder, Draft
 from runtime_core.ir._mma import Layout, Mma, portable_mmas
-from runtime_core.ir._nodes import Array, Dim3, Kernel, Loop, Op, Param, Region, Value
+from runtime_core.ir._nodes import (
+    Array,
+    Dim3,
+    Kernel,
+    Loop,
+    Op,
+    Param,
+    Region,
+    Value,
+    count_uses,
+)
 from runtime_core.ir._ops import (
     ACCESSES,
     ATOMICS,
@@ -93,6 +103,7 @@ __all__ = [
     "Scope",
     "Uniformity",
     "Value",
+    "count_uses",
     "digest",
     "fill_template",
     "find_access",

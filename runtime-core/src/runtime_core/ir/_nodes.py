@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -171,3 +172,14 @@ class Loop(NamedTuple):
             nexts=body.yields[1:],
             body=body,
         )
+
+
+def count_uses(ops: Iterable[Op]) -> Counter[Value]:
+    """How often each value is an operand or a yield in `ops`, nested ops included."""
+    used: list[Value] = []
+    for outer in ops:
+        for op in outer.walk():
+            used += op.operands
+            for region in op.regions:
+                used += region.yields
+    return Counter(used)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from runtime_core.dtypes import BOOL, I32, LIMITS
 from runtime_core.ir._builder import Draft
-from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value
+from runtime_core.ir._nodes import Array, Kernel, Loop, Op, Region, Value, count_uses
 from runtime_core.ir._ops import PURE
 from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir.passes._collectives import expand_collectives
@@ -28,17 +28,6 @@ def serialize_groups(kernel: Kernel) -> Kernel:
     """
     kernel = expand_collectives(kernel)
     return _Serialize(kernel).run()
-
-
-def count_uses(ops: Iterable[Op]) -> Counter[Value]:
-    """How often these ops, and those within them, use each value."""
-    return Counter(
-        value
-        for outer in ops
-        for op in outer.walk()
-        for values in (op.operands, *(region.yields for region in op.regions))
-        for value in values
-    )
 
 
 def _has_barrier(op: Op) -> bool:
