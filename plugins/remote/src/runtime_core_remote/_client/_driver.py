@@ -151,15 +151,18 @@ class RemoteDriver(Driver):
         what, limit = f"the IR of {kernel.name!r}", session.welcome.max_ir_nbytes
         wire.require_within(len(text), limit, what, "--max-ir")
         id, digest = session.new_id(), hashlib.sha256(text).digest()
-        is_known = digest in session.digests
-        request = wire.Compile(id, self.index, digest, None if is_known else text)
+        # Holding this program until the answer comes keeps its IR on the server, even
+        # if another thread drops the program meanwhile.
+        twin = session.programs.get(digest)
+        request = wire.Compile(id, self.index, digest, None if twin else text)
         session.require_fits(request, what)
         self._channel.ask(request)
-        session.digests.add(digest)
+        program = RemoteProgram(session, id, has_record=True)
+        session.programs.setdefault(digest, program)
         if not self._prints and any(op.code == "print" for op in kernel.body.walk()):
             self._prints = True
             atexit.register(_show_last_lines, weakref.ref(self))
-        return RemoteProgram(session, id, has_record=True)
+        return program
 
     def compile_source(self, text: str, name: str) -> SourceModule:
         request = wire.CompileSource(self.session.new_id(), self.index, text, name)
@@ -200,6 +203,7 @@ def _require_shallow(kernel: ir.Kernel) -> None:
 class RemoteProgram(Program):
     def __init__(self, session: Session, id: int, has_record: bool) -> None:
         self.id, self.has_record, self._post = id, has_record, session.channel.post
+        session.free_with(self, id)
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         values: Any = args  # a `View` is already what the protocol calls one

@@ -8,7 +8,7 @@ import threading
 import weakref
 
 from runtime_core import KernelFault
-from runtime_core.backend import Driver
+from runtime_core.backend import Driver, Program
 from runtime_core.ir import passes
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client._alerts import Alerts
@@ -58,7 +58,8 @@ class RecordCopy:
 class Session:
     """
     Attributes:
-        digests: Those of the kernels that the server has.
+        programs: A live program for each digest of IR. The server keeps a kernel's IR
+            while a program made from it lives, so that IR need not be sent again.
         drivers: Those that are open, by their index.
         losses: How often the client has heard that a host was lost to this one.
         is_linked: Whether it has ever had a link to another server.
@@ -67,7 +68,7 @@ class Session:
     def __init__(self, connection: Connection) -> None:
         self.address, self.welcome = connection.address, connection.welcome
         self.new_id = itertools.count(1).__next__
-        self.digests: set[bytes] = set()
+        self.programs = weakref.WeakValueDictionary[bytes, Program]()
         self.records = weakref.WeakValueDictionary[int, RecordCopy]()
         self.place, self.timeout_s = connection.place, connection.timeout_s
         self.drivers: dict[int, Driver] = {}

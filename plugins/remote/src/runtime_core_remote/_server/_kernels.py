@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from runtime_core import CompileError, FormatError, ir
 from runtime_core_remote._server._problems import disguise
 
 # A record holds thousands of lines, and each becomes a copy of its template.
 _MAX_TEMPLATE_LENGTH = 4096
+
+
+@dataclass(eq=False)
+class ReceivedKernel:
+    """A kernel that a client has sent, and the size of its IR as JSON."""
+
+    kernel: ir.Kernel
+    nbytes: int
 
 
 def read_kernel(text: bytes) -> ir.Kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -45,6 +46,21 @@ class Module:
     source: SourceModule
 
 
+@dataclass(slots=True, eq=False)
+class _Entry:
+    """An object, and what it counts against `MAX_WEIGHT`.
+
+    Attributes:
+        needs: The objects that this one keeps alive, as a graph does its programs.
+        holders: One for the client's id, and one for each entry that needs this one.
+    """
+
+    item: object
+    weight: int
+    needs: list[_Entry]
+    holders: int = 1
+
+
 class Objects:
     """
     Attributes:
@@ -53,7 +69,7 @@ class Objects:
 
     def __init__(self) -> None:
         self._found: dict[int, Any] = {}
-        self._weights: dict[int, int] = {}
+        self._entries: dict[int, _Entry] = {}
         self._weight = self.removals = 0
 
     def require_room(self, id: int, weight: int) -> None:
@@ -66,9 +82,15 @@ class Objects:
                 f"of {MAX_WEIGHT:,} objects, ops and arguments"
             )
 
-    def add(self, id: int, item: object, weight: int) -> None:
+    def add(
+        self, id: int, item: object, weight: int, needs: Iterable[int] = ()
+    ) -> None:
+        """Add an object. It keeps alive the objects whose ids are in `needs`."""
         self.require_room(id, weight)
-        self._found[id], self._weights[id] = item, weight
+        entry = _Entry(item, weight, [self._entries[each] for each in needs])
+        for needed in entry.needs:
+            needed.holders += 1
+        self._found[id], self._entries[id] = item, entry
         self._weight += weight
 
     def get(self, id: Any, kind: type[_T]) -> _T:
@@ -77,10 +99,19 @@ class Objects:
             raise ArgumentError(f"this session has no {kind.__name__.lower()} {id}")
         return item
 
-    def remove(self, id: int) -> None:
+    def remove(self, id: int) -> list[object]:
+        """Forget an id. Returns the objects that nothing holds any more."""
+        if id not in self._found:
+            raise ArgumentError(f"this session has nothing to free as {id}")
         del self._found[id]
-        self._weight -= self._weights.pop(id)
         self.removals += 1
+        entry, released = self._entries.pop(id), []
+        for each in (entry, *entry.needs):
+            each.holders -= 1
+            if not each.holders:
+                self._weight -= each.weight
+                released.append(each.item)
+        return released
 
     def buffer(self, id: int, device: Device) -> Buffer:
         buffer = self.get(id, Buffer)

@@ -15,6 +15,7 @@ from runtime_core.backend import View
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._damage import admit
 from runtime_core_remote._server._device import Device
+from runtime_core_remote._server._kernels import ReceivedKernel
 from runtime_core_remote._server._objects import Objects, out_of_range
 from runtime_core_remote._server._stores import ShadowedProgram
 
@@ -50,7 +51,7 @@ class Program:
         max_grid: The most groups in each dimension that int32 positions can count.
 
     Args:
-        kernel: None for native source, which counts as reading all its buffers.
+        received: None for native source, which counts as reading all its buffers.
     """
 
     def __init__(
@@ -62,9 +63,9 @@ class Program:
         access: ir.Access,
         has_record: bool,
         objects: Objects,
-        kernel: ir.Kernel | None = None,
+        received: ReceivedKernel | None = None,
     ) -> None:
-        self._kernel = kernel
+        self._received = received
         self._shadowed: dict[tuple[int, ...], ShadowedProgram] = {}
         self.device, self.compiled, self.params = device, compiled, params
         self.access, self.has_record, self._objects = access, has_record, objects
@@ -102,12 +103,12 @@ class Program:
         if not admit(reads, writes):
             return
         damaged = tuple(i for i in sorted(self.access.writes) if damage.find(args[i]))
-        if damaged and self._kernel:
+        if damaged and self._received:
             # If the device has no room for shadows, the bytes just stay damaged.
             with suppress(MemoryError, CompileError):
                 if damaged not in self._shadowed:
                     self._shadowed[damaged] = ShadowedProgram.of(
-                        self._kernel, damaged, self.device
+                        self._received.kernel, damaged, self.device
                     )
                 self._shadowed[damaged].launch(grid, args)
                 return

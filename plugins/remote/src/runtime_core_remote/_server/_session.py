@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from runtime_core import ArgumentError, CompileError, DeviceLost, Error, ir
 from runtime_core.backend import Operand, Record, TransferNode, View
@@ -15,7 +16,7 @@ from runtime_core_remote._server._cache import ContentCache
 from runtime_core_remote._server._damage import admit_overwrite
 from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._graph import Graph, require_pattern, weigh
-from runtime_core_remote._server._kernels import read_kernel
+from runtime_core_remote._server._kernels import ReceivedKernel, read_kernel
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._objects import Buffer, FaultRecord, Module, Objects
 from runtime_core_remote._server._peer import End, Exchange
@@ -39,7 +40,8 @@ class Session:
         self._objects, self._alerts = Objects(), Alerts(stream)
         self._devices: dict[int, Device] = {}
         self._suppliers: set[Device] = set()
-        self._kernels: dict[bytes, tuple[ir.Kernel, int]] = {}
+        # By the digest of their IR. Each is kept alive by the programs made from it.
+        self._kernels = WeakValueDictionary[bytes, ReceivedKernel]()
         folder = settings.cache_dir
         self._cache = ContentCache(folder, settings.cache_size) if folder else None
         self._handlers: dict[type, Callable[[Any], object]] = {
@@ -126,17 +128,17 @@ class Session:
         self._objects.add(request.id, FaultRecord(device), _RECORD_WEIGHT)
 
     def _free(self, request: wire.Free) -> None:
-        item = self._objects.get(request.id, object)
-        if isinstance(item, Buffer):
-            item.device.free(item.handle, item.nbytes)
-        elif isinstance(item, FaultRecord):
-            # A marker on any device may still look at it.
-            for device in self._devices.values():
-                device.finish()
-            item.free()
-        elif not isinstance(item, Graph | Module):
-            raise ArgumentError(f"this session has nothing to free as {request.id}")
-        self._objects.remove(request.id)
+        for item in self._objects.remove(request.id):
+            if isinstance(item, Buffer):
+                item.device.free(item.handle, item.nbytes)
+            elif isinstance(item, Program):
+                # A driver may unload a dropped program, so its launches must end first.
+                item.device.finish()
+            elif isinstance(item, FaultRecord):
+                # A marker on any device may still look at the record.
+                for device in self._devices.values():
+                    device.finish()
+                item.free()
 
     def _upload(self, request: wire.Upload) -> None:
         (device, dst), data = self._objects.span(request.dst), request.data
@@ -207,16 +209,10 @@ class Session:
         buffer.device.damage.forget(buffer.handle)
 
     def _compile(self, request: wire.Compile) -> None:
-        device, text = self._device(request.device), request.ir
+        device = self._device(request.device)
         try:
-            if text is None and request.digest in self._kernels:
-                kernel, weight = self._kernels[request.digest]
-            elif text is None or hashlib.sha256(text).digest() != request.digest:
-                raise ArgumentError("no IR in this session has that digest")
-            else:
-                limit = self._settings.max_ir
-                wire.require_within(len(text), limit, "the IR", "--max-ir")
-                kernel, weight = read_kernel(text), _PROGRAM_WEIGHT + len(text) // 256
+            received = self._find_kernel(request.digest, request.ir)
+            kernel, weight = received.kernel, _PROGRAM_WEIGHT + received.nbytes // 256
             self._objects.require_room(request.id, weight)
             require_block(kernel.block, device)
             lowered = device.lowerer.lower(kernel)
@@ -231,10 +227,19 @@ class Session:
             lowered.access,
             lowered.has_record,
             self._objects,
-            kernel,
+            received,
         )
         self._objects.add(request.id, program, weight)
-        self._kernels[request.digest] = kernel, weight
+
+    def _find_kernel(self, digest: bytes, text: bytes | None) -> ReceivedKernel:
+        """The kernel of a live program with this digest, or else the one in `text`."""
+        if received := self._kernels.get(digest):
+            return received
+        if text is None or hashlib.sha256(text).digest() != digest:
+            raise ArgumentError("no IR in this session has that digest")
+        wire.require_within(len(text), self._settings.max_ir, "the IR", "--max-ir")
+        received = self._kernels[digest] = ReceivedKernel(read_kernel(text), len(text))
+        return received
 
     def _compile_source(self, request: wire.CompileSource) -> None:
         device = self._device(request.device)
@@ -267,7 +272,8 @@ class Session:
     def _build(self, request: wire.Build) -> None:
         self._objects.require_room(request.id, weight := weigh(request))
         graph = Graph(request, self._objects, self._device, self._peers)
-        self._objects.add(request.id, graph, weight)
+        programs = {n.program for n in request.nodes if type(n) is wire.LaunchNode}
+        self._objects.add(request.id, graph, weight, needs=programs)
 
     def _measure(self, replay: Any, request: wire.Time | wire.Profile) -> None:
         graph = self._objects.get(request.graph, Graph)
