@@ -68,19 +68,29 @@ def test_the_folder_may_be_empty_or_new(folder):
     ["", "2d", "Chip", "a b", "a.b", "../up", "a-", "-a", "a--b", "é", "a\n", "a" * 33],
 )
 def test_a_bad_name_is_refused(refusal, name):
-    assert "cannot name a device" in refusal(name)
+    assert "is not a valid name for a device" in refusal(name)
 
 
 @pytest.mark.parametrize(
     ("name", "owner"),
     [
-        ("cpu", "a device of"),
+        ("cpu", "a plugin of"),
         ("python_emu", "runtime-core-python-emu"),
         ("all", "extra"),
     ],
 )
 def test_a_name_in_use_is_refused(refusal, name, owner):
     assert owner in refusal(name)
+
+
+@pytest.mark.filterwarnings("ignore:the metadata in")
+@pytest.mark.parametrize("entries", [b"[runtime_core]\nno equals sign\n", b"\xff"])
+def test_another_packages_damaged_metadata_is_ignored(entries, monkeypatch):
+    Path("site/bad-1.0.dist-info").mkdir(parents=True)
+    Path("site/bad-1.0.dist-info/METADATA").write_text("Name: bad\nVersion: 1.0\n")
+    Path("site/bad-1.0.dist-info/entry_points.txt").write_bytes(entries)
+    monkeypatch.syspath_prepend("site")
+    assert main(["new-plugin", "chip"]) == 0
 
 
 @pytest.mark.parametrize("folder", ["work", "work/README.md", "work/README.md/inner"])

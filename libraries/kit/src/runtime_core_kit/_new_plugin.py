@@ -1,4 +1,4 @@
-"""Writing a new plugin's package from the templates."""
+"""Writes the package of a new plugin from the templates."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ from importlib import resources, util
 from pathlib import Path
 from string import Template
 
-from importlib_metadata import PackageNotFoundError, distribution
+from importlib_metadata import PackageNotFoundError, distribution, distributions
 
-from runtime_core._api._plugins import plugins
-from runtime_core._base._errors import ArgumentError
+from runtime_core import ArgumentError
 
-# Valid as a scheme, in a distribution's name and, without hyphens, in a module's.
+# A name becomes a device's scheme, and a part of the package's and the module's names.
 _NAME = re.compile(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*")
 _MAX_NAME_LENGTH = 32
 
-# Where each template goes.
+# Each template's path in the new package.
 _FILES = {
     "pyproject.toml": "pyproject.toml",
     "README.md": "README.md",
@@ -30,11 +29,12 @@ def new_plugin(name: str, folder: Path | None) -> Path:
     """Write the package of the device `name`, and return its folder.
 
     Raises:
-        ArgumentError: The name or the folder will not do. Nothing has changed.
+        ArgumentError: The name is invalid or taken, or the folder is not empty or
+            cannot be written. No file is left behind.
     """
     if not _NAME.fullmatch(name) or len(name) > _MAX_NAME_LENGTH:
         raise ArgumentError(
-            f"{name!r} cannot name a device",
+            f"{name!r} is not a valid name for a device",
             hint=f"use up to {_MAX_NAME_LENGTH} lower-case ASCII letters and digits, "
             "starting with a letter; a single - or _ may join words",
         )
@@ -62,7 +62,7 @@ def new_plugin(name: str, folder: Path | None) -> Path:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise ArgumentError(
                 f"{folder} already exists, and is not an empty folder",
-                hint=f"name another: runtime-core new-plugin {name} DIR",
+                hint=f"give a new or empty folder: runtime-core new-plugin {name} DIR",
             )
         _write_all_or_nothing(files)
     except OSError as error:
@@ -71,9 +71,13 @@ def new_plugin(name: str, folder: Path | None) -> Path:
 
 
 def _owner(name: str, package: str, module: str) -> str | None:
-    """What the new package would clash with."""
-    if plugin := plugins().get(name):
-        return f"a device of {plugin.package}"
+    """Describe the installed thing that the new package would clash with, if any."""
+    for installed in distributions():
+        # Damaged metadata in an unrelated package must not stop the command.
+        with suppress(TypeError, ValueError):
+            entries = installed.entry_points.select(group="runtime_core")
+            if any(entry.name.lower() == name for entry in entries):
+                return f"a plugin of {installed.name}"
     with suppress(PackageNotFoundError):
         return f"the package {distribution(package).name}"
     with suppress(PackageNotFoundError):
