@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import runtime_core as rc
-from runtime_core_hcq.cpu.codegen._function import Function, Ref
+from runtime_core_hcq.cpu.codegen._emission._function import Function, Ref
 
 SUM_OF_TILES = """def k(out, a, starts):
     tile = kl.shared((4, 16), kl.i32)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import runtime_core as rc
-from runtime_core_hcq.cpu.codegen import _subgroup
+from runtime_core_hcq.cpu.codegen._emission import _subgroup
 
 TEXT = """def k(out, starts, stops, columns, x):
     row = kl.global_id(0)

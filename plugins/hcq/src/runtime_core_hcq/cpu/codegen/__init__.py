@@ -1,16 +1,19 @@
-"""IR to LLVM IR, with one subgroup in each SIMD vector.
+"""Compiles a kernel's IR to the text of an LLVM function.
 
-`_prepare` runs the passes, and chooses how threads get their lanes (`_packing`,
-`_merge`, `_interchange`). `_strides` finds the values that need no vector.
+The threads of one subgroup run side by side, as the *lanes* of a SIMD vector. One host
+thread runs a whole group, subgroup after subgroup.
 
-`_function` writes LLVM text, and `_entry` the loop over groups. `_group` cuts a kernel
-at its barriers into loops over subgroups, whose bodies `_subgroup` writes with masks.
-`_loops` and `_ragged` write its loops. `_arithmetic`, `_division`, `_memory`,
-`_atomics` and `_collectives` write single ops, and `_prefetch` hints for the caches.
+Each folder imports only those that are listed before it:
+
+- `_analysis` finds facts about a kernel.
+- `_transforms` rewrites a kernel into one that is faster or simpler to write out.
+- `_emission` writes LLVM text.
+
+`_generate` runs the three in turn.
 """
 
-from runtime_core_hcq.cpu.codegen._caller import generate_caller, source_type
-from runtime_core_hcq.cpu.codegen._entry import ENTRY, Generated
+from runtime_core_hcq.cpu.codegen._emission._caller import generate_caller, source_type
+from runtime_core_hcq.cpu.codegen._emission._entry import ENTRY, Generated
 from runtime_core_hcq.cpu.codegen._generate import generate
 
 __all__ = ["ENTRY", "Generated", "generate", "generate_caller", "source_type"]

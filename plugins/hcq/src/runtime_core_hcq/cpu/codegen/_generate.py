@@ -1,23 +1,28 @@
-"""From a kernel to its entry function, which may choose among versions of it."""
+"""Runs the transforms on a kernel, and writes its entry function."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from runtime_core import ir
 from runtime_core.ir import passes
 from runtime_core_hcq.cpu._target import Target
-from runtime_core_hcq.cpu.codegen._cost import estimate, is_mostly_checks
-from runtime_core_hcq.cpu.codegen._entry import Generated, finish
-from runtime_core_hcq.cpu.codegen._function import Action
-from runtime_core_hcq.cpu.codegen._group import write_groups, write_test
-from runtime_core_hcq.cpu.codegen._lanes import VectorFunction
-from runtime_core_hcq.cpu.codegen._prepare import arrange, prepare
+from runtime_core_hcq.cpu.codegen._analysis._cost import estimate, is_mostly_checks
+from runtime_core_hcq.cpu.codegen._emission._entry import Generated, finish
+from runtime_core_hcq.cpu.codegen._emission._function import Action
+from runtime_core_hcq.cpu.codegen._emission._group import write_groups, write_test
+from runtime_core_hcq.cpu.codegen._emission._lanes import VectorFunction
+from runtime_core_hcq.cpu.codegen._transforms._arrange import arrange
+from runtime_core_hcq.cpu.codegen._transforms._prepare import prepare
+from runtime_core_hcq.cpu.codegen._transforms._unswitch import unswitch
 
 
 def generate(kernel: ir.Kernel, target: Target) -> Generated:
-    """LLVM IR for a kernel."""
+    """Compile a kernel to LLVM IR.
+
+    The function may hold several versions of the kernel, such as one without bounds
+    checks. It then tests the launch's arguments to choose one.
+    """
     kernel = prepare(kernel, target)
     whole = arrange(kernel, target.width)
     packing = whole.packing
@@ -27,7 +32,8 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
         return lambda: write_groups(f, kernel, whole.like(kernel), is_rare)
 
     def choice(test: ir.Kernel, usual: Action, other: Action) -> Action:
-        # Apart, the other version costs the usual one no registers.
+        # The other version gets a function of its own, so that it takes no registers
+        # from the usual one.
         return lambda: f.either(
             write_test(f, test),
             usual,
@@ -41,7 +47,7 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
             return version(kernel)
         return choice(split[0], version(split[1]), version(kernel, is_rare=True))
 
-    if sides := _unswitch(kernel):
+    if sides := unswitch(kernel):
         test, then, otherwise = sides
         choice(test, with_checks_apart(then), version(otherwise))()
     else:
@@ -49,28 +55,3 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     share = math.prod(kernel.block) / math.prod(whole.kernel.block)
     vectors = share * packing.subgroups * packing.width / target.width
     return finish(f, estimate(whole.kernel, whole.strides, vectors))
-
-
-def _unswitch(kernel: ir.Kernel) -> tuple[ir.Kernel, ir.Kernel, ir.Kernel] | None:
-    """The test and both sides of a kernel that is one branch on a scalar argument.
-
-    `over` makes such a branch for short rows.
-    """
-    if not kernel.body.ops or kernel.arrays:
-        return None
-    *before, branch = kernel.body.ops
-    if branch.code != "if" or any(op.code not in ir.PURE for op in before):
-        return None
-    known, tests = set(kernel.params), []
-    for op in before:
-        if op.code not in ir.POSITIONS and known.issuperset(op.operands):
-            known.add(op.result)
-            tests.append(op)
-    if branch.operands[0] not in known or not all(r.ops for r in branch.regions):
-        return None
-    then, otherwise = (
-        replace(kernel, body=ir.Region((), (*before, *side.ops), ()))
-        for side in branch.regions
-    )
-    test = replace(kernel, body=ir.Region((), tuple(tests), branch.operands))
-    return test, then, otherwise
