@@ -30,8 +30,8 @@ def fresh(opencl):
 @contextmanager
 def held(device):
     """No work that is queued in here starts before the end."""
-    gate = cl.UserEvent(device._driver._context)
-    device._driver._queue.submit(cl.enqueue_marker, wait_for=[gate])
+    gate = cl.UserEvent(device.driver._context)
+    device.driver._queue.submit(cl.enqueue_marker, wait_for=[gate])
     try:
         yield
     finally:
@@ -58,11 +58,11 @@ def test_calls_return_before_their_work_is_done(opencl):
 
 
 def test_a_full_queue_blocks_the_caller(opencl, monkeypatch):
-    x, queue, blocked = opencl.zeros(1, "i4"), opencl._driver._queue, threading.Event()
+    x, queue, blocked = opencl.zeros(1, "i4"), opencl.driver._queue, threading.Event()
     increment.over(1)(x)
     opencl.synchronize()
-    wait_for = queue.wait_for
-    monkeypatch.setattr(queue, "wait_for", lambda *a: blocked.set() or wait_for(*a))
+    block = queue._block
+    monkeypatch.setattr(queue, "_block", lambda *a: blocked.set() or block(*a))
     count = 2 * _queue.MAX_DEPTH
     thread = threading.Thread(
         target=lambda: [increment.over(1)(x) for _ in range(count)]
@@ -70,7 +70,7 @@ def test_a_full_queue_blocks_the_caller(opencl, monkeypatch):
     with held(opencl):
         thread.start()
         assert blocked.wait(60)
-        assert len(queue._pending) == _queue.MAX_DEPTH
+        assert _queue.MAX_DEPTH <= len(queue._pending) <= 1.25 * _queue.MAX_DEPTH + 1
     thread.join()
     assert x.numpy()[0] == count + 1
 
@@ -95,7 +95,7 @@ def test_overlapping_copies_move_in_parts(opencl, monkeypatch, shift):
 
 
 def test_memory_runs_out_and_comes_back(fresh):
-    fresh._driver._free_nbytes = 3 << 20
+    fresh.driver._free_nbytes = 3 << 20
     kept = fresh.empty(2 << 20, "u1")
     with pytest.raises(rc.OutOfMemory):
         fresh.empty(3 << 20, "u1")
@@ -141,7 +141,7 @@ def test_a_refusal_keeps_the_device_and_its_data(fresh, monkeypatch, call, use):
 
 @pytest.mark.parametrize("touch", [refuse, lambda *args: Failed()])
 def test_memory_that_fails_at_its_first_use_keeps_the_device(fresh, monkeypatch, touch):
-    fresh._driver._is_processor = False
+    fresh.driver._is_processor = False
     x = fresh.array([1, 2, 3], "i4")
     with monkeypatch.context() as patch:
         patch.setattr(_driver, "_touch", touch)
@@ -154,14 +154,14 @@ def test_memory_that_fails_at_its_first_use_keeps_the_device(fresh, monkeypatch,
 
 
 def test_a_refusal_after_failed_work_loses_the_device(fresh):
-    queue = fresh._driver._queue
+    queue = fresh.driver._queue
     queue.submit(lambda queue: Failed())
     with pytest.raises(rc.DeviceLost, match="status -5"):
         queue.submit(refuse)
 
 
 def test_a_wait_covers_the_commands_before_a_refusal(fresh):
-    gate, queue, events = cl.UserEvent(fresh._driver._context), fresh._driver._queue, []
+    gate, queue, events = cl.UserEvent(fresh.driver._context), fresh.driver._queue, []
 
     def enqueue_half(raw):
         events.append(cl.enqueue_marker(raw, wait_for=[gate]))
@@ -176,7 +176,7 @@ def test_a_wait_covers_the_commands_before_a_refusal(fresh):
 
 def test_code_is_released_after_its_last_launch(fresh):
     text = "kernel void seven(global int *x) { x[0] = 7; }"
-    driver = fresh._driver
+    driver = fresh.driver
     view, before = View(driver.allocate(4), 0, 4, (1,)), len(driver._queue.kept)
     param = ir.Builder("seven", (1, 1, 1)).buffer("x", np.dtype("i4"), 1)
     with held(fresh):
@@ -191,14 +191,14 @@ def test_code_is_released_after_its_last_launch(fresh):
 
 def test_a_failed_command_loses_the_device_for_good(fresh):
     x = fresh.zeros(1, "i4")
-    fresh._driver._queue.submit(lambda queue: Failed())
+    fresh.driver._queue.submit(lambda queue: Failed())
     for use in (fresh.synchronize, x.numpy, lambda: increment.over(1)(x)):
         with pytest.raises(rc.DeviceLost, match="status -5"):
             use()
 
 
 def test_a_marker_peeks_past_later_work(opencl):
-    driver, data = opencl._driver, bytearray(2)
+    driver, data = opencl.driver, bytearray(2)
     view = View(driver.allocate(8), 3, 2, (2,))
     driver.copy_in(view, memoryview(b"ok"))
     marker = driver.mark()
@@ -211,7 +211,7 @@ def test_a_marker_peeks_past_later_work(opencl):
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_binaries_are_cached(opencl, fresh, monkeypatch, is_refused):
     increment.over(1)(opencl.zeros(1, "i2"))
-    compiler, builds = fresh._driver._compiler, []
+    compiler, builds = fresh.driver._compiler, []
     build = compiler.build
     monkeypatch.setattr(compiler, "build", lambda text: builds.append(1) or build(text))
     if is_refused:

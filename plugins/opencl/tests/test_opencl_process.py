@@ -98,8 +98,8 @@ def test_abandoned_work_may_end_while_python_shuts_down(run):
                 write(1, b"opened")
 
         sys.opener = Opener()
-        sys.opener.gate = cl.UserEvent(dev._driver._context)
-        dev._driver._queue.submit(cl.enqueue_marker, wait_for=[sys.opener.gate])
+        sys.opener.gate = cl.UserEvent(dev.driver._context)
+        dev.driver._queue.submit(cl.enqueue_marker, wait_for=[sys.opener.gate])
         try:
             press_ctrl_c()
             dev.synchronize()

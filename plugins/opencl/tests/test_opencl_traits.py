@@ -111,7 +111,7 @@ def test_a_plain_loop_is_left_for_pocl_to_vectorise(opencl, monkeypatch):
             out[1, i] = total
 
     device, texts = pretend(miscompiles_barriers=True, max_argument_nbytes=1024), []
-    compiler, x = device._driver._compiler, np.arange(80, dtype="i4").reshape(5, 16)
+    compiler, x = device.driver._compiler, np.arange(80, dtype="i4").reshape(5, 16)
     cached = compiler._cached
     monkeypatch.setattr(compiler, "_cached", lambda t: texts.append(t) or cached(t))
     for keeps_copy in (False, True):

@@ -16,10 +16,14 @@ from runtime_core.backend import (
     Argument,
     Batch,
     BatchRefused,
+    CopyNode,
+    FillNode,
     GraphRunner,
+    LaunchNode,
     Node,
     SequentialRunner,
     Timing,
+    TransferNode,
     View,
 )
 from runtime_core_cuda._context import Refused
@@ -41,7 +45,7 @@ _VIEW = ir.Array("", np.dtype(np.uint8), 0)
 class CudaGraph(GraphRunner):
     """It is launched on the stream of its first node, which the others then follow."""
 
-    takes_transfers = True
+    node_types = (LaunchNode, CopyNode, FillNode, TransferNode)
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)

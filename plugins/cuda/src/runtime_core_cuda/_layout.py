@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, assert_never
 
 from runtime_core import cfamily, ir
 from runtime_core.backend import (
     Batch,
+    CopyNode,
     Driver,
     FillNode,
     LaunchNode,
     Node,
     Operand,
     Slot,
+    TransferNode,
     View,
 )
 from runtime_core_cuda._arena import Arena, Word, pack_words
@@ -75,18 +77,27 @@ class Layout:
     def _draft(self, node: Node) -> _Draft:
         queue = self._queues[node.driver]
         if isinstance(node, LaunchNode):
-            if 0 in node.grid:
-                return partial(Step, Empty(queue.context))
             return self._launch(queue, node)
+        if isinstance(node, FillNode):
+            return self._fill(queue, node)
+        if isinstance(node, CopyNode | TransferNode):
+            return self._copy(queue, node)
+        assert_never(node)
+
+    def _fill(self, queue: Queue, node: FillNode) -> _Draft:
         dst, nbytes = _address(node.dst), _number(node.dst.nbytes)
         if nbytes == Word(0):
             return partial(Step, Empty(queue.context))
-        if isinstance(node, FillNode):
-            if dst.slots or nbytes.slots or len(node.pattern) not in MEMSETS:
-                words = dst, Word(pattern_word(node.pattern)), nbytes
-                return self._builtin(queue, queue.builtins.fill, words)
-            fill = Memset(queue.context, dst.constant, node.pattern, nbytes.constant)
-            return partial(Step, fill)
+        if dst.slots or nbytes.slots or len(node.pattern) not in MEMSETS:
+            words = dst, Word(pattern_word(node.pattern)), nbytes
+            return self._builtin(queue, queue.builtins.fill, words)
+        fill = Memset(queue.context, dst.constant, node.pattern, nbytes.constant)
+        return partial(Step, fill)
+
+    def _copy(self, queue: Queue, node: CopyNode | TransferNode) -> _Draft:
+        dst, nbytes = _address(node.dst), _number(node.dst.nbytes)
+        if nbytes == Word(0):
+            return partial(Step, Empty(queue.context))
         src, target = _address(node.src), self._queues[node.target]
         words = dst, src, nbytes
         is_reached = target is queue or queue.context.reaches(target.context)
@@ -110,6 +121,8 @@ class Layout:
         return self._kernel(queue, builtin, grid, words)
 
     def _launch(self, queue: Queue, node: LaunchNode) -> _Draft:
+        if 0 in node.grid:
+            return partial(Step, Empty(queue.context))
         program, grid = node.program, [_number(length) for length in node.grid]
         assert isinstance(program, PrintedProgram | SourceProgram)
         function, words = program.function, _arguments(program.params, node.args)

@@ -10,7 +10,13 @@ from dataclasses import replace
 from cuda import pathfinder
 
 from runtime_core import ArgumentError, CompileError, cfamily, ir
-from runtime_core.backend import Argument, Program, SourceModule
+from runtime_core.backend import (
+    Argument,
+    Program,
+    SourceModule,
+    check_source_text,
+    check_source_types,
+)
 from runtime_core_cuda._dialect import MAX_BLOCK_Z
 from runtime_core_cuda._function import MAX_GRID_Y_Z, Function, Module
 from runtime_core_cuda._memory import address_of
@@ -80,10 +86,7 @@ def _spellings(param: ir.Param) -> list[str]:
 
 class CudaSource(SourceModule):
     def __init__(self, stream: Stream, text: str, name: str) -> None:
-        if "\0" in text:  # the compiler would silently stop reading there
-            raise CompileError("the CUDA C++ contains a NUL character")
-        if re.search("[\ud800-\udfff]", text):
-            raise CompileError("the CUDA C++ is not valid Unicode")
+        check_source_text(text, "CUDA C++")
         if not _NAME.fullmatch(name):
             raise CompileError(
                 f"{name!r} is not the name of a kernel",
@@ -110,15 +113,14 @@ class CudaSource(SourceModule):
         self._module = Module(stream, cubin)
 
     def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
-        given = [_spellings(param) for param in params]
-        if len(given) != len(self._types) or not all(
-            map(list.__contains__, given, self._types)
-        ):
-            raise ArgumentError(
-                f"{self._name} takes ({', '.join(self._types)}), "
-                f"but was given ({', '.join(names[0] for names in given)})",
-                hint="pass a buffer for each pointer, and NumPy scalars for numbers",
-            )
+        spellings = [_spellings(param) for param in params]
+        fitting = {names[0]: names for names in spellings}
+        check_source_types(
+            self._name,
+            self._types,
+            [names[0] for names in spellings],
+            lambda declared, given: declared in fitting[given],
+        )
         nbytes = 8 * len(params)
         function = Function(
             self._stream, self._module, self._symbol, block, nbytes, range(0, nbytes, 8)

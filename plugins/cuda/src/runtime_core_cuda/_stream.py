@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import threading
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from runtime_core.backend import QueueLimit, wait_until
 from runtime_core_cuda._context import Context
 
 # The driver blocks a launch beyond about a thousand queued ones, deaf to Ctrl-C.
 MAX_DEPTH = 512
-_MILESTONES = 4
-
-# A sleep takes 50 us at least. Each is a share of the time so far, which bounds the
-# delay that it adds.
-_SPIN_S = 2e-3
-_SLEEP_SHARE = 1 / 64
-_MAX_SLEEP_S = 2e-3
 
 
 class Event:
@@ -44,20 +35,15 @@ class Event:
 
     def wait(self, timeout_s: float | None = None) -> bool:
         """Block until its last recording, if any, is reached; False if time ran out."""
-        start = time.perf_counter()
-        while True:
-            (status,) = cu.cuEventQuery(self.handle)
-            if not status:
-                return True
-            if status != cu.CUresult.CUDA_ERROR_NOT_READY:
-                raise self._context.error(status, cu.cuEventQuery)
-            waited_s = time.perf_counter() - start
-            if timeout_s is not None and waited_s >= timeout_s:
-                return False
-            if waited_s < _SPIN_S:
-                os.sched_yield()
-            else:
-                time.sleep(min(waited_s * _SLEEP_SHARE, _MAX_SLEEP_S))
+        return self._is_reached() or wait_until(self._is_reached, timeout_s)
+
+    def _is_reached(self) -> bool:
+        (status,) = cu.cuEventQuery(self.handle)
+        if not status:
+            return True
+        if status != cu.CUresult.CUDA_ERROR_NOT_READY:
+            raise self._context.error(status, cu.cuEventQuery)
+        return False
 
 
 class Stream:
@@ -65,6 +51,7 @@ class Stream:
 
     Attributes:
         lock: Held while work is queued, and never while waiting.
+        make_room: Call it before queueing a command, without holding the lock.
     """
 
     def __init__(self, context: Context) -> None:
@@ -75,17 +62,8 @@ class Stream:
         self.lock = threading.RLock()
         self.spare_events: tuple[list[Any], list[Any]] = [], []
         self._handover = Event(self)
-        self._milestones = itertools.cycle([Event(self) for _ in range(_MILESTONES)])
-        self._credit = 0
-
-    def make_room(self) -> None:
-        """Call before queueing a command, and without the lock."""
-        self._credit -= 1
-        if self._credit < 0:
-            oldest = next(self._milestones)
-            oldest.wait()
-            self.record(oldest)
-            self._credit = MAX_DEPTH // _MILESTONES - 1
+        limit = QueueLimit(MAX_DEPTH, lambda: self.record(Event(self)), Event.wait)
+        self.make_room = limit.make_room
 
     def submit(self, function: Callable[..., Any], *args: Any) -> None:
         """Queue a command, by a function whose last parameter is the stream."""

@@ -7,25 +7,23 @@ import ctypes
 import os
 import sys
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyopencl as cl
 
 from runtime_core import DeviceLost, Error, OutOfMemory
-from runtime_core.backend import Marker, View
+from runtime_core.backend import Marker, QueueLimit, View, wait_until
 
 MAX_DEPTH = 256
 
 # OpenCL's own waits take no time-out and ignore Ctrl-C, so after a short spin another
 # thread makes them. Polling on would slow a processor's kernels, by a tenth on PoCL.
 _SPIN_S = 100e-6
-# Looking this often covers a thread that could not start, as at exit.
-_LOOK_S = 0.05
 # How long an exit after Ctrl-C waits for a kernel, which may never end.
 _PARTING_S = 0.5
 
@@ -71,6 +69,9 @@ class Queue:
         # The event that was being waited for at the last Ctrl-C, until it completes.
         self._interrupted: Any = None
         self._lost: tuple[str, str] | None = None
+        self._limit = QueueLimit(
+            MAX_DEPTH, partial(self.submit, cl.enqueue_marker), self.wait_for
+        )
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -86,31 +87,24 @@ class Queue:
 
     def submit(self, enqueue: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call `enqueue(queue, …)` with no other thread between; return its event."""
-        while True:
-            self.check()
-            with self._lock:
-                if len(self._pending) >= MAX_DEPTH:
-                    self._retire()
-                # At exit, a marker's time-out must hold behind an endless kernel too.
-                if len(self._pending) < MAX_DEPTH or (
-                    enqueue is cl.enqueue_marker and _is_exiting()
-                ):
-                    self._has_stray = True
-                    try:
-                        self._pending.append(enqueue(self._queue, *args, **kwargs))
-                    except cl.Error as error:
-                        raise self.explain(error) from error
-                    self._has_stray = False
-                    try:
-                        self._queue.flush()
-                    except cl.Error as error:
-                        # The command is queued, so its status will tell if it fails.
-                        if error.code not in _NO_MEMORY:
-                            raise self._lose(error) from error
-                    return self._pending[-1]
-                # Waiting for half, and not for one, spares most calls a sleep.
-                middle = self._pending[MAX_DEPTH // 2]
-            self.wait_for(middle)
+        self.check()
+        # At exit, a marker's time-out must hold behind an endless kernel too.
+        if enqueue is not cl.enqueue_marker or not _is_exiting():
+            self._limit.make_room()
+        with self._lock:
+            self._has_stray = True
+            try:
+                self._pending.append(enqueue(self._queue, *args, **kwargs))
+            except cl.Error as error:
+                raise self.explain(error) from error
+            self._has_stray = False
+            try:
+                self._queue.flush()
+            except cl.Error as error:
+                # The command is queued, so its status will tell if it fails.
+                if error.code not in _NO_MEMORY:
+                    raise self._lose(error) from error
+            return self._pending[-1]
 
     def wait(self) -> None:
         """Block until all that was submitted is done."""
@@ -139,17 +133,10 @@ class Queue:
     def wait_for(self, event: Any, timeout_s: float | None = None) -> bool:
         """Block until an event of this queue is complete; False if time ran out."""
         self.check()
-        start = time.perf_counter()
+        is_done, block = partial(self._is_done, event), partial(self._block, event)
         try:
-            while not self._is_done(event):
-                waited_s = time.perf_counter() - start
-                if timeout_s is not None and waited_s >= timeout_s:
-                    return False
-                if waited_s < _SPIN_S:
-                    os.sched_yield()
-                else:
-                    left_s = _LOOK_S if timeout_s is None else timeout_s - waited_s
-                    self._watch(event).wait(min(left_s, _LOOK_S))
+            if not wait_until(is_done, timeout_s, _SPIN_S, block):
+                return False
         # A handler of SIGINT or SIGTERM often calls `sys.exit`.
         except (KeyboardInterrupt, SystemExit):
             self._interrupted = event
@@ -158,7 +145,7 @@ class Queue:
             self._retire()
         return True
 
-    def _watch(self, event: Any) -> threading.Event:
+    def _block(self, event: Any, timeout_s: float) -> None:
         def wait() -> None:
             # If this fails, the event's status tells of it.
             _wait_for_events(1, ctypes.c_void_p(event.int_ptr))
@@ -167,9 +154,10 @@ class Queue:
         fresh = threading.Event()
         ended = self._watched.setdefault(event, fresh)
         if ended is fresh:
+            # No thread can start at exit. The caller then finds the end by polling.
             with suppress(RuntimeError):
                 threading.Thread(target=wait, daemon=True).start()
-        return ended
+        ended.wait(timeout_s)
 
     def _is_done(self, event: Any) -> bool:
         try:

@@ -10,7 +10,15 @@ import numpy as np
 import pyopencl as cl
 
 from runtime_core import ArgumentError, CompileError, ir
-from runtime_core.backend import Argument, Program, SourceModule, View
+from runtime_core.backend import (
+    Argument,
+    Program,
+    SourceModule,
+    View,
+    check_source_name,
+    check_source_text,
+    check_source_types,
+)
 from runtime_core_opencl._compiler import Compiler
 from runtime_core_opencl._queue import Queue
 
@@ -36,27 +44,20 @@ def _c_name(param: ir.Param) -> str:
     return name + "*" * isinstance(param, ir.Array)
 
 
-def _fits(param: ir.Param, wanted: str) -> bool:
-    if wanted.removesuffix("*") in _C_NAMES.values():
-        return _c_name(param) == wanted
+def _fits(declared: str, given: str) -> bool:
+    if declared.removesuffix("*") in _C_NAMES.values():
+        return given == declared
     # A pointer to vectors, structs or a typedef takes any buffer.
-    return isinstance(param, ir.Array) and wanted.endswith("*")
+    return given.endswith("*") and declared.endswith("*")
 
 
 class OpenClSource(SourceModule):
     def __init__(self, compiler: Compiler, queue: Queue, text: str, name: str) -> None:
-        if "\0" in text:  # the compiler would silently stop reading there
-            raise CompileError("the OpenCL C contains a NUL character")
-        if any("\ud800" <= character <= "\udfff" for character in text):
-            raise CompileError("the OpenCL C is not valid Unicode")
+        check_source_text(text, "OpenCL C")
         # A binary does not keep the types of parameters, so this is never cached.
         self._program = compiler.build(text, "-cl-kernel-arg-info")
         names = self._program.get_info(cl.program_info.KERNEL_NAMES).split(";")
-        if not name or name not in names:
-            raise CompileError(
-                f"the OpenCL C does not define the kernel {name!r}",
-                hint=f"it defines: {', '.join(names) or 'no kernel'}",
-            )
+        check_source_name(name, [each for each in names if each], "OpenCL C")
         self._compiler, self._queue, self._name = compiler, queue, name
         queue.keep_for(self, self._program)
         function, info = (
@@ -75,12 +76,8 @@ class OpenClSource(SourceModule):
             self._types.append(written.replace("unsigned ", "u").replace(" ", ""))
 
     def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
-        if len(params) != len(self._types) or not all(map(_fits, params, self._types)):
-            raise ArgumentError(
-                f"{self._name} takes ({', '.join(self._types)}), "
-                f"but was given ({', '.join(map(_c_name, params))})",
-                hint="pass a buffer for each pointer, and NumPy scalars for numbers",
-            )
+        given = [_c_name(param) for param in params]
+        check_source_types(self._name, self._types, given, _fits)
         self._queue.check()
         device = self._compiler.device
         function = self._compiler.load(self._program, self._name, block)

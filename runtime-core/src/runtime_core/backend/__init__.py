@@ -31,7 +31,13 @@ from runtime_core.backend._graph import (
 from runtime_core.backend._hooks import INTERFACE_VERSION, DeviceSpec, Hooks, hookimpl
 from runtime_core.backend._lowering import Lowered, Lowerer, Report
 from runtime_core.backend._record import Record
+from runtime_core.backend._source import (
+    check_source_name,
+    check_source_text,
+    check_source_types,
+)
 from runtime_core.backend._transport import QueuePair, Ring, Signal, Transport
+from runtime_core.backend._waiting import QueueLimit, wait_until
 
 __all__ = [
     "HOST",
@@ -55,6 +61,7 @@ __all__ = [
     "Node",
     "Operand",
     "Program",
+    "QueueLimit",
     "QueuePair",
     "Record",
     "Report",
@@ -68,7 +75,11 @@ __all__ = [
     "Transport",
     "View",
     "build_runner",
+    "check_source_name",
+    "check_source_text",
+    "check_source_types",
     "find_function",
     "hookimpl",
     "leading_batch",
+    "wait_until",
 ]

@@ -19,7 +19,8 @@ def runner_for(node: Node) -> type[GraphRunner] | None:
     """The runner that a node is offered to. None for a transfer that none takes."""
     runner = node.driver.graph_runner
     if node.driver is node.target:
-        return runner or SequentialRunner
+        is_taken = runner and isinstance(node, runner.node_types)
+        return runner if is_taken else SequentialRunner
     is_shared = runner is node.target.graph_runner
     return runner if runner and is_shared and runner.takes_transfers else None
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from runtime_core import ir
@@ -209,11 +209,25 @@ class GraphRunner(ABC):
     may be dropped while replays are queued, and those must still finish.
 
     Attributes:
-        takes_transfers: Whether it is offered copies between two devices that both
-            have this runner.
+        node_types: The classes of the nodes that the runner can replay. It is never
+            given another node: the core runs those itself, between the runner's
+            batches. The default is `LaunchNode`, `CopyNode` and `FillNode`, plus
+            `TransferNode` if the class sets `takes_transfers`.
+        takes_transfers: Whether the runner is offered copies between two devices that
+            both have this runner. If the class sets `node_types`, this follows from it.
     """
 
+    node_types: ClassVar[tuple[type[Node], ...]] = (LaunchNode, CopyNode, FillNode)
     takes_transfers = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A class may set either attribute, so make the other one agree with it.
+        if "node_types" in vars(cls):
+            cls.takes_transfers = TransferNode in cls.node_types
+        else:
+            local = tuple(kind for kind in cls.node_types if kind is not TransferNode)
+            cls.node_types = (*local, TransferNode) if cls.takes_transfers else local
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
