@@ -8,14 +8,16 @@ import runtime_core as rc
 from runtime_core_hcq.cpu import plugin
 from runtime_core_hcq.cpu._target import TARGETS, find_target
 
-HERE = Path(__file__).parent
-# The vendor's example is the second implementation of the queue interface.
-sys.path[:0] = [str(HERE), str(HERE.parents[2] / "examples" / "vendor")]
+# These tests share helpers with those of the queue framework.
+sys.path.insert(0, str(Path(__file__).parents[3] / "libraries" / "queues" / "tests"))
 
 
 @pytest.fixture(scope="module", params=["default", "without masks", "mask registers"])
 def cpu(request):
-    """Any processor can run the code for another's features, only more slowly."""
+    """The default device, and two that get the vector code of other instruction sets.
+
+    LLVM compiles that code for this machine, where it is correct but slower.
+    """
     host = find_target(None)
     like = {"without masks": TARGETS["neon"], "mask registers": TARGETS["avx512"]}
     if request.param not in like:

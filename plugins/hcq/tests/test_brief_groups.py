@@ -18,7 +18,7 @@ def cost_of(loops, dtype=np.int64):
     lines = ["def k(x, n):", *loops, "x[0] = x[0] * 3 ^ 1"]
     text = "\n".join(" " * depth + line for depth, line in enumerate(lines))
     device = fresh()
-    driver = device._driver
+    driver = device.driver
     with mock.patch.object(driver, "compile", wraps=driver.compile) as spy:
         rc.kernel_from_source(text)[1, 1](device.zeros(2, np.int32), dtype(1))
     device.synchronize()

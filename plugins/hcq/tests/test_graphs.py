@@ -8,12 +8,12 @@ import time
 import numpy as np
 import pytest
 from queue_support import bump, fresh, hold, relay
+from random_steps import check
 
 import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core.backend import View
 from runtime_core_hcq.cpu import _signals
-from runtime_core_queues import _submission
 
 LARGE = 1 << 16
 
@@ -42,7 +42,7 @@ def test_explain_shows_each_queues_commands():
 def test_a_copy_queue_is_made_when_a_copy_is_worth_it(length, queues):
     device = fresh()
     rc.jit(relay)(device.zeros(length), device.zeros(length))
-    assert len(device._driver._queues) == queues
+    assert len(device.driver._queues) == queues
 
 
 def test_copies_to_different_devices_take_different_queues(dev):
@@ -109,8 +109,8 @@ def test_an_eager_copy_between_devices_is_queued_in_order_on_both(options, held)
 @pytest.mark.parametrize("start", [2**31 - 9, 2**32 - 9, 2**63 - 99])
 def test_signals_and_ring_positions_have_63_bits(start):
     source, target = fresh(f"?group=a{start}"), fresh(f"?group=b{start}")
-    groups = source._driver.peer_group, target._driver.peer_group
-    for ring in source._driver.transport.connect(*groups):
+    groups = source.driver.peer_group, target.driver.peer_group
+    for ring in source.driver.transport.connect(*groups):
         ring.position = start
         ring.doorbell.set(start)
         ring.completed.set(start)
@@ -137,7 +137,7 @@ def test_without_a_transport_the_core_falls_back():
 
 
 def test_the_host_can_post_to_a_queue_pair(dev):
-    pair = dev._driver.transport.connect("one host", "another")
+    pair = dev.driver.transport.connect("one host", "another")
     memory = np.array([range(30), [0] * 30], np.int64)
     for position in range(30):
         for row, ring in enumerate(pair):
@@ -184,8 +184,8 @@ def test_a_failure_wakes_every_waiter_with_the_first_cause(dev):
         thread.start()
     threads[-1].join(0.02)
     assert not causes
-    first._driver.fail("it overheated")
-    first._driver.fail("and then it melted")
+    first.driver.fail("it overheated")
+    first.driver.fail("and then it melted")
     for thread in threads:
         thread.join(20)
     assert causes == ["it overheated"] * 4
@@ -202,7 +202,7 @@ def test_a_dropped_graph_finishes_and_then_frees_its_signals():
 
     rc.jit(relay)(x, y)
     assert signals() == 2
-    first._driver._reap()
+    first.driver._reap()
     assert signals() == 2
     gate.set(1)
     first.synchronize()
@@ -216,11 +216,26 @@ def test_a_lost_devices_signals_serve_no_other_graph():
     hold(first)
     rc.jit(relay)(x, y)
     gc.collect()
-    first._driver.fail("it overheated")
-    while any(map(_submission.in_flight, (first._driver, second._driver))):
+    first.driver.fail("it overheated")
+    while any(d.timeline.value() < d.promised() for d in (first.driver, second.driver)):
         time.sleep(0.001)
-    first._driver._reap()
+    first.driver._reap()
     assert f"{first.name} copy 1" in _signals._names.values()
+
+
+@pytest.mark.parametrize("scale", [1, 20_000])
+@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.long)])
+def test_random_steps_equal_sequential_execution(count, scale):
+    options = [
+        "",
+        "",
+        "?copy_queues=0",
+        "?group=b",
+        "?group=b&copy_queues=1",
+        "?group=c",
+    ]
+    devices = [rc.device(f"cpu:{i}{text}") for i, text in enumerate(options)]
+    check(devices, range(count), scale)
 
 
 SCRIPT = """

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+FRAMEWORK = HERE.parents[2] / "libraries" / "queues" / "tests"
 TESTS = [
-    "test_queue.py",
-    "test_graphs.py",
-    "test_vendor.py",
-    "test_random_graphs.py::test_on_cpu",
-    "test_random_graphs.py::test_with_host_memory",
+    HERE / "test_queue.py",
+    HERE / "test_graphs.py",
+    FRAMEWORK / "test_vendor.py",
+    FRAMEWORK / "test_host_memory.py",
+    FRAMEWORK / "test_random_graphs.py::test_with_host_memory",
 ]
 
 
@@ -53,18 +54,13 @@ def test_the_processor_runs_clean(tmp_path, kind, library):
         "OPENBLAS_NUM_THREADS": "1",
         f"{library.upper()}_OPTIONS": options,
     }
-    prefix = [
-        "setarch",
-        platform.machine(),
-        "-R",
-        "env",
-    ]  # older runtimes need fixed addresses
+    # Older sanitizers fail if addresses are randomised.
+    prefix = ["setarch", platform.machine(), "-R", "env"]
     python = [*prefix, *(f"{k}={v}" for k, v in variables.items()), sys.executable]
     where = "import runtime_core_hcq.cpu._processor as p; print(p.__file__)"
     assert str(package) in subprocess.check_output([*python, "-c", where], text=True)
-    tests = [HERE / name for name in TESTS]
     done = subprocess.run(
-        [*python, "-m", "pytest", "-q", *tests], capture_output=True, text=True
+        [*python, "-m", "pytest", "-q", *TESTS], capture_output=True, text=True
     )
 
     assert [report.read_text() for report in tmp_path.glob("report*")] == []

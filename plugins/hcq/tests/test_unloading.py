@@ -13,8 +13,7 @@ from runtime_core import ir
 from runtime_core.backend import Batch, LaunchNode, View
 from runtime_core_hcq.cpu import _linker, _llvm
 from runtime_core_hcq.cpu._target import find_target
-from runtime_core_queues._driver import fixed
-from runtime_core_queues._graph import QueueGraph
+from runtime_core_queues import fixed_operand
 
 # Only LLVM links a variable.
 WITH_VARIABLE = """
@@ -47,15 +46,15 @@ def queue_and_drop(driver, program, out, how):
     if how == "launch":
         program.launch(ONE, (view,))
     else:
-        node = LaunchNode(driver, program, ONE, (fixed(view),))
-        QueueGraph(Batch([node], (), lambda: [()])).replay(())
+        node = LaunchNode(driver, program, ONE, (fixed_operand(view),))
+        driver.graph_runner(Batch([node], (), lambda: [()])).replay(())
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="LLVM links other code")
 @pytest.mark.parametrize("how", ["launch", "replay"])
 def test_code_is_unmapped_once_its_queued_work_has_ended(how):
     device, out = fresh(), np.zeros(1, np.int32)
-    driver, gate = device._driver, hold(device)
+    driver, gate = device.driver, hold(device)
     program = driver.compile(store_seven())
     address = program.code.address()
     queue_and_drop(driver, program, out, how)
@@ -73,7 +72,7 @@ def test_code_is_unmapped_once_its_queued_work_has_ended(how):
 @pytest.mark.parametrize("how", ["launch", "replay"])
 def test_a_library_of_llvm_is_closed_once_its_queued_work_has_ended(how):
     device, out = fresh(), np.zeros(1, np.int32)
-    driver, gate = device._driver, hold(device)
+    driver, gate = device.driver, hold(device)
     source, params = driver.compile_source(WITH_VARIABLE, "k"), store_seven().params
     program = source.specialize(params, ONE)
     *_, (library, _) = _llvm._libraries.values()

@@ -1,4 +1,4 @@
-"""The commands that a vendor encodes."""
+"""The interface through which the framework gives commands to a vendor's queue."""
 
 from __future__ import annotations
 
@@ -9,45 +9,55 @@ from typing import NamedTuple, TypeAlias
 from runtime_core.backend import Argument, Operand, Program, Ring, Signal, Slot, View
 
 Submit: TypeAlias = Callable[[tuple[Argument, ...]], None]
+"""A function that submits encoded commands to their queue, given a table."""
 
 
 class Patch(NamedTuple):
-    """A signed 64-bit value that varies: the table's entry `slot`, plus `addend`."""
+    """A signed 64-bit value that varies between submissions.
+
+    Attributes:
+        slot: The entry of the submission's table that it depends on.
+        addend: The constant that is added to that entry.
+    """
 
     slot: Slot
     addend: int = 0
 
     def resolve(self, table: Sequence[Argument]) -> int:
+        """The value in the submission that has this table."""
         value = table[self.slot.position]
         assert isinstance(value, int)
         return value + self.addend
 
 
 class Encoder(ABC):
-    """Encodes the commands of one queue once, to be submitted many times.
+    """Encodes the commands of one queue once, so that they can be submitted many times.
 
-    Any field may be a `Slot`, which each submission's table fills in. An earlier
-    submission may still be waiting or running, and must keep its own values. A command
-    whose grid or size is 0 does nothing.
+    Any field of a command may be a `Slot`, whose value comes from each submission's
+    table. An earlier submission may still be waiting or running then, and must keep its
+    own values. A command whose grid or size is 0 does nothing.
 
     Commands start in order. They also end in order if the driver has `in_order`.
     """
 
     @abstractmethod
     def barrier(self) -> None:
-        """Let this queue see what `poke` has written, by dropping stale cache lines."""
+        """Drop stale cache lines, so that this queue sees what `poke` has written."""
 
     @abstractmethod
     def wait(self, signal: Signal, value: Patch) -> None:
-        """Start nothing more until `signal` is at least `value`.
+        """Start no further command until `signal` is at least `value`.
 
-        Later commands see all that its setter had written or seen. With `maps_host`,
-        `signal` may be a `HostSignal`, here and below.
+        Later commands must see everything that the signal's setter had written or seen.
+        If the driver has `maps_host`, `signal` may be a `HostSignal`.
         """
 
     @abstractmethod
     def signal(self, signal: Signal, value: Patch) -> None:
-        """Set `signal` once all earlier commands, signals too, have ended."""
+        """Set `signal` to `value` once all earlier commands and signals have ended.
+
+        If the driver has `maps_host`, `signal` may be a `HostSignal`.
+        """
 
     @abstractmethod
     def exec(
@@ -57,29 +67,34 @@ class Encoder(ABC):
         args: Sequence[Operand | Slot | bool | int | float],
         arena: View | None,
     ) -> None:
-        """Run a kernel. Only a compute queue is asked to.
+        """Run a kernel. Only the compute queue gets this command.
 
-        `arena` is this command's own `argument_nbytes(program)`, if those are not 0.
-        The last submission uses it until the queue gets here, so what varies must be
-        written by the queue.
+        `arena` is device memory for this command's arguments. It has the size that
+        `argument_nbytes(program)` gave, or is None if that was 0. The previous
+        submission may use it until the queue reaches this command again, so arguments
+        that vary must be written by the queue, not by the host.
         """
 
     @abstractmethod
     def copy(self, dst: Operand, src: Operand) -> None:
-        """Copy `dst.nbytes`, as `memmove` does. Either may be mapped or pinned."""
+        """Copy `dst.nbytes` bytes. As with `memmove`, the two views may overlap.
+
+        Either may be a peer's memory that was mapped, or host memory that was pinned.
+        """
 
     @abstractmethod
     def fill(self, dst: Operand, pattern: bytes) -> None:
-        """Repeat one element. Only a compute queue is asked to."""
+        """Fill `dst` with copies of one element. Only the compute queue gets this."""
 
     @abstractmethod
     def timestamp(self, dst: Operand) -> None:
         """Write the time as int64 nanoseconds, once all earlier commands have ended."""
 
     def post(self, ring: Ring, position: Patch, view: Operand) -> None:
-        """Once all earlier commands have ended, do as `Ring.post` does.
+        """Do what `Ring.post` does, once all earlier commands have ended.
 
-        The queue has waited for its turn and for room. Needed only with a transport.
+        The framework has already encoded the waits for this position's turn, and for
+        room in the ring. Only a driver that has a transport needs this method.
         """
         raise NotImplementedError
 
@@ -87,6 +102,7 @@ class Encoder(ABC):
     def finish(self) -> Submit:
         """End the encoding, and return the function that submits it with a table.
 
-        That function does not block while the device's timeline is at most 256 behind.
-        A submission lives until it has run.
+        That function must not block while the device has at most 256 unfinished
+        submissions. It must keep a submission alive until that has run, even if the
+        function itself is dropped.
         """

@@ -1,4 +1,4 @@
-"""A layout's queue programs in a vendor's commands."""
+"""Turns the actions of each queue into calls of the vendor's encoders."""
 
 from __future__ import annotations
 
@@ -8,27 +8,37 @@ from typing import Literal, TypeAlias
 from runtime_core import ir
 from runtime_core.backend import FillNode, LaunchNode, Operand, Slot, View
 from runtime_core_queues._encoder import Encoder, Patch, Submit
-from runtime_core_queues._layout import Layout, engine_name
-from runtime_core_queues._schedule import Announce, Queue, Run, Step, Wait
+from runtime_core_queues._hardware import engine_name
+from runtime_core_queues._layout import QueueLayout
+from runtime_core_queues._schedule import Announce, Queue, QueueAction, Run, Wait
 
-# What gets timestamps: nothing, each device's join and end, or every command.
+# What gets timestamps: nothing, the start and the end of the replay on each device, or
+# every command.
 Timed: TypeAlias = Literal["nothing", "replay", "commands"]
 
 STAMP_NBYTES = 8
 
 
 class Encoding:
-    """If it is timed, a replay's table ends with a view for each device's timestamps.
+    """One layout, encoded for all its queues.
+
+    If it is timed, a replay's table ends with one view for each device, which receives
+    that device's timestamps.
 
     Attributes:
+        submits: For each queue, the function that submits its commands.
         stamp_counts: How many timestamps each device writes.
-        spans: For each command, its device, its queue's name, and its two timestamps.
+        spans: For each timed command: its index, its device's index, its queue's name,
+            and the indices of its first and last timestamp.
     """
 
     def __init__(
-        self, layout: Layout, timed: Timed, arenas: list[tuple[int, View]]
+        self, layout: QueueLayout, timed: Timed, arenas: list[tuple[int, View]]
     ) -> None:
-        """Appends each arena that it allocates, with its device, to `arenas`."""
+        """Encode the layout, and append each arena that this allocates to `arenas`.
+
+        The caller frees them. Each entry is a device's index and the arena's view.
+        """
         self._layout, self._timed = layout, timed
         self.stamp_counts = [0] * len(layout.devices)
         self.spans: list[tuple[int, int, str, int, int]] = []
@@ -39,9 +49,9 @@ class Encoding:
         elif layout.is_plain:
             slots = layout.batch.slots
         self.submits: list[Submit] = []
-        for queue, steps in layout.programs.items():
+        for queue, actions in layout.actions_by_queue.items():
             encoder = layout.devices[queue.device].encoder(queue.engine, slots)
-            self._queue(encoder, queue, steps)
+            self._queue(encoder, queue, actions)
             self.submits.append(encoder.finish())
 
     def _lay_out_arguments(self, arenas: list[tuple[int, View]]) -> dict[int, View]:
@@ -60,12 +70,15 @@ class Encoding:
                     start += nbytes + -nbytes % alignment
         return places
 
-    def _queue(self, encoder: Encoder, queue: Queue, steps: Sequence[Step]) -> None:
+    def _queue(
+        self, encoder: Encoder, queue: Queue, actions: Sequence[QueueAction]
+    ) -> None:
         layout, device = self._layout, self._layout.devices[queue.device]
         timeline, epoch = layout.timeline_slots[queue.device], layout.epoch_slot
         is_compute = not queue.engine
         encoder.barrier()
-        # A copy queue follows by waiting for its device to join.
+        # Only the compute queue waits for the device's earlier work. A copy queue waits
+        # for the compute queue to have joined the replay.
         if is_compute and not device.counts_submissions:
             encoder.wait(device.timeline, Patch(timeline))
         if is_compute and layout.kicks:
@@ -73,22 +86,22 @@ class Encoding:
         if is_compute and self._timed == "replay":
             self._stamp(encoder, queue)
         last_stamp = None
-        for step in steps:
-            if isinstance(step, Wait):
-                encoder.wait(layout.signals[step.queue], Patch(epoch, step.point))
+        for action in actions:
+            if isinstance(action, Wait):
+                encoder.wait(layout.signals[action.queue], Patch(epoch, action.point))
                 last_stamp = None
-            elif isinstance(step, Announce):
-                encoder.signal(layout.signals[queue], Patch(epoch, step.point))
+            elif isinstance(action, Announce):
+                encoder.signal(layout.signals[queue], Patch(epoch, action.point))
             elif self._timed == "commands":
                 start = (
                     self._stamp(encoder, queue) if last_stamp is None else last_stamp
                 )
-                self._run(encoder, step)
+                self._run(encoder, action)
                 last_stamp = self._stamp(encoder, queue)
                 place = queue.device, engine_name(queue.engine)
-                self.spans.append((step.command, *place, start, last_stamp))
+                self.spans.append((action.command, *place, start, last_stamp))
             else:
-                self._run(encoder, step)
+                self._run(encoder, action)
         if is_compute and self._timed == "replay":
             self._stamp(encoder, queue)
         if is_compute and not device.counts_submissions:
@@ -114,7 +127,8 @@ class Encoding:
         else:
             ring, place = self._layout.postings[run]
             first = self._layout.ring_slots[ring]
-            # Other queues, and other graphs, post to this ring too.
+            # Other queues and other graphs post to this ring too, so wait for this
+            # position's turn, and for room.
             encoder.wait(ring.doorbell, Patch(first, place))
             encoder.wait(ring.completed, Patch(first, place + 1 - ring.depth))
             encoder.post(

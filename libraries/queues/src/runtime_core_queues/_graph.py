@@ -1,4 +1,4 @@
-"""The graph runner of every device that has queues."""
+"""The graph runner that every `QueueDriver` uses."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, Vie
 from runtime_core_queues._encoder import Submit
 from runtime_core_queues._encoding import STAMP_NBYTES, Encoding, Timed
 from runtime_core_queues._hardware import Hardware, retire
-from runtime_core_queues._layout import Layout
+from runtime_core_queues._layout import QueueLayout
 from runtime_core_queues._submission import Submitter
 
 
@@ -30,7 +30,7 @@ class Stamps:
         on_drop(self, [device], partial(device.free, self.view.handle, nbytes))
 
     def read_ns(self) -> Sequence[int]:
-        """Only after the submission has ended."""
+        """Read the timestamps. The submission must have ended."""
         words = array("q", bytes(self.view.nbytes))
         self._device.peek(memoryview(words).cast("B"), self.view)
         return words
@@ -38,7 +38,10 @@ class Stamps:
 
 @dataclass(slots=True)
 class _Timings:
-    """A replay's timestamps. Making an object of each would double a profile's cost."""
+    """A replay's timestamps, which become `Timing` objects only when iterated.
+
+    Making those objects at once would double the cost of profiling.
+    """
 
     spans: Sequence[tuple[int, int, str, int, int]]
     devices: Sequence[Hardware]
@@ -51,7 +54,7 @@ class _Timings:
             yield Timing(node, driver, queue, own[start] / 1e9, own[end] / 1e9)
 
 
-def _tear_down(layout: Layout, arenas: list[tuple[int, View]]) -> None:
+def _tear_down(layout: QueueLayout, arenas: list[tuple[int, View]]) -> None:
     for number, arena in arenas:
         layout.devices[number].free(arena.handle, arena.nbytes)
     layout.release()
@@ -64,11 +67,11 @@ class QueueGraph(GraphRunner):
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        self._layout = layout = Layout(batch)
+        self._layout = layout = QueueLayout(batch)
         self._arenas: list[tuple[int, View]] = []
         for device in layout.devices:
             device._reap()
-        # Before anything is allocated, as the construction may fail halfway.
+        # Registered before anything is allocated, because the rest may fail halfway.
         on_drop(self, layout.devices, partial(_tear_down, layout, self._arenas))
         layout.acquire()
         self._encoded = cache(partial(Encoding, layout, arenas=self._arenas))
@@ -81,9 +84,11 @@ class QueueGraph(GraphRunner):
 
     @property
     def replay(self) -> Submit:
-        # The queue's own function does not keep the graph, and so its arenas, alive.
+        # Returning the queue's own function leaves no Python between the core and the
+        # queue. That function does not keep this graph alive, so it is only safe if the
+        # graph owns no arenas.
         if self._layout.is_plain and not self._arenas:
-            return self._submits[0]  # no Python between the core and the queue
+            return self._submits[0]
         return self._replay
 
     def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
@@ -106,7 +111,7 @@ class QueueGraph(GraphRunner):
     def _stamped(
         self, timed: Timed, table: tuple[Argument, ...]
     ) -> Callable[[], list[Sequence[int]]]:
-        """Replay with timestamps. The result waits, and reads each device's."""
+        """Replay with timestamps. Returns a function that waits and reads them."""
         encoding, devices = self._encoded(timed), self._layout.devices
         stamps = list(map(Stamps, devices, encoding.stamp_counts))
         views = tuple(each.view for each in stamps)

@@ -1,4 +1,4 @@
-"""A device with queues, as graphs see it."""
+"""The methods that a vendor implements, and the delayed freeing of resources."""
 
 from __future__ import annotations
 
@@ -11,42 +11,33 @@ from runtime_core.backend import Driver, Program, Signal, Transport, View
 from runtime_core_queues._encoder import Encoder
 
 
-class HostSignal(Signal):
-    """A signal in host memory, between `cpu` queues and those of another vendor.
+def engine_name(engine: int) -> str:
+    """The name of a device's queue in profiles and messages: "compute" or "copy N"."""
+    return f"copy {engine}" if engine else "compute"
 
-    Hardware may poll its word. It is raised only by `set`, say from the handler of an
-    interrupt, as that is what wakes the host's queues.
+
+class HostSignal(Signal):
+    """A signal in host memory, which `cpu` queues share with another vendor's queues.
+
+    Hardware may poll its value at `address()`, but must not write there. The driver
+    calls `set` instead, for example from an interrupt handler, because only that wakes
+    the host's queues.
     """
 
     @abstractmethod
     def address(self) -> int:
-        """Where its value lies, as an int64."""
+        """The address of the signal's value, which is an int64."""
 
     @abstractmethod
     def fail(self, cause: str) -> None:
-        """Say that a promised `set` will never come. Its waiters fail with `cause`."""
+        """Report that a promised `set` will never come. Waiters fail with `cause`."""
 
 
 class Hardware(Driver):
-    """The part of `QueueDriver` that a vendor fills in.
+    """The part of `QueueDriver` that a vendor fills in, and that graphs use.
 
-    Attributes:
-        name: The device's, for people.
-        timeline: Advanced by one when a submission's work on this device has ended,
-            the work of peers on its memory included.
-        peer_group: Devices with equal groups can map each other's memory and use each
-            other's signals. By default a device is alone.
-        transport: Reaches other peer groups whose devices have the same object.
-        copy_queues: How many there are, beside the one compute queue.
-        in_order: Whether a queue's command ends before its next starts.
-        small_copy_nbytes: Smaller copies within the device stay on the compute queue.
-        argument_alignment: Of each launch's part, from the start of the arena.
-        needs_mapping: Whether `map` has anything to do.
-        maps_host: Whether its queues can copy to and from host memory, given `pin`,
-            and use a `HostSignal`.
-        is_host: Whether its memory is the host's, and each signal a `HostSignal`.
-        counts_submissions: Whether the compute queue runs submissions one by one and
-            advances `timeline` itself. The driver then overrides `promised`.
+    It is a separate class because `QueueDriver` itself is built on graphs. The
+    attributes are described there.
     """
 
     transport: Transport | None = None
@@ -67,56 +58,75 @@ class Hardware(Driver):
 
     @abstractmethod
     def encoder(self, engine: int, slots: Sequence[ir.DType | None]) -> Encoder:
-        """A new encoder, whose tables are laid out as `Batch.slots` describes.
+        """Return a new encoder for one queue.
 
-        `engine` is 0 for the compute queue, and counts the copy queues from 1. A queue
-        may be created when it is first asked for. A table also has the views of other
-        devices, whose handles may be another vendor's.
+        A driver may create the queue when it is first asked for.
+
+        Args:
+            engine: 0 for the compute queue, and 1 or more for a copy queue.
+            slots: The layout of each submission's table, as in `Batch.slots`. The table
+                also has the views of other devices, whose handles may be another
+                vendor's.
         """
 
     @abstractmethod
     def new_signal(self, name: str) -> Signal:
-        """A signal at 0 that the whole peer group can use. `name` is for people."""
+        """Return a signal at 0 that the whole peer group can use.
+
+        `name` is for messages, such as those of `describe_queues`.
+        """
 
     @abstractmethod
     def peek(self, data: memoryview, src: View) -> None:
-        """Copy to the host now, past the queues."""
+        """Copy from the device to the host now, without waiting for any queue."""
 
     @abstractmethod
     def poke(self, dst: View, data: memoryview) -> None:
-        """Copy from the host now, past the queues."""
+        """Copy from the host to the device now, without waiting for any queue."""
 
     @abstractmethod
     def fail(self, cause: str) -> None:
-        """Give up for good. Every wait, present or later, raises the first cause.
+        """Mark the device as lost, permanently.
 
-        So does each `HostSignal` that its queues have yet to set.
+        Every current and future wait must raise `DeviceLost` with the first cause that
+        was given. The driver also fails each `HostSignal` that its queues have yet to
+        set.
         """
 
     def map(self, view: View, owner: Hardware) -> None:
-        """Make a peer's allocation usable until it is freed. It may be so already."""
+        """Let this device use an allocation of the peer `owner`, until that is freed.
+
+        The allocation may be mapped already. Needed only with `needs_mapping`.
+        """
         raise NotImplementedError
 
     def pin(self, address: int, nbytes: int) -> Any:
-        """A handle by which this device's copies reach `nbytes` (maybe 0) of the host.
+        """Return a handle by which this device's copies reach a range of host memory.
 
-        Ranges may overlap. Needed only with `maps_host`, as is `unpin`.
+        Ranges may overlap, and may be empty. Needed only with `maps_host`.
         """
         raise NotImplementedError
 
     def unpin(self, handle: Any) -> None:
-        """No work uses the handle any more. The host may have freed the memory."""
+        """Release a handle from `pin`, which no work uses any more.
+
+        The host may already have freed the memory.
+        """
         raise NotImplementedError
 
     def argument_nbytes(self, program: Program) -> int:
-        """The room that a launch needs in the arena; 0 if its packet holds them."""
+        """How many bytes of the arena a launch of `program` needs.
+
+        The default of 0 is for hardware whose commands carry their own arguments.
+        """
         return 0
 
     def promised(self) -> int:
-        """The timeline's value once all submissions so far have ended."""
+        """The value that the timeline will have when all submissions have ended."""
         return self._promised
 
     def _reap(self) -> None:
+        """Free the retired resources whose work has ended."""
         for _ in range(len(self._retired)):
             try:
                 entry = self._retired.pop(0)
@@ -127,12 +137,15 @@ class Hardware(Driver):
 
 
 class _Retired:
+    """A resource that is to be freed once some devices have finished their work."""
+
     def __init__(self, users: Sequence[Hardware], free: Callable[[], None]) -> None:
         self._ends = [(user.timeline, user.promised()) for user in users]
-        self._free = [free]  # any of the users may get to it first
+        # A list, so that only the first device to pop the function calls it.
+        self._free = [free]
 
     def settle(self) -> bool:
-        """Free it, unless its work has yet to end."""
+        """Free the resource if its work has ended. Returns False to be tried again."""
         if any(timeline.value() < value for timeline, value in self._ends):
             return False
         try:
@@ -140,14 +153,18 @@ class _Retired:
                 timeline.wait(value, 0)
             free = self._free.pop()
         except (DeviceLost, IndexError):
-            # A lost device's other queues may still use it, and so it is leaked.
+            # Either another thread has freed it, or a device is lost. The other queues
+            # of a lost device may still use it, so then it is leaked.
             return True
         free()
         return True
 
 
 def retire(users: Sequence[Hardware], free: Callable[[], None]) -> None:
-    """Call `free` after the work that `users` now have. Safe in a finaliser."""
+    """Call `free` at some time after the current work of `users` has ended.
+
+    This takes no lock, so a finaliser may call it.
+    """
     entry = _Retired(users, free)
     for user in users:
         user._retired.append(entry)

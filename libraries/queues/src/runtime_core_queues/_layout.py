@@ -1,4 +1,4 @@
-"""What a batch needs beyond its schedule: signals, rings, mappings and table slots."""
+"""Gives a scheduled batch its signals, rings, mappings and table slots."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from runtime_core.backend import (
     TransferNode,
 )
 from runtime_core_queues import _schedule
-from runtime_core_queues._hardware import Hardware
+from runtime_core_queues._hardware import Hardware, engine_name
 from runtime_core_queues._mapping import Mappings, unpin
 from runtime_core_queues._schedule import Announce, Queue, Run, Wait
 
@@ -43,27 +43,34 @@ def _new_slot(slots: list[ir.DType | None], dtype: ir.DType | None) -> Slot:
     return Slot(len(slots) - 1)
 
 
-class Layout:
-    """One batch on its queues.
+class QueueLayout:
+    """One batch, spread over the queues of its devices.
 
-    A replay's table is the batch's, then the epoch, each device's timeline value, each
-    ring's position, and the views that were pinned for it. A queue's signal is the
-    epoch plus its point, and the kick-off signals are the epoch. Epochs grow by
-    `stride`, so no signal is ever reset.
+    A replay's table starts with the batch's own table. Then come the replay's *epoch*,
+    each device's timeline value, each ring's position, and the views that were pinned
+    for this replay.
+
+    A queue announces a point by setting its signal to the epoch plus that point. The
+    host starts a replay by setting the *kick-off* signals to the epoch. Each replay's
+    epoch is `stride` above the last, so no signal is ever reset.
 
     Attributes:
-        slots: As in `Batch`, for that whole table.
-        postings: For each send and receive, its ring and its place among that ring's.
-        borrowed: For each direct copy between devices, `dst` and `src` for its queue.
+        actions_by_queue: The schedule.
+        slots: The layout of the whole table, as in `Batch.slots`.
+        postings: For each send and receive, its ring, and how many of the batch's
+            postings to that ring come before it.
+        borrowed: For each direct copy between devices, `dst` and `src` as the queue
+            that runs it refers to them.
+        kicks: The kick-off signal of each peer group.
     """
 
     def __init__(self, batch: Batch, devices: Sequence[Hardware] = ()) -> None:
-        """`devices` take part even if no command is theirs."""
+        """Schedule the batch. `devices` take part even if they have no command."""
         self.batch = batch
         ends: list[Any] = [(node.driver, node.target) for node in batch.nodes]
         self.devices: list[Hardware] = [*dict.fromkeys(itertools.chain(devices, *ends))]
         pairs = list(itertools.starmap(cache(self._connect), ends))
-        self.programs = self._schedule(ends, pairs)
+        self.actions_by_queue = self._schedule(ends, pairs)
         self.stride = len(batch.nodes) + 2
         self.postings: dict[Run, tuple[Ring, int]] = {}
         self.rings: Counter[Ring] = Counter()
@@ -86,25 +93,34 @@ class Layout:
     def is_plain(self) -> bool:
         """Whether a replay is one submission that needs only the batch's own table."""
         device = self.devices[0]
-        return len(self.programs) == 1 and device.in_order and device.counts_submissions
+        return (
+            len(self.actions_by_queue) == 1
+            and device.in_order
+            and device.counts_submissions
+        )
 
     def acquire(self) -> None:
-        """Make the signals and the fixed mappings. `release` undoes any part of it."""
+        """Make the signals and the fixed mappings.
+
+        If this fails halfway, `release` still undoes what was done.
+        """
         makers: dict[Queue, Hardware] = {}
-        for queue, steps in self.programs.items():
+        for queue, actions in self.actions_by_queue.items():
             device = self.devices[queue.device]
-            # One queue alone is submitted in one step, and so needs no kick-off.
-            if len(self.programs) > 1 and device.peer_group not in self.kicks:
+            # A single queue gets the whole replay at once, and so needs no kick-off.
+            if len(self.actions_by_queue) > 1 and device.peer_group not in self.kicks:
                 self.kicks[device.peer_group] = device.new_signal("the kick-off")
-            for step in steps:
-                if type(step) is Wait:
-                    setter = self.devices[step.queue.device]
+            for action in actions:
+                if type(action) is Wait:
+                    setter = self.devices[action.queue.device]
                     if setter.peer_group == device.peer_group:
-                        makers.setdefault(step.queue, setter)
+                        makers.setdefault(action.queue, setter)
                     else:
-                        makers[step.queue] = next(d for d in self.devices if d.is_host)
-                elif type(step) is Run and step.part == "whole":
-                    self._borrow(device, step.command)
+                        makers[action.queue] = next(
+                            d for d in self.devices if d.is_host
+                        )
+                elif type(action) is Run and action.part == "whole":
+                    self._borrow(device, action.command)
         for queue, maker in makers.items():
             self.signals[queue] = maker.new_signal(self.name(queue))
 
@@ -117,26 +133,29 @@ class Layout:
         return f"{self.devices[queue.device].name} {engine_name(queue.engine)}"
 
     def explain(self, label: Callable[[int], str]) -> Iterator[str]:
-        for queue, steps in self.programs.items():
-            texts = [self._describe(step, label) for step in steps]
+        for queue, actions in self.actions_by_queue.items():
+            texts = [self._describe(action, label) for action in actions]
             yield f"{self.name(queue)}: " + "; ".join(
                 texts if queue.engine else ["join", *texts, "advance the timeline"]
             )
 
-    def _describe(self, step: _schedule.Step, label: Callable[[int], str]) -> str:
-        if isinstance(step, Wait):
-            return f"wait for {self.name(step.queue)} at {step.point}"
-        if isinstance(step, Announce):
-            return f"signal {step.point}"
-        return f"{'run' if step.part == 'whole' else step.part} {label(step.command)}"
+    def _describe(
+        self, action: _schedule.QueueAction, label: Callable[[int], str]
+    ) -> str:
+        if isinstance(action, Wait):
+            return f"wait for {self.name(action.queue)} at {action.point}"
+        if isinstance(action, Announce):
+            return f"signal {action.point}"
+        verb = "run" if action.part == "whole" else action.part
+        return f"{verb} {label(action.command)}"
 
     def _connect(self, source: Hardware, target: Hardware) -> QueuePair | None:
-        """None if one of the two can reach the other's memory."""
+        """The rings for a copy, or None if one device can reach the other's memory."""
         if source.peer_group == target.peer_group:
             return None
         if source.is_host != target.is_host:
             group = (target if source.is_host else source).peer_group
-            # Its peers may have to wait for the same signals.
+            # The device's peers may have to wait for the host's signals too.
             if all(d.maps_host for d in self.devices if d.peer_group == group):
                 return None
         if source.transport is None or source.transport is not target.transport:
@@ -147,7 +166,7 @@ class Layout:
 
     def _schedule(
         self, ends: list[tuple[Hardware, Hardware]], pairs: list[QueuePair | None]
-    ) -> dict[Queue, list[_schedule.Step]]:
+    ) -> dict[Queue, list[_schedule.QueueAction]]:
         numbers, nodes = {d: i for i, d in enumerate(self.devices)}, self.batch.nodes
         first, engines = self.devices[0], list(map(_is_for_engine, nodes))
         if (
@@ -155,7 +174,8 @@ class Layout:
             and first.in_order
             and not (first.copy_queues and any(engines))
         ):
-            # Finding the hazards is most of the work, and one such queue needs none.
+            # A single in-order queue needs no waits. That saves finding the
+            # dependencies, which is most of the work.
             return {Queue(0): list(map(Run, range(len(nodes))))}
         commands = [
             _schedule.Command(numbers[source], numbers[target], after, for_engine, pair)
@@ -163,11 +183,11 @@ class Layout:
                 ends, self.batch.dependencies, engines, pairs, strict=True
             )
         ]
-        hardware = [
-            _schedule.Hardware(d.peer_group, d.copy_queues, d.in_order, d.is_host)
+        traits = [
+            _schedule.DeviceTraits(d.peer_group, d.copy_queues, d.in_order, d.is_host)
             for d in numbers
         ]
-        return _schedule.schedule(commands, hardware)
+        return _schedule.schedule(commands, traits)
 
     def _borrow(self, device: Hardware, command: int) -> None:
         node = self.batch.nodes[command]
@@ -176,7 +196,3 @@ class Layout:
                 self.mappings.borrow(device, node.dst, cast(Hardware, node.target)),
                 self.mappings.borrow(device, node.src, cast(Hardware, node.driver)),
             )
-
-
-def engine_name(engine: int) -> str:
-    return f"copy {engine}" if engine else "compute"

@@ -1,4 +1,4 @@
-"""Letting queues reach the memory of peers and of the host."""
+"""Lets queues reach the memory of their peers and of the host."""
 
 from __future__ import annotations
 
@@ -23,10 +23,14 @@ def unpin(pins: Pins) -> None:
 
 
 class Mappings:
-    """What one batch borrows: fixed memory once, and swapped memory at each replay.
+    """The memory of other devices that one batch's copies use.
 
-    A peer's memory keeps its handle, and its owner ends the mapping when it frees it.
-    The host tells nobody of that, so a pin lasts only as long as its graph or replay.
+    Fixed memory is mapped once. Memory that comes through a slot is *swapped*, and is
+    mapped at each replay.
+
+    A peer's memory keeps its handle, and stays mapped until its owner frees it. Host
+    memory can be freed without notice, so it is pinned only for as long as the graph or
+    the replay that needs it.
     """
 
     def __init__(self, new_slot: Callable[[], Slot]) -> None:
@@ -42,7 +46,7 @@ class Mappings:
         return bool(self._swapped_peers or self._swapped_hosts)
 
     def borrow(self, device: Hardware, operand: Operand, owner: Hardware) -> Operand:
-        """An operand of `owner`, as the queues of `device` name it."""
+        """Make an operand of `owner` usable by `device`, and return it in that form."""
         base = operand.base
         if device.peer_group == owner.peer_group:
             if device is not owner and device.needs_mapping:
@@ -60,7 +64,7 @@ class Mappings:
         return operand._replace(base=self._bases[key])
 
     def bind(self, table: Sequence[Any], pins: Pins) -> None:
-        """Map a replay's views, and append a pin for each of the new slots."""
+        """Map a replay's swapped views. Those of the host are appended to `pins`."""
         for device, slot, owner in self._swapped_peers:
             device.map(table[slot.position], owner)
         for device, slot, host in self._swapped_hosts:

@@ -1,4 +1,4 @@
-"""Markers, as submissions that only write a timestamp."""
+"""Implements markers as submissions that only write a timestamp."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from runtime_core.backend import Batch, Marker, View
 from runtime_core_queues._encoding import Encoding
 from runtime_core_queues._graph import Stamps
 from runtime_core_queues._hardware import Hardware
-from runtime_core_queues._layout import Layout
+from runtime_core_queues._layout import QueueLayout
 from runtime_core_queues._submission import MAX_IN_FLIGHT, Submitter, in_flight, lock
 
 
@@ -25,14 +25,15 @@ class _Timestamp(Marker):
 
 
 class Markers:
-    """Makes a device's markers. It never blocks, or a full queue could not time out.
+    """Makes a device's markers.
 
-    A queue has room for one submission beyond `MAX_IN_FLIGHT`. While a marker has
-    that place, it is still at the queue's end, and serves again.
+    Making one must never block, or a wait for a full queue could not time out. So a
+    queue keeps one place beyond `MAX_IN_FLIGHT` for a marker. While a marker holds that
+    place, nothing can be queued behind it, and `mark` returns it again.
     """
 
     def __init__(self, device: Hardware) -> None:
-        layout = Layout(Batch((), (), list), [device])
+        layout = QueueLayout(Batch((), (), list), [device])
         self._device, self._submitter = device, Submitter(layout)
         self._encoding = Encoding(layout, "replay", [])
         self._last: _Timestamp | None = None

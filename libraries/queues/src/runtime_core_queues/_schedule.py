@@ -1,7 +1,9 @@
-"""From commands and their hazards to the programs of queues. All of this is pure.
+"""The scheduler: a pure function from commands to the actions of each queue.
 
-Devices are numbers here. A queue's *points* count its tasks: at point `p`, its first
-`p` have ended. A compute queue's first task is its device's joining of the replay.
+Devices are identified by their indices here. A *task* is a command, or one end of a
+copy between peer groups. A queue is at *point* `p` once its first `p` tasks have ended.
+A compute queue's first task is to *join* the replay, which it does when its device's
+earlier work has ended.
 """
 
 from __future__ import annotations
@@ -14,12 +16,13 @@ from typing import NamedTuple, Protocol, TypeAlias
 from runtime_core.backend import BatchRefused
 
 JOINED = 1
-# A ring's completion shows a queue to be this far before the point of its send or
-# receive: the data has moved, but the queue may have yet to notice.
+# When a ring completes a send or a receive, the data has moved, but the queue that
+# posted it may not have noticed yet. So a completion only proves that the queue has
+# come within this distance of that task's point.
 _UNNOTICED = 0.5
 
 
-class Hardware(NamedTuple):
+class DeviceTraits(NamedTuple):
     """What the scheduler knows of a device."""
 
     peer_group: object
@@ -29,7 +32,7 @@ class Hardware(NamedTuple):
 
 
 class Ring(Hashable, Protocol):
-    """One side of a queue pair."""
+    """What the scheduler knows of one side of a queue pair."""
 
     @property
     def depth(self) -> int: ...
@@ -41,8 +44,9 @@ class Command(NamedTuple):
     Attributes:
         after: The earlier commands that must end first.
         for_engine: Whether it is a copy that is worth giving to a copy queue.
-        rings: Those of its send and its receive. A copy between peer groups that has
-            none is between the host's memory and a device that reaches it.
+        rings: For a copy through a transport, the rings of its send and its receive.
+            Any other copy between peer groups is between the host and a device that can
+            reach host memory.
     """
 
     device: int
@@ -67,19 +71,19 @@ class Run(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """Hold the queue until another, or this one, has reached a point."""
+    """Hold the queue until `queue`, which may be itself, has reached `point`."""
 
     queue: Queue
     point: int
 
 
 class Announce(NamedTuple):
-    """Tell those who wait that this queue has reached a point."""
+    """Set this queue's signal, to tell waiting queues that it has reached `point`."""
 
     point: int
 
 
-Step: TypeAlias = Run | Wait | Announce
+QueueAction: TypeAlias = Run | Wait | Announce
 
 
 class _Task(NamedTuple):
@@ -97,20 +101,22 @@ class _Task(NamedTuple):
 
 
 def schedule(
-    commands: Sequence[Command], hardware: Sequence[Hardware]
-) -> dict[Queue, list[Step]]:
-    """Each queue's steps. A compute queue has them between its join and its end.
+    commands: Sequence[Command], devices: Sequence[DeviceTraits]
+) -> dict[Queue, list[QueueAction]]:
+    """Choose a queue for each command, and add the waits that keep them in order.
 
-    Every wait is for an earlier command, so the queues cannot deadlock.
+    A compute queue runs its actions after it has joined the replay, and before it
+    advances the timeline. Every wait is for an earlier command, so the queues cannot
+    deadlock.
 
     Raises:
-        BatchRefused: A hazard joins commands that share no peer group.
+        BatchRefused: One command depends on another with which it shares no peer group.
     """
-    place, order = cache(_Placer(hardware).tasks), _Order(hardware)
+    place, order = cache(_Placer(devices).tasks), _Order(devices)
     placed: list[list[_Task]] = []
     ends: list[list[Wait]] = []
     # For each device, the last point of each queue that touches its memory.
-    users: list[dict[Queue, int]] = [{} for _ in hardware]
+    users: list[dict[Queue, int]] = [{} for _ in devices]
     for number, (source, target, after, for_engine, rings) in enumerate(commands):
         placed.append(tasks := place(source, target, for_engine, rings))
         needs = [[Wait(Queue(d), JOINED) for d in task.devices] for task in tasks]
@@ -122,7 +128,9 @@ def schedule(
                 if task.may_conflict(other)
             ]
             if not found:
-                raise BatchRefused("devices of different peer groups share memory")
+                raise BatchRefused(
+                    "two of its commands use the same memory from different peer groups"
+                )
             for own, end in found:
                 own.append(end)
         ends.append([])
@@ -136,18 +144,18 @@ def schedule(
             for device in task.devices:
                 users[device][queue] = end.point
     for device, points in enumerate(users):
-        # Advancing the timeline follows the queue's own tasks in any case.
+        # A queue needs no wait for its own tasks, since a signal follows them anyway.
         points.pop(Queue(device), None)
         order.wait(Queue(device), map(Wait._make, points.items()), 0)
-    return order.programs()
+    return order.actions_by_queue()
 
 
 class _Placer:
-    """Chooses the queues."""
+    """Chooses the queue for each task."""
 
-    def __init__(self, hardware: Sequence[Hardware]) -> None:
-        self._hardware = hardware
-        self._turns: list[dict[int, int]] = [{} for _ in hardware]
+    def __init__(self, devices: Sequence[DeviceTraits]) -> None:
+        self._devices = devices
+        self._turns: list[dict[int, int]] = [{} for _ in devices]
 
     def tasks(
         self, source: int, target: int, for_engine: bool, rings: Sequence[Ring] | None
@@ -157,11 +165,12 @@ class _Placer:
                 self._task("send", self._queue(source, target), {source}, rings[0]),
                 self._task("receive", self._queue(target, source), {target}, rings[1]),
             ]
-        first, second = self._hardware[source], self._hardware[target]
+        first, second = self._devices[source], self._devices[target]
         if first.peer_group == second.peer_group:
             is_pulled = second.copy_queues > 0 and not first.copy_queues
         else:
-            is_pulled = first.is_host  # whose queues cannot reach the other's memory
+            # The host's queues cannot reach the other device's memory.
+            is_pulled = first.is_host
         own, other = (target, source) if is_pulled else (source, target)
         queue = self._queue(own, other) if for_engine else Queue(own)
         return [self._task("whole", queue, {source, target})]
@@ -169,18 +178,18 @@ class _Placer:
     def _task(
         self, part: str, queue: Queue, devices: set[int], ring: Ring | None = None
     ) -> _Task:
-        groups = frozenset(self._hardware[device].peer_group for device in devices)
+        groups = frozenset(self._devices[device].peer_group for device in devices)
         return _Task(part, queue, frozenset(devices), groups, ring)
 
     def _queue(self, device: int, partner: int) -> Queue:
-        """Each new partner gets the device's next copy queue."""
-        count, turns = self._hardware[device].copy_queues, self._turns[device]
+        """The queue for copies with `partner`. Each new partner gets the next."""
+        count, turns = self._devices[device].copy_queues, self._turns[device]
         return Queue(
             device, count and 1 + turns.setdefault(partner, len(turns)) % count
         )
 
 
-# The points that are known to have been reached, by queue.
+# A vector clock: for each queue, the point that it is known to have reached.
 _Clock: TypeAlias = dict[Queue, float]
 
 
@@ -191,25 +200,30 @@ def _learn(clock: _Clock, other: _Clock) -> None:
 
 
 class _Order:
-    """Adds only the waits that nothing else implies."""
+    """Builds each queue's actions, with only the waits that nothing else implies."""
 
-    def __init__(self, hardware: Sequence[Hardware]) -> None:
-        self._hardware = hardware
-        self._steps: dict[Queue, list[Step]] = defaultdict(list)
-        # What a queue's next task will know, and what is known at each of its points.
+    def __init__(self, devices: Sequence[DeviceTraits]) -> None:
+        self._devices = devices
+        self._actions: dict[Queue, list[QueueAction]] = defaultdict(list)
+        # For each queue, the clock at the start of its next task, and at each of its
+        # points.
         self._now: dict[Queue, _Clock] = defaultdict(dict)
         self._at: dict[Queue, list[_Clock]] = defaultdict(list)
-        # What a ring's last doorbell tells, and what each of its completions does.
+        # For each ring, the clock that its last doorbell passes on, and that of each
+        # completion.
         self._rung: dict[Ring, _Clock] = defaultdict(dict)
         self._completed: dict[Ring, list[_Clock]] = defaultdict(list)
         self._awaited: set[Wait] = set()
-        for queue in map(Queue, range(len(hardware))):
-            self._steps[queue].append(Announce(JOINED))
+        for queue in map(Queue, range(len(devices))):
+            self._actions[queue].append(Announce(JOINED))
             self._now[queue][queue] = JOINED
             self._at[queue].append({queue: JOINED})
 
     def wait(self, queue: Queue, needs: Iterable[Wait], slack: float) -> None:
-        """Hold `queue` until it knows of each need, less `slack`."""
+        """Add waits until `queue` is known to follow each of `needs`.
+
+        A need is met if its queue is known to be within `slack` of its point.
+        """
         now = self._now[queue]
         latest: dict[Queue, int] = {}
         for other, point in needs:
@@ -219,19 +233,19 @@ class _Order:
         for wait in map(Wait._make, sorted(latest.items())):
             rest = (clock for other, clock in clocks.items() if other != wait.queue)
             if all(clock.get(wait.queue, 0) < wait.point - slack for clock in rest):
-                self._steps[queue].append(wait)
+                self._actions[queue].append(wait)
                 self._awaited.add(wait)
                 _learn(now, clocks[wait.queue])
 
     def run(self, queue: Queue, run: Run, needs: Iterable[Wait]) -> Wait:
         """Append a task, and return the wait for its end."""
         self.wait(queue, needs, _UNNOTICED)
-        return self._append(queue, run, self._hardware[queue.device].in_order)
+        return self._append(queue, run, self._devices[queue.device].in_order)
 
     def post(
         self, queue: Queue, run: Run, needs: Iterable[Wait], ring: Ring, sends: Ring
     ) -> Wait:
-        """Like `run`, for a send, or for the receive of the last send."""
+        """Like `run`, for a send, or for the receive that matches the last send."""
         now, completed = self._now[queue], self._completed[ring]
         # No data moves before the queue's earlier tasks have ended, its turn has come,
         # the send is posted and the ring has room.
@@ -242,7 +256,7 @@ class _Order:
             _learn(now, completed[-ring.depth])
         self.wait(queue, needs, _UNNOTICED)
         self._rung[ring] = dict(now)
-        # The queue then waits for the completion, and those come in order.
+        # The queue then waits for the completion, which implies all earlier ones.
         if completed:
             _learn(now, completed[-1])
         completed.append(now | {queue: earlier + 1 - _UNNOTICED})
@@ -253,15 +267,17 @@ class _Order:
         self._at[queue].append(self._now[queue] | {queue: point})
         if holds_queue:
             self._now[queue][queue] = point
-        self._steps[queue] += run, Announce(point)
+        self._actions[queue] += run, Announce(point)
         return Wait(queue, point)
 
-    def programs(self) -> dict[Queue, list[Step]]:
+    def actions_by_queue(self) -> dict[Queue, list[QueueAction]]:
+        """The actions, without the announcements that nothing waits for."""
         return {
             queue: [
-                step
-                for step in steps
-                if type(step) is not Announce or (queue, step.point) in self._awaited
+                action
+                for action in actions
+                if type(action) is not Announce
+                or (queue, action.point) in self._awaited
             ]
-            for queue, steps in sorted(self._steps.items())
+            for queue, actions in sorted(self._actions.items())
         }

@@ -1,4 +1,4 @@
-"""Handing one replay to several queues, whole or not at all."""
+"""Submits one replay to several queues, either to all of them or to none."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from operator import call
 from runtime_core.backend import Argument, View
 from runtime_core_queues._encoder import Submit
 from runtime_core_queues._hardware import Hardware, retire
-from runtime_core_queues._layout import Layout
+from runtime_core_queues._layout import QueueLayout
 from runtime_core_queues._mapping import Pins, unpin
 
 MAX_IN_FLIGHT = 256
 
-# Two replays that reached two queues in different orders would wait for each other.
+# Held while a replay is submitted. If two replays reached two queues in different
+# orders, each would wait for the other.
 lock = threading.RLock()
 os.register_at_fork(
     before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
@@ -33,7 +34,7 @@ def in_flight(device: Hardware) -> int:
 class Submitter:
     """Submits the replays of one layout."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: QueueLayout) -> None:
         self._layout = layout
         # At a billion commands a second, 63 bits last for 290 years.
         self._epochs = itertools.count(layout.stride, layout.stride)
@@ -46,7 +47,7 @@ class Submitter:
         table: tuple[Argument, ...],
         stamps: tuple[View, ...] = (),
     ) -> list[int]:
-        """Returns for each device a timeline value by which the replay has ended."""
+        """Submit a replay. Returns each device's timeline value at the replay's end."""
         if not self._must_bind:
             return self._submit_in_turn(submits, table, stamps)
         devices, pins = self._layout.devices, Pins()
@@ -67,21 +68,21 @@ class Submitter:
         views: tuple[View, ...],
         timelines: list[int],
     ) -> list[int]:
-        """Like `submit`, under `lock`, once there is room and all is mapped.
+        """Like `submit`, for a caller that holds `lock` and has mapped all memory.
 
-        `timelines` are what the devices have promised so far.
+        The queues must have room. `timelines` has each device's `promised()`.
         """
         layout = self._layout
         epoch = next(self._epochs)
         positions = [ring.position for ring in layout.rings]
         whole = (*table, epoch, *timelines, *positions, *views)
-        actions: list[Callable[[], object]] = [partial(s, whole) for s in submits]
+        calls: list[Callable[[], object]] = [partial(s, whole) for s in submits]
         for device in self._explicit:
-            actions.append(partial(setattr, device, "_promised", device.promised() + 1))
+            calls.append(partial(setattr, device, "_promised", device.promised() + 1))
         for ring, count in layout.rings.items():
-            actions.append(partial(setattr, ring, "position", ring.position + count))
-        actions += [partial(kick.set, epoch) for kick in layout.kicks.values()]
-        self._do_all(actions)
+            calls.append(partial(setattr, ring, "position", ring.position + count))
+        calls += [partial(kick.set, epoch) for kick in layout.kicks.values()]
+        self._do_all(calls)
         return [device.promised() for device in layout.devices]
 
     def _submit_in_turn(
@@ -92,7 +93,8 @@ class Submitter:
     ) -> list[int]:
         devices = self._layout.devices
         while True:
-            # Blocking happens here, where Ctrl-C does no harm. A lost device raises.
+            # Wait for room before anything is submitted, so that Ctrl-C does no harm.
+            # The wait raises if the device is lost.
             seen = []
             for device in devices:
                 seen.append(promised := device.promised())
@@ -103,13 +105,14 @@ class Submitter:
                 if timelines == seen or max(map(in_flight, devices)) < MAX_IN_FLIGHT:
                     return self.submit_now(submits, table, views, timelines)
 
-    def _do_all(self, actions: list[Callable[[], object]]) -> None:
-        # No bytecode runs between native actions, so Ctrl-C cannot come between them.
+    def _do_all(self, calls: list[Callable[[], object]]) -> None:
+        # Python handles Ctrl-C only between bytecodes. None runs in this loop if the
+        # calls are native, so Ctrl-C cannot split the replay.
         done: deque[object] = deque()
         try:
-            done.extend(map(call, actions))
+            done.extend(map(call, calls))
         except BaseException as error:
-            if 0 < len(done) < len(actions):
+            if 0 < len(done) < len(calls):
                 for device in self._layout.devices:
                     device.fail(f"a replay reached only some of its queues: {error!r}")
             raise

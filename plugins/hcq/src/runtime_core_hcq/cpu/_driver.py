@@ -26,7 +26,7 @@ from runtime_core_hcq.cpu import _linker, _processor
 from runtime_core_hcq.cpu._host import usable_cores, usable_memory_nbytes
 from runtime_core_hcq.cpu._memory import Ledger
 from runtime_core_hcq.cpu._openmp import unbound_cores
-from runtime_core_hcq.cpu._packets import CpuProgram, PacketEncoder
+from runtime_core_hcq.cpu._packets import CpuProgram, PacketEncoder, encode_any_copy
 from runtime_core_hcq.cpu._signals import (
     CpuMarker,
     CpuSignal,
@@ -35,8 +35,7 @@ from runtime_core_hcq.cpu._signals import (
     new_queue,
 )
 from runtime_core_hcq.cpu._target import Target, host
-from runtime_core_queues._driver import ANY_COPY, ANY_COPY_SLOTS, QueueDriver, fixed
-from runtime_core_queues._layout import engine_name
+from runtime_core_queues import QueueDriver, engine_name, fixed_operand
 
 # LLVM and the code generator load only when the cache lacks a kernel.
 if TYPE_CHECKING:
@@ -87,9 +86,8 @@ class CpuDriver(QueueDriver):
         self._queues = {0: self._queue}
         super().__init__(name, CpuTimeline(self._queue), f"cpu group {peer_group}")
         self.copy_queues, self.transport = copy_queues, transport
-        copier = self.encoder(0, ANY_COPY_SLOTS)
-        copier.copy(*ANY_COPY)
-        self._submit_copy = copier.finish()
+        self.wait_for_timeline = self._queue.drain  # type: ignore[method-assign]
+        self._submit_copy = encode_any_copy(self._queue)
         self._target = target
         self._cache = DiskCache(
             f"LLVM {host().llvm_version} {target} {target.triple}",
@@ -161,7 +159,7 @@ class CpuDriver(QueueDriver):
 
     def fill(self, dst: View, pattern: bytes) -> None:
         encoder = self.encoder(0, ())
-        encoder.fill(fixed(dst), pattern)
+        encoder.fill(fixed_operand(dst), pattern)
         encoder.finish()(())
 
     def poke(self, dst: View, data: memoryview) -> None:
@@ -169,11 +167,6 @@ class CpuDriver(QueueDriver):
 
     def peek(self, data: memoryview, src: View) -> None:
         data[:] = _processor.memory(src.handle + src.offset, src.nbytes)
-
-    def wait(self) -> None:
-        self._queue.drain()
-        if self._retired:
-            self._reap()
 
     def compile(self, kernel: ir.Kernel) -> Program:
         for op in kernel.body.walk():

@@ -6,11 +6,13 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from runtime_core import ir
 from runtime_core.backend import Argument, Operand, Program, Ring, Signal, Slot, View
 from runtime_core_hcq.cpu import _processor
 from runtime_core_hcq.cpu._signals import CpuSignal
-from runtime_core_queues._encoder import Encoder, Patch, Submit
+from runtime_core_queues import Encoder, Patch, Submit
 
 _WORD_MASK = 2**64 - 1
 _WORD_NBYTES = 8
@@ -192,3 +194,10 @@ class PacketEncoder(Encoder):
         patch = (len(self._words), slot.position, addend & _WORD_MASK, False)
         self._patches.extend(patch)
         self._words.append(0)
+
+
+def encode_any_copy(queue: _processor.Queue) -> Submit:
+    """Return a function that submits a copy, given the table `(dst, src, nbytes)`."""
+    encoder = PacketEncoder(queue, [None, None, np.dtype(np.int64)])
+    encoder.packet(_processor.OP_COPY, [Slot(0), Slot(1), Slot(2)])
+    return encoder.finish()

@@ -6,7 +6,7 @@ import sys
 
 from runtime_core.backend import Marker, Signal, View
 from runtime_core_hcq.cpu import _processor
-from runtime_core_queues._hardware import Hardware, HostSignal
+from runtime_core_queues import HostSignal, QueueDriver
 
 _names: dict[int, str] = {}
 
@@ -39,7 +39,7 @@ class CpuTimeline(Signal):
 
 
 class CpuMarker(Marker):
-    def __init__(self, driver: Hardware, queue: _processor.Queue) -> None:
+    def __init__(self, driver: QueueDriver, queue: _processor.Queue) -> None:
         self._driver, self._queue = driver, queue
         self._value, self._stamp = queue.mark()
 

@@ -13,8 +13,7 @@ from runtime_core.backend import QueuePair, Slot, Transport, View
 from runtime_core_hcq.cpu import _processor
 from runtime_core_hcq.cpu._packets import PacketEncoder, PacketRing
 from runtime_core_hcq.cpu._signals import new_queue
-from runtime_core_queues._driver import fixed
-from runtime_core_queues._encoder import Patch
+from runtime_core_queues import Patch, fixed_operand
 
 
 class _Ring(PacketRing):
@@ -24,7 +23,7 @@ class _Ring(PacketRing):
 
     def post(self, position: int, view: View) -> None:
         encoder = PacketEncoder(self._queue, [np.dtype(np.int64)])
-        encoder.post(self, Patch(Slot(0)), fixed(view))
+        encoder.post(self, Patch(Slot(0)), fixed_operand(view))
         encoder.finish()((position,))
 
 

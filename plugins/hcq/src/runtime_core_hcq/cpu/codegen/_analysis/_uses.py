@@ -2,18 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 from runtime_core import ir
-
-
-def count_uses(ops: Iterable[ir.Op]) -> Counter[ir.Value]:
-    """How often ops, and those within them, use each value."""
-    inner = [op for outer in ops for op in outer.walk()]
-    yields = (region.yields for op in inner for region in op.regions)
-    return Counter(chain(*(op.operands for op in inner), *yields))
 
 
 def free_values(ops: Sequence[ir.Op], also: Sequence[ir.Value] = ()) -> list[ir.Value]:

@@ -18,7 +18,6 @@ from runtime_core_hcq.cpu.codegen._analysis._phases import (
 from runtime_core_hcq.cpu.codegen._analysis._strides import Strides
 from runtime_core_hcq.cpu.codegen._analysis._tiles import find_tile_accesses
 from runtime_core_hcq.cpu.codegen._analysis._totals import find_totals
-from runtime_core_hcq.cpu.codegen._analysis._uses import count_uses
 from runtime_core_hcq.cpu.codegen._emission import _arithmetic, _collectives
 from runtime_core_hcq.cpu.codegen._emission._counter import Counter
 from runtime_core_hcq.cpu.codegen._emission._entry import Entry
@@ -63,7 +62,7 @@ def write_groups(
             f,
             packing,
             strides,
-            count_uses(kernel.body.ops) + collections.Counter(phases.saved),
+            ir.count_uses(kernel.body.ops) + collections.Counter(phases.saved),
             kernel.fast_math,
             memories,
             ids,
@@ -82,7 +81,7 @@ def write_test(f: VectorFunction, test: ir.Kernel) -> Ref:
     `test` yields one bool, which depends only on the launch's arguments.
     """
     entry, packing = Entry(f, test.params), Packing(test, f.width)
-    strides, uses = Strides(test, packing), count_uses(test.body.ops)
+    strides, uses = Strides(test, packing), ir.count_uses(test.body.ops)
     group = Group(f, packing, strides, uses, False, entry.buffers, (), entry.num_groups)
     subgroup = Subgroup(group, i32(0))
     subgroup.known = {v: Lanes.of(ref, v.dtype) for v, ref in entry.scalars.items()}

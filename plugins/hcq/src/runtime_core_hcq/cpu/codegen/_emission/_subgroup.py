@@ -15,7 +15,7 @@ from runtime_core_hcq.cpu.codegen._analysis._ragged import split_body
 from runtime_core_hcq.cpu.codegen._analysis._stretches import stretches
 from runtime_core_hcq.cpu.codegen._analysis._strides import Strides
 from runtime_core_hcq.cpu.codegen._analysis._totals import COMBINERS
-from runtime_core_hcq.cpu.codegen._analysis._uses import count_uses, free_values
+from runtime_core_hcq.cpu.codegen._analysis._uses import free_values
 from runtime_core_hcq.cpu.codegen._emission import _atomics, _collectives
 from runtime_core_hcq.cpu.codegen._emission._external import call_external
 from runtime_core_hcq.cpu.codegen._emission._function import Ref, i32
@@ -100,7 +100,7 @@ class Subgroup:
     def _for_others(self, ops: list[ir.Op], mask: Mask) -> dict[ir.Value, Lanes]:
         """Write ops, remove their results from `known`, and return those used later."""
         self._run(ops, mask)
-        uses, own = self._group.uses, count_uses(ops)
+        uses, own = self._group.uses, ir.count_uses(ops)
         results = {value: self.known.pop(value) for op in ops for value in op.results}
         return {v: lanes for v, lanes in results.items() if uses[v] > own[v]}
 

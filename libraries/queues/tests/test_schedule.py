@@ -1,4 +1,4 @@
-"""The scheduler alone, against reachability in the graph of its steps."""
+"""The scheduler alone, against reachability in the graph of its actions."""
 
 import itertools
 import random
@@ -12,7 +12,7 @@ from runtime_core.backend import BatchRefused
 from runtime_core_queues._schedule import (
     Announce,
     Command,
-    Hardware,
+    DeviceTraits,
     Queue,
     Run,
     Wait,
@@ -35,7 +35,7 @@ def copy(source, target, after=(), rings=None):
 
 def places(commands, hardware):
     programs = schedule(commands, hardware)
-    runs = {s: q for q, steps in programs.items() for s in steps if type(s) is Run}
+    runs = {s: q for q, actions in programs.items() for s in actions if type(s) is Run}
     return [runs[run] for run in sorted(runs)]
 
 
@@ -44,27 +44,36 @@ def places(commands, hardware):
     [((1, 1), Queue(0, 1)), ((0, 1), Queue(1, 1)), ((0, 0), Queue(0, 0))],
 )
 def test_a_copy_prefers_the_sources_engine_then_the_destinations(engines, expected):
-    assert places([copy(0, 1)], [Hardware(0, n, True) for n in engines]) == [expected]
+    assert places([copy(0, 1)], [DeviceTraits(0, n, True) for n in engines]) == [
+        expected
+    ]
 
 
 def test_copies_to_different_destinations_spread_over_the_queues():
-    found = places([copy(0, d) for d in (3, 1, 3, 2)], [Hardware(0, 2, True)] * 4)
+    found = places([copy(0, d) for d in (3, 1, 3, 2)], [DeviceTraits(0, 2, True)] * 4)
     assert [queue.engine for queue in found] == [1, 2, 1, 1]
 
 
 def test_a_copy_between_groups_has_an_end_in_each():
-    hardware = [Hardware("a", 1, True), Hardware("b", 0, True)]
+    hardware = [DeviceTraits("a", 1, True), DeviceTraits("b", 0, True)]
     assert places([copy(0, 1, (), pair("a", "b"))], hardware) == [Queue(1), Queue(0, 1)]
 
 
 @pytest.mark.parametrize("engines", [0, 1])
 def test_the_hosts_queues_never_copy_another_vendors_memory(engines):
-    hardware = [Hardware("host", 1, True, is_host=True), Hardware("a", engines, True)]
+    hardware = [
+        DeviceTraits("host", 1, True, is_host=True),
+        DeviceTraits("a", engines, True),
+    ]
     assert places([copy(0, 1), copy(1, 0)], hardware) == [Queue(1, engines)] * 2
 
 
 def test_a_doorbell_passes_on_what_the_last_to_ring_it_waited_for():
-    hardware = [Hardware("a", 2, True), Hardware("b", 0, True), Hardware("b", 0, True)]
+    hardware = [
+        DeviceTraits("a", 2, True),
+        DeviceTraits("b", 0, True),
+        DeviceTraits("b", 0, True),
+    ]
     sends = [copy(0, target, [0], pair("a", "b")) for target in (1, 2)]
     programs = schedule([Command(0, 0), *sends], hardware)
     assert programs[Queue(0, 1)] == [Wait(Queue(0), 2), Run(1, "send"), Announce(1)]
@@ -72,14 +81,18 @@ def test_a_doorbell_passes_on_what_the_last_to_ring_it_waited_for():
 
 
 def test_a_receive_passes_on_what_its_sender_had_seen():
-    hardware = [Hardware("a", 0, True), Hardware("b", 0, True), Hardware("a", 0, True)]
+    hardware = [
+        DeviceTraits("a", 0, True),
+        DeviceTraits("b", 0, True),
+        DeviceTraits("a", 0, True),
+    ]
     trip = [copy(0, 1, (), pair("a", "b")), copy(1, 2, (), pair("b", "a"))]
     programs = schedule([Command(0, 0), *trip, Command(2, 2, [0])], hardware)
     assert programs[Queue(2)] == [Run(2, "receive"), Run(3)]
 
 
 def test_a_hazard_between_groups_is_refused():
-    hardware = [Hardware("a", 1, True), Hardware("b", 1, True)]
+    hardware = [DeviceTraits("a", 1, True), DeviceTraits("b", 1, True)]
     with pytest.raises(BatchRefused):
         schedule([Command(0, 0), Command(1, 1, [0])], hardware)
 
@@ -89,7 +102,7 @@ def random_graph(seed, groups):
     chance = random.Random(seed)
     has_host, depth = groups > 1 and chance.random() < 0.3, chance.randint(1, 3)
     hardware = [
-        Hardware(g, chance.randrange(3), chance.random() < 0.5, has_host and not g)
+        DeviceTraits(g, chance.randrange(3), chance.random() < 0.5, has_host and not g)
         for g in chance.choices(range(groups), k=chance.randint(groups, 4))
     ]
     commands = []
@@ -147,25 +160,25 @@ def ring_order(commands):
             yield ("completion", first), ("post", second)
 
 
-def queue_order(queue, steps, in_order):
+def queue_order(queue, actions, in_order):
     """Pairs of moments that a queue orders."""
-    # What holds up the next step, and what must end before a signal or a posting.
+    # What holds up the next action, and what must end before a signal or a posting.
     last, begun = ("top", queue), [("top", queue)]
-    for i, step in enumerate([*steps, "timeline"]):
+    for i, action in enumerate([*actions, "timeline"]):
         yield last, (last := (queue, i))
-        if type(step) is Wait:
-            yield ("signal", *step), last
-        elif type(step) is not Run:
-            point = step if step == "timeline" else step.point
+        if type(action) is Wait:
+            yield ("signal", *action), last
+        elif type(action) is not Run:
+            point = action if action == "timeline" else action.point
             yield from ((each, ("signal", queue, point)) for each in [*begun, last])
-        elif step.part == "whole":
-            moments = ((moment, step) for moment in ("start", "end", "passed"))
+        elif action.part == "whole":
+            moments = ((moment, action) for moment in ("start", "end", "passed"))
             yield from itertools.pairwise([last, *moments])
-            begun.append(("passed", step))
+            begun.append(("passed", action))
             last = begun[-1] if in_order else last
         else:
-            yield from ((each, ("post", step)) for each in [*begun, last])
-            begun.append(last := ("passed", step))
+            yield from ((each, ("post", action)) for each in [*begun, last])
+            begun.append(last := ("passed", action))
 
 
 def is_ordered(commands, hardware, programs):
@@ -201,9 +214,9 @@ def test_every_wait_and_every_signal_is_needed_and_they_suffice(count, groups):
         commands, hardware = random_graph(seed, groups)
         programs = schedule(commands, hardware)
         assert is_ordered(commands, hardware, programs), seed
-        for queue, steps in programs.items():
-            for i in (i for i, step in enumerate(steps) if type(step) is not Run):
-                fewer = programs | {queue: steps[:i] + steps[i + 1 :]}
+        for queue, actions in programs.items():
+            for i in (i for i, action in enumerate(actions) if type(action) is not Run):
+                fewer = programs | {queue: actions[:i] + actions[i + 1 :]}
                 assert not is_ordered(commands, hardware, fewer), (seed, queue, i)
                 removed += 1
     assert removed > 5 * count

@@ -1,20 +1,13 @@
-"""Random steps over several devices and peer groups equal sequential execution."""
+"""Runs random steps on several devices, and compares their results with NumPy's."""
 
 import random
 
 import numpy as np
-import pytest
-from bus import Bus
-from driver import SimulatedDriver, SimulatedEncoder, copy_bytes
-from machine import Counter, Machine, Violation
-from network import Network
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core_queues import _schedule
 
 LENGTH, MAX_N = 16, 8
-GRAPHS_FOR_A_MACHINE = 10
 
 
 @rc.kernel
@@ -82,82 +75,3 @@ def check(devices, seeds, scale=1):
         for own, expected in zip(buffers, arrays, strict=True):
             for buffer, array in zip(own, expected, strict=True):
                 np.testing.assert_array_equal(buffer.numpy(), array, f"seed {seed}")
-
-
-def simulated(seed, has_bus=False):
-    chance, machine = random.Random(seed), Machine(seed)
-    bus = Bus(machine) if has_bus else None
-    network = Network(machine, copy_bytes) if chance.random() < 0.9 else None
-    groups = chance.randint(1, 3)
-    drivers = [
-        SimulatedDriver(
-            machine,
-            f"sim:{i}",
-            chance.randrange(groups),
-            network,
-            copy_queues=chance.randrange(4),
-            in_order=chance.random() < 0.5,
-            bus=bus,
-        )
-        for i in range(chance.randint(1, 8))
-    ]
-    return [rc.Device(driver.name, driver) for driver in drivers]
-
-
-def check_simulated(count):
-    for first in range(0, count, GRAPHS_FOR_A_MACHINE):
-        check(simulated(first), range(first, first + GRAPHS_FOR_A_MACHINE))
-
-
-@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.long)])
-def test_on_adversarial_hardware(count):
-    check_simulated(count)
-
-
-@pytest.mark.parametrize("count", [30, pytest.param(1000, marks=pytest.mark.long)])
-def test_with_host_memory(count):
-    hosts = [rc.device(spec) for spec in ("cpu", "cpu:1", "cpu:3?group=b")]
-    for first in range(0, count, GRAPHS_FOR_A_MACHINE):
-        devices = simulated(first, has_bus=True)[:4] + hosts
-        check(devices, range(first, first + GRAPHS_FOR_A_MACHINE))
-
-
-@pytest.mark.parametrize("scale", [1, 20_000])
-@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.long)])
-def test_on_cpu(count, scale):
-    options = [
-        "",
-        "",
-        "?copy_queues=0",
-        "?group=b",
-        "?group=b&copy_queues=1",
-        "?group=c",
-    ]
-    devices = [rc.device(f"cpu:{i}{text}") for i, text in enumerate(options)]
-    check(devices, range(count), scale)
-
-
-def drop_a_wait(self, queue, needs, slack, wait=_schedule._Order.wait):
-    wait(self, queue, [*needs][:-1], slack)
-
-
-def nothing(*args):
-    pass
-
-
-@pytest.mark.parametrize(
-    ("owner", "name", "broken", "message"),
-    [
-        (_schedule._Order, "wait", drop_a_wait, "nothing orders"),
-        (Counter, "set", nothing, "deadlock.*waits for the kick-off"),
-        (SimulatedDriver, "map", nothing, "memory that sim"),
-        (SimulatedEncoder, "barrier", nothing, "stale cache"),
-        (SimulatedDriver, "argument_alignment", 64, "misaligned"),
-    ],
-)
-def test_the_simulated_hardware_notices_a_broken_framework(
-    monkeypatch, owner, name, broken, message
-):
-    monkeypatch.setattr(owner, name, broken)
-    with pytest.raises(Violation, match=message):
-        check_simulated(100)
