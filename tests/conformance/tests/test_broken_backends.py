@@ -8,7 +8,7 @@ def test_there_are_enough_faults():
     assert len(FAULTS) >= 40
 
 
-# Every run has one fault of each area: its first, or one that an earlier case catches.
+# `make test` tries one fault of each area: the first, or one that is caught sooner.
 QUICK = {area: fault for fault, (area, _) in reversed(FAULTS.items())} | {
     FAULTS[fault][0]: fault
     for fault in ("nan_becomes_the_least_int64", "atomic_max_returns_the_new_value")
@@ -29,7 +29,7 @@ def test_the_cases_of_its_area_catch_a_fault(install, conformance, fault):
 
     last = report[spec]["cases"][-1]
     assert last["outcome"] == "failed"
-    # A wrong result must have caught it, and not an error in the broken code itself.
+    # The case must fail on a wrong result, not on an error in the broken backend.
     assert "broken_" not in last["detail"], last["detail"]
 
 

@@ -51,7 +51,7 @@ def test_cpu_is_conformant(conformance):
     assert verdict(conformance, "cpu") == "conformant"
 
 
-# Cases share kernels, so a sample saves few compilations, and those are what costs.
+# Compiling takes most of the time, and cases share kernels, so samples must be small.
 @pytest.mark.parametrize(("spec", "share"), [("emu", "0.2"), ("opencl", "0.015")])
 def test_another_device_passes_a_sample(conformance, spec, share):
     assert verdict(conformance, spec, "--sample", share).startswith("passed")

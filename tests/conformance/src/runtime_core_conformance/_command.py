@@ -1,4 +1,4 @@
-"""`runtime-core conformance`."""
+"""The command `runtime-core conformance`: it runs the suite on each device."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> None:
-    """Refuse now what would otherwise spoil a long run at its end."""
+    """Check the options first, so that a mistake does not waste a long run."""
     try:
         import pytest  # noqa: F401
     except ModuleNotFoundError as error:
         raise DeviceUnavailable(
-            f"the suite needs {error.name}",
-            hint='pip install "runtime-core[conformance]"',
+            f"the conformance suite needs {error.name}, which is not installed",
+            hint="pip install pytest",
         ) from None
     folders = Path(__file__).parent.glob("cases/*/__init__.py")
     areas = sorted(init.parent.name for init in folders)
@@ -59,5 +59,5 @@ def _check(options: argparse.Namespace) -> None:
         except OSError as error:
             raise ArgumentError(
                 f"cannot write {options.json}: {error.strerror}",
-                hint="give --json a file in a folder that exists",
+                hint="give --json a file in a folder that exists and can be written",
             ) from None

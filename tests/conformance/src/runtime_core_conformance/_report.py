@@ -1,4 +1,4 @@
-"""Progress while the suite runs, and its results for people and for programs."""
+"""Shows progress while the suite runs, and formats its results as text or JSON."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_SHOWN_FAILURES = 10
 
 
 def show_progress(run: Run, total: int) -> None:
-    """One line that changes on a terminal; elsewhere one for each tenth."""
+    """Update one line on a terminal. Elsewhere, print a line for each tenth done."""
     done, last = len(run.results), run.results[-1]
     is_live = sys.stderr.isatty()
     clear = "\r\033[K" if is_live else ""
@@ -63,7 +63,7 @@ def to_text(runs: Sequence[Run]) -> str:
             lines += [textwrap.indent(result.detail, "    "), ""]
         if hidden := failures[_MAX_SHOWN_FAILURES:]:
             lines += [
-                f"{run.device} failed {len(hidden)} more; --json has them all",
+                f"{run.device} failed {len(hidden)} more; use --json to see all",
                 "",
             ]
     lines += [*_table(runs), ""]

@@ -1,4 +1,4 @@
-"""What became of each case, and what that says about a device."""
+"""The outcome of each case, and the verdict on a device that follows from them."""
 
 from __future__ import annotations
 
@@ -7,15 +7,21 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal, TypeAlias
 
-# The start of the only reason for which a case may be skipped.
+# A case may be skipped only for a reason that starts with these words.
 LACKS = "the device does not declare "
 
+# A case on the plugin's list of known failures is "known" if it fails, else "fixed".
 Outcome: TypeAlias = Literal["passed", "failed", "skipped", "known", "fixed"]
 
 
 @dataclass(frozen=True)
 class Result:
-    """`case` is "area/file.py::name". `detail` says why it did not simply pass."""
+    """The outcome of one case.
+
+    Attributes:
+        case: Its id, as in "area/file.py::name".
+        detail: The failure's report, or the reason for any other outcome but a pass.
+    """
 
     case: str
     outcome: Outcome
@@ -27,7 +33,7 @@ class Result:
         return self.case.partition("/")[0]
 
     def judged(self, known: Mapping[str, str]) -> Result:
-        """With the rule for skips, and the plugin's known failures, applied."""
+        """Make a forbidden skip a failure, and apply the plugin's known failures."""
         outcome, detail = self.outcome, self.detail
         if outcome == "skipped" and not detail.startswith(LACKS):
             outcome, detail = "failed", f"a required case was skipped: {detail}"
@@ -40,12 +46,12 @@ class Result:
 
 @dataclass
 class Run:
-    """The suite on one device.
+    """The results of the suite on one device.
 
     Attributes:
-        problem: Why no case ran, or not all that were asked for.
-        is_error: Whether `problem` fails the command.
-        is_whole: Whether every case was asked for.
+        problem: Why the run could not start, or stopped before its last case.
+        is_error: Whether `problem` makes the command fail.
+        is_whole: Whether every case of the suite was selected.
     """
 
     device: str

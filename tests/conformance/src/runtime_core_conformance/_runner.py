@@ -1,4 +1,4 @@
-"""Runs the suite on a device in a new process, and in another if that one dies."""
+"""Runs the suite on a device in a worker process, and replaces a worker that dies."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import Any
 
 from runtime_core_conformance._results import Result, Run
 
-# Starting up and collecting get this long, however short a case's time-out is.
+# A worker gets at least this long to start and collect, even if cases get less.
 _START_S = 120
 _POLL_S = 0.2
 _TAIL_NBYTES = 3000
@@ -25,7 +25,7 @@ _TAIL_NBYTES = 3000
 
 @dataclass(frozen=True)
 class Selection:
-    """Which cases to run, and how patiently."""
+    """Which cases to run, how long each may take, and whether a failure stops it."""
 
     areas: Sequence[str] = ()
     keywords: str = ""
@@ -39,11 +39,13 @@ class Selection:
 
 
 class _Worker:
+    """A process that runs the module `_worker`, and the pipe that it reports on."""
+
     def __init__(self, job: dict[str, Any]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._pipe, theirs = os.pipe()
-        # It stays in the user's folder, to which paths in the environment may be
-        # relative. -P keeps the files there from hiding modules.
+        # The worker runs in the user's folder, because paths in the environment may be
+        # relative to it. -P keeps the files there from shadowing installed modules.
         python = [sys.executable, "-P"]
         self._process = subprocess.Popen(
             [*python, "-m", "runtime_core_conformance._worker", str(theirs)],
@@ -51,7 +53,7 @@ class _Worker:
             stdout=self._log,
             stderr=self._log,
             pass_fds=[theirs],
-            # So that the children of a case that hangs end with it.
+            # In its own session, the worker can be killed with all of its children.
             start_new_session=True,
         )
         os.close(theirs)
@@ -60,7 +62,7 @@ class _Worker:
             stdin.write(json.dumps(job).encode())
 
     def events(self, case_timeout_s: float) -> Iterator[dict[str, Any]]:
-        """What the worker sends. The last is "exited", also for a hang."""
+        """Yield the worker's events. The last is "exited", even if the worker hangs."""
         pending, limit_s, since = b"", max(_START_S, case_timeout_s), time.monotonic()
         while time.monotonic() - since < limit_s:
             status = self._process.poll()
@@ -105,7 +107,7 @@ class _Worker:
 def run_suite(
     device: str, selection: Selection, show: Callable[[Run, int], None]
 ) -> Run:
-    """`show(run, total)` is called after each case."""
+    """Run the selected cases, and call `show(run, total)` after each."""
     run = Run(device, is_whole=selection.is_whole)
     while _continue(run, selection, show):
         pass
@@ -116,7 +118,7 @@ def run_suite(
 
 
 def _continue(run: Run, selection: Selection, show: Callable[[Run, int], None]) -> bool:
-    """Run the remaining cases in one process. Returns whether another must follow."""
+    """Run the remaining cases in one worker. Return whether another is needed."""
     job = vars(selection) | {
         "device": run.device,
         "done": [r.case for r in run.results],
@@ -152,7 +154,8 @@ def _continue(run: Run, selection: Selection, show: Callable[[Run, int], None]) 
                 show(run, total)
                 if selection.stop_at_failure and run.having("failed"):
                     return False
-                # A device that is lost would fail every later case.
+                # Start a new worker if this one died, or if its device is lost, since
+                # a lost device would fail every later case.
                 if current or "DeviceLost" in result.detail:
                     return len(run.results) < total
     return False

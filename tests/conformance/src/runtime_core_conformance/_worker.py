@@ -1,7 +1,7 @@
-"""Runs cases on one device under pytest, and tells the parent of each as it goes.
+"""Runs cases on one device under pytest, and reports each to the parent process.
 
 `python -m runtime_core_conformance._worker FD` reads its job from standard input, and
-writes one JSON event for each line to the file descriptor.
+writes events to the file descriptor FD, each as one line of JSON.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ DEVICES_VARIABLE = "RUNTIME_CORE_CONFORMANCE"
 
 
 class _Reporter:
+    """A pytest plugin that selects the job's cases and sends an event for each."""
+
     def __init__(self, job: dict[str, Any], events: TextIO) -> None:
         self._job, self._events = job, events
         self._reports: list[pytest.TestReport] = []

@@ -26,12 +26,24 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         "conformance", help="test devices against the semantics and the interface"
     )
     add = parser.add_argument
-    add("devices", nargs="*", metavar="DEVICE", help="by default, one of each plugin")
-    add("--json", type=Path, metavar="FILE", help="also write every result there")
-    add("-k", default="", metavar="EXPR", help="only the cases that pytest's -k takes")
+    add("devices", nargs="*", metavar="DEVICE", help="by default, one for each plugin")
+    add("--json", type=Path, metavar="FILE", help="also write the results as JSON")
+    add("-k", default="", metavar="EXPR", help="select cases, as pytest's -k does")
     add("--area", action="append", default=[], help="only this area; may be repeated")
-    add("--sample", type=_up_to(1), default=1, metavar="SHARE", help="such as 0.1")
-    add("--timeout", type=_up_to(1e6), default=120, metavar="S", help="for each case")
+    add(
+        "--sample",
+        type=_up_to(1),
+        default=1,
+        metavar="SHARE",
+        help="run only this share of the cases, such as 0.1",
+    )
+    add(
+        "--timeout",
+        type=_up_to(1e6),
+        default=120,
+        metavar="S",
+        help="the seconds that each case may take; by default 120",
+    )
     add(
         "-x",
         "--exitfirst",
@@ -42,7 +54,7 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    # Every command of runtime-core imports this module, so it stays light.
+    # Every command of runtime-core imports this module, so the rest is imported late.
     from runtime_core_conformance._command import run
 
     return run(options)

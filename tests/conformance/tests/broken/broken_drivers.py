@@ -26,7 +26,7 @@ class Queued(Program):
 
 
 class Deferred(Driver):
-    """It takes no feature natively, so faults reach what the core's passes make."""
+    """The correct driver. It has no native feature, so the core expands them all."""
 
     plugin, spec = "runtime_core_emu.plugin", "emu?sanitize=off"
 
@@ -188,7 +188,7 @@ class AlignsArguments(Deferred):
 
 @caught_by("arrays")
 class AssumesNoOverlap(Deferred):
-    """What a kernel only reads, it reads as it was at the start."""
+    """Copies the buffers that a kernel only reads, so writes to an overlap are lost."""
 
     def launch(self, queued, grid, args):
         args = list(args)

@@ -241,7 +241,7 @@ def lanes_follow_the_first_dimension(b, op):
     return b.op("mod", b.position("local_id", 0), b.position("subgroup_size"))
 
 
-# The emulator's threads move in step, so it takes cpu to miss a barrier.
+# The emulator's threads move in step, so a missing barrier shows only on cpu.
 @wrong("groups", "barrier", plugin="runtime_core_hcq.cpu.plugin", spec="cpu")
 def barriers_are_dropped(b, op):
     return []

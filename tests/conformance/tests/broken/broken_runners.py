@@ -149,7 +149,7 @@ def _overlap(a: View, b: View):
 
 
 class _Reordering(SequentialRunner):
-    """Finds hazards itself, but for one kind, and runs later nodes first if it can."""
+    """Finds all hazards except one kind, and runs later nodes first where it can."""
 
     def replay(self, table, /):
         waiting = [(node, self.uses(node, table)) for node in self.batch.nodes]
@@ -163,7 +163,7 @@ class _Reordering(SequentialRunner):
 
     def uses(self, node, table):
         if isinstance(node, LaunchNode):
-            # The record of faults would order every pair of kernels.
+            # Leave the fault record out, as it would order every pair of kernels.
             reads, writes = (
                 [node.args[i] for i in positions if i != node.program.record]
                 for positions in node.program.access

@@ -1,4 +1,4 @@
-"""The devices of a run, and what every case can ask for."""
+"""Chooses the devices to test, and defines the fixtures that cases use."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ _SPECS = pytest.StashKey()
 
 
 def _specs(config):
-    """Those in $RUNTIME_CORE_CONFORMANCE, else one device of each plugin."""
+    """The specs in $RUNTIME_CORE_CONFORMANCE, or else one device of each plugin."""
     if _SPECS not in config.stash:
         specs = os.environ.get("RUNTIME_CORE_CONFORMANCE", "").split()
         config.add_cleanup((cleanup := ExitStack()).close)
@@ -31,14 +31,15 @@ def _specs(config):
 
 
 def pytest_generate_tests(metafunc):
-    # With one device, a case's id does not name it, so that ids are the same for all.
+    # With one device, case ids leave its name out, so they are equal for all devices.
     if len(specs := _specs(metafunc.config)) > 1:
         metafunc.parametrize("dev", specs, indirect=True)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    # So many cases use these in passing that the core's refusal stands for `needs`.
+    # Many cases use 64-bit atomics in passing. Instead of each calling `needs`, a case
+    # is skipped here when the core refuses those atomics for the device.
     try:
         return (yield)
     except rc.CompileError as error:

@@ -1,4 +1,4 @@
-"""Many expressions in one kernel, as a compilation costs far more than a launch."""
+"""Evaluates many expressions with one kernel, because compiling is slow."""
 
 import functools
 import re
@@ -26,7 +26,7 @@ KL = {
 
 @rc.function
 def _put(out, i, value):
-    """Stores the bits of a value of any type, and after the last of them its type."""
+    """Store a value's bits in `out[i]`, and its type's code in the last element."""
     if value.dtype == kl.bool_:
         out[i] = value
     else:
@@ -45,9 +45,10 @@ def _kernel(texts, arity):
 
 
 def evaluate(mem, family, text, *inputs):
-    """`text`, an expression in `x`, `y` and `z`, for each element and in its own type.
+    """Evaluate `text`, an expression in `x`, `y` and `z`, for each element of `inputs`.
 
-    One kernel serves all texts in `family`, for these types of input.
+    The result has the type that the expression has in a kernel. One kernel is compiled
+    for all the expressions in `family` and these types of input.
     """
     dev, count = mem.device, len(inputs[0])
     needs_type(dev, *(x.dtype for x in inputs), "f8" if "f64" in text else "f4")

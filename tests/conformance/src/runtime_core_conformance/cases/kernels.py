@@ -27,7 +27,7 @@ def _add_late(out, x, a, rounds, zero):
     i = noise = kl.global_id(0)
     for _ in range(rounds):
         noise = (noise ^ (noise >> 7)) * 1664525 + 1
-    # No compiler can tell that the accesses do not depend on the loop.
+    # The index now seems to depend on the loop, so no compiler can drop the loop.
     i += kl.i32(noise) * zero
     out[i] = x[i] + a
 
@@ -41,7 +41,10 @@ def plus(x, a):
 
 @functools.cache
 def busy_rounds(device):
-    """Rounds that take some milliseconds. Only a case's sharpness depends on that."""
+    """How many rounds of `_add_late` take a few milliseconds on this device.
+
+    A bad measurement may let a case miss a bug, but cannot fail a correct device.
+    """
     cell, rounds = device.zeros(1, np.int32), 4
 
     def run_s():
@@ -56,7 +59,7 @@ def busy_rounds(device):
 
 
 def slow_adder(device):
-    """A function like `add` that dawdles first. Make it outside a recording."""
+    """A function like `add` that first wastes time. Make it outside a recording."""
     rounds = busy_rounds(device)
     return lambda out, x, a: _add_late.over(out.shape)(out, x, a, rounds, 0)
 

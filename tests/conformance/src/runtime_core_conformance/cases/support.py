@@ -1,4 +1,4 @@
-"""What cases share."""
+"""Helpers that cases share: skips, rule ids, assertions and guarded buffers."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def needs(is_declared, capability):
 
 
 def needs_type(dev, *dtypes):
-    """float64 is the only type that a device may lack."""
+    """Skip if the case needs float64, the only type that a device may lack."""
     if np.dtype("f8") in map(np.dtype, dtypes):
         needs(np.dtype("f8") in dev.capabilities.dtypes, "float64")
 
@@ -46,7 +46,7 @@ def assert_holds(buffer, expected):
 
 
 def fault_of(dev):
-    """The fault that the next wait must raise, and the one after it must not."""
+    """Return the fault that the next wait raises, and check that it comes only once."""
     with pytest.raises(rc.KernelFault) as raised:
         dev.synchronize()
     dev.synchronize()
@@ -61,7 +61,7 @@ class Guarded:
         self._wholes = []
 
     def empty(self, shape, dtype=np.float32):
-        """Its bytes are not zero, so that a missing store shows."""
+        """A buffer whose bytes are not zero, so that a missing store shows."""
         nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
         whole = self.device.array(
             np.full(nbytes + 2 * _GUARD_NBYTES, _GUARD_BYTE, "u1")

@@ -52,7 +52,7 @@ def wrapped(values, dtype):
 
 
 def minimum(x, y):
-    """NumPy leaves the order of the two zeros open."""
+    """Like `np.fmin`, but with -0 below +0, which NumPy does not guarantee."""
     return np.where(x == y, np.where(np.signbit(x), x, y), np.fmin(x, y))
 
 
@@ -72,7 +72,7 @@ def wide(x):
 
 @functools.cache
 def ladder(dtype):
-    """The numbers from 0 upwards, ending with the first that would overflow."""
+    """A small float's values from 0 upwards, then the first that would overflow."""
     values = wide(every_value(dtype))
     steps = np.unique(np.abs(values[np.isfinite(values)]))
     return np.append(steps, 2 * steps[-1] - steps[-2])
@@ -83,7 +83,7 @@ def ties(dtype):
 
 
 def rounded(exact, dtype):
-    """Round once, by search. `exact` holds float64, or Python's ints or fractions."""
+    """Round `exact` (float64s, ints or fractions) once to a small float, by search."""
     size, bounds = np.abs(exact), ties(dtype).astype(exact.dtype)
     below = np.searchsorted(bounds, size, side="left")
     above = np.searchsorted(bounds, size, side="right")
@@ -105,7 +105,7 @@ def nearest(exact, dtype):
 
 
 def identical(a, b):
-    """As bits are, but all NaNs are one."""
+    """Where `a` and `b` have the same bits. All NaNs count as the same."""
     if a.dtype not in ir.FLOATS:
         return a == b
     a, b = wide(a), wide(b)
@@ -113,7 +113,7 @@ def identical(a, b):
 
 
 def may_flush(dev, *arrays):
-    """Where a device that does not declare subnormals is free to differ."""
+    """Mark the elements that may differ because the device flushes subnormals."""
     found = np.zeros(arrays[0].shape, bool)
     for x in () if dev.capabilities.subnormals else arrays:
         if x.dtype in ir.FLOATS:

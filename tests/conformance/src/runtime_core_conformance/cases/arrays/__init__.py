@@ -1,1 +1,1 @@
-"""The ways to an array, and to the world outside a kernel."""
+"""How kernels access arrays, print, and call C functions."""

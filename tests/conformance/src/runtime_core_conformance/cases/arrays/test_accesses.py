@@ -19,7 +19,7 @@ WEIGHTS = (0.25, 0.5, 0.125)
 
 
 def finite_noise(shape, dtype):
-    """Random bytes that are no NaN in any float type."""
+    """Random bytes that are not a NaN in any float type."""
     nbytes = np.prod(shape) * np.dtype(dtype).itemsize
     data = np.random.default_rng(0).integers(0, 120, nbytes, np.uint8)
     return data.view(dtype).reshape(shape)

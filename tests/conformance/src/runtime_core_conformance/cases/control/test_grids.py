@@ -1,4 +1,4 @@
-"""Which threads run, and where each finds itself."""
+"""Which threads run, and which positions each of them gets."""
 
 import numpy as np
 import pytest

@@ -213,7 +213,7 @@ def root(n):
             return k
     return -1
 """
-# Doubling makes whole numbers of the halves.
+# The result is doubled, so that one such as 1.5 survives the store to an integer.
 KERNEL = "def k(out):\n    i = kl.global_id(0)\n    out[i] = 2 * f(i)\n"
 
 

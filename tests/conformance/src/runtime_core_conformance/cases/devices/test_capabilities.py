@@ -1,4 +1,4 @@
-"""What every device must declare, and what it does about a source language."""
+"""What every device must declare, and how it handles native source."""
 
 import numpy as np
 import pytest

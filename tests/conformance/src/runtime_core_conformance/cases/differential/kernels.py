@@ -16,19 +16,22 @@ EDGES = [2**31 - 1, -(2**31), 2**31 - 9, -(2**31) + 7, 255, -128, 65536]
 
 @dataclass(frozen=True)
 class Place:
-    """What the code at some point may use."""
+    """What the generated code may use at one point of a kernel."""
 
     names: tuple[str, ...]
     uniform_names: tuple[str, ...] = ()
     counters: tuple[str, ...] = ()
     depth: int = 0
-    together: bool = False  # the whole group is here
+    together: bool = False  # whether all threads of the group reach this point
     jumps: tuple[str, ...] = ()
     in_helper: bool = False
 
 
 class Program:
-    """`width` is the subgroup size, and `floats` names the float types to use."""
+    """One random kernel, whose source is `text`.
+
+    `width` is the subgroup size, and `floats` names the float types to use.
+    """
 
     buffers = ("out", "reals", "totals", "data")
 
@@ -37,12 +40,12 @@ class Program:
         self.block = self.random.choice(BLOCKS)
         self.threads = self.block[0] * self.block[1]
         self.is_careless = self.chance(0.25)
-        self.lanes = self.threads % width or width  # every subgroup has these
+        self.lanes = self.threads % width or width  # present in every subgroup
         self.serial = 0
         self.text = "\n".join([*self.helper(), *self.kernel()]) + "\n"
 
     def arguments(self):
-        """The arrays of `buffers`, and `n`."""
+        """The kernel's arguments: an array for each of `buffers`, and then `n`."""
         source, threads = np.random.default_rng(self.seed), GROUPS * self.threads
         return (
             np.zeros((OUT_ROWS, threads), np.int64),
@@ -91,7 +94,7 @@ class Program:
         body += self.statements(place, 5)
         body += [f"out[{i}, me] += {name}" for i, name in enumerate("abcd")]
         for i, name in enumerate(reals):
-            # The second store has what float32 loses of a float64.
+            # The second store keeps the digits of a float64 that the first one loses.
             body += [
                 f"reals[{i}, me] = {name}",
                 f"reals[{i + 2}, me] = {name} - kl.f32({name})",
@@ -161,7 +164,7 @@ class Program:
     def inner(self, place, uniform):
         if uniform or not place.together:
             return replace(place, depth=place.depth + 1)
-        # A jump from here would part the group for what follows.
+        # Only some threads would take a jump here, and then miss later barriers.
         return replace(place, depth=place.depth + 1, together=False, jumps=())
 
     def branch(self, place):
@@ -259,7 +262,7 @@ class Program:
         )
 
     def operation(self, a, operator, b):
-        """It has no divisor of 0, and no negative count or operand of a uint64."""
+        """`a operator b`, with the operands adjusted so that it cannot fault."""
         if operator in ("//", "%") and isinstance(b, str):
             kind = self.random.choice(TYPES)
             a, b = f"kl.{kind}({a})", f"(kl.{kind}({b}) or 3)"

@@ -1,4 +1,4 @@
-"""Making a failing program small."""
+"""Reduces a failing program to a small one that still fails."""
 
 import ast
 import time
@@ -8,12 +8,15 @@ _FIELDS = ("body", "orelse")
 
 
 def _without_statements(tree):
-    """Change the tree in each way in turn, and yield while the change stands."""
+    """Remove each statement in turn, or replace it by its body, and yield.
+
+    The caller sends True to keep the change. Otherwise it is undone.
+    """
     for node in ast.walk(tree):
         for body in (getattr(node, field, None) for field in _FIELDS):
             for i in reversed(range(len(body) if isinstance(body, list) else 0)):
                 before, old = list(body), body[i]
-                # A function's body cannot run in its place.
+                # Replacing a function by its body would give an invalid program.
                 fields = () if isinstance(old, ast.FunctionDef) else _FIELDS
                 for new in [[], *filter(None, (getattr(old, f, 0) for f in fields))]:
                     body[i : i + 1] = new
@@ -48,7 +51,7 @@ def _simpler(node):
 
 
 def shrink(text, fails, *, expressions=True):
-    """A small Python program of which `fails` still holds.
+    """Reduce the Python program `text` for as long as `fails(text)` stays true.
 
     `fails` must give False for a program that has become invalid.
     """

@@ -13,7 +13,7 @@ LENGTH, MAX_N, HELD = 24, 8, 2
 def random_step(seed):
     """A function of buffers `b0` to `b4`, which may overlap, and of two integers."""
     rng = random.Random(seed)
-    # A length that each buffer has for any n.
+    # The least length of each buffer, whatever n is.
     least = [LENGTH] * 5
 
     def view(length):
@@ -67,7 +67,7 @@ def combine(out, x, y, a):
 
 @rc.kernel
 def combine_in_order(out, x, y, a):
-    """One thread, so that its arguments may overlap."""
+    """Runs as one thread, so that the result is defined when arguments overlap."""
     for i in range(out.shape[0]):
         out[i] = x[i] * 3 + y[i] + a
 
@@ -132,7 +132,10 @@ class InNumpy:
 
 
 def observe(text, seed, on, *, jitted=False):
-    """All that can be seen of six calls of a step. Two captures must serve them."""
+    """Call a step six times, and return the memory, the results and the log.
+
+    The calls have two patterns of overlap, so the JIT may make only two captures.
+    """
     rng = random.Random(-seed)
     exec(text, names := {})
     memory = [on.array(rng.sample(range(999), 2 * LENGTH)) for _ in range(5)]
@@ -147,7 +150,7 @@ def observe(text, seed, on, *, jitted=False):
         for _ in range(3):
             given = [memory[i][start : start + LENGTH] for i, start in places]
             results += call(given, rng.randint(0, MAX_N), rng.randint(-9, 9))
-            # The same overlaps in other memory.
+            # The next call gets other memory, with the same pattern of overlap.
             places = [(i if i < HELD else HELD + (i - 1) % 3, at) for i, at in places]
     assert not jitted or call.stats.captures <= 2
     return [np.asarray(buffer).tolist() for buffer in (*memory, *results)], on.log

@@ -1,3 +1,5 @@
+"""A random kernel computes the same bits as on the emulator."""
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from runtime_core_conformance.cases.differential.shrink import shrink
 
 
 def outcome(dev, program, text):
-    """The buffers that a kernel leaves, or its fault."""
+    """Run a kernel, and return the contents of its buffers, or its fault."""
     *arrays, n = program.arguments()
     buffers = [dev.array(array) for array in arrays]
     rc.kernel_from_source(text, "kernel")[GROUPS, program.block](*buffers, n)
@@ -23,7 +25,7 @@ def _is_of_index(fault):
 
 
 def reference(dev, program, text):
-    """The same on the emulator, where the only lawful fault is a bad index."""
+    """The `outcome` on the emulator. Any fault but a bad index is raised."""
     width = dev.capabilities.subgroup_size
     emu = rc.device(f"emu:1?subgroup_size={width}&step_limit=20000")
     result = outcome(emu, program, text)
@@ -36,13 +38,15 @@ def difference(dev, program, text, expected):
     try:
         actual = outcome(dev, program, text)
     except rc.CompileError as error:
-        return f"it does not compile: {error}"
+        return f"the kernel does not compile: {error}"
     faults = [isinstance(result, rc.KernelFault) for result in (actual, expected)]
     if any(faults):
         return (
             None
             if all(faults)
-            else f"only one faults: {actual if faults[0] else expected}"
+            else f"only the device faults: {actual}"
+            if faults[0]
+            else f"only the emulator faults: {expected}"
         )
     for name, got, wanted in zip(program.buffers, actual, expected, strict=True):
         bits = f"u{got.itemsize}"
@@ -51,7 +55,7 @@ def difference(dev, program, text, expected):
         )
         for index in np.argwhere(differs).tolist():
             return (
-                f"{name}{index} is {got[*index]}, and {wanted[*index]} on the emulator"
+                f"{name}{index} is {got[*index]}, but {wanted[*index]} on the emulator"
             )
     return None
 
@@ -67,7 +71,7 @@ def test_a_random_kernel_computes_what_the_emulator_does(dev, seed):
     def still_differs(text):
         try:
             expected = reference(dev, program, text)
-        except rc.Error:  # shrinking has broken it
+        except rc.Error:  # shrinking has made the kernel invalid
             return None
         return difference(dev, program, text, expected)
 

@@ -1,3 +1,5 @@
+"""A random step gives the same results as NumPy, both eagerly and replayed."""
+
 import pytest
 
 from runtime_core_conformance.cases.differential import seeds
@@ -13,7 +15,7 @@ from runtime_core_conformance.cases.differential.steps import (
 def wrong_ways(dev, text, seed):
     try:
         expected = observe(text, seed, InNumpy())
-    except (NameError, SyntaxError, KeyError):  # shrinking has broken it
+    except (NameError, SyntaxError, KeyError):  # shrinking made it invalid
         return []
     return [
         way

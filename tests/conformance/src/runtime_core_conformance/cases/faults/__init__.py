@@ -1,1 +1,1 @@
-"""Bad indices and false assertions: what they do, and who hears of them."""
+"""Bad indices and false assertions: what they do, and where they are raised."""

@@ -153,7 +153,7 @@ def test_so_is_one_of_any_type_and_operator(dev, mem, index, x, y):
         ("kl.i32(x * y + 1)", "i4"),
         ("kl.i64(x * y) + 1", "i4"),
         ("(x * y + 2**30) >> 30", "u4"),
-        # These are Python's values too, as the wraps cancel.
+        # In these the wraps cancel out, so the index is the one that Python gives.
         ("x * y - y * x + 1", "i4"),
         ("(x * 15259) ** 2 - (x * 15259 + 1) * (y * 15259 - 1)", "i4"),
         ("(x - y - 1) + 2", "u4"),

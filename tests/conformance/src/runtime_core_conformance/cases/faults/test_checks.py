@@ -1,4 +1,4 @@
-"""What is a fault, and what the thread does then."""
+"""Which mistakes are faults, and what a thread does after one."""
 
 import inspect
 

@@ -1,6 +1,7 @@
 """A runner may reorder only those commands that touch no common byte.
 
-Most steps here have two commands and one hazard, so that no other hides its loss.
+Most steps here have two commands and one hazard, so that a runner which misses that
+hazard is not saved by another one.
 """
 
 import numpy as np
@@ -32,7 +33,7 @@ def exchange(out, x):
 
 
 class Scene:
-    """Commands on buffers, which work on NumPy's arrays too."""
+    """Commands that work both on buffers and on NumPy arrays, to compare the two."""
 
     def __init__(self, mem):
         self.mem, self.add_slowly = mem, slow_adder(mem.device)

@@ -128,7 +128,7 @@ def test_atomic_cas_compares_bits(dev, mem, space, dtype):
 @each_number
 @each_space
 def test_atomic_add_loses_no_update_and_spares_its_neighbours(mem, space, dtype):
-    # Eight neighbouring threads share each element: e5m2 counts no further.
+    # Only eight threads share each element, because e5m2 cannot count beyond 8.
     slots = np.arange(8 * 500) // 8
     array, old = scatter(
         mem, space, "add", np.zeros(500, dtype), slots, np.ones(slots.size, dtype)

@@ -147,7 +147,7 @@ def check_shuffle(mem, lanes, dtype):
     take_from[1, len(x)](out, mem.array(x), mem.array(lanes, np.int32))
     source = np.arange(len(x)) // width * width + lanes % width
     if source.max() >= len(x):
-        # A sanitizer may object to this, but must still compute it.
+        # A sanitizer may report the read of an absent lane, but must still give 0.
         with suppress(rc.KernelFault):
             mem.device.synchronize()
     assert identical(out.numpy(), np.append(x, np.zeros(width, dtype))[source]).all()

@@ -43,7 +43,7 @@ def check_ragged(mem, op):
 
 
 def offered(dev, dtype, tf32=False):
-    """The best instruction for these operands. If there is none, a kernel is told."""
+    """The best instruction for these operands. With none, a kernel must be refused."""
     for op in dev.capabilities.mmas:
         if (op.dtype, op.tf32) == (dtype, tf32):
             return op

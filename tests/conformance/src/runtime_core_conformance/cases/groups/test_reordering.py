@@ -1,4 +1,4 @@
-"""Code that tempts a compiler which runs the threads of a group as a loop."""
+"""Code that is easy to get wrong for a compiler that runs a group as a loop."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The conditions under which a barrier or a collective may stand."""
+"""The conditions under which a barrier or a collective is allowed."""
 
 import textwrap
 

@@ -1,4 +1,4 @@
-"""`a[index] += v`, and stores that race. NumPy's `ufunc.at` is the judge."""
+"""`a[index] += v`, and stores that race. NumPy's `ufunc.at` gives the results."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Queued work keeps what it uses, and has read what the host may change."""
+"""Queued work keeps its memory alive, and host data is read before a call returns."""
 
 import gc
 
@@ -114,7 +114,8 @@ def test_a_write_to_a_dropped_buffer_does_not_reach_the_next(dev, x, command):
 
 @rule("Driver.free")
 def test_memory_goes_back_to_the_driver_only_after_its_work(dev, x):
-    # The core never caches a block of this size. Nearly all of it stays untouched.
+    # A block of this size is too large for the core's cache, so it goes to `free`.
+    # The case touches only 16 bytes of it.
     capabilities, add_slowly = dev.capabilities, slow_adder(dev)
     cached_nbytes = min(1 << 30, (capabilities.memory_nbytes or 2**56) // 8)
     nbytes = 64 + (cached_nbytes if capabilities.reuse_memory else 0)

@@ -1,4 +1,4 @@
-"""Each function's limit and reference, and inputs that strain it."""
+"""Each function's limit and reference, and the inputs that are hardest for it."""
 
 import math
 
@@ -42,7 +42,7 @@ BINARY = ["atan2", "hypot", "pow"]
 UNARY = [name for name in FUNCTIONS if name not in BINARY]
 
 EXPONENTS = [-1, -0.5, 0, 0.5, 1, 3, 8, 9]
-# Two kernels for each type: some compilers take far longer over one of twice the size.
+# These are two kernels, as some compilers take far longer for one of twice the size.
 _UNARY = [f"kl.{name}(x)" for name in UNARY]
 _BINARY = [
     *(f"kl.{name}(x, y)" for name in BINARY),
@@ -60,7 +60,7 @@ def call(mem, name, *inputs):
 
 
 def errors_in_ulp(actual, exact):
-    """Zeros, infinities and NaNs must match exactly, and count as infinite if not."""
+    """Each result's error. It is infinite if a zero, infinity or NaN does not match."""
     info = np.finfo(actual.dtype)
     exponent = np.maximum(np.frexp(exact)[1] - 1, info.minexp)
     errors = np.ldexp(np.abs(actual - exact), info.nmant - exponent)

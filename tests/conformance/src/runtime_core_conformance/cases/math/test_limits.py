@@ -1,4 +1,4 @@
-"""No result is further from the truth than its function's limit."""
+"""No result is further from the exact value than its function's limit."""
 
 import math
 
@@ -59,7 +59,7 @@ def test_overflow_and_underflow_start_in_the_right_place(mem, name, dtype):
 def test_arguments_next_to_multiples_of_half_pi(mem, name, dtype):
     rng = np.random.default_rng(3)
     n = np.concatenate([np.arange(1, 2000), np.rint(2 ** rng.uniform(10, 52, 4000))])
-    # The float32 and the float64 that are nearest to a multiple.
+    # The float32 and the float64 that are nearest to a multiple of pi / 2.
     nearest = [16367173 * 2.0**72, 6381956970095103 * 2.0**797]
     check(mem, name, around([*(n * math.pi / 2), *nearest], dtype, steps=1))
 

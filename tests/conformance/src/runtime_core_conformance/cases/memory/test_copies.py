@@ -18,7 +18,7 @@ from runtime_core_conformance.cases.values import (
 
 CUBE = np.arange(60, dtype=np.int32).reshape(5, 4, 3)
 
-# Drivers move whole words, pages or chunks where they can, and the rest apart.
+# Drivers move whole words, pages or chunks where they can, and the rest separately.
 each_span = pytest.mark.parametrize(
     ("start", "length"),
     [(0, 1), (1, 1), (0, 64), (3, 7), (5, 251), (64, 4096), (13, 70_001)],

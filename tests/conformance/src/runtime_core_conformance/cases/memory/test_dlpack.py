@@ -31,7 +31,7 @@ OTHER_DTYPES = [
 
 
 class Producer:
-    """Another library's array, which knows only DLPack."""
+    """Another library's array, which supports only DLPack."""
 
     def __init__(self, source):
         self.__dlpack__ = source.__dlpack__

@@ -1,4 +1,4 @@
-"""Numbers on their way into a kernel."""
+"""How numbers are passed to a kernel as arguments."""
 
 import enum
 

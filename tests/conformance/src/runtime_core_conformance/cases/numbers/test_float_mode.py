@@ -11,7 +11,7 @@ import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core_conformance.cases.support import needs, needs_type, rule
 
-# In the C library's fenv_t, the word of the control register and its bits for flushing.
+# In the C library's fenv_t: the index of the control register, and its flush bits.
 FLUSHING = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}
 TINY = 2.0**-140
 
@@ -25,7 +25,7 @@ def flushing():
     libc.fesetenv(during)
     try:
         yield
-        assert np.float32(TINY) == 0, "the thread has lost its mode"
+        assert np.float32(TINY) == 0, "the host thread's float mode has changed"
     finally:
         libc.fesetenv(before)
 

@@ -68,7 +68,7 @@ def operands(dtype):
 
 
 def ordinary(dtype):
-    """No step of a short formula takes these near the limits of their type."""
+    """Operands with which no short formula gets near the limits of their type."""
     return np.random.default_rng(1).normal(size=(3, 3000)).astype(dtype)
 
 
@@ -115,7 +115,7 @@ def test_operations_are_not_reordered(mem, text, dtype):
 @pytest.mark.parametrize("text", UNSIMPLIFIED)
 def test_algebra_does_not_change_a_result(dev, mem, text, dtype):
     x, y, z = operands(dtype)
-    # The difference inside a formula may be flushed too.
+    # A device may also flush the intermediate `x - y`, so leave those inputs out.
     kept = ~may_flush(dev, x - y)
     check(mem, text, (x[kept], y[kept], z[kept]))
 
@@ -170,7 +170,7 @@ def test_an_exact_function_equals_numpys(mem, text, dtype):
 @each_float
 def test_copysign_takes_the_sign_even_of_zero(mem, dtype):
     inputs = operands(dtype)
-    # The sign of a NaN is open, so there is none to copy.
+    # The sign of a NaN is unspecified, so NaNs are left out as the second operand.
     check(mem, "np.copysign(x, y)", inputs[:, ~np.isnan(inputs[1])])
 
 

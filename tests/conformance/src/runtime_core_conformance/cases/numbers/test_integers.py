@@ -53,7 +53,7 @@ POWERS = {
     "x ** max(y, 0)": lambda x, y, t: pow(x, max(y, 0), 2**t.bits),
     **{f"x ** {n}": lambda x, y, t, n=n: x**n for n in (0, 1, 2, 5, 100)},
 }
-# Python would run out of memory on the largest counts, which give the same.
+# Python's counts stop at 100, as larger ones give the same bits and exhaust memory.
 SHIFTS = {
     "x << (y & 7)": lambda x, y, t: x << (y & 7),
     "x >> max(y, 0)": lambda x, y, t: x >> min(max(y, 0), 100),

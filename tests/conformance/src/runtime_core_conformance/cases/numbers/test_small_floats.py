@@ -52,7 +52,7 @@ BINARY = {
 
 PREDICATES = ["x < y", "x >= y", "x == y", "x != y", "np.isnan(x)", "np.isinf(x)"]
 ROUNDED = [*UNARY, *BINARY, "x * y + z", "kl.fma(x, y, z)", "kl.tanh(x)"]
-# As float32, a result that was left unrounded would show.
+# Results are read as float32, which shows if one was not rounded to the small float.
 FAMILY = [*(f"kl.f32({text})" for text in ROUNDED), *PREDICATES]
 
 

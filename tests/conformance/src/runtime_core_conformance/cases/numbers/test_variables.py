@@ -1,4 +1,4 @@
-"""Variables that start from a literal. Python runs the same text, and is the judge."""
+"""Variables that start from a literal. Python runs the same text as a reference."""
 
 import math
 import textwrap

@@ -19,7 +19,7 @@ def x(dev):
 
 @pytest.fixture
 def elsewhere(dev):
-    """Calls a function on one other thread, which lives on."""
+    """Calls a function on a second thread, which stays alive between calls."""
     with ThreadPoolExecutor(1) as pool:
         yield lambda function, *args: pool.submit(function, *args).result()
         while pool.submit(dev.synchronize).exception():
