@@ -38,6 +38,7 @@ nav:
       - plugins/queues.md
       - plugins/conformance.md
   - Reference:
+      - reference/glossary.md
       - reference/semantics.md
       - reference/ir.md
       - reference/command-line.md
