@@ -8,7 +8,6 @@ from __future__ import annotations
 import codecs
 import hashlib
 import os
-import select
 import socket
 import ssl
 import threading
@@ -18,12 +17,13 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from runtime_core_remote._platform import HUNG_UP, READABLE, WRITABLE, new_poller
+
 PIN_PREFIX = "sha256:"
 _BUFFER_NBYTES = 256 << 10
 _MAX_PEM_NBYTES = 16 << 20
 # Once its user has closed it, a tunnel waits this long for the other end to take more.
 _LINGER_S = 5
-_HUNG_UP = select.POLLHUP | select.POLLERR
 
 # By the plain socket of each tunnel.
 _pumps = WeakKeyDictionary[socket.socket, threading.Thread]()
@@ -125,11 +125,11 @@ class _Lane:
             while not is_empty and self._start < self._end:
                 self._start += end.send(self._buffer[self._start : self._end])
         except ssl.SSLWantReadError:
-            return end, select.POLLIN
+            return end, READABLE
         except ssl.SSLWantWriteError:
-            return end, select.POLLOUT
+            return end, WRITABLE
         except BlockingIOError:
-            return end, select.POLLIN if is_empty else select.POLLOUT
+            return end, READABLE if is_empty else WRITABLE
         except (OSError, EOFError):
             # What a closed sink cannot take is dropped, so that the source can go on.
             self._start, self.has_ended = self._end, is_empty
@@ -168,7 +168,7 @@ def _relay(secure: ssl.SSLSocket, inner: socket.socket) -> None:
         waits = [wait for lane in lanes if (wait := lane.advance())]
         if len(waits) < len(lanes):
             continue
-        wanted, poller = defaultdict[socket.socket, int](int), select.poll()
+        wanted, poller = defaultdict[socket.socket, int](int), new_poller()
         for end, event in waits:
             wanted[end] |= event
         for end in (secure, inner):
@@ -180,4 +180,4 @@ def _relay(secure: ssl.SSLSocket, inner: socket.socket) -> None:
             events := poller.poll(1000 * _LINGER_S if is_left else None)
         ):
             return
-        closed.update(descriptor for descriptor, got in events if got & _HUNG_UP)
+        closed.update(descriptor for descriptor, got in events if got & HUNG_UP)

@@ -50,7 +50,7 @@ class Alerts:
             if not alerts._wait_for(count, deadline_s):
                 return False
             traced[alerts] = count
-            for link, number in list(alerts._causes.items()):
+            for link, number in alerts._causes.copy().items():
                 if other := alerts.links.get(link):
                     pending.append((other, number))
         for alerts, count in traced.items():

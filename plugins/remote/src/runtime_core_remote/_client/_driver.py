@@ -6,6 +6,7 @@ import atexit
 import hashlib
 import math
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -67,6 +68,8 @@ class RemoteDriver(Driver):
             dlpack_device=None,
         )
         self._safe_nbytes = (memory_nbytes or math.inf) / 2
+        # Guards the next two counts.
+        self._lock = threading.RLock()
         self._used_nbytes = 0
         # What the server holds back for allocations that wait for no answer.
         self._credit_nbytes = 0
@@ -77,18 +80,22 @@ class RemoteDriver(Driver):
 
     def allocate(self, nbytes: int) -> int:
         id = self.session.new_id()
-        # Counted first, so that another thread never sees less than the server does.
-        self._used_nbytes += nbytes
-        self._credit_nbytes -= nbytes + _GRANULE_NBYTES
-        if self._credit_nbytes >= 0 and self._used_nbytes <= self._safe_nbytes:
+        # Count it before it is sent, so that no thread counts less than the server.
+        with self._lock:
+            self._used_nbytes += nbytes
+            self._credit_nbytes -= nbytes + _GRANULE_NBYTES
+            fits = self._credit_nbytes >= 0 and self._used_nbytes <= self._safe_nbytes
+        if fits:
             self._channel.post(wire.Allocate(id, self.index, nbytes))
             return id
-        request = wire.TryAllocate(id, self.index, nbytes)
         try:
-            self._credit_nbytes = self._channel.ask(request)
+            credit_nbytes = self._channel.ask(wire.TryAllocate(id, self.index, nbytes))
         except MemoryError:
-            self._used_nbytes -= nbytes
+            with self._lock:
+                self._used_nbytes -= nbytes
             raise
+        with self._lock:
+            self._credit_nbytes = credit_nbytes
         return id
 
     def allocate_record(self, nbytes: int) -> RecordCopy:
@@ -96,7 +103,8 @@ class RemoteDriver(Driver):
 
     def free(self, handle: int, nbytes: int) -> None:
         self._channel.post(wire.Free(handle))
-        self._used_nbytes -= nbytes
+        with self._lock:
+            self._used_nbytes -= nbytes
 
     def copy_in(self, dst: View, data: memoryview) -> None:
         if type(dst.handle) is RecordCopy:
@@ -243,7 +251,7 @@ class _RemoteMarker(Marker):
         session = self._driver.session
         _, faulted, alerts = self._channel.result(self._promise)
         for record in filter(None, map(session.records.get, faulted)):
-            record.seen_by = max(record.seen_by, self._id)
+            record.note_fault_seen(self._id)
         return session.alerts.trace(alerts, deadline_s)
 
     def time_s(self) -> float:

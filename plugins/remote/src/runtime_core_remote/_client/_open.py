@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from runtime_core import ArgumentError, Device, DeviceLost, DeviceUnavailable, device
@@ -10,6 +9,7 @@ from runtime_core.backend import DeviceSpec, Driver
 from runtime_core_remote._client._connect import Access, connect
 from runtime_core_remote._client._driver import RemoteDriver
 from runtime_core_remote._client._session import Session
+from runtime_core_remote._platform import after_fork
 from runtime_core_remote._protocol import join_address
 
 _ADDRESS = re.compile(
@@ -22,12 +22,10 @@ _sessions: dict[tuple[str, int], Session] = {}
 _access: dict[tuple[str, int], Access] = {}
 
 
+@after_fork
 def _disown_all() -> None:
     while _sessions:
         _sessions.popitem()[1].channel.disown()
-
-
-os.register_at_fork(after_in_child=_disown_all)
 
 
 def _parse(address: str) -> tuple[tuple[str, int], str | None]:

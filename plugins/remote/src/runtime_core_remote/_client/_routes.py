@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import warnings
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from weakref import WeakKeyDictionary
 from runtime_core import DeviceLost, DeviceUnavailable
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client._session import Session
+from runtime_core_remote._platform import after_fork
 
 
 class _Route(NamedTuple):
@@ -23,9 +23,13 @@ class _Route(NamedTuple):
 
 _routes = WeakKeyDictionary[Session, WeakKeyDictionary[Session, _Route]]()
 _lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+
+
+@after_fork
+def _reset_lock() -> None:
+    """A thread that held the lock at the fork does not exist in the child."""
+    global _lock
+    _lock = threading.RLock()
 
 
 def can_link(a: Session, b: Session) -> bool:
@@ -72,7 +76,7 @@ def _note(a: Session, b: Session, ids: tuple[int, int] | None) -> None:
     _routes.setdefault(b, WeakKeyDictionary())[a] = _Route(ids and ids[::-1], losses)
     if old and old.ids:
         for session, id in zip((a, b), old.ids, strict=True):
-            session.channel.post_lightly(wire.Unlink(id))
+            session.channel.post_nowait(wire.Unlink(id))
 
 
 def _link(a: Session, b: Session) -> None:

@@ -36,6 +36,10 @@ class RecordCopy:
         session.records[self.id] = self
         session.free_with(self, self.id)
 
+    def note_fault_seen(self, marker_id: int) -> None:
+        with self._lock:
+            self.seen_by = max(self.seen_by, marker_id)
+
     def lacks_fault(self) -> bool:
         """Whether a marker has seen one that no wait has brought yet."""
         return self.seen_by > self.read_at and not any(self.read(0, 8))
@@ -73,6 +77,7 @@ class Session:
         self.place, self.timeout_s = connection.place, connection.timeout_s
         self.drivers: dict[int, Driver] = {}
         self.losses, self.is_linked = 0, False
+        self._lock = threading.Lock()
         self.channel = Channel(connection, self._deliver, self.note_loss)
         self.alerts = Alerts(self.channel)
 
@@ -80,14 +85,15 @@ class Session:
         """Let waits pass again, and stop recycled memory from counting as damaged."""
         if not self.is_linked:
             return
-        self.losses += 1
-        self.channel.post_lightly(wire.Acknowledge(is_unprompted))
-        for driver in list(self.drivers.values()):
-            driver.on_reuse = lambda id: self.channel.post_lightly(wire.Discard(id))
+        with self._lock:
+            self.losses += 1
+        self.channel.post_nowait(wire.Acknowledge(is_unprompted))
+        for driver in self.drivers.copy().values():
+            driver.on_reuse = lambda id: self.channel.post_nowait(wire.Discard(id))
 
     def free_with(self, owner: object, id: int) -> None:
         """Free something on the server once `owner` has gone."""
-        weakref.finalize(owner, self.channel.post_lightly, wire.Free(id)).atexit = False
+        weakref.finalize(owner, self.channel.post_nowait, wire.Free(id)).atexit = False
 
     def require_fits(self, request: wire.Request, what: str) -> None:
         """Refuse here what would end the session."""

@@ -15,10 +15,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._platform import spin
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._problems import describe
 from runtime_core_remote._server._settings import Settings
-from runtime_core_remote._spin import spin
 from runtime_core_remote._tls import finish_tunnels
 
 _SHORTEST_BEAT_S, _LONGEST_BEAT_S = 0.02, 0.5

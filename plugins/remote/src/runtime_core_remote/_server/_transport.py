@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from runtime_core import DeviceLost
 from runtime_core.backend import QueuePair, Ring, Signal, Transport, View
-from runtime_core_remote._spin import spin
+from runtime_core_remote._platform import spin
 
 HERE, THERE = "here", "there"
 NIXL_MODULE = "nixl_cu12"

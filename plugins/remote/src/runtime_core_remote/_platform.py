@@ -1,0 +1,70 @@
+"""Waiting on sockets, and the other calls of the client that Windows lacks."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+READABLE: int = getattr(select, "POLLIN", 1)
+WRITABLE: int = getattr(select, "POLLOUT", 4)
+HUNG_UP: int = getattr(select, "POLLHUP", 0) | getattr(select, "POLLERR", 0)
+
+# On loopback, sleeping and waking cost more than all the rest of a small request.
+_SPIN_S = 150e-6
+
+
+class Poller(Protocol):
+    """The part of `select.poll` that this package uses."""
+
+    def register(self, sock: socket.socket | int, events: int, /) -> None: ...
+
+    def poll(self, timeout_ms: float | None, /) -> list[tuple[int, int]]: ...
+
+
+class _SelectPoller:
+    """A `Poller` for systems without `poll`. A closed connection shows as readable."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[int, int] = {}
+
+    def register(self, sock: socket.socket | int, events: int, /) -> None:
+        self._wanted[sock if isinstance(sock, int) else sock.fileno()] = events
+
+    def poll(self, timeout_ms: float | None, /) -> list[tuple[int, int]]:
+        readers = [each for each, events in self._wanted.items() if events & READABLE]
+        writers = [each for each, events in self._wanted.items() if events & WRITABLE]
+        timeout_s = None if timeout_ms is None else timeout_ms / 1000
+        try:
+            readers, writers, _ = select.select(readers, writers, [], timeout_s)
+        except OSError as error:
+            if error.errno is None:
+                raise  # it comes from a signal handler
+            # Another thread has closed a socket, which the caller's next call finds.
+        return [
+            (each, READABLE * (each in readers) | WRITABLE * (each in writers))
+            for each in {*readers, *writers}
+        ]
+
+
+new_poller: Callable[[], Poller] = getattr(select, "poll", _SelectPoller)
+_yield_core: Callable[[], None] = getattr(os, "sched_yield", partial(time.sleep, 0))
+
+
+def spin(poller: Poller) -> list[tuple[int, int]]:
+    """Poll for a moment without sleeping, and return the events that were found."""
+    deadline_s = time.monotonic() + _SPIN_S
+    while not (ready := poller.poll(0)) and time.monotonic() < deadline_s:
+        _yield_core()
+    return ready
+
+
+def after_fork(function: Callable[[], None]) -> Callable[[], None]:
+    """Decorate a function to run in each forked child, on systems that can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=function)
+    return function
