@@ -52,14 +52,14 @@ class _SelectPoller:
 
 
 new_poller: Callable[[], Poller] = getattr(select, "poll", _SelectPoller)
-_yield_core: Callable[[], None] = getattr(os, "sched_yield", partial(time.sleep, 0))
+yield_core: Callable[[], None] = getattr(os, "sched_yield", partial(time.sleep, 0))
 
 
 def spin(poller: Poller) -> list[tuple[int, int]]:
     """Poll for a moment without sleeping, and return the events that were found."""
     deadline_s = time.monotonic() + _SPIN_S
     while not (ready := poller.poll(0)) and time.monotonic() < deadline_s:
-        _yield_core()
+        yield_core()
     return ready
 
 

@@ -35,6 +35,7 @@ from runtime_core_remote._platform import (
     after_fork,
     new_poller,
     spin,
+    yield_core,
 )
 
 # How long requests gather into one frame, if no wait sends them sooner.
@@ -150,6 +151,9 @@ class Channel:
             self._raise_loss()
         promise = self._promises[question.id] = Promise(into)
         self._pending.append(question)
+        self._send()
+        # The reply cannot be here yet, so let a server on the same core run first.
+        yield_core()
         return self.result(promise)
 
     def result(self, promise: Promise) -> Any:
@@ -174,7 +178,8 @@ class Channel:
                 return False
             if deadline_s is not None:
                 wait_s = max(0, min(wait_s, deadline_s - time.monotonic()))
-            self._receive(wait_s, not self._send(), is_done)
+            needs_room = bool(self._pending) and not self._send()
+            self._receive(wait_s, needs_room, is_done)
         return True
 
     def is_lost(self) -> bool:

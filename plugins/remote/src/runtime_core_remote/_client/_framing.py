@@ -43,15 +43,15 @@ class Payload:
 
     __slots__ = ("_counts", "_data", "is_done")
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: memoryview | bytes) -> None:
         self._data, self.is_done = data, False
         # Their sum is the number of bytes that have moved.
         self._counts = [0]
 
-    def advance(self, move: Callable[[memoryview], int]) -> bool:
+    def advance(self, move: Callable[[Any], int]) -> bool:
         """Move one more part with `send` or `recv_into`. True if all has now moved."""
         start = sum(self._counts)
-        if rest := self._data[start:]:
+        if rest := memoryview(self._data)[start:] if start else self._data:
             self._counts = counts = [start]
             call_uninterrupted(counts.append, map(move, [rest]))
             if not counts[1]:
@@ -120,7 +120,7 @@ class Outbox:
             del requests[list(map(type, requests)).index(Payload) :]
         while len(data := wire.frame(requests)) > self._max_nbytes and requests[1:]:
             del requests[len(requests) // 2 :]
-        frame = Payload(memoryview(data))
+        frame = Payload(data)
         self.pending[: len(requests)] = (frame,)
         self.frames += 1
         return frame
