@@ -31,7 +31,7 @@ with atheris.instrument_imports(include=["runtime_core.ir", "runtime_core_remote
 
 SETTINGS = Settings(device=["a", "b"], max_memory=1 << 20, max_message=64 << 10)
 # Nothing that the fuzzer makes up may be dialled.
-NO_PEERS = SimpleNamespace(
+NO_LINKS = SimpleNamespace(
     **dict.fromkeys(["invite", "dial", "drop", "find"], lambda _: None)
 )
 EDGES = [0, 1, -1, 2, 3, 4, 8, 63, 64, 65, 2**31, 2**56, 2**63, 2**64 - 1, -(2**63)]
@@ -95,7 +95,7 @@ def run_frames(data):
         theirs.shutdown(socket.SHUT_WR)
         stream = Stream(ours, SETTINGS, Mock())
         stream.send = lambda reply, payload=(): (wire.frame(reply), list(payload))
-        session = Session(stream, NO_PEERS, SETTINGS, Mock())
+        session = Session(stream, NO_LINKS, SETTINGS, Mock())
         while True:
             for request in stream.receive():
                 session.handle(request)

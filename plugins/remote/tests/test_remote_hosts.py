@@ -23,7 +23,7 @@ import runtime_core.lang as kl
 from runtime_core_conformance.cases.kernels import add, plus, poke
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote import connect
-from runtime_core_remote._server import _peers
+from runtime_core_remote._server import _tickets
 from runtime_core_remote._server._rounds import plan_rounds
 from runtime_core_remote._server._settings import Settings
 
@@ -489,13 +489,13 @@ def test_a_ticket_admits_one_link_and_only_with_its_secret(server, dial):
 
 
 def test_a_ticket_expires(monkeypatch):
-    monkeypatch.setattr(_peers, "TICKET_LIFE_S", -1)
+    monkeypatch.setattr(_tickets, "TICKET_LIFE_S", -1)
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-    door = _peers.Door(ours, ("", 1), "127.0.0.1", None, None)
-    peers = _peers.Peers(door, None, Settings(), None)
-    ticket = peers.invite(wire.Invite(1, "caller", 5))
+    door = _tickets.Door(ours, ("", 1), "127.0.0.1", None, None)
+    links = _tickets.Links(door, None, Settings(), None)
+    ticket = links.invite(wire.Invite(1, "caller", 5))
     with theirs, pytest.raises(PermissionError, match="expired"):
-        peers._accept(ticket.name, theirs, None)
+        links._accept(ticket.name, theirs, None)
 
 
 def test_servers_with_tls_use_it_between_them(serve, relay_to, dial, server, tmp_path):

@@ -16,7 +16,7 @@ from runtime_core.backend import BatchRefused, FillNode, SequentialRunner
 from runtime_core_conformance.cases.kernels import add, plus, poke
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client import _channel
-from runtime_core_remote._server._parts import split_into_parts
+from runtime_core_remote._server._batches import split_into_batches
 
 
 def kinds(frames):
@@ -197,8 +197,8 @@ def test_a_server_tries_a_batch_again_that_was_refused_for_want_of_memory():
 
     driver = Mock(graph_runner=Hungry, wait=lambda: events.append("wait"))
     nodes = [FillNode(driver, None, b"a")] * 2
-    (part,) = split_into_parts([0, 1], nodes, [], [(), ()])
-    assert (type(part.runner), events) == (Hungry, ["build", "wait", "build"])
+    (built,) = split_into_batches([0, 1], nodes, [], [(), ()])
+    assert (type(built.runner), events) == (Hungry, ["build", "wait", "build"])
 
 
 def test_a_profile_names_each_device_of_a_graph(server):

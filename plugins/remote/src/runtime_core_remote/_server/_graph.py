@@ -21,15 +21,15 @@ from runtime_core.backend import (
 )
 from runtime_core.ir.passes import RECORD_LENGTH
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._batches import BuiltBatch, split_into_batches
 from runtime_core_remote._server._damage import admit_overwrite
 from runtime_core_remote._server._device import Device
+from runtime_core_remote._server._exchange import End, Exchange
 from runtime_core_remote._server._objects import Objects
-from runtime_core_remote._server._parts import Part, split_into_parts
-from runtime_core_remote._server._peer import End, Exchange
-from runtime_core_remote._server._peers import Peers
 from runtime_core_remote._server._program import Program
 from runtime_core_remote._server._rounds import plan_rounds
 from runtime_core_remote._server._table import TableRules
+from runtime_core_remote._server._tickets import Links
 
 _Values = tuple[Any, ...]
 
@@ -63,9 +63,9 @@ class Graph:
         request: wire.Build,
         objects: Objects,
         device: Callable[[int], Device],
-        peers: Peers,
+        links: Links,
     ) -> None:
-        self._objects, self._find_device, self._peers = objects, device, peers
+        self._objects, self._find_device, self._links = objects, device, links
         self._rules = TableRules(request.slots, objects)
         self.devices: dict[object, Device] = {}
         self._programs: dict[int, Program] = {}
@@ -78,18 +78,18 @@ class Graph:
         if not nodes or len(earlier) != len(nodes) or not is_ordered:
             raise ArgumentError("a graph needs nodes that depend only on earlier ones")
 
-        def parts(numbers: list[int]) -> list[Part]:
-            return list(split_into_parts(numbers, nodes, self._rules.dtypes, earlier))
+        def batches(numbers: list[int]) -> list[BuiltBatch]:
+            return list(split_into_batches(numbers, nodes, self._rules.dtypes, earlier))
 
         is_transfer = [isinstance(node, _EndNode) for node in nodes]
         self._spans_hosts = any(is_transfer)
         self._rounds = [
-            (parts(before), transfers, parts(beside))
+            (batches(before), transfers, batches(beside))
             for before, transfers, beside in plan_rounds(is_transfer, earlier)
         ]
 
     def replay(self, table: wire.Table) -> None:
-        self._run(table, lambda part, values: part.runner.replay(values))
+        self._run(table, lambda built, values: built.runner.replay(values))
 
     def replay_timed(self, table: wire.Table) -> Callable[[], float]:
         if self._spans_hosts:
@@ -99,7 +99,9 @@ class Graph:
             reads: list[Callable[[], float]] = [lambda: seconds]
         else:
             reads = []
-            self._run(table, lambda part, v: reads.append(part.runner.replay_timed(v)))
+            self._run(
+                table, lambda built, v: reads.append(built.runner.replay_timed(v))
+            )
         self._require_no_damage()
         return lambda: sum(read() for read in reads)
 
@@ -121,8 +123,8 @@ class Graph:
 
         self._run(
             table,
-            lambda part, v: reads.append(
-                (part.numbers, part.runner.replay_profiled(v))
+            lambda built, v: reads.append(
+                (built.numbers, built.runner.replay_profiled(v))
             ),
             mark,
         )
@@ -133,8 +135,8 @@ class Graph:
         if len(labels) != len(self._nodes):
             raise ArgumentError("a graph needs a label for each node")
 
-        def describe(parts: list[Part]) -> Iterator[str]:
-            for numbers, runner, refusal in parts:
+        def describe(batches: list[BuiltBatch]) -> Iterator[str]:
+            for numbers, runner, refusal in batches:
                 own = [labels[i][:40] for i in numbers]
                 yield f"{type(runner).__name__} runs {', '.join(own)}"
                 if refusal:
@@ -153,29 +155,29 @@ class Graph:
     def _run(
         self,
         table: wire.Table,
-        replay: Callable[[Part, _Values], object],
+        replay: Callable[[BuiltBatch, _Values], object],
         at_transfers: Callable[[list[int]], object] = lambda _: None,
     ) -> None:
         """`at_transfers` is called before a round's start, and after they end."""
         values = self._rules.resolve(table)
         for before, transfers, beside in self._rounds:
             if not transfers:
-                self._run_parts(beside, values, replay)
+                self._run_batches(beside, values, replay)
                 continue
-            self._run_parts(before, values, replay)
+            self._run_batches(before, values, replay)
             at_transfers(transfers)
             exchange = Exchange([self._end(i, values) for i in transfers])
             try:
-                self._run_parts(beside, values, replay)
+                self._run_batches(beside, values, replay)
             finally:
                 exchange.finish()  # or the links would keep memory that may be freed
             at_transfers(transfers)
 
-    def _run_parts(
+    def _run_batches(
         self,
-        parts: list[Part],
+        batches: list[BuiltBatch],
         values: _Values,
-        replay: Callable[[Part, _Values], object],
+        replay: Callable[[BuiltBatch, _Values], object],
     ) -> None:
         damaged = [d.damage.ranges for d in self.devices.values() if d.damage.ranges]
         if not damaged or not any(
@@ -183,10 +185,10 @@ class Graph:
             for handle in self._rules.handles(values)
             for ranges in damaged
         ):
-            for part in parts:
-                replay(part, values)
+            for built in batches:
+                replay(built, values)
             return
-        for node in (node for part in parts for node in part.runner.batch.nodes):
+        for node in (node for built in batches for node in built.runner.batch.nodes):
             if isinstance(node, LaunchNode):
                 self._launch_amid_damage(node, values)
             elif self._admits(node, values):
@@ -215,8 +217,8 @@ class Graph:
 
     def _end(self, number: int, values: _Values) -> End:
         is_send, device, link, view = self._nodes[number]
-        peer = self._peers.find(values[link.position])
-        return End(is_send, device, peer, view.resolve(values))
+        link = self._links.find(values[link.position])
+        return End(is_send, device, link, view.resolve(values))
 
     def _time_when_idle(self) -> float:
         for device in self.devices.values():

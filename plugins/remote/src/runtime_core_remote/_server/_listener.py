@@ -22,7 +22,6 @@ from runtime_core import Error
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._handshake import Caller
 from runtime_core_remote._server._log import Log, unblock_stderr
-from runtime_core_remote._server._peers import Door
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._start import (
     listen,
@@ -31,6 +30,7 @@ from runtime_core_remote._server._start import (
     name_devices,
     require_transport,
 )
+from runtime_core_remote._server._tickets import Door
 from runtime_core_remote._server._worker import run_worker
 
 # Past this the oldest caller gives way, so idle connections cannot lock others out.

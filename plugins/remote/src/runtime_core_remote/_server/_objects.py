@@ -31,7 +31,7 @@ class FaultRecord:
         self.device, driver = device, device.driver
         own = driver.allocate_record(Record.NBYTES)
         self._is_ordinary = own is None
-        handle = device.reserve.allocate(Record.NBYTES) if own is None else own
+        handle = device.quota.reserve.allocate(Record.NBYTES) if own is None else own
         self.record = Record(driver, handle)
 
     def free(self) -> None:
@@ -132,7 +132,7 @@ class Objects:
         found = self.get(id, FaultRecord)
         if found.device is not device:
             raise ArgumentError(f"record {id} is not on {device.name}")
-        device.records_in_use[id] = found.record
+        device.reports.records[id] = found.record
         return found.record.view
 
 

@@ -15,16 +15,16 @@ from runtime_core_remote._server._alerts import Alerts
 from runtime_core_remote._server._cache import ContentCache
 from runtime_core_remote._server._damage import admit_overwrite
 from runtime_core_remote._server._device import Device
+from runtime_core_remote._server._exchange import End, Exchange
 from runtime_core_remote._server._graph import Graph, require_pattern, weigh
 from runtime_core_remote._server._kernels import ReceivedKernel, read_kernel
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._objects import Buffer, FaultRecord, Module, Objects
-from runtime_core_remote._server._peer import End, Exchange
-from runtime_core_remote._server._peers import Peers
 from runtime_core_remote._server._problems import describe
 from runtime_core_remote._server._program import Program, require_block
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._stream import Stream
+from runtime_core_remote._server._tickets import Links
 
 _RECORD_WEIGHT = Record.NBYTES >> 10
 # What a compiler keeps for even the smallest program.
@@ -33,9 +33,9 @@ _PROGRAM_WEIGHT = 32
 
 class Session:
     def __init__(
-        self, stream: Stream, peers: Peers, settings: Settings, log: Log
+        self, stream: Stream, links: Links, settings: Settings, log: Log
     ) -> None:
-        self._peers = peers
+        self._links = links
         self._stream, self._settings, self._log = stream, settings, log
         self._objects, self._alerts = Objects(), Alerts(stream)
         self._devices: dict[int, Device] = {}
@@ -68,9 +68,9 @@ class Session:
             wire.Time: partial(self._measure, Graph.replay_timed),
             wire.Profile: partial(self._measure, Graph.replay_profiled),
             wire.Explain: self._answering(self._explain),
-            wire.Invite: self._answering(peers.invite),
-            wire.Dial: self._answering(peers.dial),
-            wire.Unlink: lambda request: peers.drop(request.link),
+            wire.Invite: self._answering(links.invite),
+            wire.Dial: self._answering(links.dial),
+            wire.Unlink: lambda request: links.drop(request.link),
             wire.Send: lambda request: self._transfer(True, request.link, request.src),
             wire.Receive: lambda r: self._transfer(False, r.link, r.dst),
             wire.Acknowledge: self._acknowledge,
@@ -116,12 +116,12 @@ class Session:
             raise ArgumentError("a buffer has at least one byte")
         self._objects.require_room(request.id, 1)
         self._objects.add(
-            request.id, Buffer(device, device.allocate(nbytes), nbytes), 1
+            request.id, Buffer(device, device.quota.allocate(nbytes), nbytes), 1
         )
 
     def _try_allocate(self, request: wire.TryAllocate) -> int:
         self._allocate(request)
-        return self._device(request.device).reserve.renew()
+        return self._device(request.device).quota.reserve.renew()
 
     def _new_record(self, request: wire.NewRecord) -> None:
         device = self._device(request.device)
@@ -148,14 +148,14 @@ class Session:
                 raise ArgumentError("an upload's data is not the size of its range")
             device.driver.copy_in(dst, memoryview(data))
         elif request.keep and self._cache:
-            write = partial(device.write, dst)
+            write = partial(device.staging.write, dst)
             self._cache.keep(dst.nbytes, write, self._stream.read_into)
         else:
-            device.write(dst, self._stream.read_into)
+            device.staging.write(dst, self._stream.read_into)
 
     def _recall(self, request: wire.Recall) -> bool:
         (device, dst), cache = self._objects.span(request.dst), self._cache
-        write = partial(device.write, dst)
+        write = partial(device.staging.write, dst)
         if cache is None or not cache.recall(request.digest, dst.nbytes, write):
             return False
         device.damage.heal(dst)
@@ -163,7 +163,8 @@ class Session:
 
     def _wait(self, request: wire.Wait) -> None:
         device = self._device(request.device)
-        device.wait()
+        device.finish()
+        device.damage.require_none()
         device.report_suppliers()
 
     def _download(self, request: wire.Download) -> None:
@@ -172,7 +173,7 @@ class Session:
         device.report_suppliers()
         if device.damage.ranges:
             device.damage.require_none(src)
-        self._stream.send(wire.Answer(request.id), device.read(src))
+        self._stream.send(wire.Answer(request.id), device.staging.read(src))
 
     def _copy(self, request: wire.Copy) -> None:
         (target, dst), (source, src) = map(
@@ -198,7 +199,7 @@ class Session:
 
     def _transfer(self, is_send: bool, link: int, span: wire.Span) -> None:
         device, view = self._objects.span(span)
-        Exchange([End(is_send, device, self._peers.find(link), view)]).finish()
+        Exchange([End(is_send, device, self._links.find(link), view)]).finish()
 
     def _acknowledge(self, request: wire.Acknowledge) -> None:
         for device in self._devices.values():
@@ -271,14 +272,14 @@ class Session:
 
     def _build(self, request: wire.Build) -> None:
         self._objects.require_room(request.id, weight := weigh(request))
-        graph = Graph(request, self._objects, self._device, self._peers)
+        graph = Graph(request, self._objects, self._device, self._links)
         programs = {n.program for n in request.nodes if type(n) is wire.LaunchNode}
         self._objects.add(request.id, graph, weight, needs=programs)
 
     def _measure(self, replay: Any, request: wire.Time | wire.Profile) -> None:
         graph = self._objects.get(request.graph, Graph)
         device = next(iter(graph.devices.values()))
-        device.answer_later(request.id, replay(graph, request.table))
+        device.answers.add(request.id, replay(graph, request.table))
 
     def _explain(self, request: wire.Explain) -> list[str]:
         return list(self._objects.get(request.graph, Graph).explain(request.labels))

@@ -72,5 +72,7 @@ class ShadowedProgram(NamedTuple):
             # The kernel must not run twice, so a lack of memory now leaves the damage.
             with suppress(MemoryError):
                 for view, shadow in zip(views, shadows, strict=True):
-                    marks = np.frombuffer(device.expose(shadow, is_read=True), np.uint8)
+                    marks = np.frombuffer(
+                        device.staging.expose(shadow, is_read=True), np.uint8
+                    )
                     device.damage.heal_marked(view, marks)

@@ -14,10 +14,10 @@ from typing import NoReturn
 
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._log import Log
-from runtime_core_remote._server._peers import Door, Peers
 from runtime_core_remote._server._session import Session
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._stream import Stream
+from runtime_core_remote._server._tickets import Door, Links
 from runtime_core_remote._tls import tunnel
 
 _PR_SET_PDEATHSIG = 1
@@ -51,7 +51,7 @@ def run_worker(
             )
         )
         threading.Thread(target=stream.watch, args=[parent, sock], daemon=True).start()
-        session = Session(stream, Peers(door, stream, settings, log), settings, log)
+        session = Session(stream, Links(door, stream, settings, log), settings, log)
         while True:
             for request in stream.receive():
                 session.handle(request)

@@ -19,9 +19,9 @@ from typing import NamedTuple
 from runtime_core import DeviceUnavailable
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._dialling import list_interfaces, require_allowed
+from runtime_core_remote._server._link import Link
 from runtime_core_remote._server._log import Log
 from runtime_core_remote._server._nixl import NixlTransport
-from runtime_core_remote._server._peer import Peer
 from runtime_core_remote._server._settings import Settings
 from runtime_core_remote._server._stream import Stream
 from runtime_core_remote._server._transport import LinkTransport, TcpTransport
@@ -75,7 +75,7 @@ def _require_proof(sock: socket.socket, *fields: bytes) -> None:
         raise PermissionError("the other side does not know the ticket's secret")
 
 
-class Peers:
+class Links:
     """A session's links, by the id of the request that made each."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Peers:
     ) -> None:
         self._door, self._stream = door, stream
         self._settings, self._log = settings, log
-        self._links: dict[int, Peer] = {}
+        self._links: dict[int, Link] = {}
         self._invitations: dict[bytes, _Invitation] = {}
         self._admitting = threading.Lock()
         self._doorman: threading.Thread | None = None
@@ -124,7 +124,7 @@ class Peers:
                 problems.append(f"{wire.join_address(host, port)}: {error}")
         raise DeviceUnavailable(f"cannot dial {'; nor '.join(problems)}")
 
-    def find(self, id: int) -> Peer | None:
+    def find(self, id: int) -> Link | None:
         if id not in self._links:
             # The client may hear from the dialler before this side has finished.
             with self._admitting:
@@ -132,8 +132,8 @@ class Peers:
         return self._links[id]
 
     def drop(self, id: int) -> None:
-        if peer := self.find(id):
-            peer.lose("the client has closed it")
+        if link := self.find(id):
+            link.lose("the client has closed it")
             del self._links[id]
 
     def _require_room(self, id: int) -> None:
@@ -153,7 +153,7 @@ class Peers:
             for each in sockets
         )
         kind = _TRANSPORTS[transport]
-        self._links[request.id] = Peer(
+        self._links[request.id] = Link(
             request, kind(data), beats, self._stream.silence_s
         )
         self._log.write(f"linked to {request.name} by {transport}")

@@ -17,7 +17,7 @@ from runtime_core.backend import (
 )
 
 
-class Part(NamedTuple):
+class BuiltBatch(NamedTuple):
     """The numbers of some nodes in the whole graph, and what `build_runner` gave."""
 
     numbers: Sequence[int]
@@ -32,12 +32,12 @@ def _reclaim(nodes: Sequence[Node]) -> None:
         driver.wait()
 
 
-def split_into_parts(
+def split_into_batches(
     numbers: Sequence[int],
     nodes: Sequence[Any],
     slots: Sequence[ir.DType | None],
     dependencies: Sequence[Sequence[int]],
-) -> Iterator[Part]:
+) -> Iterator[BuiltBatch]:
     """The longest runs of these nodes that one runner accepts."""
 
     def within(run: Sequence[int]) -> list[list[int]]:
@@ -52,5 +52,5 @@ def split_into_parts(
         taken = leading_batch(rest)
         run = numbers[start : start + len(taken)]
         batch = Batch(taken, slots, partial(within, run))
-        yield Part(run, *build_runner(batch, partial(_reclaim, taken)))
+        yield BuiltBatch(run, *build_runner(batch, partial(_reclaim, taken)))
         start += len(taken)

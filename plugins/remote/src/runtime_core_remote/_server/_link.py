@@ -1,0 +1,95 @@
+"""A link: the connection between this session and a session on another server."""
+
+from __future__ import annotations
+
+import select
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from runtime_core import DeviceLost
+from runtime_core_remote import _protocol as wire
+from runtime_core_remote._server._transport import HERE, THERE, LinkTransport
+
+# A beat holds the number of seconds since its sender heard from the client.
+_BEAT = struct.Struct("<f")
+# A link is lost after this share of the client's time-out. The remainder leaves time
+# for beats to travel, and for the client to hear of the loss.
+_PATIENCE = 0.75
+
+
+class Link:
+    """Carries transfers, and notices a lost peer. Only the session's thread calls it.
+
+    Attributes:
+        cause: Why the link is lost, or None while it works.
+        alerts: How many of this session's alerts the peer has been told of.
+    """
+
+    def __init__(
+        self,
+        request: wire.Invite,
+        transport: LinkTransport,
+        beats: socket.socket,
+        client_silence_s: Callable[[], float],
+    ) -> None:
+        self.id, self._name = request.id, request.name
+        self._timeout_s, self.alerts = request.timeout_s, 0
+        self._transport, self._beats = transport, beats
+        self.sends = transport.connect(HERE, THERE).send
+        self.receives = transport.connect(THERE, HERE).receive
+        self.cause: str | None = None
+        self._own_silence_s = client_silence_s
+        self._heard_s, self._its_silence_s = time.monotonic(), 0.0
+        threading.Thread(target=self._exchange_beats, daemon=True).start()
+
+    def advance(self, timeout_s: float) -> bool:
+        """Wait for all that is posted; True once it has ended, or the link is lost."""
+        if self.cause:
+            return True
+        try:
+            if all(
+                ring.completed.wait(ring.position, timeout_s)
+                for ring in (self.sends, self.receives)
+            ):
+                return True
+            self._require_life()
+        except DeviceLost as error:
+            self.lose(error.message)
+        return self.cause is not None
+
+    def lose(self, why: str) -> None:
+        if not self.cause:
+            self.cause = f"the link to {self._name} is lost: {why}"
+            self._transport.close()
+            with suppress(OSError):
+                self._beats.shutdown(socket.SHUT_RDWR)
+
+    def _require_life(self) -> None:
+        limit_s = _PATIENCE * self._timeout_s
+        if time.monotonic() - self._heard_s > limit_s:
+            raise DeviceLost("it has fallen silent")
+        # It may then never get its part. A client that is paused is silent to both.
+        if self._its_silence_s > limit_s and self._own_silence_s() < 0.8 * limit_s:
+            raise DeviceLost("it is cut off from the client")
+
+    def _exchange_beats(self) -> None:
+        """These have their own connection, as data may wait for any length of time."""
+        poller, data = select.poll(), b""
+        with self._beats as beats, suppress(OSError):
+            beats.setblocking(False)
+            poller.register(beats, select.POLLIN)
+            while True:
+                with suppress(BlockingIOError):
+                    beats.send(_BEAT.pack(self._own_silence_s()))
+                time.sleep(min(self._timeout_s / 16, 0.5))
+                if poller.poll(0):
+                    if not (more := beats.recv(4096)):
+                        return
+                    data, self._heard_s = data + more, time.monotonic()
+                while len(data) >= _BEAT.size:
+                    (self._its_silence_s,) = _BEAT.unpack_from(data)
+                    data = data[_BEAT.size :]
