@@ -10,6 +10,7 @@ from runtime_core.backend import (
     Argument,
     Batch,
     BatchRefused,
+    CopyNode,
     FillNode,
     GraphRunner,
     LaunchNode,
@@ -17,6 +18,7 @@ from runtime_core.backend import (
     Operand,
     Slot,
     Timing,
+    TransferNode,
 )
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client._channel import Channel
@@ -127,7 +129,7 @@ class _Share:
 class RemoteGraph(GraphRunner):
     """Takes any commands, but for copies between servers that have no link."""
 
-    takes_transfers = True
+    node_types = (LaunchNode, CopyNode, FillNode, TransferNode)
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
