@@ -7,7 +7,8 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._commands._hook import follow_environment, hook
+from runtime_core._commands._hook import hook
+from runtime_core._timing._environment import follow_environment
 
 LINE = re.compile(r"(.*) on (\S+): ([\d.]+) (\w?s), ([\d.]+|-) GB/s(?:, (.*))?")
 SCALES = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}

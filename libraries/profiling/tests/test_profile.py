@@ -86,7 +86,7 @@ def test_a_launcher_from_within_the_block_calls_its_program_directly_afterwards(
         for _ in range(3):
             kernel[1, 4](x, x, 1)
     assert len(profile.spans) == 3
-    names = kernel._sites[4].entry.__globals__
+    names = kernel._sites[4].paths.entry.__globals__
     assert not [value for value in names.values() if "Timer" in repr(value)]
 
 

@@ -81,7 +81,7 @@ def test_a_fault_is_raised_and_leaves_the_buffers_as_they_were(dev):
         (lambda: rc.autotune(bump, constants={"each": [1]})[1], "no blocks"),
         (lambda: tuned_bump()[1](0, 0, each=1), "'each' is tuned"),
         (lambda: tuned_bump(constants={"other": [1]})[1](0, 0, 1), "'other'"),
-        (lambda: tuned_bump(constants={"x": [1]})[1](seen=0, each=1), "no kl.const"),
+        (lambda: tuned_bump(constants={"x": [1]})[1](seen=0, each=1), "not a kl.const"),
     ],
 )
 def test_a_misuse_is_named(call, message):

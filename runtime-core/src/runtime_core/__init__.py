@@ -9,7 +9,8 @@ from runtime_core._api._discovery import find_device as device
 from runtime_core._api._discovery import from_dlpack
 from runtime_core._api._discovery import list_devices as devices
 from runtime_core._api._host_call import host_call
-from runtime_core._api._sharded import PerDevice, Sharded, replicate, split
+from runtime_core._api._placeholder import Placeholder
+from runtime_core._api._sharded import Sharded, replicate, split
 from runtime_core._base import _dynamo, _names
 from runtime_core._base._errors import (
     ArgumentError,
@@ -24,6 +25,7 @@ from runtime_core._base._errors import (
     WaitTimeout,
 )
 from runtime_core._launch._kernel import Kernel
+from runtime_core._launch._shards import PerDevice
 from runtime_core._symbolic import Var, cdiv, maximum, minimum
 
 # These modules load when one of their names is first used, to keep start-up short.
@@ -31,7 +33,6 @@ _LAZY = {
     "runtime_core._jit._function": ("Jitted", "jit"),
     "runtime_core._jit._graph": ("Graph",),
     "runtime_core._saved": ("load",),
-    "runtime_core._api._placeholder": ("Placeholder",),
     "runtime_core._schedule._items": ("Allocate", "Copy", "Fill", "HostCall", "Launch"),
     "runtime_core._schedule._run": ("run_schedule",),
     "runtime_core.lang": ("lang",),
@@ -50,7 +51,6 @@ _LAZY = {
 }
 
 if _typing.TYPE_CHECKING:
-    from runtime_core._api._placeholder import Placeholder
     from runtime_core._jit._function import Jitted, jit
     from runtime_core._jit._graph import Graph
     from runtime_core._saved import load

@@ -5,7 +5,8 @@ A front end subclasses `Kernel`. It gives the kernel's `Parameter`s, and answers
 constant that it has read. The core matches the arguments and keeps the results.
 """
 
-from runtime_core._api._buffer import Kind, host_array
+from runtime_core._api._host_data import host_array
+from runtime_core._api._sharded import as_axis
 from runtime_core._base._cached import cached_property
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import Inlined, calls_to
@@ -23,18 +24,26 @@ from runtime_core._base._guard import (
 )
 from runtime_core._base._names import travels_by_value
 from runtime_core._base._notebooks import Reloadable, timed_cell
-from runtime_core._commands._commands import CompiledKernel
-from runtime_core._launch._compile import compile_kernel
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._commands._recording import is_recording, outside_recording
+from runtime_core._device._shapes import as_lengths, as_shape, require_equal
+from runtime_core._device._state import Kind
+from runtime_core._launch._binding import Binding
+from runtime_core._launch._compile import Request, compile_kernel
+from runtime_core._launch._fast_path import Preset
 from runtime_core._launch._foreign import IrKernel
-from runtime_core._launch._kernel import Kernel, Request
+from runtime_core._launch._kernel import Kernel
 from runtime_core._launch._parameters import (
     NUMBER_ANNOTATIONS,
     Const,
     Constant,
     NoNumber,
     Parameter,
+    Trait,
     default_float,
 )
+from runtime_core._launch._wrapper import Launcher
+from runtime_core._symbolic import bounds
 
 __all__ = [
     "ATTRIBUTE",
@@ -44,6 +53,7 @@ __all__ = [
     "MISSING",
     "NAME",
     "NUMBER_ANNOTATIONS",
+    "Binding",
     "CompiledKernel",
     "Const",
     "Constant",
@@ -52,18 +62,28 @@ __all__ = [
     "IrKernel",
     "Kernel",
     "Kind",
+    "Launcher",
     "NoNumber",
     "Parameter",
+    "Preset",
     "Reloadable",
     "Request",
+    "Trait",
+    "as_axis",
+    "as_lengths",
+    "as_shape",
+    "bounds",
     "cached_property",
     "caller",
     "calls_to",
     "compile_kernel",
     "default_float",
     "host_array",
+    "is_recording",
     "is_trusted",
     "keeping_subnormals",
+    "outside_recording",
+    "require_equal",
     "same",
     "timed_cell",
     "travels_by_value",

@@ -7,7 +7,7 @@ import pytest
 
 import runtime_core as rc
 import runtime_core.lang as kl
-from runtime_core._launch._kernel import _Site
+from runtime_core._launch._site import Site
 
 
 @rc.kernel
@@ -132,8 +132,8 @@ def test_a_bad_shape_for_over_is_refused(refuses, shape, cause):
 @pytest.fixture
 def general_launches(monkeypatch):
     """The number of launches that no generated function has taken."""
-    calls, launch = [], _Site.launch
-    monkeypatch.setattr(_Site, "launch", lambda *a, **k: calls.append(launch(*a, **k)))
+    calls, match = [], Site.match
+    monkeypatch.setattr(Site, "match", lambda *a: calls.append(None) or match(*a))
     return calls.__len__
 
 

@@ -123,4 +123,4 @@ def test_variables_that_are_dropped_leave_nothing_behind(dev):
         n = rc.Var("n", 0, 9)
         rc.Placeholder(rc.cdiv(n, 2) * n + 1, np.int8, dev)[n:].reshape(-1, 1)
     del n
-    assert (len(_FREE._variables), len(_FREE._known), _FREE.steps) == (*before, [])
+    assert (len(_FREE._variables), len(_FREE._known), _FREE.numbers) == (*before, [])

@@ -11,14 +11,10 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
+from runtime_core import ArgumentError, Buffer, Device, Sharded, kernel
 from runtime_core import lang as kl
-from runtime_core._api._buffer import Buffer
-from runtime_core._api._device import Device
-from runtime_core._api._sharded import Sharded, as_axis
-from runtime_core._base._errors import ArgumentError
-from runtime_core._device._shapes import require_equal
 from runtime_core.dtypes import unsigned_like
-from runtime_core_lang._kernel import kernel
+from runtime_core.frontend import as_axis, require_equal
 
 Reduction: TypeAlias = Literal["sum", "min", "max"]
 

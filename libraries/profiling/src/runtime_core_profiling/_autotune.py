@@ -6,33 +6,43 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
 
-from runtime_core import ir
-from runtime_core._api._buffer import Buffer, Kind
-from runtime_core._api._device import Device
-from runtime_core._api._sharded import by_device
-from runtime_core._base._caller import caller
-from runtime_core._base._errors import ArgumentError, CaptureError, CompileError, Error
-from runtime_core._base._float_mode import keeping_subnormals
-from runtime_core._commands._commands import CompiledKernel
-from runtime_core._commands._recording import outside_recording, thread
-from runtime_core._device._shapes import as_lengths, as_shape
-from runtime_core._launch._kernel import Kernel, Request, spread_of
-from runtime_core._launch._parameters import Const, Constant, Trait, find_traits
-from runtime_core._symbolic import Var, bounds
+from runtime_core import (
+    ArgumentError,
+    Buffer,
+    CaptureError,
+    CompileError,
+    Error,
+    Kernel,
+    Var,
+    ir,
+)
 from runtime_core.backend import DiskCache
+from runtime_core.frontend import (
+    Binding,
+    CompiledKernel,
+    Const,
+    Constant,
+    Launcher,
+    Preset,
+    as_lengths,
+    as_shape,
+    bounds,
+    caller,
+    is_recording,
+    outside_recording,
+)
 from runtime_core_profiling._time_kernel import check_budget, time_kernel
 
 Choice: TypeAlias = SimpleNamespace
 
 
 class _Call(NamedTuple):
-    """A launch that lacks only a choice. `over` is the shape, if it has no grid."""
+    """One device's launch, which lacks only a choice. `extent` is the user's own."""
 
-    grid: Any
-    over: tuple[Any, ...] | None
+    extent: Any
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
@@ -52,7 +62,9 @@ class Tuned:
     ) -> None:
         self._kernel, self._candidates, self._budget_s = kernel, candidates, budget_s
         self._has_blocks = hasattr(candidates[0], "block")
-        self._constants = [_constants_of(choice) for choice in candidates]
+        self._presets = [_preset_of(choice) for choice in candidates]
+        self._launcher = Launcher(kernel, self._choose)
+        self._paths = self._launcher.paths
         # A candidate's number, by the arguments' traits and then by their sizes.
         self._chosen: dict[object, dict[tuple[float, ...], int]] = {}
         self.choices: dict[str, Choice] = {}
@@ -64,7 +76,7 @@ class Tuned:
                 f"{self._kernel.name} has no blocks to choose from",
                 hint="give rc.autotune blocks=[…], even only one, or use over(shape)",
             )
-        return partial(self._launch, grid, None)
+        return MethodType(self._paths.entry, () if grid is None else grid)
 
     def over(self, shape: Any) -> Callable[..., None]:
         """Launch one thread for each element of `shape`. Only constants are tuned."""
@@ -74,7 +86,9 @@ class Tuned:
                 "blocks to choose from",
                 hint=f"write {self._kernel.name}[lambda c: rc.cdiv(n, c.block)](…)",
             )
-        return partial(self._launch, None, as_shape(shape) or (1,))
+        if type(shape) is not int and (type(shape) is not tuple or not shape):
+            shape = as_shape(shape) or (1,)
+        return MethodType(self._paths.entry, shape)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         name = self._kernel.name
@@ -86,80 +100,72 @@ class Tuned:
     def __repr__(self) -> str:
         return f"Tuned({self._kernel.name!r}, {len(self._candidates)} candidates)"
 
-    def _launch(self, grid: Any, over: Any, /, *args: Any, **kwargs: Any) -> None:
-        name = self._kernel.name
-        if given := kwargs.keys() & self._constants[0]:
-            raise ArgumentError(
-                f"{name}: {given.pop()!r} is tuned, and cannot be given",
-                hint="leave it out, or launch the kernel that rc.autotune was given",
-            )
-        for own in list(by_device(name, args, kwargs)) or [([*args], kwargs)]:
-            call = _Call(grid, over, *own)
-            self._bound(self._choose(call), call)()
-
-    def _bound(self, number: int, call: _Call) -> Callable[[], None]:
-        choice, kernel = self._candidates[number], self._kernel
-        if call.over:
-            launch = kernel.over(call.over)
-        else:
-            launch = kernel[_grid(call, choice), choice.block]
-        return partial(launch, *call.args, **call.kwargs, **self._constants[number])
-
-    def _traits(self, number: int, call: _Call) -> tuple[tuple[Trait, ...], list[Any]]:
-        """With a candidate's constants; and the arguments, in the kernel's order."""
-        kernel, constants = self._kernel, self._constants[number]
-        parameters, values = kernel._bind(call.args, {**call.kwargs, **constants})
-        for name, annotation, _ in parameters:
-            if name in constants and annotation is not Const:
-                raise ArgumentError(
-                    f"{kernel.name}: {name!r} is tuned, and is no kl.const",
-                    hint=f"annotate it, as in `{name}: kl.const`",
-                )
-        return find_traits(kernel.name, parameters, values), list(values)
-
-    def _choose(self, call: _Call) -> int:
-        traits, values = self._traits(0, call)
-        extent = call.over or as_lengths(_grid(call, self._candidates[0]), "the grid")
-        lengths = [n for v in values if isinstance(v, Buffer) for n in v.shape]
-        lengths += extent
+    def _choose(
+        self, extent: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Preset:
+        call, first = _Call(extent, args, kwargs), self._presets[0]
+        binding = self._bind(call)
+        grid = as_lengths(
+            first.extent(extent), "the grid" if self._has_blocks else "the shape"
+        )
+        lengths = [n for v in binding.values if isinstance(v, Buffer) for n in v.shape]
+        lengths += grid
         sizes = tuple(map(_size_class, lengths))
-        known = self._chosen.setdefault((traits, len(extent)), {})
+        known = self._chosen.setdefault((binding.traits, len(grid)), {})
         if sizes in known:
-            return known[sizes]
-        if thread.recorder:
+            return self._presets[known[sizes]]
+        if is_recording():
             # A symbolic length stands for any, so the largest that was tuned will do.
             fixed = [i for i, n in enumerate(lengths) if not isinstance(n, Var)]
             if alike := [s for s in [*known] if all(s[i] == sizes[i] for i in fixed)]:
-                return known[max(alike, key=math.prod)]
-        number = known.setdefault(sizes, self._recall(call, sizes))
-        choice = self._candidates[number]
-        description = f"{_describe(call, choice)} on {self._device(traits).name}"
-        self.choices[description] = Choice(**vars(choice))
-        return number
+                return self._presets[known[max(alike, key=math.prod)]]
+        preset = self._presets[known.setdefault(sizes, self._recall(call, sizes))]
+        where = self._launcher.device(binding).name
+        self.choices[f"{_describe(call, preset)} on {where}"] = Choice(
+            **vars(preset.choice)
+        )
+        return preset
+
+    def _bind(self, call: _Call) -> Binding:
+        """The parameters, with the first candidate's constants."""
+        kernel, constants = self._kernel.name, self._presets[0].constants
+        if given := call.kwargs.keys() & constants:
+            raise ArgumentError(
+                f"{kernel}: {given.pop()!r} is tuned, and cannot be given",
+                hint="leave it out, or launch the kernel that rc.autotune was given",
+            )
+        binding = self._launcher.bind(call.args, {**call.kwargs, **constants})
+        for name, annotation, _ in binding.parameters:
+            if name in constants and annotation is not Const:
+                raise ArgumentError(
+                    f"{kernel}: {name!r} is tuned, and is not a kl.const",
+                    hint=f"annotate it, as in `{name}: kl.const`",
+                )
+        return binding
 
     def _recall(self, call: _Call, sizes: tuple[float, ...]) -> int:
-        """The choice of any process, or else that of a search."""
-        search = partial(self._search, call, thread.recorder is not None)
+        """The choice that any process has stored, or else that of a new search."""
+        search = partial(self._search, call, is_recording())
         with outside_recording():
             _, compiled = next(self._compiled(call))
             if compiled.source is None:
                 return search()
-            traits = self._traits(0, call)[0]
+            traits = self._bind(call).traits
             key = [
                 ir.digest(compiled.source),
                 compiled.device.capabilities.description,
-                call.over is None,
+                self._has_blocks,
                 sizes,
                 [_spell(t.value) for t in traits if isinstance(t, Constant)],
                 [_spell(tuple(vars(choice).items())) for choice in self._candidates],
             ]
             return int(_choices().get(repr(key), lambda: b"%d" % search()))
 
-    def _search(self, call: _Call, is_recording: bool) -> int:
+    def _search(self, call: _Call, was_recording: bool) -> int:
         numbers = [number for number, _ in self._compiled(call)]
         if len(numbers) == 1:
             return numbers[0]
-        if is_recording:
+        if was_recording:
             raise CaptureError(
                 f"{self._kernel.name} has not been tuned for these arguments, and a "
                 "recording has no data to time it on",
@@ -170,29 +176,28 @@ class Tuned:
         return min(numbers, key=partial(self._time, call))
 
     def _time(self, call: _Call, number: int) -> float:
+        kernel, preset = self._kernel, self._presets[number]
+        extent = preset.extent(call.extent)
+        launch = (
+            kernel[extent, preset.block] if self._has_blocks else kernel.over(extent)
+        )
+        bound = partial(launch, *call.args, **call.kwargs, **preset.constants)
         try:
-            return time_kernel(self._bound(number, call), budget_s=self._budget_s)
+            return time_kernel(bound, budget_s=self._budget_s)
         except Error as error:
-            choice = vars(self._candidates[number])
-            error.add_note(f"while tuning {self._kernel.name} with {choice}")
+            error.add_note(f"while tuning {kernel.name} with {vars(preset.choice)}")
             raise
 
     def _compiled(self, call: _Call) -> Iterator[tuple[int, CompiledKernel]]:
         """The candidates that the device can run. Raises if there is none."""
         errors: list[Error] = []
-        for number, choice in enumerate(self._candidates):
-            traits = self._traits(number, call)[0]
-            device = self._device(traits)
-            limits = device.capabilities
-            given = getattr(choice, "block", limits.preferred_block_size)
-            block: Any = (*as_lengths(given, "the block"), 1, 1)[:3]
-            over_rank, most = len(call.over or ()) or None, limits.max_block_size
+        device = self._launcher.device(self._bind(call))
+        most = device.capabilities.max_block_size
+        for number, preset in enumerate(self._presets):
             try:
-                if math.prod(block) > most:
+                if math.prod(as_lengths(preset.block or 1, "the block")) > most:
                     raise CompileError(f"{device.name} allows {most} threads a group")
-                extent = call.over or as_lengths(_grid(call, choice), "the grid")
-                request = Request(device, traits, block, over_rank, spread_of(extent))
-                yield number, keeping_subnormals(self._kernel._compile)(request)[0]
+                yield number, self._launcher.compile(preset, *call)
             except CompileError as error:
                 errors.append(error)
         if len(errors) == len(self._candidates):
@@ -202,22 +207,21 @@ class Tuned:
             )
             raise errors[0].with_traceback(None)
 
-    def _device(self, traits: Sequence[Trait]) -> Device:
-        devices = (trait.device for trait in traits if isinstance(trait, Kind))
-        return next(devices, None) or self._kernel._default_device()
-
 
 @cache
 def _choices() -> DiskCache:
     return DiskCache("autotune 1")
 
 
-def _constants_of(choice: Choice) -> dict[str, Any]:
-    return {name: value for name, value in vars(choice).items() if name != "block"}
+def _preset_of(choice: Choice) -> Preset:
+    constants = dict(vars(choice))
+    return Preset(constants.pop("block", None), constants, choice, _span)
 
 
-def _grid(call: _Call, choice: Choice) -> Any:
-    return call.grid(choice) if callable(call.grid) else call.grid
+def _span(length: int) -> tuple[int, int]:
+    """The least and the greatest length of the same size class."""
+    most = int(_size_class(length))
+    return most // 2 + 1 if length else 0, most
 
 
 def _size_class(length: Any) -> float:
@@ -233,12 +237,13 @@ def _spell(value: Any) -> str:
     return getattr(value, "__qualname__", None) or repr(value)
 
 
-def _describe(call: _Call, choice: Choice) -> str:
+def _describe(call: _Call, preset: Preset) -> str:
     parts = (
         f"{v.dtype}{list(v.shape)}" if isinstance(v, Buffer) else _spell(v)
         for v in (*call.args, *call.kwargs.values())
     )
-    extent = f"over({call.over})" if call.over else f"[{_grid(call, choice)}]"
+    given = preset.extent(call.extent)
+    extent = f"[{given}]" if preset.block else f"over({as_shape(given)})"
     return f"{extent}({', '.join(parts)})"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from runtime_core._base._errors import ArgumentError
+from runtime_core import ArgumentError
 
 _INTERRUPTED = 130
 

@@ -8,13 +8,16 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
-from runtime_core import ir
-from runtime_core._api._device import Device
-from runtime_core._base._errors import DeviceLost
-from runtime_core._commands._recording import refuse_while_recording
-from runtime_core._timing._timer import listen, stop_listening
-from runtime_core._timing._work import Work
+from runtime_core import Device, DeviceLost, ir
+from runtime_core.timing import (
+    DeviceState,
+    Work,
+    listen,
+    refuse_while_recording,
+    stop_listening,
+)
 from runtime_core_profiling._spans import Span, find_spans
 from runtime_core_profiling._table import format_table
 from runtime_core_profiling._trace import write_trace
@@ -27,12 +30,12 @@ _CLOCK_PATIENCE_S = 1.0
 _MAX_UNREAD = 2048
 
 
-def _clock_offset_s(device: Device, timeout_s: float | None) -> float | None:
+def _clock_offset_s(device: DeviceState, timeout_s: float | None) -> float | None:
     """What turns a device's times into the host's. None if it stays busy."""
     readings = []
     for _ in range(_CLOCK_READINGS):
         before_s = time.perf_counter()
-        marker = device._driver.mark()
+        marker = cast("Device", device).driver.mark()
         if not marker.wait(timeout_s):
             return None
         after_s = time.perf_counter()
@@ -47,9 +50,9 @@ class _Collector:
 
     def __init__(self) -> None:
         self.works: list[Work] = []
-        self.offsets_s: dict[Device | None, float | None] = {None: 0.0}
+        self.offsets_s: dict[DeviceState | None, float | None] = {None: 0.0}
 
-    def expect(self, devices: Iterable[Device]) -> bool:
+    def expect(self, devices: Iterable[DeviceState]) -> bool:
         # Not at the end, when a script may already have stopped its server.
         for device in devices:
             if device not in self.offsets_s:
@@ -64,7 +67,9 @@ class _Collector:
             with suppress(DeviceLost):  # the profile meets it again, and warns
                 self.works[-_MAX_UNREAD].wait()
 
-    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
+    def compiling(
+        self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
+    ) -> None:
         pass
 
 

@@ -7,10 +7,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from runtime_core._api._device import Device
-from runtime_core._device._memory import invent_address
-from runtime_core._graph._hazards import Extent, find_dependencies
-from runtime_core._timing._work import Done, Origin, Work
+from runtime_core.timing import (
+    DeviceState,
+    Done,
+    Extent,
+    Origin,
+    Work,
+    find_dependencies,
+    invent_address,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +53,9 @@ class Span:
 
 
 def find_spans(
-    works: Sequence[Work], shifts_s: Mapping[Device | None, float], finds_hazards: bool
+    works: Sequence[Work],
+    shifts_s: Mapping[DeviceState | None, float],
+    finds_hazards: bool,
 ) -> list[Span]:
     """`shifts_s` turn each device's times, and under None the host's, into a span's.
 
@@ -67,7 +74,7 @@ def find_spans(
 
     spans: list[Span] = []
     # For each command, the position of its span on each device.
-    places: list[dict[Device | None, int]] = []
+    places: list[dict[DeviceState | None, int]] = []
     for (done, origin, replay), earlier in zip(commands, hazards, strict=True):
         places.append({})
         own = places[-1]

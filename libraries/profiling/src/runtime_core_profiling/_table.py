@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from runtime_core._base._errors import printable
-from runtime_core._timing._log import format_rate, format_seconds
+from runtime_core.timing import format_rate, format_seconds, printable
 from runtime_core_profiling._spans import Span
 
 _HEADS = ("name", "device", "calls", "total", "share", "mean", "min", "max", "GB/s")

@@ -8,12 +8,8 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from runtime_core._api._buffer import Buffer
-from runtime_core._base._errors import ArgumentError
-from runtime_core._commands._commands import Launch
-from runtime_core._commands._hook import unlogged
-from runtime_core._commands._recording import refuse_while_recording
-from runtime_core._jit._function import jit
+from runtime_core import ArgumentError, jit
+from runtime_core.timing import footprint, refuse_while_recording, unlogged
 
 _MIN_RUNS, _MAX_RUNS = 3, 1000
 
@@ -50,14 +46,9 @@ def time_kernel(
         launch(*args, **kwargs)
 
     graph = jit(step).capture()
-    commands = graph._contents.commands
-    uses = [use for command in commands for use in command.uses()]
-    devices = {buffer.device for buffer, _, _ in uses}
-    devices.update(c.kernel.device for c in commands if isinstance(c, Launch))
-    if not commands:
+    devices, written = footprint(graph)
+    if not devices:
         raise ArgumentError(f"{launch!r} issues no work, so there is nothing to time")
-    # The function's own buffers are stand-ins, and are fresh in each run.
-    written = dict.fromkeys(b for b, _, writes in uses if writes and type(b) is Buffer)
 
     def wait() -> None:
         for device in devices:

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from runtime_core._base._files import replacing
-from runtime_core._graph._hazards import without_implied
+from runtime_core.timing import replacing, without_implied
 from runtime_core_profiling._spans import Span
 
 _DETAILS = ("shapes", "nbytes", "graph", "command", "replay")

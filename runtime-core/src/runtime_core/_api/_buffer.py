@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import math
-import opcode
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime_core._api._array import READ_HINT, DeviceArray
+from runtime_core._api._host_data import host_array, is_foreign_array
+from runtime_core._api._placeholder import placeholder_for
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import ArgumentError, CaptureError, Error
-from runtime_core._base._float_mode import keeping_subnormals
-from runtime_core._commands._commands import Copy, Fill, submit
-from runtime_core._commands._hook import hook
+from runtime_core._commands._commands import CopyCommand, FillCommand
+from runtime_core._commands._host_copies import download, upload
 from runtime_core._commands._recording import (
-    Recorder,
     outside_recording,
     refuse_while_recording,
+    submit,
     thread,
 )
 from runtime_core._device import _dlpack
-from runtime_core._device._memory import Placeholder, Storage
+from runtime_core._device._buffer import BufferBase, VirtualMemory
+from runtime_core._device._memory import Storage
 from runtime_core._device._shapes import (
     Shape,
     indexed,
@@ -34,6 +32,7 @@ from runtime_core._device._shapes import (
     require_equal,
     reshaped,
 )
+from runtime_core._device._state import Kind, registry
 from runtime_core._symbolic import Size, Var, any_free, bounds
 from runtime_core.backend import HOST, View
 from runtime_core.dtypes import DType, as_dtype
@@ -41,179 +40,25 @@ from runtime_core.dtypes import DType, as_dtype
 if TYPE_CHECKING:
     from runtime_core._api._device import Device
 
-_READ_HINT = "return the buffer and read it outside, or use rc.host_call"
 
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Kind:
-    """All that a kernel's code can depend on. Equal kinds are one object."""
-
-    device: Device
-    dtype: DType
-    rank: int
-    writable: bool
-
-
-@keeping_subnormals
-def host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
-    """`data` as a C-contiguous array of a supported dtype, copied only if needed."""
-    try:
-        array = _as_numpy(data)
-        _require_numbers(array)
-        if dtype is None:
-            dtype = as_dtype(array.dtype)
-        # NumPy checks the range of Python's integers, but wraps those of an array.
-        is_python = isinstance(data, int | float | list | tuple | range)
-        return np.asarray(data if is_python else array, dtype, order="C")
-    except (TypeError, ValueError, OverflowError) as error:
-        if isinstance(error, Error):
-            raise
-        raise ArgumentError(
-            f"cannot make an array of {'numbers' if dtype is None else dtype}: {error}",
-            hint="pass real numbers that fit the dtype, in rows of equal length",
-        ) from None
-
-
-def is_foreign_array(data: object) -> bool:
-    """Whether this is an array of a library other than NumPy."""
-    kind = type(data)
-    # NumPy's scalars have `__dlpack__` too, from NumPy 2.6.
-    is_known = issubclass(kind, np.ndarray | np.generic | Buffer)
-    return not is_known and hasattr(kind, "__dlpack__")
-
-
-def _as_numpy(data: Any) -> NDArray[Any]:
-    if not is_foreign_array(data):
-        return np.asarray(data)
-    if thread.recorder:
-        raise CaptureError(
-            f"a {type(data).__name__} may change unseen, so a replay would upload "
-            "stale contents",
-            at=caller(),
-            hint="upload it outside, or share it with rc.from_dlpack, and pass the "
-            "buffer in",
-        )
-    if hasattr(data, "__array__"):
-        # A library may refuse this for the dtypes that NumPy itself lacks.
-        with suppress(TypeError):
-            return np.asarray(data)
-    return _dlpack.read(data)
-
-
-def _require_numbers(array: NDArray[Any]) -> None:
-    """NumPy would read None as NaN, parse text, and drop imaginary parts."""
-    if array.dtype.kind in "cmMSUT":
-        raise TypeError(f"{array.dtype} does not hold real numbers")
-    if array.dtype.kind == "O":
-        for item in array.flat:
-            if item is None or isinstance(item, str | bytes):
-                raise TypeError(f"{item!r} is not a number")
-
-
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
-
-
-class DeviceArray:
-    """What has contents that `==` and `bool` cannot see, so that they raise."""
-
-    __slots__ = ()
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        """Where a container searches its items, as for `in`, this is `is`."""
-        if other is self:
-            return True
-        frame = sys._getframe(1)
-        asked_by = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
-        is_search = asked_by != "COMPARE_OP" and isinstance(other, DeviceArray)
-        if is_search or asked_by == "CONTAINS_OP":
-            return False
-        if not isinstance(other, _COMPARABLE) and not is_foreign_array(other):
-            return NotImplemented
-        refuse_while_recording("a comparison of a buffer's contents", _READ_HINT)
-        raise ArgumentError(
-            "a buffer cannot be compared with == or != on the host",
-            hint="compare buffer.numpy(), or test for the same object with `is`",
-        )
-
-    def __contains__(self, item: object) -> NoReturn:
-        refuse_while_recording("a search of a buffer's contents", _READ_HINT)
-        raise ArgumentError(
-            "a buffer cannot be searched on the host", hint="search buffer.numpy()"
-        )
-
-    def __bool__(self) -> NoReturn:
-        refuse_while_recording("a condition on a buffer's contents", _READ_HINT)
-        raise ArgumentError(
-            "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
-        )
-
-
-_COMPARABLE = (DeviceArray, Number, Var, np.generic, np.ndarray, list, tuple, range)
-
-
-class Buffer(DeviceArray):
+class Buffer(BufferBase, DeviceArray):
     """A C-contiguous view of device memory. A `Device` makes them.
 
     Views share memory, which lives for as long as any of them or queued work needs it.
     """
 
-    __slots__ = ("__weakref__", "_end", "_kind", "_start", "_storage", "_view")
+    __slots__ = ()
 
-    def __init__(
-        self,
-        storage: Storage | Placeholder,
-        kind: Kind,
-        view: View,
-        start: int,
-        end: int,
-    ) -> None:
-        self._storage = storage
-        self._kind = kind
-        self._view = view
-        # The addresses that the view covers, or that a symbolic one could reach.
-        self._start = start
-        self._end = end
+    if TYPE_CHECKING:
 
-    @property
-    def device(self) -> Device:
-        return self._kind.device
-
-    @property
-    def dtype(self) -> DType:
-        return self._kind.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._view.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._kind.rank
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._view.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self._view.nbytes
+        @property
+        def device(self) -> Device:
+            """The device that has the memory."""
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the device, and return a copy of the contents."""
-        refuse_while_recording("reading a buffer to the host", _READ_HINT)
-        self._ensure_usable()
-        array, device = np.empty(self._view.shape, self._kind.dtype), self._kind.device
-        if not array.size:
-            device._driver.wait()
-        elif timer := hook.timer:
-            timer.download(self, _bytes_of(array))
-        else:
-            device._driver.copy_out(_bytes_of(array), self._view)
-        device._after_wait()
-        self._raise_faults()
-        return array
+        refuse_while_recording("reading a buffer to the host", READ_HINT)
+        return download(self)
 
     def copy_from(self, source: Any) -> None:
         """Overwrite the contents from a buffer on any device, or from the host.
@@ -233,14 +78,9 @@ class Buffer(DeviceArray):
         if thread.recorder:
             with outside_recording():
                 constant = self.device.array(array)
-            submit(Copy(self, constant, is_upload=True))
+            submit(CopyCommand(self, constant, is_upload=True))
             return
-        self._ensure_usable(writes=True)
-        self._use(reads=False, writes=True)
-        if array.size and (timer := hook.timer):
-            timer.upload(self, _bytes_of(array))
-        elif array.size:
-            self.device._driver.copy_in(self._view, _bytes_of(array))
+        upload(self, array)
 
     def fill(self, value: Any) -> None:
         """Set every element to one number."""
@@ -248,10 +88,8 @@ class Buffer(DeviceArray):
 
     def to(self, device: Device | str) -> Buffer:
         """A copy on `device`, even if that is this buffer's own."""
-        from runtime_core._api._discovery import find_device
-
-        copy = find_device(device).empty(self.shape, self.dtype)
-        submit(Copy(copy, self))
+        copy: Buffer = registry.find(device).empty(self.shape, self.dtype)
+        submit(CopyCommand(copy, self))
         return copy
 
     def reshape(self, *shape: Any) -> Buffer:
@@ -259,7 +97,7 @@ class Buffer(DeviceArray):
         wanted = shape[0] if len(shape) == 1 else shape
         shape = reshaped(self.shape, wanted)
         if any_free(*shape):
-            return self._for_schedule().reshape(wanted)  # type: ignore[no-any-return]
+            return placeholder_for(self).reshape(wanted)  # type: ignore[return-value]
         return self._derive(0, shape, self.dtype)
 
     def view(self, dtype: Any) -> Buffer:
@@ -268,7 +106,7 @@ class Buffer(DeviceArray):
         shape, new = reinterpreted(self.shape, self.dtype, dtype), dtype.itemsize
         if new > self.dtype.itemsize:
             storage = self._storage
-            if isinstance(storage, Placeholder):
+            if isinstance(storage, VirtualMemory):
                 storage.alignment = max(storage.alignment, new)
             excess = (self._base() + self._view.offset) % new
             require_equal(excess, 0, _misaligned, excess, dtype)
@@ -281,7 +119,7 @@ class Buffer(DeviceArray):
         """
         first, shape = indexed(self.shape, key)
         if any_free(first, *shape):
-            return self._for_schedule()[key]  # type: ignore[no-any-return]
+            return placeholder_for(self)[key]  # type: ignore[return-value]
         return self._derive(first * self.dtype.itemsize, shape, self.dtype)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -343,7 +181,7 @@ class Buffer(DeviceArray):
         return f"Buffer({self.dtype}{list(self.shape)} on {self.device.name}{access})"
 
     def _exported(self, copy: bool) -> _dlpack.Tensor:
-        refuse_while_recording("a DLPack export", _READ_HINT)
+        refuse_while_recording("a DLPack export", READ_HINT)
         self._ensure_usable()
         self.device._dlpack_device()  # raises if the device cannot share
         buffer = self.to(self.device) if copy else self
@@ -353,25 +191,6 @@ class Buffer(DeviceArray):
             buffer._start, buffer.shape, buffer.dtype, buffer._kind.writable, buffer
         )
 
-    def _ensure_usable(self, writes: bool = False) -> None:
-        if writes and not self._kind.writable:
-            raise ArgumentError(
-                f"{self!r} is read-only, as it shares a read-only array",
-                hint="write to a copy, from device.array(…) or buffer.to(…)",
-            )
-
-    def _use(self, reads: bool, writes: bool) -> None:
-        """Note work that is about to run, so that a fault can follow the data."""
-        storage: Any = self._storage
-        if reads or writes:
-            self._kind.device._faults.own.issuer.use(storage, reads, writes)
-
-    def _raise_faults(self) -> None:
-        """After a wait: raise a fault of another thread or task that wrote this."""
-        storage: Any = self._storage
-        if storage.serial == storage.burst.serial:
-            self._kind.device._faults.raise_affecting(storage.burst)
-
     def _is_same_view(self, other: object) -> bool:
         return (
             isinstance(other, Buffer)
@@ -379,23 +198,18 @@ class Buffer(DeviceArray):
             and repr(self._view[1:]) == repr(other._view[1:])
         )
 
-    def _copy_command(self, source: Buffer) -> Copy:
+    def _copy_command(self, source: Buffer) -> CopyCommand:
         self._require_dtype(source.dtype)
         self._require_shape(source.shape)
-        return Copy(self, source)
+        return CopyCommand(self, source)
 
-    def _fill_command(self, value: Any) -> Fill:
+    def _fill_command(self, value: Any) -> FillCommand:
         element = host_array(value, self.dtype)
         if element.ndim:
             raise ArgumentError(
                 "fill takes one number", hint="use copy_from for arrays"
             )
-        return Fill(self, element.tobytes())
-
-    def _for_schedule(self) -> Any:
-        from runtime_core._api._placeholder import placeholder_for
-
-        return placeholder_for(self)
+        return FillCommand(self, element.tobytes())
 
     def _require_dtype(self, dtype: DType) -> None:
         if as_dtype(dtype) != self.dtype:
@@ -409,11 +223,6 @@ class Buffer(DeviceArray):
             raise _wrong_shape(shape, self.shape)
         for given, own in zip(shape, self.shape, strict=True):
             require_equal(given, own, _wrong_shape, shape, self.shape)
-
-    def _base(self) -> int:
-        """The address from which the view's offset counts."""
-        storage = self._storage
-        return (storage if isinstance(storage, Placeholder) else storage.block).address
 
     def _derive(self, skip: Size, shape: Shape, dtype: DType) -> Buffer:
         """A view that starts `skip` bytes into this one, and lies within it."""
@@ -441,14 +250,14 @@ class RecordedBuffer(Buffer):
 
     def __init__(
         self,
-        storage: Storage | Placeholder,
+        storage: Storage | VirtualMemory,
         kind: Kind,
         view: View,
         start: int,
         end: int,
     ) -> None:
         super().__init__(storage, kind, view, start, end)
-        self._recorder: Recorder | None = thread.recorder
+        self._recorder = thread.recorder
 
     def _ensure_usable(self, writes: bool = False) -> None:
         if self._recorder is None or self._recorder is not thread.recorder:

@@ -4,41 +4,38 @@ from __future__ import annotations
 
 import math
 import time
-from collections import deque
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from runtime_core._api._buffer import Buffer, Kind, RecordedBuffer, host_array
+from runtime_core._api._buffer import Buffer, RecordedBuffer
+from runtime_core._api._host_data import host_array
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import (
     ArgumentError,
     CaptureError,
-    ExchangeError,
     WaitTimeout,
 )
-from runtime_core._commands._hook import follow_environment
 from runtime_core._commands._recording import refuse_while_recording, thread
 from runtime_core._device import _dlpack
 from runtime_core._device._faults import Faults, tick
-from runtime_core._device._memory import Allocator, Storage
+from runtime_core._device._memory import Storage
 from runtime_core._device._shapes import Shape, as_shape, check_empty
+from runtime_core._device._state import DeviceState, Kind, registry
 from runtime_core._launch._foreign import SourceKernel
 from runtime_core._launch._kernel import Kernel
 from runtime_core._symbolic import Var, bounds
-from runtime_core.backend import Capabilities, Driver, View
-from runtime_core.backend._record import CLEAR_HEAD
-from runtime_core.dtypes import DType, as_dtype
+from runtime_core._timing._environment import follow_environment
+from runtime_core.backend import Driver, View
+from runtime_core.dtypes import as_dtype
 
 _REALS: Any = (int, float, np.integer, np.floating)
 # Thirty years, which every driver can convert to its own units.
 _LONGEST_WAIT_S = 1e9
-_RECENT_PROGRAMS = 64
 
 
-class Device:
+class Device(DeviceState):
     """Memory and one in-order queue, which all threads share. `rc.device` opens one.
 
     Work is asynchronous: a call may return before its effect is complete.
@@ -46,23 +43,7 @@ class Device:
 
     def __init__(self, name: str, driver: Driver) -> None:
         follow_environment()
-        self._name = name
-        self._driver = driver
-        self._allocator = Allocator(driver, name)
-        self._faults = Faults(driver, self._allocator, name)
-        self._programs = WeakValueDictionary[str, Storage]()
-        # A program that makes and drops the same kernels need not load them each time.
-        self._recent_programs = deque[Storage](maxlen=_RECENT_PROGRAMS)
-        self._kinds: dict[tuple[DType, int, bool], Kind] = {}
-
-    @property
-    def name(self) -> str:
-        """The canonical spec, such as "cpu:0"."""
-        return self._name
-
-    @property
-    def capabilities(self) -> Capabilities:
-        return self._driver.capabilities
+        super().__init__(name, driver)
 
     @property
     def driver(self) -> Driver:
@@ -137,36 +118,11 @@ class Device:
         return SourceKernel(name, self, module, reads, writes)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        from runtime_core._api._discovery import find_device
-
-        return find_device, (self._name,)
+        return registry.find, (self._name,)
 
     def __repr__(self) -> str:
         description = self.capabilities.description
         return f"<device {self._name}{f': {description}' if description else ''}>"
-
-    def _after_wait(self) -> None:
-        faults = self._faults
-        if self._allocator.retired:
-            self._allocator.wait_and_free()
-        # Most waits have nothing to report, and each call would add a tenth to them.
-        issuer = faults.own.issuer
-        if issuer.head.raw != CLEAR_HEAD or issuer.has_news or faults.orphans:
-            faults.raise_any()
-        else:
-            issuer.burst.serial += 1
-
-    def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
-        key = (dtype, rank, writable)
-        return self._kinds.get(key) or self._kinds.setdefault(key, Kind(self, *key))
-
-    def _dlpack_device(self) -> tuple[int, int]:
-        if self.capabilities.dlpack_device is None:
-            raise ExchangeError(
-                f"{self._name} cannot share its memory",
-                hint="copy with buffer.numpy() and device.array(…)",
-            )
-        return self.capabilities.dlpack_device
 
     def _share(self, tensor: _dlpack.Tensor) -> Buffer:
         nbytes = math.prod(as_shape(tensor.shape)) * tensor.dtype.itemsize

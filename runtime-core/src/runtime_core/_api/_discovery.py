@@ -21,12 +21,13 @@ from runtime_core._commands._recording import (
     thread,
 )
 from runtime_core._device import _dlpack
+from runtime_core._device._state import registry
 from runtime_core.backend import DeviceSpec, Driver
 
 # The extras that install our own plugins, for hints alone.
 EXTRAS = ("cpu", "cuda", "emu", "opencl", "remote")
 
-_devices: dict[str, Device] = {}
+_devices: dict[str, Device] = registry.by_name
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -68,14 +69,12 @@ def find_device(spec: str | Device | None = None) -> Device:
     return found
 
 
+registry.find = find_device
+
+
 def _current(name: str) -> Device | None:
     found = _devices.get(name)
     return None if found is None or found._driver.should_reopen() else found
-
-
-def open_devices() -> list[Device]:
-    """The devices that have been opened so far."""
-    return list(dict.fromkeys(list(_devices.values())))
 
 
 def _default_device() -> Device:

@@ -7,7 +7,8 @@ from typing import Any
 
 from runtime_core._api._buffer import Buffer
 from runtime_core._base._errors import ArgumentError
-from runtime_core._commands._commands import HostCall, submit
+from runtime_core._commands._commands import HostCallCommand
+from runtime_core._commands._recording import submit
 
 
 def host_call(
@@ -31,7 +32,7 @@ def as_several(writes: Any) -> list[Any]:
 
 def host_call_command(
     fn: Callable[..., object], args: tuple[Any, ...], writes: Any
-) -> HostCall:
+) -> HostCallCommand:
     if not callable(fn):
         raise ArgumentError(f"host_call needs a function, not {type(fn).__name__}")
     buffers = [i for i, arg in enumerate(args) if isinstance(arg, Buffer)]
@@ -44,4 +45,4 @@ def host_call_command(
                 hint="write host_call(fn, out, x, writes=[out])",
             )
         written += places
-    return HostCall(fn, args, buffers, written)
+    return HostCallCommand(fn, args, buffers, written)

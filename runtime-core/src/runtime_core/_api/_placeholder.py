@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
-from runtime_core._api._buffer import Buffer, DeviceArray
-from runtime_core._api._discovery import find_device
+from runtime_core._api._array import DeviceArray
 from runtime_core._base._errors import ArgumentError
+from runtime_core._device._buffer import BufferBase
 from runtime_core._device._shapes import (
     Shape,
     as_lengths,
@@ -20,13 +19,14 @@ from runtime_core._device._shapes import (
     reinterpreted,
     reshaped,
 )
+from runtime_core._device._state import registry
 from runtime_core.dtypes import DType, as_dtype
 
 if TYPE_CHECKING:
     from runtime_core._api._device import Device
 
-# A method of `Buffer` that gives a view, and its argument.
-Step: TypeAlias = tuple[Callable[[Buffer, Any], Buffer], Any]
+# The name of a method of `Buffer` that gives a view, and its argument.
+ViewOp: TypeAlias = tuple[str, Any]
 
 
 class Placeholder(DeviceArray):
@@ -40,7 +40,8 @@ class Placeholder(DeviceArray):
         name: For messages.
     """
 
-    __slots__ = ("_base", "_device", "_dtype", "_name", "_shape", "_steps")
+    __slots__ = ("_base", "_device", "_dtype", "_name", "_ops", "_shape")
+    _argument_hint = "a placeholder gets its buffer only in rc.run_schedule"
 
     def __init__(
         self,
@@ -52,10 +53,11 @@ class Placeholder(DeviceArray):
     ) -> None:
         self._shape, self._dtype = as_shape(shape), as_dtype(dtype)
         check_empty(self._shape)
-        self._device, self._name = find_device(device), str(name)
-        # A view is made again in each run, by taking these steps from its base.
-        self._base: Placeholder | Buffer | None = None
-        self._steps: tuple[Step, ...] = ()
+        self._device: Device = registry.find(device)
+        self._name = str(name)
+        # A view is made again in each run, by applying these to its base.
+        self._base: Placeholder | BufferBase | None = None
+        self._ops: tuple[ViewOp, ...] = ()
 
     @property
     def device(self) -> Device:
@@ -84,17 +86,17 @@ class Placeholder(DeviceArray):
     def reshape(self, *shape: Any) -> Placeholder:
         """A view with another shape, in which one length may be -1."""
         wanted = as_lengths(shape[0] if len(shape) == 1 else shape, "a length")
-        return self._view(reshaped(self._shape, wanted), (Buffer.reshape, wanted))
+        return self._view(reshaped(self._shape, wanted), ("reshape", wanted))
 
     def view(self, dtype: Any) -> Placeholder:
         """The same bytes as another dtype. The last axis makes up for the width."""
         dtype = as_dtype(dtype)
         shape = reinterpreted(self._shape, self._dtype, dtype)
-        return self._view(shape, (Buffer.view, dtype), dtype)
+        return self._view(shape, ("view", dtype), dtype)
 
     def __getitem__(self, key: Any) -> Placeholder:
         """A view, by leading indices and at most one slice after them."""
-        return self._view(indexed(self._shape, key)[1], (Buffer.__getitem__, key))
+        return self._view(indexed(self._shape, key)[1], ("__getitem__", key))
 
     # Python would iterate by indexing, which a symbolic length never ends.
     __iter__ = None
@@ -108,19 +110,19 @@ class Placeholder(DeviceArray):
     def __repr__(self) -> str:
         text = f"{self._dtype}{list(self._shape)} on {self._device.name}"
         if self._name:
-            text = f"{'a view of ' * bool(self._steps)}{self._name}: {text}"
+            text = f"{'a view of ' * bool(self._ops)}{self._name}: {text}"
         return f"Placeholder({text})"
 
-    def _view(self, shape: Shape, step: Step, dtype: Any = None) -> Placeholder:
+    def _view(self, shape: Shape, op: ViewOp, dtype: Any = None) -> Placeholder:
         dtype = self._dtype if dtype is None else dtype
         view = Placeholder(shape, dtype, self._device, name=self._name)
         view._base = self if self._base is None else self._base
-        view._steps = (*self._steps, step)
+        view._ops = (*self._ops, op)
         return view
 
 
-def placeholder_for(buffer: Buffer) -> Placeholder:
+def placeholder_for(buffer: BufferBase) -> Placeholder:
     """Stands for a buffer that exists, so that its views can wait for variables."""
-    placeholder = Placeholder(buffer.shape, buffer.dtype, buffer.device)
+    placeholder = Placeholder(buffer.shape, buffer.dtype, cast("Device", buffer.device))
     placeholder._base = buffer
     return placeholder

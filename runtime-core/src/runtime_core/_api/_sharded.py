@@ -4,38 +4,30 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime_core._api._buffer import Buffer, DeviceArray, host_array
+from runtime_core._api._array import DeviceArray
+from runtime_core._api._buffer import Buffer
+from runtime_core._api._device import Device
+from runtime_core._api._discovery import find_device
+from runtime_core._api._host_data import host_array
 from runtime_core._base._errors import ArgumentError
+from runtime_core._launch._shards import PerDevice, ShardedBase
 from runtime_core._symbolic import Var
 from runtime_core.dtypes import DType, as_dtype
-
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
 
 
 class _Axis(int):
     """Not a plain int, so that it selects a capture and is not a parameter."""
 
 
-@dataclass(frozen=True)
-class PerDevice:
-    """A kernel argument that has another value for each part of a sharded launch."""
-
-    values: tuple[Any, ...]
-
-    def __init__(self, values: Iterable[Any]) -> None:
-        object.__setattr__(self, "values", tuple(values))
-
-
 @dataclass(frozen=True, eq=False)
-class Sharded(DeviceArray):
+class Sharded(ShardedBase, DeviceArray):
     """Buffers on different devices that make up one array.
 
     A kernel that is given one runs on each device, with that device's part. Under
@@ -145,8 +137,6 @@ def _require_distinct(devices: Sequence[Device]) -> None:
 
 
 def _find_devices(specs: Any) -> list[Device]:
-    from runtime_core._api._discovery import find_device
-
     is_list = isinstance(specs, Iterable) and not isinstance(specs, str)
     devices = list(map(find_device, specs if is_list else [specs]))
     _require_distinct(devices)
@@ -173,33 +163,3 @@ def replicate(
 ) -> Sharded:
     """A copy of an array, or of a buffer, on each device."""
     return Sharded((d.array(array_like, dtype) for d in _find_devices(devices)), None)
-
-
-def by_device(
-    kernel: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Iterator[tuple[list[Any], dict[str, Any]]]:
-    """The arguments of each device's launch. None at all if none of them is sharded."""
-    given = [*args, *kwargs.values()]
-    places = {arg.devices for arg in given if isinstance(arg, Sharded)}
-    counts = {len(arg.values) for arg in given if isinstance(arg, PerDevice)}
-    if not places and not counts:
-        return
-    counts |= set(map(len, places))
-    if (
-        len(places) != 1
-        or len(counts) != 1
-        or any(isinstance(a, Buffer) for a in given)
-    ):
-        raise ArgumentError(
-            f"{kernel}: the arguments of a sharded launch do not go together",
-            hint="shard every buffer over the same devices in the same order, with "
-            "rc.split or rc.replicate, and give rc.PerDevice a value for each",
-        )
-
-    def part(arg: Any, i: int) -> Any:
-        if isinstance(arg, Sharded):
-            return arg.parts[i]
-        return arg.values[i] if isinstance(arg, PerDevice) else arg
-
-    for i in range(*counts):
-        yield [part(arg, i) for arg in args], {k: part(v, i) for k, v in kwargs.items()}

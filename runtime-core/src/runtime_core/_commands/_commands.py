@@ -1,7 +1,8 @@
-"""Launch, Copy, Fill and HostCall: the one path for all work.
+"""The four commands, which are the one path for all work on a device.
 
-Whoever makes a command has validated it. `submit` then runs it or records it. No
-command is ever changed, but a frozen one would take twice as long to make.
+Whoever makes a command has validated it, and `submit` then runs or records it. Commands
+are never changed. They are not frozen, because that would make them twice as slow to
+create.
 """
 
 from __future__ import annotations
@@ -9,67 +10,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from runtime_core import ir
-from runtime_core._base._cached import cached_property
 from runtime_core._base._errors import DeviceLost
-from runtime_core._base._float_mode import keeping_subnormals
-from runtime_core._commands._hook import hook
-from runtime_core._commands._recording import thread
-from runtime_core._device._memory import Storage
-from runtime_core._symbolic import Size
-from runtime_core.backend import Driver, Program
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._commands._host_copies import download, upload
+from runtime_core._device._buffer import BufferBase
+from runtime_core._device._state import open_devices
+from runtime_core._symbolic import Size, bounds
+from runtime_core.backend import Driver
 from runtime_core.backend._graph import copy_through_host
 
-if TYPE_CHECKING:
-    from runtime_core._api._buffer import Buffer
-    from runtime_core._api._device import Device
-
 # A buffer, whether the command may read it, and whether it may write it.
-Use: TypeAlias = "tuple[Buffer, bool, bool]"
-
-
-@dataclass(frozen=True, eq=False)
-class CompiledKernel:
-    """A kernel on one device, for one signature and block.
-
-    Attributes:
-        hold: Keeps the program for work that is still queued when this is dropped.
-        params: Without the record, which follows them if `has_record`.
-        source: The IR as written, before `over` and any lowering. None for native
-            source.
-        over_rank: The rank of the shape, if it is launched through `over`.
-        joins_rows: Whether `over` has added a version for short rows.
-    """
-
-    name: str
-    device: Device
-    hold: Storage
-    block: ir.Dim3
-    params: tuple[ir.Param, ...]
-    access: ir.Access
-    has_record: bool
-    prints: bool = False
-    source: ir.Kernel | None = None
-    over_rank: int | None = None
-    joins_rows: bool = False
-
-    @cached_property
-    def program(self) -> Program:
-        program: Program = self.hold.block.owner
-        return program
-
-    @cached_property
-    def launch(self) -> Callable[..., None]:
-        """The program's `launch`, in the float mode that kernels need."""
-        launch = self.program.launch
-        is_safe = self.device._driver.ignores_float_mode
-        return launch if is_safe else keeping_subnormals(launch)
+Use: TypeAlias = tuple[BufferBase, bool, bool]
 
 
 @dataclass(eq=False, slots=True)
-class Launch:
+class LaunchCommand:
     """Run a kernel. `args` has a buffer or a number for each parameter."""
 
     kernel: CompiledKernel
@@ -81,6 +39,13 @@ class Launch:
         for i, param in enumerate(self.kernel.params):
             if isinstance(param, ir.Array):
                 yield self.args[i], i in reads, i in writes
+
+    def is_empty(self) -> bool:
+        """Whether it has nothing to do, whatever values its variables get."""
+        for length in self.grid:  # noqa: SIM110 (a generator would triple the time)
+            if type(length) is int and not length:
+                return True
+        return False
 
     def run(self) -> None:
         kernel = self.kernel
@@ -96,20 +61,23 @@ class Launch:
 
 
 @dataclass(eq=False, slots=True)
-class Copy:
+class CopyCommand:
     """Copy between buffers of one size, which may overlap or be on two devices.
 
     Attributes:
         is_upload: Whether `src` is a recording's own copy of host data.
     """
 
-    dst: Buffer
-    src: Buffer
+    dst: BufferBase
+    src: BufferBase
     is_upload: bool = False
 
     def uses(self) -> Iterator[Use]:
         yield self.dst, False, True
         yield self.src, True, False
+
+    def is_empty(self) -> bool:
+        return bounds(self.dst.nbytes)[1] == 0
 
     def run(self) -> None:
         dst, src = self.dst._view, self.src._view
@@ -124,7 +92,7 @@ class Copy:
         if is_expected:
             source._faults.expect_glance()
         if not source._driver.transfer(to._driver, dst, src):
-            source.synchronize()
+            source._wait()
             self.src._raise_faults()
             copy_through_host(to._driver, dst, source._driver, src)
             return
@@ -143,14 +111,17 @@ def _are_related(source: Driver, target: Driver) -> bool:
 
 
 @dataclass(eq=False, slots=True)
-class Fill:
+class FillCommand:
     """Set every element of a buffer to the bytes of `pattern`."""
 
-    dst: Buffer
+    dst: BufferBase
     pattern: bytes
 
     def uses(self) -> Iterator[Use]:
         yield self.dst, False, True
+
+    def is_empty(self) -> bool:
+        return bounds(self.dst.nbytes)[1] == 0
 
     def run(self) -> None:
         if self.dst._view.nbytes:
@@ -158,7 +129,7 @@ class Fill:
 
 
 @dataclass(eq=False, slots=True)
-class HostCall:
+class HostCallCommand:
     """Call Python. `buffers` are among `args`, and arrive as NumPy arrays.
 
     Attributes:
@@ -175,45 +146,31 @@ class HostCall:
         for i in self.buffers:
             yield self.args[i], True, i in self.writes
 
+    def is_empty(self) -> bool:
+        return False
+
     def run(self) -> None:
         if not self.buffers:
             # No read will wait for a device, yet a pending fault must stop the call.
-            from runtime_core._api._discovery import open_devices
 
             for device in open_devices():
                 if device._faults.own.issuer.record:
                     with suppress(DeviceLost):  # this step may have no part in that one
-                        device.synchronize()
+                        device._wait()
         args, arrays = list(self.args), {}
         for i in self.buffers:
             buffer = self.args[i]
             # A buffer that is passed twice is one array, as it is one memory.
             key = (buffer._start, buffer.dtype, buffer.shape)
             if key not in arrays:
-                arrays[key] = buffer.numpy()
+                arrays[key] = download(buffer)
                 arrays[key].flags.writeable = False
             args[i] = arrays[key]
         for i in self.writes:
             args[i].flags.writeable = True
         self.function(*args)
         for i in self.writes:
-            self.args[i].copy_from(args[i])
+            upload(self.args[i], args[i])
 
 
-Command: TypeAlias = Launch | Copy | Fill | HostCall
-
-
-def submit(command: Command) -> None:
-    """Run a command, or record it if this thread is recording."""
-    for buffer, _, writes in command.uses():
-        buffer._ensure_usable(writes)
-    if recorder := thread.recorder:
-        recorder.add(command)
-        return
-    if type(command) is not HostCall:
-        for buffer, reads, writes in command.uses():
-            buffer._use(reads, writes)
-    if timer := hook.timer:
-        timer.run(command)
-    else:
-        command.run()
+Command: TypeAlias = LaunchCommand | CopyCommand | FillCommand | HostCallCommand

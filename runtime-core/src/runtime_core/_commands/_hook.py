@@ -12,16 +12,39 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from runtime_core._commands._recording import thread
+from runtime_core import ir
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._device._buffer import BufferBase
+from runtime_core._device._state import DeviceState
 
-if TYPE_CHECKING:
-    from runtime_core._commands._commands import CompiledKernel
-    from runtime_core._timing._timer import Timer
+
+class Timer(Protocol):
+    """Does work in place of the usual function, and times it. `_timing` has one."""
+
+    def launch(
+        self, kernel: CompiledKernel, grid: ir.Dim3, args: tuple[Any, ...]
+    ) -> None:
+        """In place of `kernel.program.launch(grid, args)`."""
+
+    def run(self, command: Any) -> None:
+        """In place of `command.run()`."""
+
+    def upload(self, buffer: BufferBase, data: memoryview) -> None:
+        """In place of the driver's `copy_in`."""
+
+    def download(self, buffer: BufferBase, data: memoryview) -> None:
+        """In place of the driver's `copy_out`."""
+
+    def compiling(
+        self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
+    ) -> None:
+        """Hear that a kernel is about to be compiled."""
+
 
 # Gives what a generated function calls while there is a timer.
-Diversion: TypeAlias = "Callable[[Timer], Callable[..., None]]"
+Diversion: TypeAlias = Callable[[Any], Callable[..., None]]
 
 
 class _Hook:
@@ -29,11 +52,12 @@ class _Hook:
 
     def __init__(self) -> None:
         self.timer: Timer | None = None
-        self.debug_value = ""
 
 
 class _Log(threading.local):
-    is_off = False
+    """`pauses` counts the `unlogged` blocks that this thread is in."""
+
+    pauses = 0
 
 
 hook, log = _Hook(), _Log()
@@ -77,22 +101,9 @@ def unlogged() -> Iterator[None]:
 
     A profile still sees it.
     """
-    before, log.is_off = log.is_off, True
-    recorder = thread.recorder
-    first = len(recorder.commands) if recorder else 0
+    before = log.pauses
     try:
+        log.pauses += 1
         yield
     finally:
-        log.is_off = before
-        if recorder:
-            recorder.unlogged.append(range(first, len(recorder.commands)))
-
-
-def follow_environment() -> None:
-    """Turn the debug log on or off if `RUNTIME_CORE_DEBUG` has changed."""
-    value = os.environ.get("RUNTIME_CORE_DEBUG", "")
-    if value != hook.debug_value:
-        from runtime_core._timing._log import set_level
-
-        set_level(value)
-        hook.debug_value = value
+        log.pauses = before

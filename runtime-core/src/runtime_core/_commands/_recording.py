@@ -5,28 +5,20 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import CaptureError
-
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
-    from runtime_core._base._guard import Guard
-    from runtime_core._commands._commands import Command
-    from runtime_core._device._faults import Faults, Issuer
-    from runtime_core._device._memory import Placeholder
+from runtime_core._base._guard import Guard
+from runtime_core._commands._commands import Command, HostCallCommand
+from runtime_core._commands._hook import hook
+from runtime_core._device._buffer import VirtualMemory
+from runtime_core._device._faults import Faults, Issuer
+from runtime_core._device._state import DeviceState
 
 
 class Recorder(Protocol):
-    """What the runtime needs from the JIT while a function is being recorded.
-
-    Attributes:
-        unlogged: The numbers of the commands that stay out of the debug log.
-    """
-
-    commands: list[Command]
-    unlogged: list[range]
+    """What the lower layers need from the JIT while it records a function."""
 
     def add(self, command: Command) -> None:
         """Take a validated command instead of running it."""
@@ -34,10 +26,10 @@ class Recorder(Protocol):
     def add_guards(self, guards: Iterable[Guard]) -> None:
         """Make the capture depend on what a kernel read when it was compiled."""
 
-    def temporary(self, device: Device, nbytes: int) -> Placeholder:
+    def temporary(self, device: DeviceState, nbytes: int) -> VirtualMemory:
         """Stand in for memory that each replay will supply."""
 
-    def wait(self, device: Device) -> None:
+    def wait(self, device: DeviceState) -> None:
         """Note a call of `synchronize`, which has nothing of the step to wait for."""
 
     def unwatched_trace(self) -> Any:
@@ -45,7 +37,10 @@ class Recorder(Protocol):
 
 
 class _Thread(threading.local):
-    """Each attribute takes as long to read as a twentieth of an eager launch.
+    """Per-thread recording state.
+
+    Reading one attribute costs about 5% of an eager launch, so fast paths read as few
+    as they can.
 
     Attributes:
         issuers: This thread's, for the devices that fast paths have used. It is empty
@@ -100,3 +95,24 @@ def refuse_while_recording(what: str, hint: str) -> None:
             at=caller(),
             hint=hint,
         )
+
+
+def submit(command: Command) -> None:
+    """Run a command, or record it if this thread is recording."""
+    for buffer, _, writes in command.uses():
+        buffer._ensure_usable(writes)
+    if recorder := thread.recorder:
+        recorder.add(command)
+        return
+    if type(command) is not HostCallCommand:
+        for buffer, reads, writes in command.uses():
+            buffer._use(reads, writes)
+    if timer := hook.timer:
+        timer.run(command)
+    else:
+        command.run()
+
+
+def is_recording() -> bool:
+    """Whether this thread is recording a jitted function."""
+    return thread.recorder is not None

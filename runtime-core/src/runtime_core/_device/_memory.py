@@ -9,14 +9,11 @@ from __future__ import annotations
 import gc
 import itertools
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from runtime_core._base._errors import DeviceLost, OutOfMemory
 from runtime_core._device._bursts import NO_BURST
 from runtime_core.backend import Driver, View
-
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
 
 _MAX_CACHED_NBYTES = 1 << 30
 _SMALLEST_NBYTES = 64
@@ -67,20 +64,6 @@ class Storage:
 
     def __del__(self) -> None:
         self._allocator.release(self.block)
-
-
-class Placeholder:
-    """Stands for memory in a recording: an argument, or what the function allocates.
-
-    Attributes:
-        alignment: What the function's views need `address` to keep, modulo this.
-    """
-
-    __slots__ = ("address", "alignment", "device", "nbytes")
-
-    def __init__(self, device: Device, nbytes: int, address: int) -> None:
-        self.device, self.nbytes, self.address = device, nbytes, address
-        self.alignment = 1
 
 
 class Allocator:

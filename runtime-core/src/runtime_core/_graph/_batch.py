@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from runtime_core import ir
-from runtime_core._api._buffer import Buffer
-from runtime_core._api._discovery import open_devices
 from runtime_core._base._float_mode import keeping_subnormals
-from runtime_core._commands._commands import Command, CompiledKernel, Copy, Fill, Launch
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    FillCommand,
+    LaunchCommand,
+)
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._device._buffer import BufferBase, VirtualMemory
 from runtime_core._device._faults import Faults
-from runtime_core._device._memory import Placeholder
+from runtime_core._device._state import open_devices
 from runtime_core._graph._hazards import Extent, find_dependencies
-from runtime_core._graph._plan import Plan
+from runtime_core._graph._passes import run_passes
+from runtime_core._graph._plan import Arena, Plan
+from runtime_core._graph._step import Step, StepCommand
 from runtime_core._symbolic import Var, split_constant, variable_name
 from runtime_core.backend import (
     Batch,
@@ -37,22 +44,24 @@ from runtime_core.ir.passes import RECORD_LENGTH
 # No buffer lies here. Kernels that print all write it, so their lines stay in order.
 _OUTPUT = Extent(0, 1, writes=True)
 
+# `Faults` stands for the fault record of the thread that replays.
+SlotSource: TypeAlias = Var | VirtualMemory | Arena | Faults
+
 
 @dataclass(frozen=True)
 class Stage:
-    """The commands `span` of a recording, which a replay issues as one.
+    """The commands `span` of a step, which a replay issues as one.
 
     Attributes:
         runner: None for a single command that the core runs itself.
-        table: For each slot, what fills it: a variable, a placeholder, an arena, or a
-            device's `Faults`.
+        table: What fills each slot.
         ending: Why the next command is not part of it; with no runner, what it is.
         refusal: Why its runner is not the device's own, if it is not.
     """
 
     span: range
     runner: GraphRunner | None
-    table: Sequence[Any]
+    table: Sequence[SlotSource]
     ending: str
     refusal: str | None = None
 
@@ -65,15 +74,15 @@ class Stage:
         return replay if is_safe else keeping_subnormals(replay)
 
 
-class _Lowering:
+class _NodeBuilder:
     """Turns commands into the nodes of one batch, giving slots to what varies."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.table: list[Any] = []
+        self.table: list[SlotSource] = []
         self.types: list[DType | None] = []
         self._slots: dict[object, Slot] = {}
-        self._operands: dict[Buffer | Faults, Operand] = {}
+        self._operands: dict[BufferBase | Faults, Operand] = {}
         # For each node that `nodes` has given, the length of the table with it.
         self.filled: list[int] = []
 
@@ -87,16 +96,16 @@ class _Lowering:
 
     def lower(self, command: Command) -> Node | None:
         """The node of a command, or None if no runner can take it."""
-        if isinstance(command, Launch):
+        if isinstance(command, LaunchCommand):
             return self._launch(command)
-        if isinstance(command, Fill):
+        if isinstance(command, FillCommand):
             dst = command.dst
             return FillNode(dst.device._driver, self._operand(dst), command.pattern)
-        if isinstance(command, Copy):
+        if isinstance(command, CopyCommand):
             return self._copy(command.dst, command.src)
         return None
 
-    def _launch(self, command: Launch) -> Node:
+    def _launch(self, command: LaunchCommand) -> Node:
         kernel, known = command.kernel, self._operands
         args = [
             known.get(arg) or self._operand(arg)
@@ -119,14 +128,14 @@ class _Lowering:
         )
         return self._operands[faults]
 
-    def _copy(self, dst: Buffer, src: Buffer) -> Node | None:
+    def _copy(self, dst: BufferBase, src: BufferBase) -> Node | None:
         source, target = src.device._driver, dst.device._driver
         if source is target:
             return CopyNode(source, self._operand(dst), self._operand(src))
         node = TransferNode(source, target, self._operand(dst), self._operand(src))
         return node if runner_for(node) else None
 
-    def _slot(self, key: object, source: object, dtype: DType | None) -> Slot:
+    def _slot(self, key: object, source: SlotSource, dtype: DType | None) -> Slot:
         if key not in self._slots:
             self._slots[key] = Slot(len(self.table))
             self.table.append(source)
@@ -138,12 +147,12 @@ class _Lowering:
             return self._slot((variable_name(value), dtype), value, dtype)
         return value
 
-    def _operand(self, buffer: Buffer) -> Operand:
+    def _operand(self, buffer: BufferBase) -> Operand:
         if buffer not in self._operands:
             memory, view = buffer._storage, buffer._view
             offset, shift = split_constant(view.offset)
             base: Any
-            if not isinstance(memory, Placeholder):
+            if not isinstance(memory, VirtualMemory):
                 base = memory.block.view
             elif memory in self._plan.offsets:
                 arena = self._plan.arenas[memory.device]
@@ -158,18 +167,18 @@ class _Lowering:
         return self._operands[buffer]
 
 
-def extents(command: Command, plan: Plan) -> list[Extent]:
+def extents(each: StepCommand, plan: Plan) -> list[Extent]:
     """What a command may touch, with temporaries at their planned places."""
-    found = []
-    if isinstance(command, Launch) and _can_fault(command.kernel):
+    command, found = each.command, []
+    if isinstance(command, LaunchCommand) and _can_fault(command.kernel):
         # Kernels that can fault stay in order, so that the first fault is eager's.
         record = command.kernel.device._faults.address
         found.append(Extent(record, record + 1, writes=True))
-    if isinstance(command, Launch) and command.kernel.prints:
+    if isinstance(command, LaunchCommand) and command.kernel.prints:
         found.append(_OUTPUT)
-    for buffer, reads, writes in command.uses():
+    for buffer, reads, writes in each.uses:
         memory, move = buffer._storage, 0
-        if isinstance(memory, Placeholder) and memory in plan.offsets:
+        if isinstance(memory, VirtualMemory) and memory in plan.offsets:
             move = (
                 plan.arenas[memory.device].address
                 + plan.offsets[memory]
@@ -195,7 +204,7 @@ def _reclaim(nodes: Sequence[Node]) -> None:
 def _why_ended(first: Node, following: Command | None, plan: Plan) -> str:
     if following is None:
         return "the step ends"
-    node = _Lowering(plan).lower(following)
+    node = _NodeBuilder(plan).lower(following)
     if node is None:
         return f"the next command is {_name_alone(following)}"
     runner: Any = runner_for(first)
@@ -209,28 +218,43 @@ def _why_ended(first: Node, following: Command | None, plan: Plan) -> str:
 
 
 def _name_alone(command: Command) -> str:
-    is_copy = isinstance(command, Copy)
+    is_copy = isinstance(command, CopyCommand)
     return "a copy between devices that share no runner" if is_copy else "a host call"
 
 
-def split_into_stages(commands: Sequence[Command], plan: Plan) -> Iterator[Stage]:
+def split_into_stages(step: Step, plan: Plan) -> Iterator[Stage]:
     """The longest runs of commands that one runner accepts."""
-    start = 0
+    commands, start = [each.command for each in step.commands], 0
     while start < len(commands):
-        lowering = _Lowering(plan)
+        builder = _NodeBuilder(plan)
         rest = map(commands.__getitem__, range(start, len(commands)))
-        if nodes := leading_batch(lowering.nodes(rest)):
+        if nodes := leading_batch(builder.nodes(rest)):
             span = range(start, start + len(nodes))
-            filled = lowering.filled[len(nodes) - 1]
+            filled = builder.filled[len(nodes) - 1]
             # A runner may outlive the capture, so its batch must not keep buffers.
-            touched = [extents(commands[i], plan) for i in span]
+            touched = [extents(step.commands[i], plan) for i in span]
             find = partial(find_dependencies, touched)
-            batch = Batch(nodes, lowering.types[:filled], find)
+            batch = Batch(nodes, builder.types[:filled], find)
             runner, refusal = build_runner(batch, partial(_reclaim, nodes))
             following = commands[span.stop] if span.stop < len(commands) else None
             ending = _why_ended(nodes[0], following, plan)
-            yield Stage(span, runner, lowering.table[:filled], ending, refusal)
+            yield Stage(span, runner, builder.table[:filled], ending, refusal)
         else:
             span = range(start, start + 1)
             yield Stage(span, None, (), _name_alone(commands[start]))
         start = span.stop
+
+
+class BatchedStep(NamedTuple):
+    """A step after its passes, with its memory plan and its stages."""
+
+    step: Step
+    plan: Plan
+    stages: Sequence[Stage]
+
+
+def batch_step(step: Step) -> BatchedStep:
+    """Take a step through the passes, the memory plan and batching."""
+    step = run_passes(step)
+    plan = Plan(step)
+    return BatchedStep(step, plan, list(split_into_stages(step, plan)))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from runtime_core._api._device import Device
-from runtime_core._commands._commands import Command
-from runtime_core._device._memory import Placeholder, invent_address
+from runtime_core._device._buffer import VirtualMemory
+from runtime_core._device._memory import invent_address
+from runtime_core._device._state import DeviceState
+from runtime_core._graph._step import Step
 
 _ALIGNMENT = 64
 
@@ -39,6 +39,7 @@ class Arena:
         return offset
 
     def give_back(self, offset: int, nbytes: int) -> None:
+        """Make a range a hole, joined with any hole next to it."""
         holes = self._holes
         i = bisect_left(holes, (offset, 0))
         if i < len(holes) and holes[i][0] == offset + nbytes:
@@ -56,36 +57,24 @@ class Plan:
         unplanned_nbytes: What the temporaries would need without sharing.
     """
 
-    def __init__(
-        self, commands: Sequence[Command], temporaries: Iterable[Placeholder]
-    ) -> None:
-        self.arenas: dict[Device, Arena] = defaultdict(Arena)
-        self.offsets: dict[Placeholder, int] = {}
+    def __init__(self, step: Step) -> None:
+        self.arenas: dict[DeviceState, Arena] = defaultdict(Arena)
+        self.offsets: dict[VirtualMemory, int] = {}
         self.unplanned_nbytes = 0
-        sizes = {
-            t: max(_ALIGNMENT, t.nbytes + -t.nbytes % _ALIGNMENT) for t in temporaries
-        }
-        if not sizes:
-            return
-        used = [
-            dict.fromkeys(
-                memory
-                for buffer, _, _ in command.uses()
-                if isinstance(memory := buffer._storage, Placeholder)
-                and memory in sizes
-            )
-            for command in commands
-        ]
-        last_use = {memory: i for i, memories in enumerate(used) for memory in memories}
-        for i, memories in enumerate(used):
-            for memory in memories:
-                if memory not in self.offsets:
-                    self.offsets[memory] = self.arenas[memory.device].take(
-                        sizes[memory]
-                    )
-                    self.unplanned_nbytes += sizes[memory]
-            for memory in memories:
-                if last_use[memory] == i and memory.device.capabilities.reuse_memory:
-                    self.arenas[memory.device].give_back(
-                        self.offsets[memory], sizes[memory]
-                    )
+        for starting, ending in step.lifetimes(step.temporaries):
+            for memory in starting:
+                self.offsets[memory] = self.arenas[memory.device].take(_size(memory))
+                self.unplanned_nbytes += _size(memory)
+            for memory in ending:
+                if memory.device.capabilities.reuse_memory:
+                    arena = self.arenas[memory.device]
+                    arena.give_back(self.offsets[memory], _size(memory))
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all arenas together."""
+        return sum(arena.nbytes for arena in self.arenas.values())
+
+
+def _size(memory: VirtualMemory) -> int:
+    return max(_ALIGNMENT, memory.nbytes + -memory.nbytes % _ALIGNMENT)

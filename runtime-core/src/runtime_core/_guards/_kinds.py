@@ -22,10 +22,10 @@ import numpy as np
 
 from runtime_core._api._buffer import Buffer, RecordedBuffer
 from runtime_core._api._device import Device
-from runtime_core._api._sharded import PerDevice
 from runtime_core._base._guard import is_trusted
 from runtime_core._base._names import is_own
 from runtime_core._guards._purity import full_name, is_pure, words
+from runtime_core._launch._shards import PerDevice
 from runtime_core._symbolic import Var
 
 PLAIN = {int, float, complex, bool, str, bytes, type(None), type(...), range, slice}

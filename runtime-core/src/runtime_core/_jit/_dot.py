@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from runtime_core._commands._commands import Command, HostCall, Launch
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    HostCallCommand,
+    LaunchCommand,
+)
 from runtime_core._graph._batch import extents
 from runtime_core._graph._hazards import Extent, find_dependencies, without_implied
 from runtime_core._jit._explain import Outline, heading
@@ -30,34 +35,35 @@ def to_dot(outline: Outline) -> str:
 
 
 def _node(outline: Outline, number: int) -> str:
-    command = outline.commands[number]
+    command = outline.step.commands[number].command
     buffers = (
         f"{'writes' if writes else 'reads'} {outline.namer.value(buffer)}"
         for buffer, reads, writes in command.uses()
         if reads or writes
     )
     label = _quote(f"{number}: {_title(command)}", *dict.fromkeys(buffers))
-    tooltip = _quote(str(outline.locations[number]))
-    style = "" if isinstance(command, Launch) else ", style=rounded"
+    tooltip = _quote(str(outline.step.commands[number].location))
+    style = "" if isinstance(command, LaunchCommand) else ", style=rounded"
     return f"c{number} [label={label}, tooltip={tooltip}{style}];"
 
 
 def _title(command: Command) -> str:
-    if isinstance(command, Launch):
+    if isinstance(command, LaunchCommand):
         return f"{command.kernel.name} on {command.kernel.device.name}"
-    if isinstance(command, HostCall):
+    if isinstance(command, HostCallCommand):
         function = command.function
         return f"host call {getattr(function, '__name__', type(function).__name__)}"
     devices = dict.fromkeys(buffer.device.name for buffer, _, _ in command.uses())
-    return f"{type(command).__name__.lower()} on {' from '.join(devices)}"
+    kind = "copy" if isinstance(command, CopyCommand) else "fill"
+    return f"{kind} on {' from '.join(devices)}"
 
 
 def _edges(outline: Outline) -> Iterator[str]:
     """Solid where data flows, and dashed where memory is only written again."""
-    commands = outline.commands
+    commands = outline.step.commands
     touched = [extents(command, outline.plan) for command in commands]
     # Without the plan, temporaries that share bytes are apart.
-    unplanned = [_uses(command) for command in commands]
+    unplanned = [_uses(command.command) for command in commands]
     for later, earlier in enumerate(without_implied(find_dependencies(touched))):
         for i in earlier:
             flows = any(

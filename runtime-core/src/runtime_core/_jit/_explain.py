@@ -12,11 +12,15 @@ import numpy as np
 
 from runtime_core._api._buffer import Buffer
 from runtime_core._base._guard import MISSING, Guard
-from runtime_core._commands._commands import Command, Copy, Fill, Launch
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    FillCommand,
+    LaunchCommand,
+)
 from runtime_core._device._memory import Storage
-from runtime_core._graph._batch import Stage
+from runtime_core._graph._batch import BatchedStep, Stage
 from runtime_core._graph._hazards import without_implied
-from runtime_core._graph._plan import Plan
 from runtime_core._jit._recorder import Recording
 from runtime_core._symbolic import Var, bounds
 
@@ -25,20 +29,22 @@ class Namer:
     """Spells the commands of a recording the same way whenever they are the same."""
 
     def __init__(self, recording: Recording) -> None:
+        step = recording.step
+        new = sorted([*step.temporaries, *step.outputs], key=lambda m: m.address)
         self._names: dict[object, str] = {
             node.stand_in._storage: node.path for node in recording.signature.buffers
-        } | {memory: f"temp{i}" for i, memory in enumerate(recording.temporaries)}
-        self._buffers: dict[Buffer, str] = {}
+        } | {memory: f"temp{i}" for i, memory in enumerate(new)}
+        self._buffers: dict[object, str] = {}
         self._held = 0
 
     def command(self, command: Command) -> str:
-        if isinstance(command, Launch):
+        if isinstance(command, LaunchCommand):
             kernel = command.kernel
             launch = f"{kernel.name}[{command.grid}, {kernel.block}]"
             return f"{launch}({self._values(command.args)}) on {kernel.device.name}"
-        if isinstance(command, Copy):
+        if isinstance(command, CopyCommand):
             return f"copy({self._values((command.dst, command.src))})"
-        if isinstance(command, Fill):
+        if isinstance(command, FillCommand):
             return f"fill({self.value(command.dst)}, 0x{command.pattern[::-1].hex()})"
         name = getattr(command.function, "__name__", type(command.function).__name__)
         return f"host_call({name}, {self._values(command.args)})"
@@ -68,11 +74,9 @@ class Outline:
     It holds none of the caller's arguments, and spells no command until it is asked.
     """
 
-    def __init__(
-        self, recording: Recording, plan: Plan, stages: Sequence[Stage]
-    ) -> None:
-        self.name, self.plan, self.stages = recording.name, plan, stages
-        self.commands, self.locations = recording.commands, recording.locations
+    def __init__(self, recording: Recording, batched: BatchedStep) -> None:
+        self.name = recording.name
+        self.step, self.plan, self.stages = batched
         self.namer = Namer(recording)
         signature = recording.signature
         self._arguments = signature.describe()
@@ -82,12 +86,11 @@ class Outline:
             ):
                 self._arguments[node.path] += " from {} to {}".format(*limits)
         self._guards = _describe([*recording.guards, *recording.kernel_guards.values()])
-        self._temporaries = recording.temporaries
 
     def title(self) -> str:
         batches = sum(stage.runner is not None for stage in self.stages)
         return (
-            f"graph {self.name}: {_count(len(self.commands), 'command')} "
+            f"graph {self.name}: {_count(len(self.step.commands), 'command')} "
             f"in {batches} batch{'es' * (batches != 1)}"
         )
 
@@ -106,15 +109,14 @@ class Outline:
 
     def _memory(self) -> Iterator[str]:
         plan = self.plan
-        planned = sum(arena.nbytes for arena in plan.arenas.values())
         yield (
             f"temporaries: {len(plan.offsets)}, of {plan.unplanned_nbytes:,} bytes, "
-            f"planned into {planned:,}"
+            f"planned into {plan.nbytes:,}"
         )
         if len(plan.arenas) > 1:
             yield from (f"  {a.nbytes:,} on {d.name}" for d, a in plan.arenas.items())
-        used = {b._storage for command in self.commands for b, _, _ in command.uses()}
-        results = [t for t in self._temporaries if t in used and t not in plan.offsets]
+        used = set(self.step.memories())
+        results = [t for t in self.step.outputs if t in used]
         yield f"results: {len(results)}, of {sum(t.nbytes for t in results):,} bytes"
         held = [m.block.view.nbytes for m in used if isinstance(m, Storage)]
         yield f"held: {len(held)}, of {sum(held):,} bytes"
@@ -126,9 +128,10 @@ class Outline:
         direct = without_implied(runner.batch.dependencies) if runner else [()]
         for i, earlier in zip(stage.span, direct, strict=True):
             after = ", ".join(str(stage.span[j]) for j in earlier)
+            each = self.step.commands[i]
             yield (
-                f"{i}: {self.namer.command(self.commands[i])}"
-                f"{f', after {after}' if after else ''}  # {self.locations[i]}"
+                f"{i}: {self.namer.command(each.command)}"
+                f"{f', after {after}' if after else ''}  # {each.location}"
             )
         if runner:
             yield from runner.explain(lambda node: str(stage.span[node]))

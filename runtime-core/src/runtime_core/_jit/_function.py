@@ -20,15 +20,15 @@ from runtime_core._base._guard import Guard
 from runtime_core._base._names import importable_name, travels_by_value
 from runtime_core._base._notebooks import Reloadable
 from runtime_core._commands._recording import refuse_while_recording, thread
+from runtime_core._graph._batch import batch_step
 from runtime_core._jit._cache import Cache
-from runtime_core._jit._capture import Capture, Stats
+from runtime_core._jit._capture import Capture
 from runtime_core._jit._collection import without_collection
-from runtime_core._jit._contents import Contents
-from runtime_core._jit._explain import Outline
-from runtime_core._jit._graph import Graph as Graph
+from runtime_core._jit._graph import Graph
 from runtime_core._jit._outside import Miss
 from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import Bounds, Signature, limit
+from runtime_core._jit._stats import Stats
 from runtime_core._jit._tree import Container
 from runtime_core._jit._verify import compare, transcribe
 from runtime_core._symbolic import Var
@@ -137,11 +137,9 @@ class Jitted(Reloadable):
         """Record a call without running it."""
         refuse_while_recording("capture()", "call the function, which is then inlined")
         with self._recorded(self._values(args, kwargs), True) as recording:
-            capture = Capture(recording, self.stats, None)
-            outline = Outline(recording, capture.plan, capture.stages)
-            contents = Contents.of(recording)
+            graph = Graph(self, recording)
         self.stats.captures += 1
-        return Graph(self, capture, outline, contents)
+        return graph
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._self_name = next(iter(self._signature.parameters), None)
@@ -271,7 +269,10 @@ class Jitted(Reloadable):
             if known and not single_use:
                 return known, None, recording.guards
             on_death = None if single_use else cache.on_death()
-            capture = Capture(recording, self.stats, on_death, bool(single_use))
+            batched = batch_step(recording.step)
+            capture = Capture(
+                recording, batched, self.stats, on_death, bool(single_use)
+            )
             capture.transcript = lines
             self._count(cache.reason(capture.arguments, failed_guard))
             return capture, single_use, recording.guards

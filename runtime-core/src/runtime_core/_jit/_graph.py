@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Any, Protocol
 
 from runtime_core._base._errors import ArgumentError, printable
 from runtime_core._commands._recording import refuse_while_recording
+from runtime_core._graph._batch import batch_step
 from runtime_core._jit._capture import Capture
-from runtime_core._jit._contents import Contents
 from runtime_core._jit._explain import Outline
 from runtime_core._jit._outside import Miss
 from runtime_core._jit._profile import timed
+from runtime_core._jit._recorder import Recording
 from runtime_core._jit._signature import difference
+from runtime_core._jit._stats import Stats
 
-if TYPE_CHECKING:
-    from runtime_core._jit._function import Jitted
+
+class _Function(Protocol):
+    """What a graph needs from the `Jitted` that made it."""
+
+    stats: Stats
+    _name: str
+    _signature: inspect.Signature
+    _bind: Callable[..., Any]
+
+    def _recorded(
+        self, values: Iterable[Any], is_frozen: bool, run: bool = True
+    ) -> closing[Recording]: ...
 
 
 class Graph:
@@ -25,11 +39,16 @@ class Graph:
     It has no guards: it keeps the buffers and constants that it was recorded with.
     """
 
-    def __init__(
-        self, jitted: Jitted, capture: Capture, outline: Outline, contents: Contents
-    ) -> None:
-        self._jitted, self._capture, self._outline = jitted, capture, outline
-        self._contents = contents
+    def __init__(self, jitted: _Function, recording: Recording) -> None:
+        batched = batch_step(recording.step)
+        self._jitted = jitted
+        self._capture = Capture(recording, batched, jitted.stats, None)
+        self._outline = Outline(recording, batched)
+        self._step, self._result = recording.step, recording.result
+        # These are the stand-ins, so the caller's buffers are not kept.
+        self._arguments = {
+            root.path: root.stand_in for root in recording.signature.roots
+        }
         self._leading: tuple[object, ...] = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -76,9 +95,15 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, with its buffers' present contents, for `rc.load`."""
-        from runtime_core._saved import save
+        from runtime_core._saved import Interface, save
 
-        save(self, path)
+        parameters = [*self._jitted._signature.parameters.values()][
+            len(self._leading) :
+        ]
+        interface = Interface(
+            self._jitted._name, parameters, self._arguments, self._result
+        )
+        save(self._step, interface, path)
 
     def __repr__(self) -> str:
         return f"<{self._outline.title()}>"

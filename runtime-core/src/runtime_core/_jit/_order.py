@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from runtime_core._api._buffer import is_foreign_array
-from runtime_core._api._device import Device
+from runtime_core._api._host_data import is_foreign_array
 from runtime_core._base._errors import CaptureError, Location
 from runtime_core._base._guard import Guard
 from runtime_core._commands._commands import Command
+from runtime_core._device._state import DeviceState
 from runtime_core._guards._kinds import root_array
 
 
@@ -28,11 +28,13 @@ class HostOrder:
             ready to read.
     """
 
-    def __init__(self, commands: Sequence[Command], is_frozen: bool) -> None:
+    def __init__(
+        self, commands: Sequence[tuple[Command, Location, bool]], is_frozen: bool
+    ) -> None:
         self._commands, self._is_frozen = commands, is_frozen
-        self.synchronized: dict[Device, None] = {}
+        self.synchronized: dict[DeviceState, None] = {}
         self._has_waited_for_step = False
-        self._unfinished: set[Device] = set()
+        self._unfinished: set[DeviceState] = set()
         # The address ranges that the commands use, and whether they write them.
         self._used: set[tuple[int, int, bool]] = set()
         self._scanned = 0
@@ -40,7 +42,7 @@ class HostOrder:
         # The arrays that Python used after a command read them, by their root's id.
         self._read_before: dict[int, tuple[str, Location]] = {}
 
-    def wait(self, device: Device | None) -> None:
+    def wait(self, device: DeviceState | None) -> None:
         """Note a call of `synchronize`, or with None a host call."""
         self._has_waited_for_step |= bool(self._commands)
         if device:
@@ -84,7 +86,7 @@ class HostOrder:
                 )
 
     def _used_so_far(self) -> set[tuple[int, int, bool]]:
-        for command in self._commands[self._scanned :]:
+        for command, _, _ in self._commands[self._scanned :]:
             # A temporary's address is invented, and lies above all real ones.
             self._used.update((b._start, b._end, w) for b, _, w in command.uses())
         self._scanned = len(self._commands)

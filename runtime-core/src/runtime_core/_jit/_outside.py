@@ -13,6 +13,7 @@ from runtime_core._api._buffer import Buffer
 from runtime_core._base._errors import CaptureError, Location
 from runtime_core._base._generate import Source
 from runtime_core._base._guard import ITEMS, PAIRS, Guard, reader, same, write_guards
+from runtime_core._graph._step import StepCommand
 from runtime_core._guards._kinds import is_users
 from runtime_core._jit._changes import store_statement
 from runtime_core._jit._recorder import Recording
@@ -117,9 +118,9 @@ class OutsideWriter:
             self._write_recheck(constants, self._source.name)
 
     @contextmanager
-    def host_call(self, command: int, rechecks: bool) -> Iterator[None]:
+    def host_call(self, call: StepCommand, rechecks: bool) -> Iterator[None]:
         """Around a host call, which must not change what the function has read."""
-        source, recording = self._source, self._recording
+        source, recording, command = self._source, self._recording, call.number
         self.write_stores(command)
         states = {
             f"{source.name(state_of)}({self._remade(value)})": kind_in_words(value)
@@ -129,7 +130,7 @@ class OutsideWriter:
         with self._scoped(command):
             yield
         if rechecks or states:
-            source.line(f"location = {source.name(recording.locations[command])}")
+            source.line(f"location = {source.name(call.location)}")
         for (state, what), before in zip(states.items(), earlier, strict=True):
             refusal = self._refused(f"{what} has changed")
             source.line(f"if not {source.name(same)}({state}, {before}): {refusal}")

@@ -14,7 +14,7 @@ from runtime_core.backend import Argument, GraphRunner
 
 if TYPE_CHECKING:
     from runtime_core._commands._commands import Command
-    from runtime_core._timing._timer import Timer
+    from runtime_core._timing._timer import CommandTimer
     from runtime_core._timing._work import Tasks
 
 
@@ -32,13 +32,13 @@ class Probe:
         first: int,
         commands: Sequence[Command],
         graph: str,
-        unlogged: Sequence[range],
+        unlogged: frozenset[int],
     ) -> None:
         self.runner, self._origin = runner, (graph, first, unlogged)
         # A host call would keep the user's objects alive.
         self._commands = commands if runner else ()
 
-    def divert_to(self, timer: Timer) -> Callable[..., None]:
+    def divert_to(self, timer: CommandTimer) -> Callable[..., None]:
         from runtime_core._timing._work import Origin
 
         if self.runner:
@@ -46,7 +46,7 @@ class Probe:
         return partial(timer.run_alone, Origin(*self._origin))
 
     def _replay(
-        self, timer: Timer, runner: GraphRunner, table: tuple[Argument, ...]
+        self, timer: CommandTimer, runner: GraphRunner, table: tuple[Argument, ...]
     ) -> None:
         timer.replay(runner, self._tasks, table)
 

@@ -8,13 +8,16 @@ from types import FunctionType
 from typing import Any
 
 from runtime_core._api._buffer import Buffer, RecordedBuffer
-from runtime_core._api._device import Device
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import CaptureError, Location
 from runtime_core._base._guard import Guard, same
-from runtime_core._commands._commands import Command, HostCall
+from runtime_core._commands._commands import Command, HostCallCommand
+from runtime_core._commands._hook import log
 from runtime_core._commands._recording import record_into
-from runtime_core._device._memory import Placeholder, invent_address
+from runtime_core._device._buffer import VirtualMemory
+from runtime_core._device._memory import invent_address
+from runtime_core._device._state import DeviceState
+from runtime_core._graph._step import Step, StepCommand
 from runtime_core._guards._kinds import root_array
 from runtime_core._guards._watcher import Watcher
 from runtime_core._jit._changes import Changes, restore, what_it_does
@@ -37,9 +40,8 @@ class Recording:
     """What one call did. It is the thread's recorder while `run` lasts.
 
     Attributes:
-        locations: The user's line for each command.
+        step: The commands, once `run` has returned.
         definition: The function's first line, if it has one.
-        temporaries: The memory that the function allocated.
         single_use: Why the next call must not reuse this recording, if it must not.
         read_later: The new objects that the function read after it had given them to
             a host call, by the number of that command.
@@ -49,21 +51,22 @@ class Recording:
     """
 
     signature: Signature
+    step: Step
 
     def __init__(self, name: str, is_frozen: bool) -> None:
         self.name = name
         self.trace = Trace()
-        self.commands: list[Command] = []
-        self.locations: list[Location] = []
+        # A call is slow under the tracer, so these become `StepCommand`s only later.
+        self._issued: list[tuple[Command, Location, bool]] = []
+        self._log_pauses = log.pauses
         self.definition: Location | None = None
-        self.temporaries: list[Placeholder] = []
-        self.unlogged: list[range] = []
+        self._allocated: list[VirtualMemory] = []
         self.result: Any = None
         self.guards: list[Guard] = []
         self.kernel_guards: dict[object, Guard] = {}
         self.single_use: str | None = None
         self.read_later: dict[int, list[Any]] = {}
-        self.order = HostOrder(self.commands, is_frozen)
+        self.order = HostOrder(self._issued, is_frozen)
         self.identities = Identities()
         self._is_frozen = is_frozen
         # If not all new objects are made anew in a replay: the ids of those that are.
@@ -95,6 +98,17 @@ class Recording:
             # and a copy would not have the id that the function has kept.
             ints = (part for part in self.handed_out() if type(part) is int)
             self._remade = self._holders(self._given_out()).difference(ints)
+        self.step = self._as_step()
+
+    def _as_step(self) -> Step:
+        returned = {b._storage for b in self.handed_out() if isinstance(b, Buffer)}
+        return Step(
+            tuple(StepCommand(i, *each) for i, each in enumerate(self._issued)),
+            inputs=tuple(node.stand_in._storage for node in self.signature.buffers),
+            temporaries=tuple(m for m in self._allocated if m not in returned),
+            outputs=tuple(m for m in self._allocated if m in returned),
+            numbers=tuple(self.trace.numbers),
+        )
 
     def _watch(
         self,
@@ -146,7 +160,7 @@ class Recording:
         changed = [guard for guard in self.reads.guards.values() if not guard.holds()]
         if any(map(self._has_leaked, changed)):
             restore(changed)
-        elif self.commands:
+        elif self._issued:
             # A swap would leave as the newest buffer one that nothing has written.
             swaps = (guard for guard in changed if self.reads.is_stored(guard))
             restore(g for g in swaps if Buffer in map(type, walk([g.value])))
@@ -184,7 +198,7 @@ class Recording:
         return walk(self._given_out(), self.recipe)
 
     def _given_out(self) -> list[Any]:
-        calls = (each for each in self.commands if type(each) is HostCall)
+        calls = (each for each, _, _ in self._issued if type(each) is HostCallCommand)
         return [self.result, *(value for call in calls for value in objects_of(call))]
 
     def fixes_result(self) -> bool:
@@ -196,27 +210,31 @@ class Recording:
         )
 
     def add(self, command: Command) -> None:
-        self.commands.append(command)
-        self.locations.append(caller())
-        if isinstance(command, HostCall):
+        self._issued.append((command, caller(), log.pauses <= self._log_pauses))
+        if isinstance(command, HostCallCommand):
             self._note_read_later()
-            self.changes.before_host_call(number := len(self.commands) - 1)
+            self.changes.before_host_call(number := len(self._issued) - 1)
             self.order.wait(None)
             for value in walk(objects_of(command), self.recipe):
                 if self.recipe(value):
                     self._handed_over.append((value, state_of(value), number))
                     self.reads.handed_over.add(id(value))
 
+    def relocate(self, location: Location) -> None:
+        """Give the latest command another line, such as one from a saved graph."""
+        command, _, is_logged = self._issued[-1]
+        self._issued[-1] = command, location, is_logged
+
     def add_guards(self, guards: Iterable[Guard]) -> None:
         for guard in guards:
             self.kernel_guards[id(guard)] = guard
 
-    def wait(self, device: Device) -> None:
+    def wait(self, device: DeviceState) -> None:
         self.order.wait(device)
 
-    def temporary(self, device: Device, nbytes: int) -> Placeholder:
-        memory = Placeholder(device, nbytes, invent_address())
-        self.temporaries.append(memory)
+    def temporary(self, device: DeviceState, nbytes: int) -> VirtualMemory:
+        memory = VirtualMemory(device, nbytes, invent_address())
+        self._allocated.append(memory)
         return memory
 
     def unwatched_trace(self) -> Any:
@@ -268,12 +286,12 @@ class Recording:
                 raise CaptureError(
                     f"{kind_in_words(value)} that this host call uses is changed "
                     "later, before a replay makes the call",
-                    at=self.locations[command],
+                    at=self._issued[command][1],
                     hint="pass its value, or a copy, as an argument of rc.host_call",
                 )
 
 
-def objects_of(call: HostCall) -> list[Any]:
+def objects_of(call: HostCallCommand) -> list[Any]:
     """The function of a host call, and the arguments that reach it as they are."""
     others = (arg for i, arg in enumerate(call.args) if i not in call.buffers)
     return [call.function, *others]

@@ -10,17 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from runtime_core._api._buffer import (
-    Buffer,
-    DeviceArray,
-    RecordedBuffer,
-    is_foreign_array,
-)
+from runtime_core._api._array import DeviceArray
+from runtime_core._api._buffer import Buffer, RecordedBuffer
+from runtime_core._api._host_data import is_foreign_array
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import ArgumentError, CaptureError, Error
 from runtime_core._base._generate import Source, tuple_of
 from runtime_core._base._guard import same
-from runtime_core._device._memory import Placeholder
+from runtime_core._device._buffer import VirtualMemory
 from runtime_core._jit._overlap import Held, overlap_pattern
 from runtime_core._jit._tree import Container
 from runtime_core._symbolic import Trace, Var, require, variable_name
@@ -329,6 +326,6 @@ class Signature:
 
     def _buffer(self, buffer: Buffer) -> Buffer:
         # The real address stands for all those with the same overlaps.
-        memory = Placeholder(buffer.device, buffer.nbytes, buffer._start)
+        memory = VirtualMemory(buffer.device, buffer.nbytes, buffer._start)
         view = View(None, 0, buffer.nbytes, buffer.shape)
         return RecordedBuffer(memory, buffer._kind, view, buffer._start, buffer._end)

@@ -14,7 +14,14 @@ import numpy as np
 
 from runtime_core._api._buffer import Buffer
 from runtime_core._base._errors import CaptureError, Location
-from runtime_core._commands._commands import Command, Copy, HostCall, Launch
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    HostCallCommand,
+    LaunchCommand,
+)
+from runtime_core._commands._host_copies import download
+from runtime_core._device._buffer import BufferBase
 from runtime_core._device._memory import Storage
 from runtime_core._jit._explain import Namer
 from runtime_core._jit._recorder import Recording, objects_of
@@ -37,10 +44,8 @@ def transcribe(recording: Recording) -> list[Line]:
     """All that a replay of a recording would do."""
     namer = Namer(recording)
     lines = [
-        Line(namer.command(command), _detail(command, recording, namer), location)
-        for command, location in zip(
-            recording.commands, recording.locations, strict=True
-        )
+        Line(namer.command(c.command), _detail(c.command, recording, namer), c.location)
+        for c in recording.step.commands
     ]
     results = list(walk([recording.result], recording.recipe))
     shown = (value for value in results if not recording.recipe(value))
@@ -49,7 +54,7 @@ def transcribe(recording: Recording) -> list[Line]:
     return [*lines, Line(text, detail, recording.definition)]
 
 
-def _identity(buffer: Buffer) -> int | None:
+def _identity(buffer: BufferBase) -> int | None:
     return id(buffer._storage) if isinstance(buffer._storage, Storage) else None
 
 
@@ -76,12 +81,12 @@ def _summary(value: Any, recording: Recording, namer: Namer) -> object:
 
 
 def _detail(command: Command, recording: Recording, namer: Namer) -> tuple[object, ...]:
-    if isinstance(command, Copy) and command.is_upload:
-        return _identity(command.dst), _digest(command.src.numpy())
+    if isinstance(command, CopyCommand) and command.is_upload:
+        return _identity(command.dst), _digest(download(command.src))
     memory = tuple(_identity(buffer) for buffer, _, _ in command.uses())
-    if isinstance(command, Launch):
+    if isinstance(command, LaunchCommand):
         return command.kernel.program, *memory
-    if isinstance(command, HostCall):
+    if isinstance(command, HostCallCommand):
         objects = walk(objects_of(command), recording.recipe)
         summaries = (_summary(value, recording, namer) for value in objects)
         return command.writes, *memory, *summaries

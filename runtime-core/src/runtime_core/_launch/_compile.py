@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from runtime_core import ir
-from runtime_core._commands._commands import CompiledKernel
+from runtime_core._commands._compiled import CompiledKernel
 from runtime_core._commands._hook import hook
+from runtime_core._device._state import DeviceState
+from runtime_core._launch._parameters import Trait
 from runtime_core.ir.passes._cover import cover_shape, gains_by_joining
 
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
+
+class Request(NamedTuple):
+    """What to specialise a kernel on.
+
+    Attributes:
+        over_rank: The number of axes given to `over`; None for an explicit block.
+        spread: How many dimensions of the grid, or axes of the shape, may exceed 1.
+    """
+
+    device: DeviceState
+    traits: tuple[Trait, ...]
+    block: ir.Dim3
+    over_rank: int | None
+    spread: int
 
 
 def compile_kernel(
-    source: ir.Kernel, device: Device, over_rank: int | None = None
+    source: ir.Kernel, device: DeviceState, over_rank: int | None = None
 ) -> CompiledKernel:
     """Check a kernel against the device's limits, add its checks, and compile it.
 

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runtime_core import ir
-from runtime_core._api._buffer import Kind
 from runtime_core._base._errors import ArgumentError
 from runtime_core._base._guard import Guard
-from runtime_core._commands._commands import CompiledKernel
-from runtime_core._launch._compile import compile_kernel
-from runtime_core._launch._kernel import Kernel, Request
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._device._state import DeviceState, Kind
+from runtime_core._launch._compile import Request, compile_kernel
+from runtime_core._launch._kernel import Kernel
 from runtime_core._launch._parameters import Parameter
 from runtime_core.backend import SourceModule
 from runtime_core.ir.passes._cover import needs_groups
-
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
 
 
 def _refuse_keywords(kernel: str, kwargs: Mapping[str, Any]) -> None:
@@ -42,7 +39,7 @@ class SourceKernel(Kernel):
     def __init__(
         self,
         name: str,
-        device: Device,
+        device: DeviceState,
         module: SourceModule,
         reads: Iterable[int] | None,
         writes: Iterable[int] | None,
@@ -61,7 +58,7 @@ class SourceKernel(Kernel):
         _refuse_keywords(self.name, kwargs)
         return [Parameter(f"argument {i}") for i in range(len(args))], args
 
-    def _default_device(self) -> Device:
+    def _default_device(self) -> DeviceState:
         return self._device
 
     def _compile(self, request: Request) -> tuple[CompiledKernel, Sequence[Guard]]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from runtime_core._base._generate import Source, tuple_of
-from runtime_core._commands._commands import CompiledKernel, Launch
+from runtime_core._commands._commands import LaunchCommand
+from runtime_core._commands._compiled import CompiledKernel
 from runtime_core._device._shapes import Shape
 from runtime_core.dtypes import I32, LIMITS
 
@@ -31,7 +32,9 @@ def cover(kernel: CompiledKernel, shape: Shape) -> tuple[Shape, tuple[Any, ...]]
     return grid, (length, 0)
 
 
-def write_cover(source: Source, kernel: CompiledKernel) -> tuple[str, list[str]]:
+def write_cover(
+    source: Source, kernel: CompiledKernel, part: int
+) -> tuple[str, list[str]]:
     """`cover` of the variable `extent`, as expressions. Long rows need no call."""
     assert kernel.over_rank
     length = "extent[-1]"
@@ -39,15 +42,16 @@ def write_cover(source: Source, kernel: CompiledKernel) -> tuple[str, list[str]]
     grid = tuple_of([f"-(-{length} // {kernel.block[0]})", *outer, 1, 1][:3])
     if not kernel.joins_rows:
         return grid, [length]
+    call = f"{source.name(cover)}({source.name(kernel)}, extent)"
     source.line(
         f"if type({length}) is int and {length} <= {_longest_joined(kernel)}:",
-        f"    grid, (_, joined) = {source.name(cover)}({source.name(kernel)}, extent)",
-        f"else: grid, joined = {grid}, 0",
+        f"    grid{part}, (_, joined{part}) = {call}",
+        f"else: grid{part}, joined{part} = {grid}, 0",
     )
-    return "grid", [length, "joined"]
+    return f"grid{part}", [length, f"joined{part}"]
 
 
-def uncover(launch: Launch) -> tuple[Shape, tuple[Any, ...]]:
+def uncover(launch: LaunchCommand) -> tuple[Shape, tuple[Any, ...]]:
     """The shape and the kernel's own arguments, from which `cover` made a launch."""
     kernel, (_, rows, planes) = launch.kernel, launch.grid
     assert kernel.source

@@ -8,6 +8,6 @@
 from runtime_core._saved._describe import describe
 from runtime_core._saved._file import MAGIC, is_graph
 from runtime_core._saved._load import load
-from runtime_core._saved._save import save
+from runtime_core._saved._save import Interface, save
 
-__all__ = ["MAGIC", "describe", "is_graph", "load", "save"]
+__all__ = ["MAGIC", "Interface", "describe", "is_graph", "load", "save"]

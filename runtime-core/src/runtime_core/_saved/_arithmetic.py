@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runtime_core._base._errors import ArgumentError
-from runtime_core._launch._parameters import _rounded
+from runtime_core._launch._rules import _rounded
 from runtime_core._symbolic import Var, bounds, call, maximum, minimum, type_of
 from runtime_core._symbolic._var import _power
 from runtime_core.dtypes import BY_NAME, FLOATS, as_dtype

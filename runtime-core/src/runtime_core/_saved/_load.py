@@ -12,7 +12,7 @@ import numpy as np
 
 from runtime_core._api._buffer import Buffer
 from runtime_core._api._device import Device
-from runtime_core._api._discovery import find_device, open_devices
+from runtime_core._api._discovery import find_device
 from runtime_core._base._errors import (
     ArgumentError,
     CaptureError,
@@ -22,11 +22,12 @@ from runtime_core._base._errors import (
 )
 from runtime_core._base._float_mode import keeping_subnormals
 from runtime_core._commands._recording import refuse_while_recording
+from runtime_core._device._state import open_devices
 from runtime_core._jit._function import Jitted
 from runtime_core._jit._graph import Graph
 from runtime_core._saved._file import GraphFile
 from runtime_core._saved._manifest import Manifest, parse, tagged
-from runtime_core._saved._program import Program
+from runtime_core._saved._program import SavedFunction
 from runtime_core._saved._save import as_path
 from runtime_core._saved._values import conform
 from runtime_core.backend import DeviceSpec
@@ -59,7 +60,7 @@ def load(
     _check_shards(manifest, devices)
     held = dict(_upload(file, manifest, devices))
     with _blaming(path):
-        program = Program(manifest, devices, held)
+        program = SavedFunction(manifest, devices, held)
         jitted, examples = Jitted(program, program.static(), None), program.examples()
         graph = jitted.capture(*examples.args, **examples.kwargs)
     saved = [parameter["value"] for parameter in manifest["parameters"]]

@@ -21,8 +21,8 @@ from runtime_core._base._errors import (
     Location,
     OutOfRange,
 )
-from runtime_core._commands._commands import Copy, Fill, submit
-from runtime_core._commands._recording import thread
+from runtime_core._commands._commands import CopyCommand, FillCommand
+from runtime_core._commands._recording import submit, thread
 from runtime_core._device._shapes import as_shape, require_equal
 from runtime_core._jit._remake import walk
 from runtime_core._jit._signature import limit
@@ -46,7 +46,7 @@ class _PlacedKernel(IrKernel):
         return self._device
 
 
-class Program:
+class SavedFunction:
     """Called with the saved function's arguments, it issues the saved commands.
 
     Args:
@@ -112,7 +112,7 @@ class Program:
         recording: Any = thread.recorder
         for command in manifest["commands"]:
             self._issue(command, tables)
-            recording.locations[-1] = self._location(command["at"])
+            recording.relocate(self._location(command["at"]))
         return decode(manifest["result"], tables)
 
     def _parameter(self, entry: Any) -> inspect.Parameter:
@@ -182,12 +182,12 @@ class Program:
         if command["kind"] == "copy":
             src = tables["buffer"][command["src"]]
             require_equal(dst.nbytes, src.nbytes, _unequal, dst.nbytes, src.nbytes)
-            submit(Copy(dst, src))
+            submit(CopyCommand(dst, src))
             return
         pattern = bytes.fromhex(command["pattern"])
         if len(pattern) != dst.dtype.itemsize:
             raise ValueError(f"a fill of {dst.dtype} has {len(pattern)} bytes")
-        submit(Fill(dst, pattern))
+        submit(FillCommand(dst, pattern))
 
     def _launch(self, command: Any, tables: Any) -> None:
         key = command["kernel"], command["device"]

@@ -1,4 +1,4 @@
-"""From a graph to its file."""
+"""From a step to its file."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import json
 import operator
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,16 @@ from runtime_core._api._device import Device
 from runtime_core._api._sharded import Sharded
 from runtime_core._base._errors import ArgumentError, Location
 from runtime_core._base._float_mode import keeping_subnormals
-from runtime_core._commands._commands import Command, Copy, Fill, Launch
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    FillCommand,
+    LaunchCommand,
+)
 from runtime_core._commands._recording import refuse_while_recording
 from runtime_core._device._memory import Storage
+from runtime_core._device._state import DeviceState
+from runtime_core._graph._step import Step
 from runtime_core._jit._function import Jitted
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._remake import walk
@@ -37,14 +44,11 @@ from runtime_core._saved._manifest import (
     references,
 )
 from runtime_core._saved._memory import Region, find_regions
-from runtime_core._saved._program import Program
+from runtime_core._saved._program import SavedFunction
 from runtime_core._saved._values import as_saved_dtype
 from runtime_core._symbolic import Check, Var, bounds
 from runtime_core.dtypes import DTYPES
 from runtime_core.ir._json import to_data
-
-if TYPE_CHECKING:
-    from runtime_core._jit._graph import Graph
 
 _TAGS: dict[type, str] = {
     tuple: "tuple",
@@ -58,6 +62,19 @@ _VALUES_HINT = (
 )
 
 
+class Interface(NamedTuple):
+    """How a step is called, and what it returns.
+
+    Attributes:
+        arguments: For each parameter, the stand-in that the function was recorded with.
+    """
+
+    name: str
+    parameters: Sequence[inspect.Parameter]
+    arguments: Mapping[str, Any]
+    result: Any
+
+
 def as_path(path: Any) -> Path:
     try:
         return Path(os.fsdecode(path))
@@ -68,12 +85,12 @@ def as_path(path: Any) -> Path:
 
 
 @keeping_subnormals
-def save(graph: Graph, path: Any) -> None:
-    """What `Graph.save` does."""
+def save(step: Step, interface: Interface, path: Any) -> None:
+    """Write a graph's file, which replaces an older one only when it is complete."""
     refuse_while_recording("saving a graph", "save it outside the jitted function")
-    path, name = as_path(path), graph._jitted._name
+    path, name = as_path(path), interface.name
     try:
-        writer = _Writer(graph)
+        writer = _ManifestWriter(step, interface)
         manifest = json.dumps(writer.manifest(name), separators=(",", ":")).encode()
         if len(manifest) > MAX_MANIFEST_NBYTES - padded(1):
             raise ValueError(f"its manifest is over {MAX_MANIFEST_NBYTES:,} bytes")
@@ -94,7 +111,7 @@ def save(graph: Graph, path: Any) -> None:
 
 def _rehearse(manifest: Manifest) -> None:
     """Do a file's arithmetic as loading will, which holds it to more limits."""
-    program = Program(manifest | {"parameters": []}, [], {})
+    program = SavedFunction(manifest | {"parameters": []}, [], {})
     examples = program.example_numbers()
     references = [("variable", i) for i in examples]
 
@@ -117,31 +134,29 @@ class _Table(list[Any]):
         return self.indices[key]
 
 
-class _Writer:
+class _ManifestWriter:
     """Makes the manifest. `held` is then the memory whose bytes follow it, in order."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._contents = contents = graph._contents
-        parameters = [*graph._jitted._signature.parameters.values()]
-        self._parameters = parameters[len(graph._leading) :]
+    def __init__(self, step: Step, interface: Interface) -> None:
+        self._step, self._interface = step, interface
+        self._parameters = interface.parameters
         self.held: list[Region] = []
         self._devices, self._files, self._kernels = _Table(), _Table(), _Table()
         self._steps, self._buffers, self._places = _Table(), _Table(), _Table()
-        self._inputs = [*walk(contents.arguments[p.name] for p in self._parameters)]
-        used = [use[0] for command in contents.commands for use in command.uses()]
-        used += [x for x in walk([contents.result]) if isinstance(x, Buffer)]
+        self._inputs = [*walk(interface.arguments[p.name] for p in self._parameters)]
+        used: list[Any] = [use[0] for each in step.commands for use in each.uses]
+        used += [x for x in walk([interface.result]) if isinstance(x, Buffer)]
         self._regions = find_regions(b for b in used if isinstance(b._storage, Storage))
 
     def manifest(self, name: str) -> dict[str, Any]:
-        contents = self._contents
         self._add_steps()
         self._add_arguments()
-        commands = [*map(self._command, contents.commands, contents.locations)]
+        commands = [self._command(c.command, c.location) for c in self._step.commands]
         return {
             "name": name,
             "parameters": self._write_parameters(),
             "commands": commands,
-            "result": self._value(contents.result, "the result"),
+            "result": self._value(self._interface.result, "the result"),
             "buffers": self._buffers,
             "steps": self._steps,
             "kernels": self._kernels,
@@ -163,11 +178,11 @@ class _Writer:
             while var._operands:
                 (var,) = var._operands
                 steps.indices[id(var)] = index
-        for step in self._contents.trace.steps:
-            if isinstance(step, Check):
-                steps.append(self._check(step))
-            elif id(step) not in steps.indices:
-                steps.add(id(step), self._operation(step).copy)
+        for number in self._step.numbers:
+            if isinstance(number, Check):
+                steps.append(self._check(number))
+            elif id(number) not in steps.indices:
+                steps.add(id(number), self._operation(number).copy)
 
     def _operation(self, var: Var) -> dict[str, Any]:
         op, operands, kind = _arithmetic.definition_of(var)
@@ -221,7 +236,7 @@ class _Writer:
                 # Python allows no required parameter after an optional one.
                 default = default if may_be_optional else None
                 may_be_optional = default is not None
-            value = self._value(self._contents.arguments[name], f"the argument {name}")
+            value = self._value(self._interface.arguments[name], f"the argument {name}")
             kind = parameter.kind.name.lower()
             entry = {"name": name, "kind": kind, "value": value, "default": default}
             entries.insert(0, entry)
@@ -236,12 +251,12 @@ class _Writer:
 
     def _command(self, command: Command, location: Location) -> dict[str, Any]:
         entry: dict[str, Any]
-        if isinstance(command, Launch):
+        if isinstance(command, LaunchCommand):
             entry = self._launch(command, location)
-        elif isinstance(command, Copy):
+        elif isinstance(command, CopyCommand):
             dst, src = self._buffer(command.dst), self._buffer(command.src)
             entry = {"kind": "copy", "dst": dst, "src": src}
-        elif isinstance(command, Fill):
+        elif isinstance(command, FillCommand):
             dst, pattern = self._buffer(command.dst), command.pattern.hex()
             entry = {"kind": "fill", "dst": dst, "pattern": pattern}
         else:
@@ -252,7 +267,7 @@ class _Writer:
             )
         return entry | {"at": self._location(location)}
 
-    def _launch(self, launch: Launch, location: Location) -> dict[str, Any]:
+    def _launch(self, launch: LaunchCommand, location: Location) -> dict[str, Any]:
         kernel, extent, args = launch.kernel, launch.grid, launch.args
         if (source := kernel.source) is None:
             raise ArgumentError(
@@ -279,7 +294,7 @@ class _Writer:
             "args": [*map(self._value, args)],
         }
 
-    def _buffer(self, buffer: Buffer) -> int:
+    def _buffer(self, buffer: Any) -> int:
         buffers = self._buffers
         if buffer in buffers.indices:
             return buffers.indices[buffer]
@@ -297,7 +312,7 @@ class _Writer:
         buffers.indices[buffer] = index = buffers.add(repr(entry), entry.copy)
         return index
 
-    def _memory(self, buffer: Buffer) -> tuple[int, int]:
+    def _memory(self, buffer: Any) -> tuple[int, int]:
         """The entry of what a buffer is a view of, and the address of its start."""
         memory: Any = self._regions.get(buffer, buffer._storage)
         is_held = isinstance(memory, Region)
@@ -320,7 +335,7 @@ class _Writer:
         entry = {"kind": "operation", "op": "add", "operands": operands, "type": None}
         return ["variable", self._steps.add((id(offset), shift), entry.copy)]
 
-    def _device(self, device: Device) -> int:
+    def _device(self, device: DeviceState) -> int:
         lanes = device.capabilities.subgroup_size
         entry = {"name": device.name, "subgroup_size": lanes}
         return self._devices.add(device, entry.copy)

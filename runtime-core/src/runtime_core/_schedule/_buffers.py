@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from runtime_core._api._buffer import Buffer
 from runtime_core._api._placeholder import Placeholder
 from runtime_core._base._errors import ArgumentError, Error
-from runtime_core._device import _memory
+from runtime_core._device._buffer import BufferBase, VirtualMemory
+from runtime_core._device._memory import invent_address
 from runtime_core._device._shapes import Shape, as_shape, require_equal
-from runtime_core._launch._parameters import host_data_hint
+from runtime_core._launch._rules import host_data_hint
 from runtime_core._schedule._numbers import Numbers
 from runtime_core._symbolic import Var, bounds, require
 from runtime_core.backend import View
@@ -35,14 +36,14 @@ class _Contents:
 class Buffers:
     """Resolves placeholders, and follows what the items do to them.
 
-    A stand-in is a buffer over a `_memory.Placeholder`. The core validates a command on
+    A stand-in is a buffer over a `VirtualMemory`. The core validates a command on
     one as on any buffer, and the run swaps it for real memory.
     """
 
     def __init__(self, values: Mapping[Any, Any], numbers: Numbers) -> None:
         self._values, self._numbers = values, numbers
         self._resolved: dict[Placeholder, Buffer] = {}
-        self._origins: dict[Buffer, Placeholder] = {}
+        self._origins: dict[BufferBase, Placeholder] = {}
         self._contents: dict[object, _Contents] = {}
         self._is_unread: dict[Placeholder, bool] = {}
 
@@ -51,9 +52,9 @@ class Buffers:
         if placeholder not in self._resolved:
             base = placeholder._base
             if base is not None:
-                buffer = base if isinstance(base, Buffer) else self.resolve(base)
-                for method, argument in placeholder._steps:
-                    buffer = method(buffer, self._numbers.substitute(argument))
+                buffer: Any = self.resolve(base) if type(base) is Placeholder else base
+                for method, argument in placeholder._ops:
+                    buffer = getattr(buffer, method)(self._numbers.substitute(argument))
             elif placeholder in self._values:
                 buffer = self._supplied(placeholder)
             else:
@@ -69,11 +70,11 @@ class Buffers:
             return self._values[placeholder]  # type: ignore[no-any-return]
         return buffer
 
-    def memories(self, buffers: Iterable[Buffer]) -> list[Any]:
-        """The memory behind those that are stand-ins, each once."""
-        return [*{b._storage: None for b in buffers if b._storage in self._contents}]
+    def memories(self) -> list[Any]:
+        """The memory behind each stand-in."""
+        return [*self._contents]
 
-    def note_read(self, buffer: Buffer) -> None:
+    def note_read(self, buffer: BufferBase) -> None:
         """Raise unless something has written at least a part of the buffer."""
         self._note(buffer, is_unread=False)
         contents = self._contents.get(buffer._storage)
@@ -84,7 +85,7 @@ class Buffers:
                 "contents do not matter, put rc.Allocate(…) before this",
             )
 
-    def note_write(self, buffer: Buffer) -> None:
+    def note_write(self, buffer: BufferBase) -> None:
         self._note(buffer, is_unread=True)
         if contents := self._contents.get(buffer._storage):
             contents.spans.add(self._span(buffer))
@@ -93,18 +94,18 @@ class Buffers:
         """The placeholders that no item has read since the last one wrote them."""
         return [key for key, is_unread in self._is_unread.items() if is_unread]
 
-    def _note(self, buffer: Buffer, is_unread: bool) -> None:
+    def _note(self, buffer: BufferBase, is_unread: bool) -> None:
         if (origin := self._origins.get(buffer)) is not None:
             whole = origin if origin._base is None else origin._base
             if isinstance(whole, Placeholder):
                 self._is_unread[whole] = is_unread
 
-    def _span(self, buffer: Buffer) -> tuple[int, int]:
+    def _span(self, buffer: BufferBase) -> tuple[int, int]:
         """All the memory for a symbolic view, so that no verdict depends on values."""
         origin, memory = self._origins[buffer], buffer._storage
-        assert isinstance(memory, _memory.Placeholder)
+        assert isinstance(memory, VirtualMemory)
         whole = self._contents[memory].placeholder
-        if origin is whole or _is_symbolic((whole.shape, origin._steps)):
+        if origin is whole or _is_symbolic((whole.shape, origin._ops)):
             return memory.address, memory.address + memory.nbytes
         return buffer._start, buffer._end
 
@@ -113,8 +114,8 @@ class Buffers:
 
     def _stand_in(self, placeholder: Placeholder) -> Buffer:
         device, shape = placeholder.device, self._shape(placeholder)
-        nbytes, start = _largest(placeholder), _memory.invent_address()
-        memory = _memory.Placeholder(device, nbytes, start)
+        nbytes, start = _largest(placeholder), invent_address()
+        memory = VirtualMemory(device, nbytes, start)
         self._contents[memory] = _Contents(placeholder)
         view = View(None, 0, nbytes, (nbytes,))
         whole = Buffer(memory, device._kind(U8, 1), view, start, start + nbytes)

@@ -26,7 +26,7 @@ def _freeze_arguments(item: Launch | HostCall) -> None:
     object.__setattr__(item, "args", tuple(item.args))
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Launch:
     """Run `kernel[grid, block](*args)`, or `kernel.over(over)(*args)`.
 
@@ -48,7 +48,7 @@ class Launch:
         _freeze_arguments(self)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Copy:
     """Overwrite `dst` from `src`, which has its shape and dtype, on any device."""
 
@@ -56,7 +56,7 @@ class Copy:
     src: Memory
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Fill:
     """Set every element of `dst` to one number."""
 
@@ -64,7 +64,7 @@ class Fill:
     value: Any
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class HostCall:
     """A custom op in Python, called as by `rc.host_call(fn, *args, writes=writes)`.
 
@@ -81,7 +81,7 @@ class HostCall:
         object.__setattr__(self, "writes", tuple(as_several(self.writes)))
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Allocate:
     """Give `dst` memory if it has none, and count it as written. Nothing runs."""
 

@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from runtime_core import ir
 from runtime_core._api._buffer import Buffer
 from runtime_core._api._host_call import as_several, host_call_command
 from runtime_core._api._placeholder import Placeholder
+from runtime_core._base._caller import caller
 from runtime_core._base._errors import ArgumentError, DeviceLost, Error
 from runtime_core._commands._commands import Command, Use
 from runtime_core._commands._recording import outside_recording, thread
+from runtime_core._device._buffer import VirtualMemory
+from runtime_core._graph._step import Step, StepCommand
 from runtime_core._launch._foreign import IrKernel
 from runtime_core._launch._kernel import Kernel
-from runtime_core._launch._parameters import host_data_hint
+from runtime_core._launch._rules import host_data_hint
 from runtime_core._schedule._buffers import Buffers
 from runtime_core._schedule._items import (
     Allocate,
@@ -30,17 +33,11 @@ from runtime_core._schedule._items import (
 from runtime_core._schedule._numbers import Numbers
 from runtime_core._symbolic import Var
 
+# What messages call the allocation and the checks of the results.
+OUTPUTS = "`outputs`"
 # IR is wrapped once for all the runs that launch it, as the wrapper keeps its programs.
 _MAX_IR_KERNELS = 1024
 _by_text: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
-
-
-class Step(NamedTuple):
-    """A lowered item, and the memory behind its stand-ins."""
-
-    name: str
-    commands: list[Command]
-    memories: list[Any]
 
 
 @contextmanager
@@ -68,18 +65,31 @@ def _wrapped(kernel: ir.Kernel) -> Kernel:
         return _by_text.setdefault(ir.to_text(kernel, locations=True), wrapper)
 
 
-class Lowering:
-    """Lowers the items of one run, in order."""
+class StepBuilder:
+    """Turns the items of one run into a step, in order.
+
+    Attributes:
+        first_users: For the memory of each stand-in, the item that a failed allocation
+            of it is blamed on.
+    """
 
     def __init__(self, values: Mapping[Any, Any]) -> None:
         _check_keys(values)
         self._numbers = Numbers(values)
         self._buffers = Buffers(values, self._numbers)
+        self._commands: list[StepCommand] = []
+        self._location = caller()
+        self._count = 0
+        self.first_users: dict[object, str] = {}
 
-    def step(self, position: int, item: object) -> Step:
-        name, buffers = describe(position, item), self._buffers
-        with blaming(name):
+    def add(self, item: object) -> None:
+        """Check an item, and append its commands."""
+        number, buffers = self._count, self._buffers
+        self._count += 1
+        with blaming(name := describe(number, item)):
             commands, uses = self._lower(item)
+            own = [StepCommand(number, each, self._location) for each in commands]
+            uses = uses or [use for each in own for use in each.uses]
             for buffer, reads, writes in uses:
                 buffer._ensure_usable(writes)
                 if reads:
@@ -87,24 +97,33 @@ class Lowering:
         for buffer, _, writes in uses:
             if writes:
                 buffers.note_write(buffer)
-        return Step(name, commands, buffers.memories(use[0] for use in uses))
+                if type(buffer._storage) is VirtualMemory:
+                    self.first_users.setdefault(buffer._storage, name)
+        self._commands += own
 
-    def outputs(self, wanted: Any) -> tuple[dict[Placeholder, Buffer], Step]:
-        """The buffers to return or their stand-ins, and a last step that uses them."""
-        found, buffers, name = {}, self._buffers, "`outputs`"
-        with blaming(name):
+    def finish(self, wanted: Any) -> tuple[Step, dict[Placeholder, Buffer]]:
+        """The step, and for each output its buffer or the stand-in for that."""
+        found, buffers = {}, self._buffers
+        with blaming(OUTPUTS):
             for key in buffers.unread() if wanted is None else as_several(wanted):
                 if not isinstance(key, Placeholder):
                     raise ArgumentError(
                         f"{key!r} is not a placeholder",
-                        hint="a buffer of your own needs no mention",
+                        hint="list only placeholders; read your own buffers directly",
                     )
                 if wanted is not None:
                     buffers.note_read(buffers.resolve(key))
                 found[key] = buffers.output(key)
-        return found, Step(name, [], buffers.memories(found.values()))
+        returned = {buffer._storage for buffer in found.values()}
+        step = Step(
+            tuple(self._commands),
+            temporaries=tuple(m for m in buffers.memories() if m not in returned),
+            outputs=tuple(m for m in buffers.memories() if m in returned),
+        )
+        return step, found
 
     def _lower(self, item: object) -> tuple[list[Command], list[Use]]:
+        """The commands, and the item's uses if they are not those of its commands."""
         commands: list[Command]
         match item:
             case Launch():
@@ -126,7 +145,7 @@ class Lowering:
                     f"{item!r} is not an item of a schedule",
                     hint="use rc.Launch, rc.Copy, rc.Fill, rc.HostCall or rc.Allocate",
                 )
-        return commands, [use for command in commands for use in command.uses()]
+        return commands, []
 
     def _launch(self, item: Launch) -> list[Command]:
         kernel, grid, block, over = item.kernel, item.grid, item.block, item.over

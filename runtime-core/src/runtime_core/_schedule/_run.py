@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from runtime_core._api._buffer import Buffer
+from runtime_core._api._host_call import as_several
 from runtime_core._api._placeholder import Placeholder
 from runtime_core._base._errors import ArgumentError
-from runtime_core._commands._commands import Command, Copy, Fill, submit
+from runtime_core._commands._commands import Command, CopyCommand, FillCommand
 from runtime_core._commands._hook import unlogged
+from runtime_core._commands._recording import submit
+from runtime_core._graph._passes import run_passes
 from runtime_core._schedule._items import Item
-from runtime_core._schedule._lower import Lowering, Step, blaming
+from runtime_core._schedule._lower import OUTPUTS, StepBuilder, blaming
+from runtime_core._schedule._repeat import Repeat
 from runtime_core.dtypes import U8
 
 
@@ -46,40 +50,59 @@ def run_schedule(
             f"a schedule is a list of items, not a {type(commands).__name__}",
             hint="put a single item in a list too",
         )
+    values = {} if values is None else values
+    outputs = None if outputs is None else as_several(outputs)
+    repeat = Repeat.of(commands, values, outputs)
+    if repeat and (results := repeat.replay(values)) is not None:
+        return results
     with nullcontext() if log else unlogged():
-        lowering = Lowering({} if values is None else values)
-        steps = deque(lowering.step(*pair) for pair in enumerate(commands))
-        results, last = lowering.outputs(outputs)
-        # From here on only the steps that are left keep anything alive.
-        del commands, values, outputs, lowering
-        run = _Run([*steps, last])
-        while steps:
-            run.take(steps.popleft())
-        run.allocate(last)  # an empty output needs no write
-        return {key: run.real(buffer) for key, buffer in results.items()}
+        run = _Run(commands, values, outputs)
+        if repeat:
+            repeat.consider(run.step, _run_items)
+        # From here on, only the commands that are left keep the user's buffers alive.
+        del commands, values, outputs
+        return run.finish()
+
+
+def _run_items(*arguments: Any) -> dict[Placeholder, Buffer]:
+    return _Run(*arguments).finish()
 
 
 class _Run:
-    """Gives the stand-ins of each step real memory, for as long as they need it."""
+    """One run, which gives each stand-in real memory for as long as it needs it.
 
-    def __init__(self, steps: Iterable[Step]) -> None:
-        self._uses_left = Counter(memory for step in steps for memory in step.memories)
+    Making it checks every item.
+    """
+
+    def __init__(self, items: Iterable[Item], values: Any, outputs: Any) -> None:
+        builder = StepBuilder(values)
+        for item in items:
+            builder.add(item)
+        step, self._results = builder.finish(outputs)
+        self.step, self._first_users = run_passes(step), builder.first_users
         self._live: dict[object, Buffer] = {}
 
-    def allocate(self, step: Step) -> None:
-        for memory in step.memories:
-            if memory not in self._live:
-                with blaming(step.name):
-                    self._live[memory] = memory.device.empty(memory.nbytes, U8)
+    def finish(self) -> dict[Placeholder, Buffer]:
+        """Queue the commands, and return the outputs."""
+        step = self.step
+        outputs, new = set(step.outputs), [*step.temporaries, *step.outputs]
+        pending = deque(zip(step.commands, step.lifetimes(new), strict=True))
+        del self.step, step
+        while pending:
+            each, (starting, ending) = pending.popleft()
+            for memory in starting:
+                self._allocate(memory)
+            submit(self._on_real_memory(each.command) if self._live else each.command)
+            for memory in ending:
+                if memory not in outputs:
+                    del self._live[memory]
+        for memory in outputs.difference(self._live):  # no command writes it
+            self._allocate(memory)
+        return {key: self.real(buffer) for key, buffer in self._results.items()}
 
-    def take(self, step: Step) -> None:
-        self.allocate(step)
-        for command in step.commands:
-            submit(self._on_real_memory(command))
-        for memory in step.memories:
-            self._uses_left[memory] -= 1
-            if not self._uses_left[memory]:
-                del self._live[memory]
+    def _allocate(self, memory: Any) -> None:
+        with blaming(self._first_users.get(memory, OUTPUTS)):
+            self._live[memory] = memory.device.empty(memory.nbytes, U8)
 
     def real(self, value: Any) -> Any:
         """The buffer that a stand-in means. Anything else is returned as it is."""
@@ -89,8 +112,8 @@ class _Run:
         return whole._derive(value._view.offset, value.shape, value.dtype)
 
     def _on_real_memory(self, command: Command) -> Command:
-        if isinstance(command, Copy):
-            return Copy(self.real(command.dst), self.real(command.src))
-        if isinstance(command, Fill):
-            return Fill(self.real(command.dst), command.pattern)
+        if isinstance(command, CopyCommand):
+            return CopyCommand(self.real(command.dst), self.real(command.src))
+        if isinstance(command, FillCommand):
+            return FillCommand(self.real(command.dst), command.pattern)
         return replace(command, args=tuple(map(self.real, command.args)))

@@ -81,6 +81,8 @@ def as_size(value: Any, what: str) -> Size:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up: the number of blocks of `b` that cover `a`."""
+    if type(a) is int is type(b):
+        return -(-a // b)
     # Negating an unsigned NumPy integer would wrap.
     return -(-as_size(a, "cdiv's dividend") // as_size(b, "cdiv's divisor"))
 

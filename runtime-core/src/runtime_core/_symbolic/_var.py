@@ -259,7 +259,7 @@ class Trace:
     """
 
     def __init__(self) -> None:
-        self.steps: list[Var | Check] = []
+        self.numbers: list[Var | Check] = []
         self.is_open = True
         self._known: MutableMapping[object, Var] = {}
         self._checked: set[object] = set()
@@ -324,17 +324,17 @@ class Trace:
         key = _key(check.low), _key(check.high)
         if key not in self._checked:
             self._checked.add(key)
-            self.steps.append(check)
+            self.numbers.append(check)
 
     @contextmanager
     def about(self, subject: str) -> Iterator[None]:
         """Name `subject` in the errors of the checks that are added meanwhile."""
-        first = len(self.steps)
+        first = len(self.numbers)
         yield
-        for i, step in enumerate(self.steps[first:], first):
-            if isinstance(step, Check):
-                self.steps[i] = replace(
-                    step, error=partial(_about, subject, step.error)
+        for i, check in enumerate(self.numbers[first:], first):
+            if isinstance(check, Check):
+                self.numbers[i] = replace(
+                    check, error=partial(_about, subject, check.error)
                 )
 
     def _apply_to_ints(self, function: Callable[..., Any], operands: Any) -> Any:
@@ -412,11 +412,11 @@ class Trace:
         return var
 
     def _enter(self, var: Var) -> int:
-        self.steps.append(var)
-        return len(self.steps) - 1
+        self.numbers.append(var)
+        return len(self.numbers) - 1
 
     def _variable(self, index: int) -> Var:
-        return self.steps[index]  # type: ignore[return-value]
+        return self.numbers[index]  # type: ignore[return-value]
 
 
 class _FreeTrace(Trace):

@@ -5,16 +5,13 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from runtime_core import ir
 from runtime_core._base._errors import ArgumentError, printable
 from runtime_core._commands import _hook
+from runtime_core._device._state import DeviceState
 from runtime_core._timing._timer import listen, stop_listening
 from runtime_core._timing._work import Work
-
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
 
 _logger = logging.getLogger("runtime_core")
 _log: _Log | None = None
@@ -73,8 +70,8 @@ class _Log:
     def __init__(self, shows_code: bool) -> None:
         self._shows_code = shows_code
 
-    def expect(self, devices: Iterable[Device]) -> bool:
-        return not _hook.log.is_off and _logger.isEnabledFor(logging.INFO)
+    def expect(self, devices: Iterable[DeviceState]) -> bool:
+        return not _hook.log.pauses and _logger.isEnabledFor(logging.INFO)
 
     def hear(self, work: Work) -> None:
         origin = work.tasks.origin
@@ -98,8 +95,10 @@ class _Log:
                     ),
                 )
 
-    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
-        if self._shows_code and not _hook.log.is_off:
+    def compiling(
+        self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
+    ) -> None:
+        if self._shows_code and not _hook.log.pauses:
             title = f"{kernel.name} on {device.name}"
             self._write(logging.DEBUG, f"IR of {title}:\n{ir.to_text(kernel)}")
             if code := device._driver.show_code(lowered):

@@ -13,26 +13,27 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
 from runtime_core import ir
-from runtime_core._api._buffer import Buffer
 from runtime_core._base._errors import DeviceLost
 from runtime_core._base._float_mode import keeping_subnormals
 from runtime_core._commands import _hook
 from runtime_core._commands._commands import (
     Command,
-    CompiledKernel,
-    Copy,
-    Fill,
-    HostCall,
-    Launch,
+    CopyCommand,
+    FillCommand,
+    HostCallCommand,
+    LaunchCommand,
 )
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._device._buffer import BufferBase
+from runtime_core._device._state import DeviceState
 from runtime_core._timing._work import (
     Origin,
     Task,
     Tasks,
-    Use,
+    TimedUse,
     Work,
     launch_task,
     task_of,
@@ -58,29 +59,32 @@ from runtime_core.backend._graph import between_markers, times_s
 from runtime_core.dtypes import I64, DType
 from runtime_core.ir.passes import RECORD_LENGTH
 
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
-
 _MAX_RUNNERS = 512
 
 
 class Listener(Protocol):
     """A profile, or the debug log. Each method is called by the thread concerned."""
 
-    def expect(self, devices: Iterable[Device]) -> bool:
+    def expect(self, devices: Iterable[DeviceState]) -> bool:
         """Work is about to be issued on these. True if this wants it timed."""
 
     def hear(self, work: Work) -> None:
         """Work that this has wanted has been issued."""
 
-    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
+    def compiling(
+        self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
+    ) -> None:
         """A kernel is about to be compiled."""
+
+
+def _current() -> CommandTimer | None:
+    return cast("CommandTimer | None", _hook.hook.timer)
 
 
 def listen(listener: Listener) -> None:
     """Start to tell `listener` of the work of all threads."""
     with _hook.lock:
-        timer = _hook.hook.timer or Timer()
+        timer = _current() or CommandTimer()
         timer.listeners += (listener,)
         _hook.set_timer(timer)
 
@@ -88,13 +92,13 @@ def listen(listener: Listener) -> None:
 def stop_listening(listener: Listener) -> None:
     """After the last listener, work goes straight to the drivers again."""
     with _hook.lock:
-        if timer := _hook.hook.timer:
+        if timer := _current():
             timer.listeners = tuple(x for x in timer.listeners if x is not listener)
             if not timer.listeners:
                 _hook.set_timer(None)
 
 
-class Timer:
+class CommandTimer:
     """Does the work of the function that each method stands in for, and times it."""
 
     def __init__(self) -> None:
@@ -106,7 +110,7 @@ class Timer:
     def replay(
         self, runner: GraphRunner, tasks: Tasks, table: tuple[Argument, ...]
     ) -> None:
-        """For `runner.replay(table)`."""
+        """In place of `runner.replay(table)`."""
         if listeners := self._expect(tasks.devices.values()):
             located = tasks.locate(table)
             _tell(listeners, Work(tasks, located, runner.replay_profiled(table)))
@@ -117,7 +121,7 @@ class Timer:
     def launch(
         self, kernel: CompiledKernel, grid: ir.Dim3, args: tuple[Argument, ...]
     ) -> None:
-        """For `kernel.program.launch(grid, args)`."""
+        """In place of `kernel.program.launch(grid, args)`."""
         if not self._expect([kernel.device]):
             kernel.program.launch(grid, args)
             return
@@ -128,56 +132,59 @@ class Timer:
         self.replay(*self._launcher(kernel), tuple(table))
 
     def run(self, command: Command, origin: Origin | None = None) -> None:
-        """For `command.run()`."""
-        if isinstance(command, Launch):
+        """In place of `command.run()`."""
+        if isinstance(command, LaunchCommand):
             self._launch(command)
-        elif isinstance(command, HostCall):
+        elif isinstance(command, HostCallCommand):
             self._call(command, origin)
         elif not command.dst.nbytes or not self._expect(
             {buffer.device for buffer, _, _ in command.uses()}
         ):
             command.run()
-        elif isinstance(command, Fill):
+        elif isinstance(command, FillCommand):
             self._move(command, command.pattern, (command.dst._view,), origin)
         else:
             self._copy(command, origin)
 
     def run_alone(self, origin: Origin, command: Command) -> None:
-        """For `command.run()` between the batches of a replay."""
+        """In place of `command.run()` between the batches of a replay."""
         with nullcontext() if origin.is_logged(0) else _hook.unlogged():
             self.run(command, origin)
 
-    def upload(self, buffer: Buffer, data: memoryview) -> None:
-        """For the driver's `copy_in`."""
+    def upload(self, buffer: BufferBase, data: memoryview) -> None:
+        """In place of the driver's `copy_in`."""
         copy = partial(buffer.device._driver.copy_in, buffer._view, data)
         task = Task("upload", "upload", (buffer.device,), (_use(buffer, False, True),))
         self._mark(Tasks([task]), copy)
 
-    def download(self, buffer: Buffer, data: memoryview) -> None:
-        """For the driver's `copy_out`."""
+    def download(self, buffer: BufferBase, data: memoryview) -> None:
+        """In place of the driver's `copy_out`."""
         copy = partial(buffer.device._driver.copy_out, data, buffer._view)
         use = _use(buffer, True, False)
         self._mark(
             Tasks([Task("download", "download", (buffer.device,), (use,))]), copy
         )
 
-    def compiling(self, kernel: ir.Kernel, lowered: ir.Kernel, device: Device) -> None:
+    def compiling(
+        self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
+    ) -> None:
         for listener in self.listeners:
             listener.compiling(kernel, lowered, device)
 
-    def _expect(self, devices: Iterable[Device]) -> list[Listener]:
+    def _expect(self, devices: Iterable[DeviceState]) -> list[Listener]:
         return [listener for listener in self.listeners if listener.expect(devices)]
 
-    def _launch(self, command: Launch) -> None:
+    def _launch(self, command: LaunchCommand) -> None:
         kernel, grid = command.kernel, cast("ir.Dim3", command.grid)
         if all(grid):
             args = [
-                arg._view if isinstance(arg, Buffer) else arg for arg in command.args
+                arg._view if isinstance(arg, BufferBase) else arg
+                for arg in command.args
             ]
             record = [kernel.device._faults.view()] if kernel.has_record else []
             self.launch(kernel, grid, (*args, *record))
 
-    def _copy(self, copy: Copy, origin: Origin | None) -> None:
+    def _copy(self, copy: CopyCommand, origin: Origin | None) -> None:
         source, target = copy.src.device, copy.dst.device
         dst, src = _fixed(copy.dst._view), _fixed(copy.src._view)
         node = TransferNode(source._driver, target._driver, dst, src)
@@ -194,8 +201,8 @@ class Timer:
 
     def _move(
         self,
-        command: Copy | Fill,
-        source: Device | bytes,
+        command: CopyCommand | FillCommand,
+        source: DeviceState | bytes,
         table: tuple[View, ...],
         origin: Origin | None,
     ) -> None:
@@ -219,7 +226,7 @@ class Timer:
 
         _tell(listeners, Work(tasks, (), read))
 
-    def _call(self, call: HostCall, origin: Origin | None) -> None:
+    def _call(self, call: HostCallCommand, origin: Origin | None) -> None:
         """Only the function is timed. Its downloads and uploads time themselves."""
         name = getattr(call.function, "__name__", type(call.function).__name__)
         uses = tuple(itertools.starmap(_use, call.uses()))
@@ -244,11 +251,13 @@ def _fixed(view: View) -> Operand:
     return Operand(view, 0, 0, view.nbytes, view.shape)
 
 
-def _use(buffer: Buffer, reads: bool, writes: bool) -> Use:
-    return Use(buffer.device, buffer.dtype, _fixed(buffer._view), reads, writes)
+def _use(buffer: BufferBase, reads: bool, writes: bool) -> TimedUse:
+    return TimedUse(buffer.device, buffer.dtype, _fixed(buffer._view), reads, writes)
 
 
-def _alone(node: Node, slots: Sequence[DType | None], device: Device) -> GraphRunner:
+def _alone(
+    node: Node, slots: Sequence[DType | None], device: DeviceState
+) -> GraphRunner:
     batch = Batch([node], slots, lambda: [()])
     return build_runner(batch, device._allocator.reclaim)[0]
 
@@ -273,7 +282,9 @@ def _launcher(kernel: CompiledKernel) -> tuple[GraphRunner, Tasks]:
     return _alone(node, slots, kernel.device), Tasks([launch_task(kernel, node)])
 
 
-def _mover(target: Device, source: Device | bytes, nbytes: int) -> GraphRunner:
+def _mover(
+    target: DeviceState, source: DeviceState | bytes, nbytes: int
+) -> GraphRunner:
     """A copy from a device, or a fill. Its table is `dst` and, for a copy, `src`."""
     dst, src = (Operand(Slot(i), 0, 0, nbytes, (nbytes,)) for i in range(2))
     driver = target._driver

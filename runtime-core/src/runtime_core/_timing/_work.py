@@ -8,21 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from runtime_core import ir
-from runtime_core._commands._commands import Command, CompiledKernel, Copy, Fill, Launch
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    FillCommand,
+    LaunchCommand,
+)
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._device._state import DeviceState
 from runtime_core.backend import Operand, Slot, Timing, View
 from runtime_core.dtypes import DType
 
-if TYPE_CHECKING:
-    from runtime_core._api._device import Device
 
-
-class Use(NamedTuple):
+class TimedUse(NamedTuple):
     """A buffer of a command."""
 
-    device: Device
+    device: DeviceState
     dtype: DType
     operand: Operand
     reads: bool
@@ -38,8 +42,8 @@ class Task(NamedTuple):
 
     name: str
     kind: str
-    devices: tuple[Device, ...]
-    uses: tuple[Use, ...]
+    devices: tuple[DeviceState, ...]
+    uses: tuple[TimedUse, ...]
     grid: tuple[int | Slot, ...] = ()
 
 
@@ -47,7 +51,7 @@ def launch_task(kernel: CompiledKernel, node: Any) -> Task:
     """The task of a `LaunchNode` of this kernel."""
     device, (reads, writes) = kernel.device, kernel.access
     uses = (
-        Use(device, param.dtype, node.args[i], i in reads, i in writes)
+        TimedUse(device, param.dtype, node.args[i], i in reads, i in writes)
         for i, param in enumerate(kernel.params)
         if isinstance(param, ir.Array)
     )
@@ -56,17 +60,17 @@ def launch_task(kernel: CompiledKernel, node: Any) -> Task:
 
 def task_of(command: Command, node: Any) -> Task:
     """The task of a command and its node, or of anything with the node's operands."""
-    if isinstance(command, Launch):
+    if isinstance(command, LaunchCommand):
         return launch_task(command.kernel, node)
-    assert isinstance(command, Copy | Fill)
-    dst = Use(command.dst.device, command.dst.dtype, node.dst, False, True)
-    if isinstance(command, Fill):
+    assert isinstance(command, CopyCommand | FillCommand)
+    dst = TimedUse(command.dst.device, command.dst.dtype, node.dst, False, True)
+    if isinstance(command, FillCommand):
         return Task("fill", "fill", (dst.device,), (dst,))
-    src = Use(command.src.device, command.src.dtype, node.src, True, False)
+    src = TimedUse(command.src.device, command.src.dtype, node.src, True, False)
     return Task("copy", "copy", (src.device, dst.device), (dst, src))
 
 
-def _locate(device: Device, view: View) -> View:
+def _locate(device: DeviceState, view: View) -> View:
     """The same bytes, with a handle that only tells what overlaps."""
     handle, start = view.handle, view.offset
     if space := device.capabilities.dlpack_device:
@@ -85,11 +89,11 @@ class Origin(NamedTuple):
 
     graph: str
     first: int
-    unlogged: Sequence[range]
+    unlogged: frozenset[int]
 
     def is_logged(self, place: int) -> bool:
         """Whether the command that is `place` after the first is."""
-        return not any(self.first + place in numbers for numbers in self.unlogged)
+        return self.first + place not in self.unlogged
 
 
 class Touched(NamedTuple):
@@ -137,7 +141,7 @@ class Tasks:
 
     def __init__(self, tasks: Iterable[Task], origin: Origin | None = None) -> None:
         self.origin = origin
-        self._bases: dict[int, Device] = {}
+        self._bases: dict[int, DeviceState] = {}
         self.items = [
             Task(*t[:3], tuple(map(self._place, t.uses)), t.grid) for t in tasks
         ]
@@ -161,13 +165,13 @@ class Tasks:
             self._last[place] = last = slots, values, _touched(task, located)
         return last[2]
 
-    def _place(self, use: Use) -> Use:
+    def _place(self, use: TimedUse) -> TimedUse:
         base = use.operand.base
         if isinstance(base, Slot):
             self._bases[base.position] = use.device
             return use
         operand = Operand(_locate(use.device, base), *use.operand[1:])
-        return Use(use.device, use.dtype, operand, use.reads, use.writes)
+        return TimedUse(use.device, use.dtype, operand, use.reads, use.writes)
 
 
 class Done(NamedTuple):
@@ -182,7 +186,7 @@ class Done(NamedTuple):
     task: Task
     place: int
     touched: Touched
-    times: list[tuple[Device | None, str, float, float]]
+    times: list[tuple[DeviceState | None, str, float, float]]
 
 
 class Work:

@@ -1,0 +1,56 @@
+"""What buffers, sharded buffers and placeholders have in common."""
+
+from __future__ import annotations
+
+import opcode
+import sys
+from numbers import Number
+from typing import NoReturn
+
+import numpy as np
+
+from runtime_core._api._host_data import is_foreign_array
+from runtime_core._base._errors import ArgumentError
+from runtime_core._commands._recording import refuse_while_recording
+from runtime_core._symbolic import Var
+
+READ_HINT = "return the buffer and read it outside, or use rc.host_call"
+
+
+class DeviceArray:
+    """What has contents that `==` and `bool` cannot see, so that they raise."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        """Where a container searches its items, as for `in`, this is `is`."""
+        if other is self:
+            return True
+        frame = sys._getframe(1)
+        asked_by = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
+        is_search = asked_by != "COMPARE_OP" and isinstance(other, DeviceArray)
+        if is_search or asked_by == "CONTAINS_OP":
+            return False
+        if not isinstance(other, _COMPARABLE) and not is_foreign_array(other):
+            return NotImplemented
+        refuse_while_recording("a comparison of a buffer's contents", READ_HINT)
+        raise ArgumentError(
+            "a buffer cannot be compared with == or != on the host",
+            hint="compare buffer.numpy(), or test for the same object with `is`",
+        )
+
+    def __contains__(self, item: object) -> NoReturn:
+        refuse_while_recording("a search of a buffer's contents", READ_HINT)
+        raise ArgumentError(
+            "a buffer cannot be searched on the host", hint="search buffer.numpy()"
+        )
+
+    def __bool__(self) -> NoReturn:
+        refuse_while_recording("a condition on a buffer's contents", READ_HINT)
+        raise ArgumentError(
+            "a buffer has no truth value", hint="test buffer.numpy(), or `is None`"
+        )
+
+
+_COMPARABLE = (DeviceArray, Number, Var, np.generic, np.ndarray, list, tuple, range)

@@ -1,0 +1,51 @@
+"""A kernel that is ready to launch on one device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runtime_core import ir
+from runtime_core._base._cached import cached_property
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._device._memory import Storage
+from runtime_core._device._state import DeviceState
+from runtime_core.backend import Program
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledKernel:
+    """A kernel on one device, for one signature and block.
+
+    Attributes:
+        hold: Keeps the program for work that is still queued when this is dropped.
+        params: Without the record, which follows them if `has_record`.
+        source: The IR as written, before `over` and any lowering. None for native
+            source.
+        over_rank: The rank of the shape, if it is launched through `over`.
+        joins_rows: Whether `over` has added a version for short rows.
+    """
+
+    name: str
+    device: DeviceState
+    hold: Storage
+    block: ir.Dim3
+    params: tuple[ir.Param, ...]
+    access: ir.Access
+    has_record: bool
+    prints: bool = False
+    source: ir.Kernel | None = None
+    over_rank: int | None = None
+    joins_rows: bool = False
+
+    @cached_property
+    def program(self) -> Program:
+        program: Program = self.hold.block.owner
+        return program
+
+    @cached_property
+    def launch(self) -> Callable[..., None]:
+        """The program's `launch`, in the float mode that kernels need."""
+        launch = self.program.launch
+        is_safe = self.device._driver.ignores_float_mode
+        return launch if is_safe else keeping_subnormals(launch)

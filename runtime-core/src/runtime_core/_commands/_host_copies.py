@@ -1,0 +1,41 @@
+"""Copies between a buffer and a NumPy array. They are never recorded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime_core._commands._hook import hook
+from runtime_core._device._buffer import BufferBase
+
+
+def download(buffer: BufferBase) -> NDArray[Any]:
+    """Wait for the device, and return a copy of the contents, or raise their fault."""
+    buffer._ensure_usable()
+    view, device = buffer._view, buffer._kind.device
+    array = np.empty(view.shape, buffer._kind.dtype)
+    if not array.size:
+        device._driver.wait()
+    elif timer := hook.timer:
+        timer.download(buffer, _bytes_of(array))
+    else:
+        device._driver.copy_out(_bytes_of(array), view)
+    device._after_wait()
+    buffer._raise_faults()
+    return array
+
+
+def upload(buffer: BufferBase, array: NDArray[Any]) -> None:
+    """Overwrite a buffer from a contiguous array of its shape and dtype."""
+    buffer._ensure_usable(writes=True)
+    buffer._use(reads=False, writes=True)
+    if array.size and (timer := hook.timer):
+        timer.upload(buffer, _bytes_of(array))
+    elif array.size:
+        buffer._kind.device._driver.copy_in(buffer._view, _bytes_of(array))
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

@@ -1,0 +1,104 @@
+"""The state of a buffer: which bytes of which memory it covers, and as what."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from runtime_core._base._errors import ArgumentError
+from runtime_core._device._memory import Storage
+from runtime_core._device._state import DeviceState, Kind
+from runtime_core.backend import View
+from runtime_core.dtypes import DType
+
+
+class VirtualMemory:
+    """Stands for memory that each run of a step supplies: an argument or a temporary.
+
+    Attributes:
+        alignment: What the step's views need `address` to keep, modulo this.
+    """
+
+    __slots__ = ("address", "alignment", "device", "nbytes")
+
+    def __init__(self, device: DeviceState, nbytes: int, address: int) -> None:
+        self.device, self.nbytes, self.address = device, nbytes, address
+        self.alignment = 1
+
+
+class BufferBase:
+    """The part of a `Buffer` that the lower layers use. Each instance is a `Buffer`."""
+
+    __slots__ = ("__weakref__", "_end", "_kind", "_start", "_storage", "_view")
+    # The recorder outside which the buffer means nothing, or False if it needs none.
+    _recorder: Any = False
+
+    def __init__(
+        self,
+        storage: Storage | VirtualMemory,
+        kind: Kind,
+        view: View,
+        start: int,
+        end: int,
+    ) -> None:
+        self._storage = storage
+        self._kind = kind
+        self._view = view
+        # The addresses that the view covers, or that a symbolic one could reach.
+        self._start = start
+        self._end = end
+
+    @property
+    def device(self) -> DeviceState:
+        return self._kind.device
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
+        return self._kind.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._view.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._kind.rank
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._view.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all elements, in bytes."""
+        return self._view.nbytes
+
+    def _ensure_usable(self, writes: bool = False) -> None:
+        if writes and not self._kind.writable:
+            raise ArgumentError(
+                f"{self!r} is read-only, as it shares a read-only array",
+                hint="write to a copy, from device.array(…) or buffer.to(…)",
+            )
+
+    def _use(self, reads: bool, writes: bool) -> None:
+        """Note work that is about to run, so that a fault can follow the data."""
+        storage: Any = self._storage
+        if reads or writes:
+            self._kind.device._faults.own.issuer.use(storage, reads, writes)
+
+    def _raise_faults(self) -> None:
+        """After a wait: raise a fault of another thread or task that wrote this."""
+        storage: Any = self._storage
+        if storage.serial == storage.burst.serial:
+            self._kind.device._faults.raise_affecting(storage.burst)
+
+    def _base(self) -> int:
+        """The address from which the view's offset counts."""
+        storage = self._storage
+        return (
+            storage if isinstance(storage, VirtualMemory) else storage.block
+        ).address

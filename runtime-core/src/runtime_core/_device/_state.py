@@ -1,0 +1,102 @@
+"""What the core keeps for each open device, and the list of those devices."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from runtime_core._base._errors import ExchangeError
+from runtime_core._device._faults import Faults
+from runtime_core._device._memory import Allocator, Storage
+from runtime_core.backend import Capabilities, Driver
+from runtime_core.backend._record import CLEAR_HEAD
+from runtime_core.dtypes import DType
+
+# A program that makes and drops the same kernels need not load them each time.
+_RECENT_PROGRAMS = 64
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kind:
+    """What a kernel is specialised on in a buffer. Equal kinds are one object."""
+
+    device: DeviceState
+    dtype: DType
+    rank: int
+    writable: bool
+
+
+class DeviceState:
+    """The part of a `Device` that the lower layers use. Each instance is a `Device`."""
+
+    def __init__(self, name: str, driver: Driver) -> None:
+        self._name = name
+        self._driver = driver
+        self._allocator = Allocator(driver, name)
+        self._faults = Faults(driver, self._allocator, name)
+        self._programs = WeakValueDictionary[str, Storage]()
+        self._recent_programs = deque[Storage](maxlen=_RECENT_PROGRAMS)
+        self._kinds: dict[tuple[DType, int, bool], Kind] = {}
+
+    @property
+    def name(self) -> str:
+        """The canonical spec, such as "cpu:0"."""
+        return self._name
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """The device's limits, and the dtypes and features that it supports."""
+        return self._driver.capabilities
+
+    def _wait(self) -> None:
+        """Wait for all queued work, and raise this thread's fault."""
+        self._driver.wait()
+        self._after_wait()
+
+    def _after_wait(self) -> None:
+        faults = self._faults
+        if self._allocator.retired:
+            self._allocator.wait_and_free()
+        # Most waits have nothing to report, and each call would add a tenth to them.
+        issuer = faults.own.issuer
+        if issuer.head.raw != CLEAR_HEAD or issuer.has_news or faults.orphans:
+            faults.raise_any()
+        else:
+            issuer.burst.serial += 1
+
+    def _kind(self, dtype: DType, rank: int, writable: bool = True) -> Kind:
+        key = (dtype, rank, writable)
+        return self._kinds.get(key) or self._kinds.setdefault(key, Kind(self, *key))
+
+    def _dlpack_device(self) -> tuple[int, int]:
+        if self.capabilities.dlpack_device is None:
+            raise ExchangeError(
+                f"{self._name} cannot share its memory",
+                hint="copy with buffer.numpy() and device.array(…)",
+            )
+        return self.capabilities.dlpack_device
+
+
+class _Registry:
+    """The open devices.
+
+    Attributes:
+        by_name: Each device, under its canonical name and any other that opened it.
+        find: `rc.device`. Opening a device needs the layers above, so `_api` sets this.
+    """
+
+    find: Callable[..., Any]
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Any] = {}
+
+
+registry = _Registry()
+
+
+def open_devices() -> list[DeviceState]:
+    """The devices that have been opened so far."""
+    return list(dict.fromkeys(list(registry.by_name.values())))

@@ -1,0 +1,85 @@
+"""A step: recorded work as a plain value, without guards or the caller's buffers."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from runtime_core._base._errors import Location
+from runtime_core._commands._commands import Command
+from runtime_core._device._buffer import VirtualMemory
+from runtime_core._device._memory import Storage
+from runtime_core._symbolic import Check, Var
+
+
+class StepCommand:
+    """A command, with what is known about where it came from. It is never changed.
+
+    Attributes:
+        number: Its position as it was issued, which no pass changes.
+        location: The user's line that issued it.
+        is_logged: False keeps it out of the debug log.
+        uses: `command.uses()`, which every pass needs.
+    """
+
+    __slots__ = ("command", "is_logged", "location", "number", "uses")
+
+    def __init__(
+        self, number: int, command: Command, location: Location, is_logged: bool = True
+    ) -> None:
+        self.number, self.command = number, command
+        self.location, self.is_logged = location, is_logged
+        self.uses = (*command.uses(),)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Commands in order, and the memory and the numbers that each run supplies.
+
+    Any other memory that the commands use is *held*: it is the same in every run.
+
+    Attributes:
+        inputs: The memory of the arguments.
+        temporaries: New memory that only the commands use.
+        outputs: New memory that outlives the run.
+        numbers: The symbolic arithmetic and its checks, in order.
+    """
+
+    commands: tuple[StepCommand, ...]
+    inputs: tuple[VirtualMemory, ...] = ()
+    temporaries: tuple[VirtualMemory, ...] = ()
+    outputs: tuple[VirtualMemory, ...] = ()
+    numbers: tuple[Var | Check, ...] = ()
+
+    def memories(self) -> list[Storage | VirtualMemory]:
+        """All the memory that the commands use, in the order of its first use."""
+        return [*{use[0]._storage: None for each in self.commands for use in each.uses}]
+
+    def lifetimes(self, memories: Iterable[VirtualMemory]) -> Iterator[Lifetimes]:
+        """For each command, the `memories` that it is the first or the last to use."""
+        wanted: set[Any] = set(memories)
+        first: dict[Any, int] = {}
+        last: dict[Any, int] = {}
+        for i, each in enumerate(self.commands if wanted else ()):
+            for buffer, _, _ in each.uses:
+                if (memory := buffer._storage) in wanted:
+                    first.setdefault(memory, i)
+                    last[memory] = i
+        changes: dict[int, Lifetimes] = defaultdict(lambda: Lifetimes([], []))
+        for memory, i in first.items():
+            changes[i].starting.append(memory)
+            changes[last[memory]].ending.append(memory)
+        return map(changes.get, range(len(self.commands)), itertools.repeat(_UNCHANGED))
+
+
+class Lifetimes(NamedTuple):
+    """The memories that one command is the first to use, and the last to use."""
+
+    starting: list[VirtualMemory]
+    ending: list[VirtualMemory]
+
+
+_UNCHANGED = Lifetimes([], [])

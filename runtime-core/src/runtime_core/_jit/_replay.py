@@ -1,0 +1,289 @@
+"""Writing the function that checks a call's arguments and replays a batched step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from runtime_core._api._buffer import Buffer, RecordedBuffer
+from runtime_core._base._errors import CaptureError
+from runtime_core._base._generate import Source, tuple_of
+from runtime_core._commands._commands import (
+    Command,
+    CopyCommand,
+    HostCallCommand,
+    LaunchCommand,
+)
+from runtime_core._device._buffer import VirtualMemory
+from runtime_core._device._faults import Faults, write_use
+from runtime_core._device._memory import Storage, size_class
+from runtime_core._device._state import DeviceState, Kind
+from runtime_core._graph._batch import BatchedStep, SlotSource, Stage
+from runtime_core._graph._plan import Arena
+from runtime_core._graph._step import StepCommand
+from runtime_core._jit._outside import OutsideWriter
+from runtime_core._jit._overlap import Held
+from runtime_core._jit._profile import Probe
+from runtime_core._jit._recorder import Recording
+from runtime_core._jit._remake import Recipe, bottom_up
+from runtime_core._jit._stats import Stats
+from runtime_core._symbolic import Check, Var, definition, variable_name
+from runtime_core.backend import View
+
+# More held buffers than this are marked in a loop, which is quicker to compile.
+_MAX_UNROLLED = 4
+
+
+def _buffer(
+    storage: Storage, kind: Kind, offset: int, nbytes: int, shape: Any
+) -> Buffer:
+    whole, address, _ = storage.block
+    view, start = View(whole.handle, offset, nbytes, shape), address + offset
+    return Buffer(storage, kind, view, start, start + nbytes)
+
+
+class ReplayWriter:
+    """Writes an entry function: first all checks, then allocation, then the work."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        batched: BatchedStep,
+        on_death: Callable[[Any], None] | None,
+    ) -> None:
+        self._step, self._plan, self._stages = batched
+        self._unlogged = frozenset(
+            i for i, each in enumerate(self._step.commands) if not each.is_logged
+        )
+        self._recording, self._on_death = recording, on_death
+        self.source = source = Source()
+        self.outside = outside = OutsideWriter(source, recording, on_death, self._value)
+        self.probes: dict[str, Probe] = {}
+        self._built: dict[int, str] = {}
+        held = [
+            buffer
+            for each in self._step.commands
+            for buffer, _, _ in each.uses
+            if isinstance(buffer._storage, Storage)
+        ]
+        # The runners know held memory only by its handles.
+        source.name({buffer._storage for buffer in held})
+        signature = recording.signature
+        # An argument must not come to share memory with an array that Python uses.
+        ranges = Held([*((b._start, b._end) for b in held), *recording.order.ranges()])
+        variables = signature.write_match(source, ranges, outside.miss, outside.name)
+        self._arguments: dict[Any, str] = {}
+        for node in signature.nodes:
+            if node.container:
+                self._built[id(node.stand_in)] = variables[node.path]
+        for node in signature.buffers:
+            self._built[id(node.stand_in)] = variables[node.path]
+            self._arguments[node.stand_in._storage] = variables[node.path]
+        outside.write_arguments(variables)
+        if on_death:
+            outside.write_guards()
+        source.line("pass")
+        self._storages: dict[int, str] = {}
+        self._issuers: dict[Faults, str] = {}
+
+    def finish(self, stats: Stats, is_single_use: bool) -> Callable[..., Any]:
+        source, recording = self.source, self._recording
+        for number in self._step.numbers:
+            if isinstance(number, Check):
+                self._write_check(number)
+            elif expression := definition(number, self._number):
+                source.line(f"{variable_name(number)} = {expression}")
+        # A replay has an arena of its own, so that two never use one at once.
+        wanted: list[tuple[Any, VirtualMemory | Arena]] = [
+            *((t.device, t) for t in self._step.outputs),
+            *self._plan.arenas.items(),
+        ]
+        for device, memory in wanted:
+            allocate = source.name(device._allocator.allocate_class)
+            self._storages[id(memory)] = source.let(
+                f"{allocate}({size_class(memory.nbytes)})"
+            )
+        source.line(f"{source.name(stats)}.replays += 1")
+        has_guards = bool(self._on_death) or is_single_use
+        outside, commands = self.outside, self._step.commands
+        calls = [
+            each.number for each in commands if type(each.command) is HostCallCommand
+        ]
+        # What follows a host call may depend on something that the call has changed.
+        rechecked = set(calls if has_guards else ())
+        if rechecked and not (
+            recording.fixes_result() or recording.changes.before(None)
+        ):
+            rechecked.discard(len(recording.step.commands) - 1)
+        if rechecked:
+            outside.define_recheck()
+        for stage in self._stages:
+            if type((first := commands[stage.span.start]).command) is HostCallCommand:
+                with outside.host_call(first, first.number in rechecked):
+                    self._write_stage(stage)
+            else:
+                self._write_stage(stage)
+        outside.write_stores(None)
+        for device in recording.order.synchronized if has_guards else ():
+            source.line(f"{source.name(device._wait)}()")
+        source.line(f"return {self._value(recording.result)}")
+        del self.outside  # it refers to this writer, and both to the user's objects
+        return source.function("args", "replay")
+
+    def _number(self, value: Any) -> str:
+        if isinstance(value, Var):
+            if value._trace is not self._recording.trace:
+                value._refuse("a part of another recording")
+            return variable_name(value)
+        if type(value) is tuple:
+            return tuple_of(map(self._number, value))
+        return f"({value})" if type(value) is int else self.source.name(value)
+
+    def _write_check(self, check: Check) -> None:
+        fail = self.source.name(partial(_fail, check.error, check.location))
+        values = ", ".join(map(self._number, check.values))
+        low, high = self._number(check.low), self._number(check.high)
+        self.source.line(f"if not {low} <= {high}: {fail}({values})")
+
+    def _write_stage(self, stage: Stage) -> None:
+        source, recording, span = self.source, self._recording, stage.span
+        own = self._step.commands[span.start : span.stop]
+        commands = [each.command for each in own]
+        command = commands[0]
+        run = source.own_name(stage.replay if stage.runner else type(command).run)
+        self.probes[run] = Probe(
+            stage.runner,
+            span.start,
+            commands if stage.runner else (),
+            recording.name,
+            self._unlogged,
+        )
+        if not isinstance(command, HostCallCommand):
+            self._write_uses(own)
+        if stage.runner:
+            source.line(f"{run}({tuple_of(map(self._slot, stage.table))})")
+            self._write_following(commands)
+            return
+        if isinstance(command, CopyCommand):
+            fields = [self._value(command.dst), self._value(command.src)]
+        else:
+            assert isinstance(command, HostCallCommand)
+            fields = [
+                self._value(command.function),
+                tuple_of(map(self._value, command.args)),
+                *map(source.name, (command.buffers, command.writes)),
+            ]
+        source.line(f"{run}({source.name(type(command))}({', '.join(fields)}))")
+
+    def _write_uses(self, commands: Sequence[StepCommand]) -> None:
+        """Mark the memory that outlasts the replay, so that faults follow the data."""
+        source = self.source
+        uses: dict[DeviceState, dict[Any, tuple[bool, bool]]] = defaultdict(dict)
+        for each in commands:
+            # A launch may need a fault record though it uses no memory.
+            if isinstance(command := each.command, LaunchCommand):
+                uses.setdefault(command.kernel.device, {})
+            for buffer, reads, writes in each.uses:
+                own, memory = uses[buffer._kind.device], buffer._storage
+                before = own.get(memory, (False, False))
+                # What the stage reads after it has written there is its own result.
+                own[memory] = (
+                    before[0] or (reads and not before[1]),
+                    before[1] or writes,
+                )
+        for device, own in uses.items():
+            issuer = source.let(f"{source.name(device._faults.own)}.issuer")
+            self._issuers[device._faults] = issuer
+            source.line(f"burst = {issuer}.burst")
+            held: dict[tuple[bool, bool], list[Storage]] = defaultdict(list)
+            for memory, use in own.items():
+                if isinstance(memory, Storage):
+                    held[use].append(memory)
+                elif memory in self._arguments:
+                    write_use(
+                        source, issuer, f"{self._arguments[memory]}._storage", *use
+                    )
+                elif id(memory) in self._storages:
+                    write_use(source, issuer, self._storages[id(memory)], *use)
+            for use, storages in held.items():
+                if len(storages) <= _MAX_UNROLLED:
+                    for storage in storages:
+                        write_use(source, issuer, source.name(storage), *use)
+                else:
+                    with source.block(f"for storage in {source.name(storages)}:"):
+                        write_use(source, issuer, "storage", *use)
+
+    def _write_following(self, commands: Sequence[Command]) -> None:
+        """Let a wait for data hear of a fault on the device that it came from."""
+        sources: dict[DeviceState, set[Faults]] = defaultdict(set)
+        for copy in commands:
+            if isinstance(copy, CopyCommand) and copy.src.device is not copy.dst.device:
+                copy.src.device._faults.expect_glance()
+                sources[copy.dst.device].add(copy.src.device._faults)
+        name = self.source.name
+        for target, own in sources.items():
+            self.source.line(f"{name(target._faults.follow)}({name(frozenset(own))})")
+
+    def _slot(self, item: SlotSource) -> str:
+        if isinstance(item, Var):
+            return self._number(item)
+        if isinstance(item, Faults):
+            return "{0}.view or {0}.open_record()".format(self._issuers[item])
+        if not isinstance(item, Arena) and item in self._arguments:
+            return f"{self._arguments[item]}._view"
+        return f"{self._storages[id(item)]}.block.view"
+
+    def _value(self, value: Any) -> str:
+        """The expression for a result, or for what a host call is given."""
+        source, built = self.source, self._built
+
+        def recipe(part: Any) -> Recipe | None:
+            return None if id(part) in built else self._recording.recipe(part)
+
+        for part, found in bottom_up([value], recipe):
+            if found:
+                expression = tuple_of(map(self._part, found.parts))
+                if type(part) is not tuple:
+                    expression = f"{source.name(found.make)}({expression})"
+                built[id(part)] = source.let(expression)
+        return self._part(value)
+
+    def _part(self, value: Any) -> str:
+        """The expression for an object that needs no recipe, or has been made."""
+        if isinstance(value, Var):
+            return self._number(value)
+        if type(value) is RecordedBuffer and id(value) not in self._built:
+            self._built[id(value)] = self.source.let(self._rebuilt(value))
+        known = self._built.get(id(value)) or self.outside.variables.get(id(value))
+        return known or self.source.name(value)
+
+    def _rebuilt(self, buffer: Buffer) -> str:
+        """The real buffer for a stand-in."""
+        name, memory, view = self.source.name, buffer._storage, buffer._view
+        offset = self._number(view.offset)
+        if not isinstance(memory, VirtualMemory):
+            storage = name(memory)
+        elif memory in self._arguments:
+            storage = f"{self._arguments[memory]}._storage"
+            offset += f" + {self._arguments[memory]}._view.offset"
+        elif memory in self._plan.offsets:
+            storage = self._storages[id(self._plan.arenas[memory.device])]
+            offset += f" + {self._plan.offsets[memory]}"
+        elif id(memory) in self._storages:
+            storage = self._storages[id(memory)]
+        else:
+            raise CaptureError(
+                f"{buffer!r} has escaped from another recording",
+                hint="return it from the jitted function that made it",
+            )
+        sizes = map(self._number, (view.nbytes, view.shape))
+        fields = [storage, name(buffer._kind), offset, *sizes]
+        return f"{name(_buffer)}({', '.join(fields)})"
+
+
+def _fail(error: Callable[..., Any], location: Any, *values: Any) -> None:
+    problem = error(*values)
+    problem.location = problem.location or location
+    raise problem

@@ -1,0 +1,101 @@
+"""Sending each call to the fast path that fits it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from runtime_core._base._errors import CompileError
+from runtime_core._commands._recording import thread
+from runtime_core._device._buffer import BufferBase
+from runtime_core._launch._shards import ShardedBase
+
+# More usages than this are forgotten, as a wrapper may make one for every shape.
+_MAX_USAGES = 1024
+
+
+class _FastPath(NamedTuple):
+    """A generated function, and the token by which `_otherwise` knows it."""
+
+    token: object
+    function: Callable[..., Any]
+
+
+def usage_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """A quick key that differs for most calls that need different fast paths."""
+    classes = [
+        arg._kind if isinstance(arg, BufferBase) else _class_of(arg)
+        for arg in ((*args, *kwargs.values()) if kwargs else args)
+    ]
+    return thread.recorder is None, *kwargs, *classes
+
+
+def _class_of(arg: Any) -> object:
+    if isinstance(arg, ShardedBase):
+        return tuple(part._kind for part in arg.parts)
+    return type(arg)
+
+
+class FastPaths:
+    """The fast paths of one way to call a kernel.
+
+    Args:
+        general: Takes `(extent, args, kwargs)` of a call that fits no fast path.
+        usage: A key for a call, by which its fast path is found again.
+
+    Attributes:
+        entry: Takes the extent and the arguments. It is the fast path of the latest
+            call, which passes on the calls that do not fit it.
+    """
+
+    def __init__(
+        self,
+        general: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any],
+        usage: Callable[[Sequence[Any], Mapping[str, Any]], object] = usage_of,
+    ) -> None:
+        self._general, self._usage = general, usage
+        self._by_usage: dict[object, _FastPath] = {}
+        self._latest: _FastPath | None = None
+        self.entry: Callable[..., Any] = self._first
+
+    def make(self, generate: Callable[[Callable[..., Any]], Any]) -> _FastPath:
+        """A new fast path. `generate` gets the function for calls that do not fit."""
+        token = object()
+        return _FastPath(token, generate(partial(self._otherwise, token)))
+
+    def use(
+        self, path: _FastPath, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        """Send calls like this one to a fast path."""
+        if len(self._by_usage) > _MAX_USAGES:
+            self._by_usage = {}
+        self._by_usage[self._usage(args, kwargs)] = path
+        self._latest, self.entry = path, path.function
+
+    def _first(self, extent: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._otherwise(None, extent, args, kwargs)
+        except CompileError as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    def _otherwise(
+        self, tried: object, extent: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Take a call that does not fit the fast path whose token is `tried`."""
+        # A saved `kernel[grid, block]` still calls the fast path that was current when
+        # it was made, so the newest one is tried first.
+        path = self._latest
+        if path and path.token is tried:
+            path = self._by_usage.get(self._usage(args, kwargs))
+            if path and path.token is not tried:
+                self._latest, self.entry = path, path.function
+            else:
+                path = None
+        try:
+            if path:
+                return path.function(extent, *args, **kwargs)
+            return self._general(extent, args, kwargs)
+        except CompileError as error:
+            # The cause is in the user's kernel, so the compiler's frames are left out.
+            raise error.with_traceback(None) from error.__cause__

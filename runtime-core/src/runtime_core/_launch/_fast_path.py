@@ -1,0 +1,243 @@
+"""Fast paths: what the general path did for one launch, written as one flat function.
+
+A fast path checks that a call is like the one that it was made from, and passes any
+other call on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from runtime_core import ir
+from runtime_core._base._errors import ArgumentError
+from runtime_core._base._generate import Source, tuple_of
+from runtime_core._base._guard import Guard, write_guards
+from runtime_core._commands._commands import LaunchCommand
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._commands._hook import divert_launch
+from runtime_core._commands._recording import thread
+from runtime_core._device._buffer import BufferBase
+from runtime_core._device._faults import write_use
+from runtime_core._launch._binding import Binding, Given
+from runtime_core._launch._extents import as_block, as_covered, as_grid
+from runtime_core._launch._over import write_cover
+from runtime_core._launch._shards import parts_attribute
+
+_PARAMETERS = "{}, /, *args, **kwargs"
+
+
+class Mode(Enum):
+    """What a launch does with its commands."""
+
+    RUN = auto()
+    RECORD = auto()
+    RETURN = auto()
+
+
+class Part(NamedTuple):
+    """The share of one device in a launch."""
+
+    binding: Binding
+    kernel: CompiledKernel
+    guards: Sequence[Guard]
+
+
+class Preset(NamedTuple):
+    """The block and constants that a wrapper, such as a tuner, chose for a kernel.
+
+    Attributes:
+        block: None for a launch through `over`.
+        choice: What the wrapper's grid is called with, if that grid is a function.
+        span: From a length of a buffer or of the extent, to the least and the greatest
+            length for which the same choice holds.
+    """
+
+    block: Any
+    constants: Mapping[str, Any]
+    choice: Any
+    span: Callable[[int], tuple[int, int]]
+
+    def extent(self, given: Any) -> Any:
+        """The grid or the shape, from what the wrapper was given."""
+        return given(self.choice) if callable(given) else given
+
+
+class FastPathWriter:
+    """Writes a function of the extent and the arguments, for calls like a valid one.
+
+    Args:
+        otherwise: Gets `(extent, args, kwargs)` of any call that is not alike.
+        preset: If a wrapper gets the calls, what it adds to them.
+    """
+
+    def __init__(
+        self, mode: Mode, otherwise: Callable[..., Any], preset: Preset | None
+    ) -> None:
+        self._source, self._mode, self._preset = Source(), mode, preset
+        self._first = "given" if preset else "extent"
+        self._leave = (
+            f"return {self._source.name(otherwise)}({self._first}, args, kwargs)"
+        )
+        # By position or keyword, the variable that has an argument for each part.
+        self._variables: dict[int | str, list[str]] = {}
+        self._conditions: set[str] = set()
+
+    def write(
+        self,
+        parts: Sequence[Part],
+        extent: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Callable[..., Any]:
+        """The function. All its checks come before its first launch."""
+        source, name = self._source, self._source.name
+        issuers = self._write_thread(parts)
+        self._write_unpacking(args, kwargs, len(parts))
+        if self._preset:
+            self._write_extent(self._preset, extent)
+        launches = [self._write_checks(part, i) for i, part in enumerate(parts)]
+        if self._mode is not Mode.RUN:
+            self._write_commands(parts, launches)
+            return source.function(_PARAMETERS.format(self._first), "record")
+        self._leave_if("0 in extent")
+        for part, issuer, launch in zip(parts, issuers, launches, strict=True):
+            self._write_run(part.kernel, issuer, *launch)
+        function = source.function(_PARAMETERS.format(self._first), "launch")
+        for part in parts:
+            divert_launch(function, name(part.kernel.launch), part.kernel)
+        return function
+
+    def _leave_if(self, condition: str) -> None:
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self._source.line(f"if {condition}: {self._leave}")
+
+    def _write_thread(self, parts: Sequence[Part]) -> list[str]:
+        """Check whether the thread is recording. Gives each part's issuer, to run."""
+        source, state = self._source, self._source.name(thread)
+        if self._mode is not Mode.RUN:
+            source.line(f"recorder = {state}.recorder")
+            if self._mode is Mode.RECORD:
+                self._leave_if("recorder is None")
+            return []
+        issuers = [f"issuer{i}" for i in range(len(parts))]
+        for issuer, part in zip(issuers, parts, strict=True):
+            faults = source.name(part.kernel.device._faults)
+            with source.block(
+                f"if ({issuer} := {state}.issuers.get({faults})) is None:"
+            ):
+                source.line(
+                    f"if {state}.recorder is not None: {self._leave}",
+                    f"{issuer} = {state}.issuers[{faults}] = {faults}.own.issuer",
+                )
+        return issuers
+
+    def _write_unpacking(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], count: int
+    ) -> None:
+        source, name = self._source, self._source.name
+        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+        names = {place: f"a{i}" for i, place in enumerate(given)}
+        keywords = f"len(kwargs) != {len(kwargs)}" if kwargs else "kwargs"
+        self._leave_if(f"{keywords} or len(args) != {len(args)}")
+        source.line(f"{tuple_of(names[i] for i in range(len(args)))} = args")
+        for key in kwargs:
+            self._leave_if(f"{key!r} not in kwargs")
+            source.line(f"{names[key]} = kwargs[{key!r}]")
+        for place, argument in given.items():
+            a = names[place]
+            self._variables[place] = [a] * count
+            if attribute := parts_attribute(argument):
+                self._variables[place] = own = [f"{a}_{i}" for i in range(count)]
+                wrong = f"type({a}) is not {name(type(argument))}"
+                self._leave_if(f"{wrong} or len({a}.{attribute}) != {count}")
+                source.line(f"{tuple_of(own)} = {a}.{attribute}")
+
+    def _write_extent(self, preset: Preset, given: Any) -> None:
+        """Do what the wrapper and `Kernel._resolve` would, for lengths within spans."""
+        source, extent = self._source, preset.extent(given)
+        choice = source.name(preset.choice)
+        source.line(f"extent = given({choice}) if callable(given) else given")
+        lengths = extent if type(extent) is tuple else (extent,)
+        names = [f"n{i}" for i in range(len(lengths))]
+        if type(extent) is tuple:
+            self._leave_if(f"type(extent) is not tuple or len(extent) != {len(names)}")
+        source.line(f"{tuple_of(names) if type(extent) is tuple else 'n0'} = extent")
+        spans = extent_spans(lengths, preset)
+        for n, (low, high) in zip(names, spans, strict=True):
+            self._leave_if(f"type({n}) is not int or not {low} <= {n} <= {high}")
+        padded = names if preset.block is None else [*names, 1, 1][:3]
+        source.line(f"extent = {tuple_of(padded)}")
+
+    def _write_checks(self, part: Part, i: int) -> tuple[str, list[str]]:
+        """Check the arguments and the guards. Gives the grid and the operands."""
+        source, binding, operands = self._source, part.binding, []
+        for rule, origin, value in zip(
+            binding.rules, binding.origins(), binding.values, strict=True
+        ):
+            if type(origin) is Given and origin.place in self._variables:
+                variable = self._variables[origin.place][i]
+                self._leave_if(rule.mismatch(source, variable, self._mode is Mode.RUN))
+            else:  # a default, or a constant of the preset
+                variable = source.name(value)
+            if self._preset and isinstance(value, BufferBase):
+                for axis, (low, high) in enumerate(map(self._preset.span, value.shape)):
+                    self._leave_if(
+                        f"not {low} <= {variable}._view.shape[{axis}] <= {high}"
+                    )
+            operands += rule.expressions(source, variable)
+        write_guards(source, part.guards, lambda _: self._leave)
+        if not part.kernel.over_rank:
+            return "extent", operands
+        grid, added = write_cover(source, part.kernel, i)
+        return grid, [*operands, *added]
+
+    def _write_commands(
+        self, parts: Sequence[Part], launches: Sequence[tuple[str, list[str]]]
+    ) -> None:
+        source, name, commands = self._source, self._source.name, []
+        for part, (grid, operands) in zip(parts, launches, strict=True):
+            if part.guards:
+                source.line(f"if recorder: recorder.add_guards({name(part.guards)})")
+            fields = f"{name(part.kernel)}, {grid}, {tuple_of(operands)}"
+            commands.append(f"{name(LaunchCommand)}({fields})")
+        if self._mode is Mode.RETURN:
+            source.line(f"return [{', '.join(commands)}]")
+        else:
+            source.line(*(f"recorder.add({command})" for command in commands))
+
+    def _write_run(
+        self, kernel: CompiledKernel, issuer: str, grid: str, operands: list[str]
+    ) -> None:
+        """Do what `submit` and `LaunchCommand.run` would."""
+        source, (reads, writes) = self._source, kernel.access
+        source.line(f"burst = {issuer}.burst")
+        for i, param in enumerate(kernel.params):
+            if isinstance(param, ir.Array):
+                write_use(
+                    source, issuer, f"{operands[i]}._storage", i in reads, i in writes
+                )
+                operands[i] += "._view"
+        if kernel.has_record:
+            operands.append(f"{issuer}.view or {issuer}.open_record()")
+        source.line(f"{source.name(kernel.launch)}({grid}, {tuple_of(operands)})")
+
+
+def extent_spans(lengths: Sequence[int], preset: Preset) -> list[tuple[int, int]]:
+    """How far each length may vary, with the extent valid and at the same site."""
+    spans = [
+        (max(low, 2), high) if n > 1 else (n, n)
+        for n in lengths
+        for low, high in [preset.span(n)]
+    ]
+    largest = tuple(high for _, high in spans)
+    try:
+        if preset.block is None:
+            as_covered(largest)
+        else:
+            as_grid(largest, as_block(preset.block))
+    except ArgumentError:
+        return [(n, n) for n in lengths]
+    return spans

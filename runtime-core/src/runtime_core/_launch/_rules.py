@@ -1,0 +1,243 @@
+"""How each kind of argument is checked, and becomes an operand of a launch.
+
+A new kind of argument is one more `ArgumentRule`, listed in `rule_for`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from runtime_core._base._errors import ArgumentError, Error
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._base._generate import Source
+from runtime_core._base._guard import same
+from runtime_core._device._buffer import BufferBase
+from runtime_core._launch._parameters import (
+    NUMBER_ANNOTATIONS,
+    Const,
+    Constant,
+    NoNumber,
+    Parameter,
+)
+from runtime_core._symbolic import Var, call, require, type_of
+from runtime_core.dtypes import (
+    BOOL,
+    F32,
+    F64,
+    FLOATS,
+    I32,
+    INTEGERS,
+    LIMITS,
+    SMALL_FLOATS,
+    DType,
+    Number,
+    as_dtype,
+    convert,
+)
+
+
+class ArgumentRule(ABC):
+    """The rule for one parameter, made from a valid argument, for arguments like it.
+
+    Each rule has two forms that must agree. `operands` is the general path, and
+    `mismatch` and `expressions` are the same as source code, for a fast path.
+
+    Attributes:
+        label: Names the parameter in errors.
+        trait: What the kernel is specialised on.
+    """
+
+    def __init__(self, label: str, trait: Any, argument: Any) -> None:
+        self.label, self.trait, self._type = label, trait, type(argument)
+
+    @abstractmethod
+    def operands(self, argument: Any) -> list[Any]:
+        """What a command gets for the argument. Raises `ArgumentError`."""
+
+    @abstractmethod
+    def mismatch(self, source: Source, variable: str, is_eager: bool) -> str:
+        """A condition that is true if the variable needs another rule.
+
+        Unless the path `is_eager`, its variable `recorder` is the thread's.
+        """
+
+    @abstractmethod
+    def expressions(self, source: Source, variable: str) -> list[str]:
+        """`operands`, for a variable that has no mismatch."""
+
+
+class BufferRule(ArgumentRule):
+    """A buffer of one `Kind`."""
+
+    def operands(self, argument: Any) -> list[Any]:
+        return [argument]
+
+    def mismatch(self, source: Source, variable: str, is_eager: bool) -> str:
+        a, name = variable, source.name
+        wrong = f"type({a}) is not {name(self._type)}"
+        if not is_eager:
+            wrong = (
+                f"not isinstance({a}, {name(BufferBase)})"
+                f" or ({a}._recorder is not False and {a}._recorder is not recorder)"
+            )
+        return f"{wrong} or {a}._kind is not {name(self.trait)}"
+
+    def expressions(self, source: Source, variable: str) -> list[str]:
+        return [variable]
+
+
+class ConstantRule(ArgumentRule):
+    """A value that is compiled into the kernel: a `kl.const`, or None."""
+
+    def operands(self, argument: Any) -> list[Any]:
+        return []
+
+    def mismatch(self, source: Source, variable: str, is_eager: bool) -> str:
+        value, is_same = source.name(self.trait.value), source.name(same)
+        return f"{variable} is not {value} and not {is_same}({variable}, {value})"
+
+    def expressions(self, source: Source, variable: str) -> list[str]:
+        return []
+
+
+class NumberRule(ArgumentRule):
+    """A number of one Python or NumPy type, or a symbolic number of that type."""
+
+    def __init__(self, label: str, trait: Any, argument: Any) -> None:
+        super().__init__(label, trait, argument)
+        self._number_type = type_of(argument)
+
+    def operands(self, argument: Any) -> list[Any]:
+        return [as_scalar(argument, self.trait, self.label)]
+
+    def mismatch(self, source: Source, variable: str, is_eager: bool) -> str:
+        wrong = f"type({variable}) is not {source.name(self._type)}"
+        if self._type is Var:
+            return (
+                f"{wrong} or {variable}._type is not {source.name(self._number_type)}"
+            )
+        if self._type is int and self.trait in INTEGERS:
+            low, high = LIMITS[self.trait]
+            return f"{wrong} or not {low} <= {variable} <= {high}"
+        return wrong
+
+    def expressions(self, source: Source, variable: str) -> list[str]:
+        # A driver takes these two as they are.
+        if self.trait in {int: INTEGERS, float: (F32, F64)}.get(self._type, ()):
+            return [variable]
+        name = source.name
+        call = f"{name(as_scalar)}({variable}, {name(self.trait)}, {name(self.label)})"
+        return [source.let(call)]
+
+
+def rule_for(kernel: str, parameter: Parameter, argument: Any) -> ArgumentRule:
+    """The rule that takes an argument. Raises `ArgumentError` if there is none.
+
+    The trait of a Python float is `float`, as its width depends on the other arguments.
+    """
+    name, annotation, is_optional = parameter
+    label = f"{kernel}: {name!r}"
+    if annotation is Const or (argument is None and is_optional):
+        return ConstantRule(label, _constant(label, argument), argument)
+    if isinstance(argument, BufferBase) and isinstance(annotation, NoNumber | None):
+        if annotation and annotation.dtype and annotation.dtype != argument.dtype:
+            raise ArgumentError(
+                f"{label} is annotated {annotation.text}, and was given a buffer of "
+                f"{argument.dtype}",
+                hint="pass a buffer of that dtype, or change the annotation",
+            )
+        return BufferRule(label, argument._kind, argument)
+    return NumberRule(label, _scalar_type(kernel, name, annotation, argument), argument)
+
+
+def _constant(label: str, argument: object) -> Constant:
+    constant = Constant(argument)
+    with suppress(TypeError):
+        hash(constant)
+        if not isinstance(argument, BufferBase):
+            return constant
+    raise ArgumentError(
+        f"{label} is a kl.const, and cannot be a {type(argument).__name__}",
+        hint="pass a number, a string, a dtype, a function, or a tuple of those",
+    )
+
+
+def _scalar_type(kernel: str, name: str, annotation: Any, arg: object) -> Any:
+    kind = type_of(arg)
+    given: Any = None
+    if issubclass(kind, np.generic):
+        with suppress(ArgumentError):
+            given = as_dtype(kind)
+    elif issubclass(kind, int | float):
+        given = BOOL if kind is bool else I32 if issubclass(kind, int) else float
+    if given is None:
+        hint = "pass a buffer or a number, or annotate the parameter with kl.const"
+        if isinstance(annotation, NoNumber | None):
+            hint = host_data_hint(arg) or hint
+        elif arg is None:
+            hint = f"pass a number, or add `| None` to the annotation of {name!r}"
+        else:
+            hint = f"pass a number, or remove the annotation of {name!r}"
+        what = "NumPy array" if kind is np.ndarray else kind.__name__
+        raise ArgumentError(f"{kernel}: {name!r} cannot be a {what}", hint=hint)
+    if annotation is None:
+        return given
+    if isinstance(annotation, NoNumber):
+        raise ArgumentError(
+            f"{kernel}: {name!r} is annotated {annotation.text}, and was given "
+            f"the number {arg!r}",
+            hint=NUMBER_ANNOTATIONS,
+        )
+    wants_float = annotation is float or annotation in FLOATS
+    if not wants_float and (given is float or given in FLOATS):
+        raise ArgumentError(
+            f"{kernel}: {name!r} is {'an int' if annotation is int else annotation}, "
+            f"and was given the float {arg!r}",
+            hint="round it yourself, or annotate a float type",
+        )
+    if annotation is int:
+        return given if given.itemsize >= I32.itemsize else I32
+    return annotation
+
+
+def host_data_hint(value: object) -> str | None:
+    """What to do with something that was passed for a buffer, if it is array-like."""
+    kind = type(value)
+    if hint := getattr(kind, "_argument_hint", None):
+        return str(hint)
+    if hasattr(kind, "__dlpack__"):
+        return "upload it with device.array(…), or share it with rc.from_dlpack"
+    if hasattr(kind, "__array__") or issubclass(kind, list | tuple | memoryview):
+        return "upload it with device.array(…)"
+    return None
+
+
+def as_scalar(value: Any, dtype: DType, what: str) -> Any:
+    """A number as a driver takes it for `dtype`; symbolic if `value` is."""
+    kind = type_of(value)
+    if dtype in FLOATS:
+        if kind is float and dtype not in SMALL_FLOATS:
+            return value
+        return call(_rounded, value, dtype, kind=float)
+    number = value if kind is int else call(int, value, kind=int)
+    low, high = LIMITS[dtype]
+    require(low, number, _out_of_range, what, number, dtype)
+    require(number, high, _out_of_range, what, number, dtype)
+    return call(bool, number, kind=bool) if dtype == BOOL else number
+
+
+@keeping_subnormals
+def _rounded(value: Any, dtype: DType) -> Number:
+    is_integer = isinstance(value, int | np.integer)
+    return convert(int(value) if is_integer else float(value), dtype)
+
+
+def _out_of_range(what: str, value: int, dtype: DType) -> Error:
+    return ArgumentError(
+        f"{what} is {value}, which does not fit in {dtype}",
+        hint="annotate the parameter with a type that holds it, such as kl.i64",
+    )

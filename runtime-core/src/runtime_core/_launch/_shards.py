@@ -1,0 +1,64 @@
+"""Launches whose arguments have a part for each of several devices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runtime_core._base._errors import ArgumentError
+from runtime_core._device._buffer import BufferBase
+
+
+@dataclass(frozen=True)
+class PerDevice:
+    """A kernel argument that has another value for each part of a sharded launch."""
+
+    values: tuple[Any, ...]
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        object.__setattr__(self, "values", tuple(values))
+
+
+class ShardedBase:
+    """The part of a `Sharded` that a launch uses."""
+
+    parts: tuple[BufferBase, ...]
+    _argument_hint = "use one of its parts"
+
+
+def parts_attribute(arg: object) -> str | None:
+    """The attribute in which an argument has a value for each device, if it has one."""
+    if isinstance(arg, ShardedBase):
+        return "parts"
+    return "values" if isinstance(arg, PerDevice) else None
+
+
+def by_device(
+    kernel: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[tuple[Sequence[Any], Mapping[str, Any]]]:
+    """The arguments of each device's launch. Without shards, that is one launch."""
+    given = [*args, *kwargs.values()]
+    counts = {
+        len(getattr(arg, name)) for arg in given if (name := parts_attribute(arg))
+    }
+    if not counts:
+        return [(args, kwargs)]
+    sharded = (arg for arg in given if isinstance(arg, ShardedBase))
+    places = {tuple(part.device for part in arg.parts) for arg in sharded}
+    has_whole = any(isinstance(arg, BufferBase) for arg in given)
+    if len(places) != 1 or len(counts) != 1 or has_whole:
+        raise ArgumentError(
+            f"{kernel}: the arguments of a sharded launch do not go together",
+            hint="shard every buffer over the same devices in the same order, with "
+            "rc.split or rc.replicate, and give rc.PerDevice a value for each",
+        )
+
+    def part(arg: Any, i: int) -> Any:
+        attribute = parts_attribute(arg)
+        return getattr(arg, attribute)[i] if attribute else arg
+
+    return [
+        ([part(arg, i) for arg in args], {k: part(v, i) for k, v in kwargs.items()})
+        for i in range(*counts)
+    ]

@@ -1,0 +1,192 @@
+"""The general path of a launch, and the compiled versions of a kernel."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from runtime_core import ir
+from runtime_core._base._caller import caller
+from runtime_core._base._errors import ArgumentError
+from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._base._guard import Guard
+from runtime_core._commands._commands import LaunchCommand
+from runtime_core._commands._compiled import CompiledKernel
+from runtime_core._commands._recording import outside_recording, submit, thread
+from runtime_core._device._shapes import Shape
+from runtime_core._device._state import DeviceState
+from runtime_core._launch._binding import Binding
+from runtime_core._launch._compile import Request
+from runtime_core._launch._dispatch import FastPaths, usage_of
+from runtime_core._launch._fast_path import FastPathWriter, Mode, Part, Preset
+from runtime_core._launch._over import cover
+from runtime_core._launch._parameters import Parameter, Trait
+from runtime_core._launch._shards import by_device
+from runtime_core._symbolic import type_of
+
+# Versions of one specialisation, for constants that go back and forth.
+_MAX_VERSIONS = 8
+
+
+class Compilable(Protocol):
+    """What a site needs from its `Kernel`, which has the contracts."""
+
+    name: str
+
+    def _bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Parameter], Sequence[Any]]: ...
+
+    def _compile(self, request: Request) -> tuple[CompiledKernel, Sequence[Guard]]: ...
+
+    def _default_device(self) -> DeviceState: ...
+
+
+@dataclass(eq=False)
+class _Version:
+    """A specialisation, for as long as the constants that it read stay the same."""
+
+    kernel: CompiledKernel
+    guards: Sequence[Guard]
+    fast_paths: dict[object, Any] = field(default_factory=dict)
+
+
+class Site:
+    """The launches of one kernel with one block or through `over`, and one spread.
+
+    Attributes:
+        paths: Its entry runs or records a launch.
+        preparing: Its entry returns a launch's commands, for a schedule.
+    """
+
+    def __init__(
+        self,
+        kernel: Compilable,
+        block: ir.Dim3 | None,
+        over_rank: int | None,
+        spread: int,
+    ) -> None:
+        self._kernel, self._block = kernel, block
+        self._over_rank, self._spread = over_rank, spread
+        self._versions: dict[tuple[Trait, ...], list[_Version]] = {}
+        self._has_warned = False
+        self.paths = FastPaths(self.launch)
+        self.preparing = FastPaths(self._prepare)
+
+    def launch(
+        self, extent: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        """Run or record a launch, and make a fast path for the next one like it."""
+        found = self.submit(extent, args, kwargs)
+        mode = Mode.RECORD if thread.recorder else Mode.RUN
+        self.speed_up(self.paths, mode, found, extent, args, kwargs)
+
+    def submit(
+        self, extent: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[tuple[Binding, _Version]]:
+        """Run or record a launch. Nothing runs unless every device's part is valid."""
+        found = self.match(args, kwargs)
+        commands = [self._command(extent, *each) for each in found]
+        for command in commands[1:]:
+            for buffer, _, writes in command.uses():
+                buffer._ensure_usable(writes)
+        for command in commands:
+            submit(command)
+        return found
+
+    def match(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[tuple[Binding, _Version]]:
+        """The binding and the compiled version for each device of a launch."""
+        kernel = self._kernel
+        calls = by_device(kernel.name, args, kwargs)
+        bindings = [Binding(kernel.name, kernel._bind, *call) for call in calls]
+        return [(binding, self._version(binding)) for binding in bindings]
+
+    def speed_up(
+        self,
+        paths: FastPaths,
+        mode: Mode,
+        found: Sequence[tuple[Binding, _Version]],
+        extent: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        preset: Preset | None = None,
+        detail: object = None,
+    ) -> None:
+        """Give `paths` a fast path for calls like a valid one.
+
+        The function is generated once for each usage and `detail`.
+        """
+        versions = [version for _, version in found]
+        known = versions[0].fast_paths
+        types = tuple(type_of(value) for each, _ in found for value in each.values)
+        key = paths, usage_of(args, kwargs), types, detail, *versions[1:]
+        if key not in known:
+            parts = [Part(each, own.kernel, own.guards) for each, own in found]
+            known[key] = paths.make(
+                lambda otherwise: FastPathWriter(mode, otherwise, preset).write(
+                    parts, extent, args, kwargs
+                )
+            )
+        paths.use(known[key], args, kwargs)
+
+    def _prepare(
+        self, extent: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[LaunchCommand]:
+        found = self.match(args, kwargs)
+        commands = [self._command(extent, *each) for each in found]
+        self.speed_up(self.preparing, Mode.RETURN, found, extent, args, kwargs)
+        return commands
+
+    def _command(
+        self, extent: Shape, binding: Binding, version: _Version
+    ) -> LaunchCommand:
+        grid, operands = extent, binding.operands()
+        if self._block is None:
+            grid, added = cover(version.kernel, extent)
+            operands += added
+        if recorder := thread.recorder:
+            recorder.add_guards(version.guards)
+        else:
+            grid = tuple(map(int, grid))  # a symbolic length that has escaped raises
+        return LaunchCommand(version.kernel, grid, tuple(operands))
+
+    def _version(self, binding: Binding) -> _Version:
+        traits = binding.traits
+        for version in self._versions.get(traits, ()):
+            if all(guard.holds() for guard in version.guards):
+                return version
+        with outside_recording():
+            device = binding.device() or self._kernel._default_device()
+            limits = device.capabilities
+            block = self._block or (limits.preferred_block_size, 1, 1)
+            if math.prod(block) > limits.max_block_size:
+                raise ArgumentError(
+                    f"the block {block} has {math.prod(block)} threads, and "
+                    f"{device.name} allows {limits.max_block_size}",
+                    hint="use a smaller block and more groups",
+                )
+            request = Request(device, traits, block, self._over_rank, self._spread)
+            version = _Version(*keeping_subnormals(self._kernel._compile)(request))
+        older = self._versions.get(traits, [])
+        if len(older) == _MAX_VERSIONS and not self._has_warned:
+            self._has_warned = True
+            self._warn(older[0])
+        self._versions[traits] = [version, *older[: _MAX_VERSIONS - 1]]
+        return version
+
+    def _warn(self, stale: _Version) -> None:
+        changes = (guard.change for guard in stale.guards if not guard.holds())
+        file, line, _ = caller()
+        warnings.warn_explicit(
+            f"the kernel {self._kernel.name} keeps being compiled again, last because "
+            f"{next(changes, 'a constant has changed')}. Pass what varies as an "
+            "argument",
+            RuntimeWarning,
+            file,
+            line,
+        )
