@@ -1,6 +1,7 @@
 """Three jitted steps over several devices, each compared with one device's result."""
 
 import argparse
+import itertools
 import sys
 from typing import Any
 
@@ -19,9 +20,10 @@ def accumulate(total: Any, part: Any) -> None:
 
 @rc.jit
 def all_reduce(x: rc.Sharded) -> None:
-    """Each part has a row for each device, and becomes the sum of all the parts.
+    """Replace each part with the sum of all the parts.
 
-    Each row goes once around the ring to be summed, and once more to be shared.
+    A part has a row for each device. Each row goes once around the ring of devices to
+    be summed, and once more so that every device gets the sum.
     """
     parts, count = x.parts, len(x.parts)
     for turn in range(2 * (count - 1)):
@@ -45,37 +47,37 @@ def all_to_all(x: rc.Sharded) -> rc.Sharded:
 
 
 @rc.jit
-def split_step(
-    before: rc.Sharded, now: rc.Sharded, medium: rc.Sharded, tick: int
+def split_ticks(
+    real: rc.Sharded, imaginary: rc.Sharded, glass: rc.Sharded, kept: rc.Sharded
 ) -> None:
-    """The demo's step on strips, whose first and last rows repeat their neighbours'."""
-    inside = (now.parts[0].shape[0] - 2, now.shape[1] - 2)
-    for i in range(waves.TICKS_PER_STEP):
-        waves.advance.over(inside)(before, now, medium, (tick + i) * waves.FREQUENCY)
-        for upper, lower in zip(before.parts, before.parts[1:], strict=False):
-            upper[-1].copy_from(lower[1])
-            lower[0].copy_from(upper[-2])
-        before, now = now, before
+    """Ten ticks of the demo, with a strip of the wave on each device.
+
+    The first and last cell of a strip are its *halo*: copies of the neighbours' edges,
+    which have to be refreshed after each kernel.
+    """
+    inside = len(real.parts[0]) - 2
+    half_ticks = [(real, imaginary, -waves.TICK), (imaginary, real, waves.TICK)]
+    for wave, other, tick in 10 * half_ticks:
+        waves.advance.over(inside)(wave, other, glass, kept, tick)
+        for upper, lower in itertools.pairwise(wave.parts):
+            upper[-1:].copy_from(lower[1:2])
+            lower[:1].copy_from(upper[-2:-1])
 
 
 def strips(array: NDArray[Any], devices: list[rc.Device]) -> rc.Sharded:
-    """Equal strips along the last axis but one, with a row of halo on each side."""
-    rows = (array.shape[-2] - 2) // len(devices)
-    parts = (
-        device.array(array[..., i * rows : (i + 1) * rows + 2, :])
+    """Equal strips of the array, each with a cell of halo on both sides."""
+    length = (len(array) - 2) // len(devices)
+    return rc.Sharded(
+        device.array(array[i * length : (i + 1) * length + 2])
         for i, device in enumerate(devices)
     )
-    return rc.Sharded(parts, axis=-2)
 
 
-def simulate(
-    devices: list[rc.Device], medium: NDArray[Any], steps: int
-) -> NDArray[Any]:
-    still = np.zeros_like(medium[0])
-    before, now, parts = (strips(array, devices) for array in (still, still, medium))
-    for i in range(steps):
-        split_step(before, now, parts, i * waves.TICKS_PER_STEP)
-    return np.concatenate([part.numpy()[1:-1] for part in now.parts])
+def simulate(devices: list[rc.Device], scene: NDArray[Any]) -> NDArray[Any]:
+    real, imaginary, glass, kept = (strips(array, devices) for array in scene)
+    for _ in range(6):
+        split_ticks(real, imaginary, glass, kept)
+    return np.concatenate([part.numpy()[1:-1] for part in real.parts])
 
 
 def report(name: str, actual: NDArray[Any], expected: NDArray[Any]) -> None:
@@ -96,8 +98,9 @@ def main() -> None:
     report("all-to-all", all_to_all(x).numpy(), np.concatenate(values.swapaxes(0, 1)))
     all_reduce(x)
     report("ring all-reduce", x.numpy(), np.tile(values.sum(axis=0), (count, 1)))
-    medium = waves.make_medium(16 * count + 2, 96)
-    report("waves", simulate(devices, medium, 6), simulate(devices[:1], medium, 6))
+    scene = np.random.default_rng(1).random((4, 16 * count + 2), np.float32)
+    scene[-1] = 1  # nothing absorbs the light
+    report("waves", simulate(devices, scene), simulate(devices[:1], scene))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""Waves through a double slit and a lens: checked against NumPy, drawn and timed."""
+"""Light through a double slit and a lens: 97,000 small kernels, eager and replayed.
+
+The picture is computed from left to right. The light in one column follows from that in
+the column before, in many short ticks. Each kernel is so small that Python takes longer
+to launch it than the device takes to run it, and `rc.jit` removes that cost.
+"""
 
 import argparse
-import statistics
-import struct
 import sys
 import time
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,136 +18,121 @@ from numpy.typing import NDArray
 import runtime_core as rc
 import runtime_core.lang as kl
 
-Field = NDArray[np.float32]
+Array = NDArray[Any]
 
-TICKS_PER_STEP = 20
-FREQUENCY = 0.22  # radians a tick
-
-
-@rc.kernel
-def advance(before: Any, now: Any, medium: Any, phase: float) -> None:
-    """One tick of the damped wave equation. The result replaces `before`."""
-    y, x = kl.global_id(0) + 1, kl.global_id(1) + 1
-    stiffness, damping, source = medium[0, y, x], medium[1, y, x], medium[2, y, x]
-    here = now[y, x]
-    curvature = now[y - 1, x] + now[y + 1, x] + now[y, x - 1] + now[y, x + 1] - 4 * here
-    height = here + (1 - damping) * (here - before[y, x]) + stiffness * curvature
-    if source != 0:
-        height += source * kl.sin(phase)
-    before[y, x] = height
+ROWS, COLUMNS = 514, 960
+TICKS = 50  # for each column
+TICK = 0.025  # how far the wave moves in a tick
+# float32 rounds differently on each device, and each tick builds on the last.
+TOLERANCE = 1e-3
 
 
 @rc.kernel
-def paint(image: Any, height: Any, medium: Any) -> None:
-    """Crests in orange, troughs in blue, glass tinted and walls grey."""
-    y, x = kl.global_id(0), kl.global_id(1)
-    level = kl.tanh(2.5 * height[y, x])
-    crest, trough, glass = max(level, 0), max(-level, 0), 140 * (0.25 - medium[0, y, x])
-    colour = (
-        12 + 243 * crest,
-        14 + 150 * crest + 130 * trough + glass,
-        28 + 227 * trough,
-    )
-    red, green, blue = (200, 200, 205) if medium[0, y, x] == 0 else colour
-    image[y, x, 0], image[y, x, 1], image[y, x, 2] = red, green, blue + glass
+def advance(part: Any, other: Any, glass: Any, kept: Any, tick: float) -> None:
+    """Move the real or the imaginary part of the wave one tick to the right."""
+    y = kl.global_id(0) + 1
+    change = other[y - 1] + other[y + 1] + (glass[y] - 2) * other[y]
+    part[y] = kept[y] * part[y] + tick * change
 
 
-def step(before: rc.Buffer, now: rc.Buffer, medium: rc.Buffer, tick: int) -> None:
-    inside = (now.shape[0] - 2, now.shape[1] - 2)
-    for i in range(TICKS_PER_STEP):
-        advance.over(inside)(before, now, medium, (tick + i) * FREQUENCY)
-        before, now = now, before
+@rc.kernel
+def paint(pixels: Any, real: Any, imaginary: Any, glass: Any) -> None:
+    """Colour one column. Bright light goes from red to white, and glass is blue."""
+    y = kl.global_id(0)
+    level = kl.tanh(2.2 * kl.sqrt(real[y] ** 2 + imaginary[y] ** 2))
+    tint = 60 if glass[y] > 0 else 0
+    pixels[y, 0] = 255 * level
+    pixels[y, 1] = 250 * level**3 + 0.4 * tint * (1 - level)
+    pixels[y, 2] = 230 * level**8 + (20 + tint) * (1 - level)
 
 
-def make_medium(rows: int, columns: int) -> Field:
-    """Stiffness (0 in walls), damping and the source's strength, for each cell."""
-    y, x = np.mgrid[:rows, :columns] / rows
-    stiffness = np.full((rows, columns), 0.25)
-    stiffness[np.hypot(x - 0.95, y - 0.5) < 0.2] = 0.125
-    stiffness[(abs(x - 0.35) < 0.008) & (abs(abs(y - 0.5) - 0.07) > 0.018)] = 0
-    to_edge = np.minimum(np.minimum(x, columns / rows - x), np.minimum(y, 1 - y))
-    damping = 0.25 * np.clip(1 - to_edge / 0.08, 0, 1) ** 2
-    source = np.zeros((rows, columns))
-    source[:, rows // 10] = 0.15
-    return np.array([stiffness, damping, source], np.float32)
+def step(
+    wave: rc.Buffer, picture: rc.Buffer, lens: rc.Buffer, kept: rc.Buffer, x: int
+) -> None:
+    """Move the wave across column `x`, and paint that column."""
+    real, imaginary, glass = wave[0], wave[1], lens[x]
+    for _ in range(TICKS):
+        advance.over(ROWS - 2)(real, imaginary, glass, kept, -TICK)
+        advance.over(ROWS - 2)(imaginary, real, glass, kept, TICK)
+    paint.over(ROWS)(picture[x], real, imaginary, glass)
 
 
-def with_numpy(medium: Field, ticks: int) -> Field:
-    before, now = np.zeros((2, *medium.shape[1:]), np.float32)
-    stiffness, damping, source = medium[:, 1:-1, 1:-1]
-    for tick in range(ticks):
-        here = now[1:-1, 1:-1]
-        around = now[:-2, 1:-1] + now[2:, 1:-1] + now[1:-1, :-2] + now[1:-1, 2:]
-        height = here + (1 - damping) * (here - before[1:-1, 1:-1])
-        height += stiffness * (around - 4 * here)
-        before[1:-1, 1:-1] = height + source * np.sin(np.float32(tick * FREQUENCY))
-        before, now = now, before
-    return np.asarray(now)
+def make_scene() -> list[Array]:
+    """The wave behind the slits, the lens, and the share of light that a tick keeps."""
+    x, y = np.ogrid[:COLUMNS, -ROWS // 2 : ROWS // 2]
+    wave = np.zeros((2, ROWS))
+    wave[0, 1:-1] = np.exp(-(((abs(y[0, 1:-1]) - 36) / 6) ** 2))
+    lens = 0.5 * (abs(x - 430) < 50 * (1 - (y / 240) ** 2))
+    # The top and the bottom absorb the light, which they would otherwise reflect.
+    kept = 1 - 0.004 * np.clip((abs(y[0]) - 217) / 40, 0, 1) ** 2
+    return [array.astype(np.float32) for array in (wave, lens, kept)]
+
+
+def with_numpy(columns: int) -> tuple[Array, float]:
+    """The final wave, and the seconds that it took."""
+    wave, lens, kept = make_scene()
+    start = time.perf_counter()
+    for glass in lens[:columns, 1:-1] - 2:
+        for _ in range(TICKS):
+            for part, other, tick in (*wave, -TICK), (*wave[::-1], TICK):
+                change = other[:-2] + other[2:] + glass * other[1:-1]
+                part[1:-1] = kept[1:-1] * part[1:-1] + tick * change
+    return wave, time.perf_counter() - start
 
 
 def simulate(
-    run: Callable[..., None], medium: rc.Buffer, steps: int
-) -> tuple[rc.Buffer, float]:
-    """The final heights, and the median seconds for a tick."""
-    device = medium.device
-    before, now = (device.zeros(medium.shape[1:], np.float32) for _ in range(2))
-    times = []
-    for i in range(steps):
-        start = time.perf_counter()
-        run(before, now, medium, i * TICKS_PER_STEP)
-        device.synchronize()
-        times.append(time.perf_counter() - start)
-    return now, statistics.median(times) / TICKS_PER_STEP
-
-
-def write_png(path: Path, pixels: NDArray[np.uint8]) -> None:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        checksum = struct.pack(">I", zlib.crc32(kind + data))
-        return struct.pack(">I", len(data)) + kind + data + checksum
-
-    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(
-        b"\x89PNG\r\n\x1a\n"
-        + chunk(b"IHDR", header)
-        + chunk(b"IDAT", rows)
-        + chunk(b"IEND", b"")
-    )
+    run: Callable[..., None], device: rc.Device, columns: int
+) -> tuple[Array, Array, float]:
+    """The final wave, the picture, and the seconds that they took."""
+    wave, lens, kept = map(device.array, make_scene())
+    picture = device.zeros((COLUMNS, ROWS, 3), np.uint8)
+    start = time.perf_counter()
+    for x in range(columns):
+        run(wave, picture, lens, kept, x)
+    device.synchronize()
+    seconds = time.perf_counter() - start
+    return wave.numpy(), picture.numpy()[:columns].swapaxes(0, 1), seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="a spec such as cpu; by default the best")
+    parser.add_argument("--device", help="such as cpu or emu; by default the best one")
     parser.add_argument("--output", type=Path, default=Path("out/waves.png"))
-    parser.add_argument("--steps", type=int, default=90, help="of 20 ticks each")
+    parser.add_argument(
+        "--columns", type=int, default=COLUMNS, help="stop after this many columns"
+    )
     options = parser.parse_args()
-    if options.steps < 1:
-        parser.error("--steps must be at least 1")
-    device, replayed = rc.device(options.device), rc.jit(step)
+    if not 1 <= options.columns <= COLUMNS:
+        parser.error(f"--columns must be between 1 and {COLUMNS}")
+    if options.output.suffix.lower() != ".png":
+        parser.error("--output must end in .png")
+    try:
+        from PIL import Image
+    except ModuleNotFoundError:
+        sys.exit("error: Pillow is needed to write the picture: pip install pillow")
+    device, columns = rc.device(options.device), options.columns
 
-    print(f"{options.steps * TICKS_PER_STEP} ticks on {device.name}, in us for each:")
-    # Launches dominate on the small grid, and arithmetic on the large one.
-    for rows, columns in [(18, 34), (400, 640)]:
-        host = make_medium(rows, columns)
-        medium = device.array(host)
-        expected = with_numpy(host, options.steps * TICKS_PER_STEP)
-        eager, eager_s = simulate(step, medium, options.steps)
-        heights, replay_s = simulate(replayed, medium, options.steps)
-        error = np.max(
-            [abs(field.numpy() - expected).max() for field in (eager, heights)]
-        )
-        if not error < 1e-3:
-            sys.exit(f"the result differs from NumPy's by {error}")
-        print(
-            f"  {columns:3} x {rows:3}: eager {eager_s * 1e6:6.1f}, replayed "
-            f"{replay_s * 1e6:6.1f} ({eager_s / replay_s:.1f} times as fast); "
-            f"within {error:.0e} of NumPy"
-        )
-    image = device.empty((rows, columns, 3), np.uint8)
-    paint.over((rows, columns))(image, heights, medium)
-    write_png(options.output, image.numpy())
-    print(f"wrote {options.output}")
+    simulate(step, device, 1)  # keeps compiling out of the times
+    print(f"{columns * (2 * TICKS + 1):,} kernels on {device.name}")
+    expected, numpy_s = with_numpy(columns)
+    eager, _, eager_s = simulate(step, device, columns)
+    # The first call records the step. Its time is included.
+    replayed, picture, replay_s = simulate(rc.jit(step), device, columns)
+    error = np.abs([eager - expected, replayed - expected]).max()
+    if not error < TOLERANCE:
+        sys.exit(f"error: the result differs from NumPy's by {error}")
+
+    print(f"  NumPy           {numpy_s * 1e3:7.1f} ms")
+    print(f"  eager launches  {eager_s * 1e3:7.1f} ms")
+    print(f"  with rc.jit     {replay_s * 1e3:7.1f} ms")
+    print(
+        f"Replay is {eager_s / replay_s:.1f} times as fast as eager launches, and "
+        f"{numpy_s / replay_s:.1f} times as fast as NumPy."
+    )
+    print(f"The largest difference from NumPy's result is {error:.1g}.")
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(picture).save(options.output)
+    print(f"The picture is in {options.output}.")
 
 
 if __name__ == "__main__":

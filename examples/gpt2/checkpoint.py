@@ -16,7 +16,7 @@ class CheckpointError(Exception):
 
 
 class Checkpoint:
-    """A folder, or a model on the Hugging Face Hub."""
+    """The files of a model, from a folder or from the Hugging Face Hub."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -28,16 +28,18 @@ class Checkpoint:
                 f"config.json of {name} is damaged: {error}"
             ) from None
         if (kind := self.config.get("model_type", "gpt2")) != "gpt2":
-            raise CheckpointError(f"{name} is a {kind} model, and this runs only GPT-2")
+            raise CheckpointError(
+                f"{name} is a {kind} model, and this example runs only GPT-2"
+            )
         self._weights: Path | None = None
         self._keys: dict[str, str] = {}
 
     def tokenizer(self) -> Any:
-        """An object with `encode` and `decode`."""
+        """The model's tokenizer, which has the methods `encode` and `decode`."""
         path = self._file("tokenizer.json")
         try:
             settings = json.loads(path.read_text(encoding="utf-8-sig"))
-            # A prompt that is too long must be reported, not cut.
+            # Without this, the tokenizer might silently cut a prompt that is too long.
             settings |= {"truncation": None, "padding": None}
             tokenizer = Tokenizer.from_str(json.dumps(settings))
             # From version 1 on, the library encodes only after this step.
@@ -50,9 +52,9 @@ class Checkpoint:
         return key in self._keys
 
     def tensor(self, key: str) -> NDArray[Any]:
-        """One tensor. The file is mapped anew each time, so no pages pile up."""
+        """Read a tensor. The file is closed each time, which releases its pages."""
         if not self.has(key):
-            raise CheckpointError(f"{self.name} has no tensor {key}, so is not GPT-2")
+            raise CheckpointError(f"{self.name} is not GPT-2: it has no tensor {key}")
         with self._open() as file:
             return np.asarray(file.get_tensor(self._keys[key]))
 
@@ -74,7 +76,7 @@ class Checkpoint:
             return folder / filename
         try:
             return Path(hf_hub_download(self.name, filename))
-        except Exception as error:  # those of the Hub, of HTTP and of the disk
+        except Exception as error:  # from the Hub, from HTTP or from the disk
             cause = str(error).strip().partition("\n")[0]
             raise CheckpointError(
                 f"{self.name} is not a folder, and its {filename} cannot be fetched "

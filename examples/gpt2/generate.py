@@ -1,4 +1,7 @@
-"""Greedy text from GPT-2. All arithmetic is in kernels, and one capture decodes."""
+"""Continue a text with GPT-2, always taking the likeliest token.
+
+All arithmetic runs in kernels. The step is captured once and replayed for every token.
+"""
 
 import argparse
 import io
@@ -10,7 +13,9 @@ from collections.abc import Iterator
 try:
     from checkpoint import Checkpoint, CheckpointError
 except ModuleNotFoundError as missing:
-    sys.exit(f'{missing.name} is missing: pip install "runtime-core[examples]"')
+    sys.exit(
+        f"{missing.name} is missing: pip install huggingface-hub safetensors tokenizers"
+    )
 from model import GPT2, context_length
 
 import runtime_core as rc
@@ -21,11 +26,13 @@ INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompt", required=True)
-    parser.add_argument("--tokens", type=int, default=40, help="the most to generate")
+    parser.add_argument(
+        "--tokens", type=int, default=40, help="the most tokens to generate"
+    )
     parser.add_argument(
         "--device",
-        help="a spec such as cpu, or several with commas to divide the layers among; "
-        "by default the best",
+        help="a device such as cpu, or several separated by commas, which then share "
+        "the layers; by default the best one",
     )
     parser.add_argument(
         "--model", default="openai-community/gpt2", metavar="NAME_OR_DIR"
@@ -48,10 +55,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def decode(model: GPT2, prompt: list[int], count: int) -> Iterator[tuple[int, float]]:
-    """Each new token, and the seconds that its step took."""
+    """Yield each new token, and the seconds that its step took."""
     model.read(prompt[:-1])
     token = prompt[-1]
-    # Adding a token twice is harmless, and keeps the capture out of the timed steps.
+    # This call captures the step, so that no timed step has to. The loop then writes
+    # the same token to the same place in the cache, which is harmless.
     model.step(token, len(prompt) - 1, 0)
     model.device.synchronize()
     for position in range(len(prompt) - 1, len(prompt) - 1 + count):
@@ -75,7 +83,8 @@ def generate(options: argparse.Namespace) -> None:
     count = min(options.tokens, context - len(prompt) + 1)
     if count < options.tokens:
         print(
-            f"note: the context of {context} leaves room for {count}", file=sys.stderr
+            f"note: the context of {context} tokens leaves room for {count} more",
+            file=sys.stderr,
         )
     model = GPT2(checkpoint, devices, options.weights)
 
@@ -89,7 +98,7 @@ def generate(options: argparse.Namespace) -> None:
         tokens.append(token)
         seconds += step_s
         text = tokenizer.decode(tokens, skip_special_tokens=False)
-        # A character may span several tokens.
+        # A character may span several tokens, so an incomplete one is held back.
         ready = len(text.rstrip(INCOMPLETE))
         show(text[shown:ready])
         shown = max(shown, ready)

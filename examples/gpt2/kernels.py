@@ -6,8 +6,9 @@ from typing import Any
 import runtime_core as rc
 import runtime_core.lang as kl
 
-# The rows that a subgroup multiplies together. On a Zen 3, six streams of weights keep
-# memory busiest, and six rows by two tokens fill 12 of the 16 vector registers.
+# A subgroup works on ROWS rows of a matrix at once, and for a prompt each thread takes
+# THREAD_TOKENS tokens. On a Zen 3, reading six rows at once uses memory best, and the
+# sums for six rows and two tokens fill 12 of the 16 vector registers.
 ROWS = 6
 THREAD_TOKENS = 2
 
@@ -25,7 +26,7 @@ def put(cell: Any, value: int) -> None:
 
 @rc.kernel
 def layer_norm(out: Any, x: Any, weight: Any, bias: Any, epsilon: float) -> None:
-    """A group does one token."""
+    """Each group normalises one token."""
     t, first, stride = kl.group_id(0), kl.local_id(0), kl.local_size(0)
     width = x.shape[1]
     total = 0.0
@@ -65,9 +66,9 @@ def activate(x: Any, activation: kl.const) -> None:
 def linear(out: Any, x: Any, weight: Any, bias: Any, residual: bool) -> None:
     """`weight @ x + bias` for one token, added to `out` if `residual`.
 
-    A group is one subgroup, and does ROWS rows. Its lanes divide the columns. The
-    rows lie far apart, so that the next group reads on where each of them ends: a
-    processor's prefetcher needs long runs.
+    Each group is one subgroup and computes ROWS rows, whose columns its lanes share
+    out. The rows lie far apart, so that the next group continues in memory where each
+    of them ends. The processor's prefetcher works best on such long runs.
     """
     first, gap, last = kl.group_id(0), kl.num_groups(0), len(weight) - 1
     sums = kl.local(ROWS, kl.f32)
@@ -84,7 +85,7 @@ def linear(out: Any, x: Any, weight: Any, bias: Any, residual: bool) -> None:
 
 @rc.kernel
 def pack(panels: Any, x: Any) -> None:
-    """Turn each few tokens of `x` into a panel that has a column for each."""
+    """Rearrange `x` into panels of a few tokens, with a column for each token."""
     panel, column, k = kl.global_id(0), kl.global_id(1), kl.global_id(2)
     t = panel * panels.shape[2] + column
     panels[panel, k, column] = x[t, k] if t < len(x) else 0
@@ -96,7 +97,8 @@ def linear_of_panels(
 ) -> None:
     """`linear` for many tokens.
 
-    A group is one subgroup, and does ROWS rows. Its lanes divide a panel's tokens.
+    Each group is one subgroup and computes ROWS rows. Its lanes share out the tokens
+    of one panel.
     """
     first, last = kl.group_id(0) * ROWS, len(weight) - 1
     panel, lane, lanes = kl.group_id(1), kl.local_id(0), kl.local_size(0)
@@ -135,9 +137,9 @@ def attend(
     size: kl.const,
     lanes: kl.const,
 ) -> None:
-    """A group is one subgroup, and does one head of one token.
+    """Attention. Each group is one subgroup, and computes one head of one token.
 
-    Its lanes divide the `size` numbers of a query, a key or a value.
+    Its lanes share out the `size` numbers of a query, a key or a value.
     """
     t, head, lane = kl.group_id(0), kl.group_id(1), kl.local_id(0)
     length = start + t + 1

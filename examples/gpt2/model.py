@@ -28,9 +28,10 @@ def context_length(checkpoint: Checkpoint) -> int:
 def place_layers(
     devices: Sequence[rc.Device], count: int, embeddings: float
 ) -> list[rc.Device]:
-    """Each layer's device, so that all hold about as much.
+    """Choose a device for each layer, so that all devices hold about as many weights.
 
-    `embeddings` is their size in layers, of which each has 12 x width² weights.
+    The first device also holds the embeddings. `embeddings` is their size as a number
+    of layers, where a layer has 12 x width² weights.
     """
     share = (embeddings + count) / len(devices)
     return [devices[int((embeddings + i + 0.5) / share)] for i in range(count)]
@@ -47,8 +48,8 @@ def lanes(x: rc.Buffer) -> int:
 class GPT2:
     """The weights and the cache, on one device or divided among several.
 
-    Each device holds a run of layers. The first also has the embeddings and the head.
-    Matrices are stored as `matrix_dtype`; all arithmetic is in float32.
+    Each device holds consecutive layers, and the first also has the embeddings and the
+    head. Matrices are stored as `matrix_dtype`; all arithmetic is in float32.
 
     Attributes:
         step: `step(token, position, predict)` adds a token to the cache. If `predict`
@@ -84,7 +85,8 @@ class GPT2:
             load = matrix if name.endswith(LINEARS) else upload
             return load(f"{name}.weight", to), upload(f"{name}.bias", to)
 
-        # The largest tensor goes first, while there is room for its copies.
+        # Loading a tensor makes temporary copies. The largest goes first, while little
+        # else is in memory, which keeps the peak low.
         self.tokens, self.positions = matrix("wte.weight"), upload("wpe.weight")
         vocabulary, self.width = self.tokens.shape
         is_tied = config.get("tie_word_embeddings", True)
@@ -122,7 +124,7 @@ class GPT2:
         ids = self.device.empty(1, np.int32)
         kernels.put.over(1)(ids, token)
         x = move(self._transform(ids, position), self.device)
-        # Empty grids skip the prediction.
+        # If `predict` is 0, the next two grids are empty and their kernels do not run.
         logits = self._linear(
             self._norm(x, self.final_norm), self.head, enabled=predict
         )

@@ -11,6 +11,7 @@ from tensor import Shape, Tensor, in_order
 import runtime_core as rc
 from runtime_core import ir
 
+# These ops compute nothing. They only change where an element is found.
 MOVES = ("reshape", "expand", "permute")
 # The IR's op that combines two values, and the value to start from.
 REDUCTIONS = {"sum": ("add", 0.0), "amax": ("max", -math.inf)}
@@ -29,7 +30,7 @@ def realize(*tensors: Tensor, device: rc.Device) -> list[rc.Buffer]:
 def schedule(
     roots: Sequence[Tensor], device: rc.Device
 ) -> tuple[list[rc.Launch], dict[Tensor, rc.Buffer | rc.Placeholder]]:
-    """A launch for each tensor that must be in memory, and where each one is."""
+    """Return a launch for each tensor that needs memory, and each tensor's memory."""
     order = in_order(roots)
     stored = choose_stored(order, roots)
     memory = {node: node.arg for node in order if node.op == "data"}
@@ -44,7 +45,10 @@ def schedule(
 
 
 def choose_stored(order: Sequence[Tensor], roots: Sequence[Tensor]) -> set[Tensor]:
-    """The roots, and what would be computed twice. All else is fused into its user."""
+    """The tensors that get memory: the roots, and any that would be computed twice.
+
+    Every other tensor is fused into the kernel that reads it.
+    """
     reads: Counter[Tensor] = Counter()
     for node in reversed(order):
         # A move costs nothing, so each read of it is a read of its source.
@@ -87,7 +91,7 @@ class Fusion:
         return b.cast(b.op(node.op, *operands), "float32")
 
     def _moved(self, node: Tensor, index: Sequence[ir.Value]) -> list[ir.Value]:
-        """Where in its source an element of a move lies."""
+        """The index in the source of a move, for an index into its result."""
         shape = node.sources[0].shape
         if node.op == "reshape":
             return self._split(self._join(index, node.shape), shape)

@@ -53,11 +53,11 @@ class Tensor:
         return Tensor("permute", tuple(self.shape[i] for i in order), [self], order)
 
     def sum(self, axis: int) -> Tensor:
-        """The axis stays, with a length of 1."""
+        """Sum along an axis, which stays in the shape with a length of 1."""
         return self._reduce("sum", axis)
 
     def max(self, axis: int) -> Tensor:
-        """The axis stays, with a length of 1."""
+        """The maximum along an axis, which stays in the shape with a length of 1."""
         return self._reduce("amax", axis)
 
     def mean(self) -> Tensor:
@@ -131,7 +131,7 @@ def gradients(output: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _pull_back(y: Tensor, g: Tensor) -> list[Tensor]:
-    """What a gradient `g` of `y` adds to that of each of its sources."""
+    """Given the gradient `g` of `y`, return what it adds to each source's gradient."""
     a, b = y.sources[0], y.sources[-1]
     match y.op:
         case "add":

@@ -30,7 +30,7 @@ def step(weights: list[rc.Buffer], x: rc.Buffer, labels: rc.Buffer) -> list[rc.B
 
 
 def numpy_step(weights: list[Array], x: Array, labels: Array) -> list[Array]:
-    """The same, with gradients that were derived on paper."""
+    """The same step in NumPy, with the gradients written out as formulas."""
     w1, b1, w2, b2 = weights
     hidden = np.tanh(x @ w1 + b1)
     odds = np.exp(hidden @ w2 + b2)
@@ -43,7 +43,7 @@ def numpy_step(weights: list[Array], x: Array, labels: Array) -> list[Array]:
 
 
 def spirals(count: int, random: np.random.Generator) -> tuple[Array, Array]:
-    """Points, and for each a row with a 1 for its class."""
+    """Return the points, and their classes as one-hot rows."""
     classes, radius = np.arange(count) % CLASSES, np.linspace(0.2, 2, count)
     angle = 2 * np.pi * classes / CLASSES + 2 * radius + random.normal(0, 0.15, count)
     points = np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1)
@@ -77,7 +77,7 @@ def main() -> None:
     error = np.max([np.abs(ours.numpy() - theirs).max() for ours, theirs in pairs])
     print(f"the weights are within {error:.1e} of NumPy's")
     if not error <= TOLERANCE:
-        sys.exit(f"that is more than {TOLERANCE}")
+        sys.exit(f"error: that is more than the tolerance of {TOLERANCE}")
 
 
 if __name__ == "__main__":

@@ -1,23 +1,25 @@
-import struct
-import zlib
+"""The demo, which compares its own results with NumPy's and fails if they differ."""
 
 import numpy as np
 import pytest
 import stand_in
+from PIL import Image
 
 
 @pytest.mark.parametrize("device", ["cpu", "emu", "cuda"])
-def test_the_demo_agrees_with_numpy_and_draws_waves(run_example, tmp_path, device):
-    args = "--steps", 2, "--device", device, "--output", "new/a.png"
+def test_the_demo_agrees_with_numpy_and_draws_two_slits(run_example, tmp_path, device):
+    args = "--columns", 2, "--device", device, "--output", "new/a.png"
     card = stand_in.environment() if device == "cuda" else {}
-    output = run_example("waves.py", *args, **card).stdout
-    assert output.count("of NumPy") == output.count("replayed") == 2
+    assert "202 kernels" in run_example("waves.py", *args, **card).stdout
 
-    png = (tmp_path / "new" / "a.png").read_bytes()
-    columns, rows = struct.unpack_from(">II", png, png.index(b"IHDR") + 4)
-    scanlines = zlib.decompressobj().decompress(png[png.index(b"IDAT") + 4 :])
-    pixels = np.frombuffer(scanlines, np.uint8).reshape(rows, 1 + 3 * columns)
-    # Waves start from a line near the left edge, at half a cell for each tick.
-    red = pixels[rows // 2, 1::3]
-    assert np.ptp(red[: columns // 8]) > 100
-    assert np.ptp(red[columns // 2 :]) == 0
+    red = np.asarray(Image.open(tmp_path / "new" / "a.png").getchannel("R"))
+    assert red.shape == (514, 2)
+    is_lit = red[:, -1] > 200
+    assert np.count_nonzero(is_lit[1:] & ~is_lit[:-1]) == 2
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("--columns", 0), ("--columns", 961), ("--output", "a.txt")]
+)
+def test_the_demo_refuses_a_bad_option(run_example, option, value):
+    assert f"{option} must" in run_example("waves.py", option, value, status=2).stderr
