@@ -19,7 +19,6 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 PEERS := .venv-bench
 POCL := $(CURDIR)/$(PEERS)/pocl
 POCL_VENDORS := $(POCL)/etc/OpenCL/vendors
-LLAMA := $(CURDIR)/$(PEERS)/llama
 CLANG := $(CURDIR)/$(PEERS)/clang
 
 PROJECTS := $(wildcard runtime-core/pyproject.toml plugins/*/pyproject.toml \
@@ -28,8 +27,8 @@ MEMBERS := $(PROJECTS:/pyproject.toml=)
 EDITABLE := $(addprefix --editable ./,$(MEMBERS))
 C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 
-.PHONY: help test lint test-long test-jit test-pocl demo gpt2 docs dist bench clean
-.PHONY: gpu-check gpu-wheels gpu-rehearsal
+.PHONY: help check test lint test-long test-jit test-pocl demo gpt2 docs dist clean
+.PHONY: bench peers figures gpu-check gpu-wheels gpu-rehearsal
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -75,8 +74,8 @@ test-pocl: $(VENV)/.members $(VENV)/.tools $(PEERS)/.pocl ## Test opencl on PoCL
 		'tests/conformance/tests/test_our_devices.py::test_another_device_is_conformant[opencl]' \
 		plugins/opencl $(ARGS)
 
-demo: $(VENV)/.members ## Simulate waves and write out/waves.png
-	$(BIN)/python examples/waves.py
+demo: $(VENV)/.members $(VENV)/.pillow ## Simulate light, eager and replayed, and draw out/waves.png
+	$(BIN)/python examples/waves.py $(ARGS)
 
 # Through the environment, so that quotes in a prompt need no escaping.
 gpt2: export GPT2_PROMPT = $(value PROMPT)
@@ -92,13 +91,21 @@ dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in d
 	set -e; for member in $(MEMBERS); do \
 		$(BIN)/python -m build --no-isolation --outdir dist $$member; done
 
-# A peer that does not install is reported as missing, and the others still run.
-bench: $(VENV)/.members $(VENV)/.examples ## Measure against the peers: make bench ARGS="--only matmul"
-	-@$(MAKE) --no-print-directory --silent --keep-going \
-		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.llama $(PEERS)/.clang $(VENV)/.ray
+# A comparison with another commit needs no peers.
+bench: $(VENV)/.members $(if $(findstring --against,$(ARGS)),,peers) ## Run the benchmarks: make bench ARGS="--only matmul"
 	@if [ -f $(PEERS)/.pocl ]; then export OCL_ICD_VENDORS="$(POCL_VENDORS)"; fi; \
-		PATH="$$PATH:$(LLAMA)/bin:$(CLANG)/bin" \
+		PATH="$$PATH:$(CLANG)/bin" \
 		$(BIN)/python -m benchmarks --peers-python $(PEERS)/bin/python $(ARGS)
+
+# Errors are ignored. The benchmarks report a missing peer, and still run the others.
+peers: $(VENV)/.examples ## Install the libraries that the benchmarks compare with
+	-@$(MAKE) --no-print-directory --silent --keep-going \
+		$(PEERS)/.packages $(PEERS)/.pocl $(PEERS)/.clang $(VENV)/.ray
+
+figures: $(VENV)/.members $(VENV)/.tools ## Run all benchmarks, and write their figures into the manual
+	@mkdir -p out
+	@$(MAKE) --no-print-directory bench ARGS="--json out/bench.json $(ARGS)"
+	$(BIN)/python -m benchmarks.publish out/bench.json
 
 # It runs where there may be no network, so it sets nothing up.
 gpu-check: ## Test and measure cuda on a real card: out/gpu-check.md
@@ -132,6 +139,10 @@ $(VENV)/.created $(PEERS)/.created:
 $(VENV)/.members: $(VENV)/.created $(PINS) $(PROJECTS) $(C_SOURCES) \
 		runtime-core/setup.py libraries
 	$(INSTALL) --constraint $(PINS) $(EDITABLE)
+	@touch $@
+
+$(VENV)/.pillow: $(VENV)/.created $(PINS)
+	$(INSTALL) --constraint $(PINS) pillow
 	@touch $@
 
 $(VENV)/.examples: $(VENV)/.created $(PINS) runtime-core/pyproject.toml
@@ -168,11 +179,10 @@ $(PEERS)/.packages: $(PEERS)/.created benchmarks/requirements.txt
 
 # Distributions often ship an older PoCL, which can be several times slower.
 $(PEERS)/.pocl: PACKAGE = pocl-cpu=7.1
-$(PEERS)/.llama: PACKAGE = llama.cpp=9222=cpu*
 # For tinygrad's CPU device.
 $(PEERS)/.clang: PACKAGE = clang
 
-$(PEERS)/.pocl $(PEERS)/.llama $(PEERS)/.clang: $(PEERS)/.created
+$(PEERS)/.pocl $(PEERS)/.clang: $(PEERS)/.created
 ifneq ($(shell command -v micromamba),)
 	@echo "Installing $(PACKAGE) in $(PEERS)"
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(PEERS)/$(@F:.%=%)" \

@@ -1,41 +1,60 @@
-"""The command line: run the chosen rows and print the table."""
+"""The command line: runs the chosen rows and prints their table."""
 
 import argparse
-import json
+import math
 import os
 import platform
 import sys
-from dataclasses import asdict
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.catalogue import ALL_ROWS, DEFAULT_ROWS, GROUPS, MEANS, select
-from benchmarks.runner import Launcher, run_rows
-from benchmarks.table import render
-from benchmarks.verdicts import judge_all
-from benchmarks.workloads import usable_cores
+from benchmarks.catalogue import DEFAULT_ROWS, GROUPS, MEANS, ROWS, select
+from benchmarks.harness import comparison, installation, table, verdicts
+from benchmarks.harness.launcher import Launcher
+from benchmarks.harness.measurement import usable_cores
+from benchmarks.harness.results import Result, save
+from benchmarks.harness.rows import Row
+from benchmarks.harness.runner import run_rows
+
+ROUNDS = 5
+# The fewest with which an interval leaves out the lowest and the highest ratio.
+ROUNDS_AGAINST = 9
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        description="Measure runtime-core and its peers, and judge each target.",
+        description="Measure runtime-core against its peers or another commit.",
     )
     parser.add_argument(
         "--only",
         action="append",
-        choices=[*GROUPS, *(row.name for row in ALL_ROWS)],
+        choices=[*GROUPS, *ROWS],
         metavar="ROW",
         help="run only this group or row (%(choices)s); may be repeated",
     )
     parser.add_argument(
-        "--json", type=Path, metavar="FILE", help="also write every figure to FILE"
+        "--against",
+        metavar="COMMIT",
+        help="compare the working tree with this commit, and not with the peers",
     )
     parser.add_argument(
         "--rounds",
         type=int,
-        default=5,
         metavar="N",
-        help="turns that each contender gets (default: %(default)s)",
+        help=f"turns for each contender (default: {ROUNDS}, or {ROUNDS_AGAINST} with "
+        "--against, which needs at least 6 to give an interval)",
+    )
+    parser.add_argument(
+        "--minutes",
+        type=float,
+        default=math.inf,
+        help="leave out the rounds that would end later; each row still has one",
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="also write every measurement to FILE"
     )
     parser.add_argument(
         "--peers-python",
@@ -44,51 +63,81 @@ def parse_arguments() -> argparse.Namespace:
         help="the Python that has the peers (default: this one)",
     )
     arguments = parser.parse_args()
+    if arguments.rounds is None:
+        arguments.rounds = ROUNDS_AGAINST if arguments.against else ROUNDS
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {arguments.json.parent}")
+    if not arguments.minutes > 0:
+        parser.error("--minutes must be more than 0")
+    if arguments.json and (
+        arguments.json.is_dir() or not arguments.json.parent.is_dir()
+    ):
+        parser.error("--json must name a file in a folder that exists")
     return arguments
 
 
 def describe_machine() -> str:
     processor = platform.machine()
     if sys.platform == "linux":
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                processor = line.partition(":")[2].strip()
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        pairs = (line.partition(":") for line in lines)
+        facts = {key.strip(): value.strip() for key, _, value in pairs}
+        # A virtual machine often has a vague name, so the numbers are given too.
+        with suppress(KeyError):
+            vectors = "AVX-512" if "avx512f" in facts["flags"] else "no AVX-512"
+            processor = (
+                f"{facts['model name']} "
+                f"(family {facts['cpu family']}, model {facts['model']}, {vectors})"
+            )
     return (
-        f"{processor}, {usable_cores()} cores, "
-        f"load {os.getloadavg()[0]:.1f} at the start, "
-        f"{platform.system()}, Python {platform.python_version()}"
+        f"{usable_cores()} cores of {processor}, {platform.system()}, "
+        f"Python {platform.python_version()}, "
+        f"load {os.getloadavg()[0]:.1f} at the start"
     )
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    machine = describe_machine()
-    launch = Launcher(arguments.peers_python)
-    rows = select(arguments.only) if arguments.only else DEFAULT_ROWS
-    results = []
-    for result in run_rows(rows, launch, arguments.rounds):
-        results.append(result)
-        lines = judge_all(results, MEANS)
-        outcomes = {each.row.name: each.outcomes for each in results}
-        # After each row, so that an interrupted run keeps what it has measured.
+def measure(
+    rows: Sequence[Row], launch: Launcher, machine: str, arguments: argparse.Namespace
+) -> list[Result]:
+    results: list[Result] = []
+    for results in run_rows(rows, launch, arguments.rounds, 60 * arguments.minutes):
+        # Saving each time lets an interrupted run keep what it has measured.
         if arguments.json:
-            record = {"machine": machine, "table": lines, "outcomes": outcomes}
-            text = json.dumps(record, indent=2, default=asdict)
-            arguments.json.write_text(text + "\n")
+            save(arguments.json, machine, results)
+    return results
 
-    print(f"\n{machine}; rounds: {arguments.rounds}\n\n{render(lines)}")
-    failed = False
-    for name, row_outcomes in outcomes.items():
-        for outcome in row_outcomes:
-            failed |= outcome.status == "failed"
-            if outcome.reason:
-                print(f"\n{name}: {outcome.label} {outcome.status}: {outcome.reason}")
-    return int(failed)
+
+def main() -> int:
+    arguments, machine = parse_arguments(), describe_machine()
+    rows = select(arguments.only) if arguments.only else DEFAULT_ROWS
+    if arguments.against:
+        then = installation.install_commit(arguments.against)
+        now = installation.install_working_tree()
+        # Neither side may run kernels that another version of the compiler has cached.
+        with tempfile.TemporaryDirectory() as caches:
+            launch = Launcher({"ours": now, "other commit": then}, Path(caches))
+            rows = comparison.rows_against(rows, arguments.against)
+            results = measure(rows, launch, machine, arguments)
+        cells = [comparison.cells(result) for result in results]
+    else:
+        launch = Launcher({"ours": sys.executable, "peers": arguments.peers_python})
+        results = measure(rows, launch, machine, arguments)
+        cells = [verdicts.cells(line) for line in verdicts.judge_all(results, MEANS)]
+
+    print(f"\n{machine}\n\n{table.for_terminal(cells)}")
+    has_failed = False
+    for result in results:
+        for each in result.outcomes:
+            has_failed |= each.status == "failed"
+            if each.reason:
+                print(f"\n{result.row.name}: {each.label} {each.status}: {each.reason}")
+    return int(has_failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except installation.InstallError as error:
+        sys.exit(f"error: --against cannot install both sides. This failed: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

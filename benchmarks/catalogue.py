@@ -2,27 +2,48 @@
 
 from collections.abc import Sequence
 
-from benchmarks import cpu_rows
-from benchmarks.cuda_rows import CARD_ROWS, LAUNCH_ROW
-from benchmarks.profile_rows import PROFILE_ROW
-from benchmarks.rows import ROWS, Row
-from benchmarks.startup_rows import STARTUP_ROWS
+from benchmarks.devices.cuda import rows as cuda
+from benchmarks.devices.emu import rows as emu
+from benchmarks.devices.opencl import rows as opencl
+from benchmarks.devices.queues import rows as queues
+from benchmarks.devices.remote import rows as remote
+from benchmarks.dispatch import rows as dispatch
+from benchmarks.harness.rows import Row
+from benchmarks.kernels import rows as kernels
+from benchmarks.kernels.gpu_style import rows as gpu_style
+from benchmarks.models import rows as models
+from benchmarks.startup import rows as startup
 
 CPU_GROUPS: dict[str, tuple[Row, ...]] = {
-    "dispatch": cpu_rows.DISPATCH_ROWS,
-    "kernels": cpu_rows.KERNEL_ROWS,
-    "gpu-style": cpu_rows.ORDINARY_ROWS,
-    "models": cpu_rows.GPT2_ROWS,
-    "start-up": STARTUP_ROWS,
+    "dispatch": dispatch.ROWS,
+    "calls": dispatch.CALL_ROWS,
+    "kernels": kernels.ROWS,
+    "gpu-style": gpu_style.ROWS,
+    "models": models.ROWS,
+    "start-up": startup.ROWS,
 }
-GROUPS = {"cpu": sum(CPU_GROUPS.values(), ()), **CPU_GROUPS}
-MEANS = (cpu_rows.ORDINARY_MEAN,)
+DEVICE_GROUPS: dict[str, tuple[Row, ...]] = {
+    "emu": emu.ROWS,
+    "opencl": opencl.ROWS,
+    "queues": queues.ROWS,
+    "remote": remote.ROWS,
+    "hosts": remote.HOSTS_ROWS,
+    "cuda": cuda.ROWS,
+}
+GROUPS = {
+    "cpu": sum(CPU_GROUPS.values(), ()),
+    **CPU_GROUPS,
+    "devices": sum(DEVICE_GROUPS.values(), ()),
+    **DEVICE_GROUPS,
+    "card": cuda.CARD_ROWS,
+}
+MEANS = (gpu_style.MEAN,)
 
-DEFAULT_ROWS = (*GROUPS["cpu"], PROFILE_ROW, *ROWS, LAUNCH_ROW)
-ALL_ROWS = (*DEFAULT_ROWS, *CARD_ROWS)
+DEFAULT_ROWS: Sequence[Row] = GROUPS["cpu"] + GROUPS["devices"]
+ROWS = {row.name: row for row in (*DEFAULT_ROWS, *GROUPS["card"])}
 
 
 def select(names: Sequence[str]) -> list[Row]:
-    """The rows that have one of these names, or are in a group that has."""
+    """The rows that have one of these names, or belong to a group that has."""
     grouped = {row for name in names for row in GROUPS.get(name, ())}
-    return [row for row in ALL_ROWS if row.name in names or row in grouped]
+    return [row for row in ROWS.values() if row.name in names or row in grouped]

@@ -1,0 +1,1 @@
+"""The `cuda` device. Only the row `cuda-launch` runs without a card."""

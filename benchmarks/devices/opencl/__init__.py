@@ -1,0 +1,1 @@
+"""The `opencl` device, against the same kernels written in OpenCL C."""

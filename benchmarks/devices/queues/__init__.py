@@ -1,0 +1,1 @@
+"""Graphs that run on the command queues of several `cpu` devices."""

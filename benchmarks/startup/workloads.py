@@ -1,0 +1,69 @@
+"""Starts a program in new processes, and times each until it has its result."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness.measurement import (
+    Measurement,
+    WrongResult,
+)
+
+STARTS = 5
+# Between them, these set the folder in which each library keeps its compiled code.
+CACHE_VARIABLES = (
+    "NUMBA_CACHE_DIR",
+    "POCL_CACHE_DIR",
+    "RUNTIME_CORE_CACHE",
+    "WARP_CACHE_PATH",
+    "XDG_CACHE_HOME",
+)
+REPORT = "\nimport json, time\nprint(json.dumps([time.time(), result]))\n"
+
+
+def first_result(script: Path, cache: Path, *args: str) -> tuple[float, Any]:
+    """Run a script that ends in `REPORT`. Return the seconds and its `result`."""
+    environment = os.environ | dict.fromkeys(CACHE_VARIABLES, str(cache))
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    command = [sys.executable, str(script), *args]
+    start = time.time()
+    output = subprocess.check_output(command, env=environment)
+    end, result = json.loads(output.splitlines()[-1])
+    return end - start, result
+
+
+def measure_starts(
+    program: str, state: str, args: Sequence[str] = (), starts: int = STARTS
+) -> tuple[float, Any]:
+    """Return the median seconds with a "cold" or a "warm" cache, and the result.
+
+    One more start comes first and is not timed. It writes Python's bytecode, and
+    brings the files into the page cache.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        script = Path(name, "program.py")
+        script.write_text(program + REPORT, encoding="utf-8")
+        turns = []
+        for number in range(1 + starts):
+            cache = Path(name, f"cache{number if state == 'cold' else 0}")
+            cache.mkdir(exist_ok=True)
+            turns.append(first_result(script, cache, *args))
+    times, results = zip(*turns, strict=True)
+    if any(result != results[0] for result in results):
+        raise WrongResult(f"its results differ between starts: {results}")
+    return statistics.median(times[1:]), results[0]
+
+
+def measure_one_kernel(program: str, state: str) -> Measurement:
+    """`program` adds 1 to 16 zeros of float32, and leaves the list in `result`."""
+    seconds, result = measure_starts(program, state)
+    if result != [1.0] * 16:
+        raise WrongResult(f"its result is {result}")
+    return Measurement(seconds)
