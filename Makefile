@@ -1,11 +1,11 @@
-# Every target sets up what it needs in .venv, from Python, make and a C compiler.
+# Each target installs what it needs in .venv. You need only Python, make and a C compiler.
 
 PYTHON ?= python3
 PROMPT = Alan Turing theorized that computers would one day become
 TOKENS = 40
-# More arguments for pytest, generate.py or the benchmarks: make test ARGS="-k jit"
+# More arguments for the tool that a target runs, as in: make test ARGS="-k jit"
 ARGS =
-# Processes that run tests. With 0 they run in pytest's own, as a debugger needs.
+# The number of processes that run tests. A debugger needs 0, which keeps them in pytest's.
 JOBS = 2
 # The Python of `make test-jit`, such as 3.12. By default, conda-forge's newest.
 JIT_PYTHON ?=
@@ -13,7 +13,8 @@ JIT_PYTHON ?=
 VENV := .venv
 BIN := $(VENV)/bin
 PINS := requirements-dev.txt
-# Installs into the environment that holds the target.
+PYTEST = $(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal
+# Runs pip in the environment that holds the target's stamp file.
 INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 
 PEERS := .venv-bench
@@ -35,8 +36,17 @@ C_SOURCES := $(shell find $(addsuffix /src,$(MEMBERS)) -name '*.[ch]')
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-14s %s\n", $$1, $$2}' Makefile
 
+# The core, its libraries and the emulator, without their two slowest parts, and the
+# packaging. Keep `make check` within 90 seconds on two cores.
+CHECKED := runtime-core/tests libraries plugins/python-emu/tests tests/test_packaging.py \
+	tests/test_docs.py::test_links_and_named_pages_exist \
+	--ignore=runtime-core/tests/jit/interleaved --ignore=libraries/lang/tests/test_mma.py
+
+check: lint ## Lint, then run the tests that matter most
+	$(PYTEST) $(CHECKED) $(ARGS)
+
 test: lint ## Lint, then run all but the long tests
-	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.members $(VENV)/.tools ## Check style, types and import rules
 	$(BIN)/ruff check
@@ -45,11 +55,11 @@ lint: $(VENV)/.members $(VENV)/.tools ## Check style, types and import rules
 	$(BIN)/lint-imports
 
 test-long: $(VENV)/.members $(VENV)/.tools ## Run the long tests
-	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal -m long $(ARGS)
+	$(PYTEST) -m long $(ARGS)
 
-# Guards read bytecode, which changes with each Python. The environment is made anew
-# and nothing is pinned, so this meets what a user's fresh install would. It builds a
-# copy of the tracked files, as the bundle's metadata in this folder would confuse .venv.
+# The JIT's guards read bytecode, which changes with each Python. The environment is new
+# and has no pins, so the tests get the packages that a user's fresh install would get.
+# pip builds a copy of the tracked files, because metadata left here would confuse .venv.
 test-jit: OTHER = .venv-python$(JIT_PYTHON)
 test-jit: ## Run the JIT's tests on the newest Python, or on JIT_PYTHON=3.12 (needs micromamba)
 	@command -v micromamba >/dev/null || \
@@ -65,27 +75,26 @@ test-jit: ## Run the JIT's tests on the newest Python, or on JIT_PYTHON=3.12 (ne
 		$(addprefix runtime-core/tests/,jit saved schedule) \
 		$(addsuffix /tests,libraries/collectives libraries/profiling) $(ARGS)
 
-# Its compiler has other faults than that of the PoCL which distributions ship.
+# PoCL 7.1 has other compiler bugs than the older PoCL that distributions ship.
 test-pocl: $(VENV)/.members $(VENV)/.tools $(PEERS)/.pocl ## Test opencl on PoCL 7.1 (needs micromamba)
 	@test -f $(PEERS)/.pocl || \
 		{ echo "micromamba is needed, to install PoCL 7.1" >&2; exit 1; }
-	OCL_ICD_VENDORS="$(POCL_VENDORS)" $(BIN)/python -m pytest --numprocesses=$(JOBS) \
-		--dist=worksteal -m "long or not long" \
+	OCL_ICD_VENDORS="$(POCL_VENDORS)" $(PYTEST) -m "long or not long" \
 		'tests/conformance/tests/test_our_devices.py::test_another_device_is_conformant[opencl]' \
 		plugins/opencl $(ARGS)
 
 demo: $(VENV)/.members $(VENV)/.pillow ## Simulate light, eager and replayed, and draw out/waves.png
 	$(BIN)/python examples/waves.py $(ARGS)
 
-# Through the environment, so that quotes in a prompt need no escaping.
+# The prompt goes through the environment, so that quotes in it need no escaping.
 gpt2: export GPT2_PROMPT = $(value PROMPT)
 gpt2: $(VENV)/.members $(VENV)/.examples ## Generate text: make gpt2 PROMPT="..." TOKENS=40
 	$(BIN)/python examples/gpt2/generate.py --prompt "$$GPT2_PROMPT" --tokens $(TOKENS) $(ARGS)
 
 docs: $(VENV)/.members $(VENV)/.docs ## Build the manual in build/site; a broken link fails it
-	$(BIN)/mkdocs build --strict --site-dir build/site $(ARGS)
+	$(BIN)/mkdocs build --strict $(ARGS)
 
-# With the pinned setuptools. Isolation would make two environments for each member.
+# This uses the pinned setuptools. Isolated builds would need two environments a member.
 dist: $(VENV)/.build ## Build each member's sdist, and from that its wheel, in dist/
 	rm -rf dist
 	set -e; for member in $(MEMBERS); do \
@@ -107,7 +116,7 @@ figures: $(VENV)/.members $(VENV)/.tools ## Run all benchmarks, and write their 
 	@$(MAKE) --no-print-directory bench ARGS="--json out/bench.json $(ARGS)"
 	$(BIN)/python -m benchmarks.publish out/bench.json
 
-# It runs where there may be no network, so it sets nothing up.
+# A machine with a card may have no network, so this target installs nothing.
 gpu-check: ## Test and measure cuda on a real card: out/gpu-check.md
 	PYTHONPATH=plugins/cuda/tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m gpu_check $(ARGS)
 
@@ -129,13 +138,15 @@ clean: ## Remove the environments and all that was built
 	find $(MEMBERS) benchmarks examples tests -name '*.so' -delete
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
+# The rest are stamp files, each of which records that something has been installed.
+
 $(VENV)/.created $(PEERS)/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
 		sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv $(@D)
 	@touch $@
 
-# An editable install compiles the extension, so a changed C file repeats it.
+# Installing compiles the C extension, so a change to a C file has to repeat it.
 $(VENV)/.members: $(VENV)/.created $(PINS) $(PROJECTS) $(C_SOURCES) \
 		runtime-core/setup.py libraries
 	$(INSTALL) --constraint $(PINS) $(EDITABLE)
@@ -149,13 +160,13 @@ $(VENV)/.examples: $(VENV)/.created $(PINS) runtime-core/pyproject.toml
 	$(INSTALL) --constraint $(PINS) --editable './runtime-core[examples]'
 	@touch $@
 
-# Not a part of `make test`, as its licence is proprietary. It asks for torch, which the
-# transport does not need.
+# `make test` does not install NIXL, because its licence is proprietary. --no-deps leaves
+# out torch, which NIXL asks for and our transport does not need.
 $(VENV)/.nixl: $(VENV)/.created
 	$(INSTALL) --no-deps nixl-cu12==1.5.1
 	@touch $@
 
-# A peer, but its actors run runtime-core.
+# Ray is a peer, but it goes into .venv because its actors run runtime-core.
 $(VENV)/.ray: $(VENV)/.created $(PINS)
 	$(INSTALL) --constraint $(PINS) ray
 	@touch $@
@@ -179,7 +190,7 @@ $(PEERS)/.packages: $(PEERS)/.created benchmarks/requirements.txt
 
 # Distributions often ship an older PoCL, which can be several times slower.
 $(PEERS)/.pocl: PACKAGE = pocl-cpu=7.1
-# For tinygrad's CPU device.
+# tinygrad's CPU device compiles with clang.
 $(PEERS)/.clang: PACKAGE = clang
 
 $(PEERS)/.pocl $(PEERS)/.clang: $(PEERS)/.created

@@ -22,13 +22,13 @@ def _own_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("RUNTIME_CORE_")]:
             patch.delenv(name)
         patch.setenv("RUNTIME_CORE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        # A card would become the default device. `make gpu-check` is what uses one.
+        # Hide any card, which would otherwise become the default device.
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        # Hundreds of new processes would each compile our sources again.
+        # Without bytecode, hundreds of new processes would each compile our sources.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        # In each of them, OpenBLAS's threads would spin for about 0.15 s at import.
+        # In each new process, OpenBLAS's threads would spin for 0.15 s at import.
         patch.setenv("OPENBLAS_NUM_THREADS", "1")
-        # A shell's background job ignores Ctrl-C, which some tests wait for.
+        # Some tests wait for Ctrl-C, which a shell's background job would ignore.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
 
@@ -42,7 +42,7 @@ def dev(_own_environment):
     scope="session", params=["cpu", "cpu?target=avx2", "cpu?target=sse2", "emu"]
 )
 def each_dev(request, _own_environment):
-    """Every way that we have of running a kernel."""
+    """The emulator, and `cpu` with each instruction set that this machine can run."""
     try:
         return rc.device(request.param)
     except rc.DeviceUnavailable as error:
@@ -51,7 +51,7 @@ def each_dev(request, _own_environment):
 
 @pytest.fixture
 def run_python(tmp_path):
-    """Run a script in a new process, with more environment variables."""
+    """Run a script in a new process. Keywords become environment variables."""
 
     def run(script, *args, status=0, **variables):
         path = tmp_path / "script.py"
