@@ -1,6 +1,7 @@
 """What the framework asks of a vendor's hardware."""
 
 import gc
+from types import SimpleNamespace
 
 import pytest
 from driver import SimulatedDriver, SimulatedEncoder
@@ -8,6 +9,8 @@ from machine import ARGUMENT_ALIGNMENT
 from queue_support import bump, fresh, hold, in_use, needs_cpu, relay
 
 import runtime_core as rc
+from runtime_core.backend import Batch, View
+from runtime_core_queues import fixed_operand
 
 
 def test_queues_are_encoded_once_and_without_timestamps(sim, spy):
@@ -92,3 +95,14 @@ def test_a_profile_and_a_timed_replay_follow_the_hazards(sim, far):
     assert 0 < first.start_s < first.end_s < send.start_s < send.end_s
     assert graph.time(x, y) > 0
     assert y.numpy()[0] == 3
+
+
+def test_a_node_of_an_unknown_kind_is_never_encoded_as_a_copy(sim, spy):
+    driver, copies = sim().driver, spy(SimulatedEncoder, "copy")
+    view = fixed_operand(View(driver.allocate(8), 0, 8, (8,)))
+    node = SimpleNamespace(driver=driver, target=driver, dst=view, src=view)
+
+    assert not isinstance(node, driver.graph_runner.node_types)
+    with pytest.raises(AssertionError, match="unreachable"):
+        driver.graph_runner(Batch([node], (), lambda: [()]))
+    assert not copies

@@ -1,7 +1,10 @@
 """Kernels written in LLVM IR."""
 
+import ctypes
 import platform
+import shutil
 import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -123,8 +126,8 @@ def test_buffers_count_as_written_unless_declared(dev):
         (SCALE.replace("fmul", "fmull"), r"(?s):7:.*fmull"),
         (SCALE.replace("%value, %a", "%scaled, %a"), "invalid"),
         (SCALE + "\0", "NUL"),
-        (SCALE + "; \ud800", "invalid"),
-        ("", "does not define @scale"),
+        (SCALE + "; \ud800", "not valid Unicode"),
+        ("", "does not define the kernel 'scale'"),
         (SCALE.replace("@scale", "@other"), "it defines: other"),
         ("define i32 @scale(ptr %p) { ret i32 0 }", "must return void"),
         ("define void @scale() { ret void }", "`ptr`"),
@@ -208,6 +211,26 @@ def test_a_missing_symbol_is_named(dev):
         dev.compile_source(text, "scale")[1, 12](x, x, 2.0)
     dev.compile_source(SCALE, "scale")[1, 12](x, x, 3.0)
     assert_array_equal(x.numpy(), HOST * 3)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs system package: gcc")
+def test_a_missing_symbol_is_found_once_its_library_is_loaded(dev, tmp_path):
+    source, library = tmp_path / "later.c", tmp_path / "later.so"
+    source.write_text("void loaded_later(float *out) { *out = 7; }")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    text = """declare void @loaded_later(ptr)
+    define void @k(ptr %out, ptr %position) {
+        call void @loaded_later(ptr %out)
+        ret void
+    }"""
+    kernel, out = dev.compile_source(text, "k"), dev.zeros(1, np.float32)
+    with pytest.raises(rc.CompileError, match="RTLD_GLOBAL"):
+        kernel[1, 1](out)
+
+    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    kernel[1, 1](out)
+
+    assert out.numpy()[0] == 7
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, assert_never
 
 from runtime_core import ir
-from runtime_core.backend import FillNode, LaunchNode, Operand, Slot, View
+from runtime_core.backend import (
+    CopyNode,
+    FillNode,
+    LaunchNode,
+    Operand,
+    Slot,
+    TransferNode,
+    View,
+)
 from runtime_core_queues._encoder import Encoder, Patch, Submit
 from runtime_core_queues._hardware import engine_name
 from runtime_core_queues._layout import QueueLayout
@@ -122,6 +130,8 @@ class Encoding:
             )
         elif isinstance(node, FillNode):
             encoder.fill(node.dst, node.pattern)
+        elif not isinstance(node, CopyNode | TransferNode):
+            assert_never(node)  # `QueueGraph.node_types` keeps other nodes away
         elif run.part == "whole":
             encoder.copy(*self._layout.borrowed.get(run.command, (node.dst, node.src)))
         else:

@@ -8,7 +8,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from runtime_core.backend import Argument, Batch, GraphRunner, Node, Timing, View
+from runtime_core.backend import (
+    Argument,
+    Batch,
+    CopyNode,
+    FillNode,
+    GraphRunner,
+    LaunchNode,
+    Node,
+    Timing,
+    TransferNode,
+    View,
+)
 from runtime_core_queues._encoder import Submit
 from runtime_core_queues._encoding import STAMP_NBYTES, Encoding, Timed
 from runtime_core_queues._hardware import Hardware, retire
@@ -63,7 +74,7 @@ def _tear_down(layout: QueueLayout, arenas: list[tuple[int, View]]) -> None:
 class QueueGraph(GraphRunner):
     """Schedules and encodes a batch once. A replay is one submission to each queue."""
 
-    takes_transfers = True
+    node_types = (LaunchNode, CopyNode, FillNode, TransferNode)
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
@@ -80,7 +91,7 @@ class QueueGraph(GraphRunner):
 
     @classmethod
     def accepts(cls, first: Node, node: Node) -> bool:
-        return True
+        return True  # a batch may span any devices that have this runner
 
     @property
     def replay(self) -> Submit:

@@ -1,4 +1,7 @@
-"""Kernels written in LLVM IR. `docs/devices/cpu.md` gives their calling convention."""
+"""Checks and compiles the kernels that users write in LLVM IR.
+
+`docs/devices/cpu.md` gives their calling convention.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,15 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from runtime_core import ArgumentError, CompileError, ir
-from runtime_core.backend import DiskCache, Program, SourceModule
+from runtime_core import CompileError, ir
+from runtime_core.backend import (
+    DiskCache,
+    Program,
+    SourceModule,
+    check_source_name,
+    check_source_text,
+    check_source_types,
+)
 from runtime_core_hcq.cpu import _isolated, _llvm
 from runtime_core_hcq.cpu._target import Target, host
 from runtime_core_hcq.cpu.codegen import Generated, generate_caller, source_type
@@ -17,10 +27,13 @@ Loader: TypeAlias = Callable[
     Program,
 ]
 
-# Parsing does not look into assembly, and aborts at an error in a text with debug
-# information. Such texts are first compiled on trial.
+_LANGUAGE = "LLVM IR"
+# Texts that match this are first compiled in a child process, as a trial. LLVM's parser
+# does not check assembly, and it aborts at any error in a text that has debug
+# information.
 _NEEDS_TRIAL = re.compile(r"\basm\b|Debug Info Version")
-# LLVM's own message for an intrinsic of another architecture does not give the cause.
+# Intrinsics of other architectures are reported here, because LLVM's own message does
+# not name the cause.
 _INTRINSICS_OF = re.compile(
     r"llvm\.(x86|aarch64|arm|nvvm|amdgcn|r600|spv|dx|riscv|ppc|s390|wasm|mips|hexagon"
     r"|loongarch|bpf|ve|xcore)\."
@@ -47,39 +60,34 @@ class LlvmSource(SourceModule):
         self, text: str, name: str, target: Target, cache: DiskCache, load: Loader
     ) -> None:
         architecture = target.architecture
+        check_source_text(text, _LANGUAGE)
         try:
-            if "\0" in text:  # LLVM would silently stop reading there
-                raise RuntimeError("it contains a NUL character")
             if _NEEDS_TRIAL.search(text):
                 cache.get(f"trial of {text}", lambda: _to_object(text, target))
             module = _llvm.parse(text)
-        except (RuntimeError, UnicodeError) as error:
+        except RuntimeError as error:
             raise CompileError(
                 f"the LLVM IR is invalid: {str(error).strip()}",
-                hint=f"write the text form of LLVM {host().llvm_version}",
+                hint=f"write it as text, in the syntax of LLVM {host().llvm_version}",
             ) from None
         declared = [f.name for f in module.functions if f.is_declaration]
         for match in filter(None, map(_INTRINSICS_OF.match, declared)):
             if not architecture.startswith(match[1]):
                 raise CompileError(
                     f"@{match.string} does not exist on {architecture}",
-                    hint="use LLVM's portable intrinsics; the thread's position lies "
-                    "behind the last parameter",
+                    hint="use LLVM's portable intrinsics, and load the thread's ids "
+                    "through the function's last parameter",
                 )
         self._external = [f"@{n}" for n in declared if not n.startswith("llvm.")]
         defined = {f.name: f for f in module.functions if not f.is_declaration}
-        if name not in defined:
-            raise CompileError(
-                f"the LLVM IR does not define @{name}",
-                hint=f"it defines: {', '.join(defined) or 'no function'}",
-            )
+        check_source_name(name, [*defined], _LANGUAGE)
         self._types = [str(arg.type) for arg in defined[name].arguments]
         returns = str(defined[name].global_value_type).partition(" (")[0]
         if returns != "void" or self._types[-1:] != ["ptr"]:
             raise CompileError(
-                f"@{name} must return void, and end its parameters with a `ptr`",
-                hint="that pointer leads to the thread's position: three i32 each "
-                "for global_id, local_id, group_id and num_groups",
+                f"@{name} must return void, and have a `ptr` as its last parameter",
+                hint="the device passes that pointer itself. It points to twelve i32: "
+                "x, y and z of global_id, local_id, group_id and num_groups",
             )
         if convention := _CONVENTION.search(str(defined[name])):
             raise CompileError(
@@ -89,13 +97,8 @@ class LlvmSource(SourceModule):
         self._text, self._name, self._load = text, name, load
 
     def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
-        given, wanted = [source_type(param) for param in params], self._types[:-1]
-        if given != wanted:
-            raise ArgumentError(
-                f"@{self._name} takes ({', '.join(wanted)}), "
-                f"but was given ({', '.join(given)})",
-                hint="pass a buffer for each `ptr`, and NumPy scalars for exact types",
-            )
+        given = [source_type(param) for param in params]
+        check_source_types(f"@{self._name}", self._types[:-1], given)
         generated = generate_caller(self._text, self._name, params, block)
         try:
             return self._load(generated.text, lambda: generated, params, _to_object)
@@ -103,5 +106,6 @@ class LlvmSource(SourceModule):
             external = ", ".join(self._external) or "every symbol"
             raise CompileError(
                 f"@{self._name} cannot be linked: {error}",
-                hint=f"the text or this process must define {external}",
+                hint=f"define {external} in the text, or first load the library that "
+                "does with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
             ) from None
