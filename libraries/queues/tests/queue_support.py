@@ -34,7 +34,7 @@ def fresh(options=""):
 
 
 def hold(device):
-    """Stop a device's compute queue at a signal, which is returned."""
+    """Block a device's compute queue until the returned signal is set to 1."""
     signal = device.driver.new_signal("the test's gate")
     encoder = device.driver.encoder(0, [np.dtype(np.int64)])
     encoder.wait(signal, Patch(Slot(0)))

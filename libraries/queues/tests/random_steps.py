@@ -16,7 +16,7 @@ def mix(out, x, a):
 
 
 def step(seed, buffers, n, a, scale):
-    """The same commands on buffers and on arrays. Each device has two of them."""
+    """Run the same random commands on buffers or on NumPy arrays, two per device."""
     chance, pool = random.Random(seed), [list(pair) for pair in buffers]
     is_numpy = isinstance(pool[0][0], np.ndarray)
     for _ in range(chance.randint(1, 30)):
@@ -44,7 +44,7 @@ def step(seed, buffers, n, a, scale):
 
 
 def check(devices, seeds, scale=1):
-    """Two graphs at a time take turns, with buffers swapped and nothing waited for."""
+    """Replay two graphs in turn, with swapped buffers and without waiting between."""
     for seed in seeds[::2]:
         chance = random.Random(seed)
         values = np.random.default_rng(seed).integers(

@@ -74,7 +74,8 @@ def test_fixed_host_memory_is_pinned_once_for_its_graph(dev, sim, spy):
 def test_an_eager_copy_to_and_from_the_host_is_queued(sim):
     host, device = fresh().array([1]), sim().array([0])
     there_and_back(host, device)
-    gate = hold(device.device)  # a wait for it would be reported as a deadlock
+    # If the copy waited for the device, the simulation would report a deadlock.
+    gate = hold(device.device)
     there_and_back(host, device)
     with pytest.raises(rc.WaitTimeout, match="compute waits for sim:0 copy 1"):
         host.device.event().wait(0.01)
@@ -121,7 +122,8 @@ def test_a_replay_that_reaches_only_some_queues_fails_its_devices(sim, monkeypat
 def test_with_a_full_queue_replays_block_and_events_time_out(sim, vendor):
     make = {"cpu": fresh, "sim": sim}[vendor]
     x, y, step = make().array([0]), make().array([0]), rc.jit(relay)
-    # A gate on `cpu` holds the machine too, which then sees no deadlock.
+    # The gate is on `cpu`, because the simulation would report one of its own as a
+    # deadlock.
     host, done = fresh().array([0]), []
     gate = hold(host.device)
 

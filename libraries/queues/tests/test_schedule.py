@@ -1,4 +1,4 @@
-"""The scheduler alone, against reachability in the graph of its actions."""
+"""Checks the scheduler alone, by finding which of its actions must precede which."""
 
 import itertools
 import random
@@ -98,7 +98,7 @@ def test_a_hazard_between_groups_is_refused():
 
 
 def random_graph(seed, groups):
-    """With several groups, the first may be the host's memory."""
+    """Random commands and devices. The first of several groups may be the host."""
     chance = random.Random(seed)
     has_host, depth = groups > 1 and chance.random() < 0.3, chance.randint(1, 3)
     hardware = [

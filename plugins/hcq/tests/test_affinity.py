@@ -1,4 +1,4 @@
-"""Which cores the pool gets, next to OpenMP and to a mask of the user's."""
+"""Which cores the pool uses, given OpenMP's binding and the user's affinity mask."""
 
 import ctypes.util
 import os

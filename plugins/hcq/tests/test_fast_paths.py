@@ -11,7 +11,8 @@ import runtime_core.lang as kl
 
 BLOCKS = [(1, 1), (3, 1), (16, 1), (20, 1), (1, 8), (4, 4), (12, 3), (16, 2), (5, 16)]
 DTYPES = ["u1", "i2", "f2", "f4", "i4", "f8"]
-# Of x, y, the width n, and a position i that counts along the rows. All below 1,000.
+# Expressions of x, y, the width n, and a position i that counts along the rows. All
+# their values are below 1,000.
 INDICES = [
     *("x", "x + 3", "2 * x", "3 * x + 1", "4 * x", "7 * x", "n - x", "2 * (n - x)"),
     *("y", "x // 2", "max(x - 2, 0)", "min(x + 2, n)", "(x - 1) % n", "i % 7"),
@@ -22,7 +23,7 @@ SIDE = 1000
 
 
 class OnArrays:
-    """What those expressions mean to NumPy."""
+    """Evaluates those expressions with NumPy."""
 
     def __getattr__(self, name):
         return lambda x: x.astype(f"{name[0]}{int(name[1:]) // 8}")

@@ -1,4 +1,4 @@
-"""Running out of memory, on a machine and in cgroups that are only files."""
+"""Running out of memory, with files that stand in for /proc and for the cgroups."""
 
 import sys
 
@@ -16,7 +16,7 @@ V1 = "memory/job/memory"
 
 @pytest.fixture
 def system(monkeypatch, tmp_path):
-    """Write files of the system, which is otherwise large and idle."""
+    """A function that writes those files. By default the machine is large and idle."""
     rc.device("cpu")
     monkeypatch.setattr(_host, "_CGROUP", tmp_path)
     monkeypatch.setattr(_host, "_MEMBERSHIP", tmp_path / "self")

@@ -27,7 +27,7 @@ def bump(x, i):
 
 
 class Gate:
-    """Opens by itself in the end, so that a call that blocks fails a test."""
+    """Blocks a queue. It opens by itself after 20 s, so a blocked test fails."""
 
     def __init__(self, device):
         self._flag = np.zeros(1, np.int32)

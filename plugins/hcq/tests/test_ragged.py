@@ -30,7 +30,7 @@ ROWS, LENGTH = 200, 20_000
 
 @pytest.fixture
 def written(monkeypatch):
-    """The loops that have been compiled in this way."""
+    """A list of the loops that have been compiled as ragged loops."""
     loops = []
 
     class Spy(_subgroup.RaggedLoop):

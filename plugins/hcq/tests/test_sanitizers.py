@@ -45,7 +45,8 @@ def test_the_processor_runs_clean(tmp_path, kind, library):
 
     options = f"log_path={tmp_path}/report detect_leaks=0 allocator_may_return_null=1"
     variables = {
-        # The C++ library too, as the sanitizer must see how LLVM throws.
+        # The C++ library is preloaded too, so the sanitizer can intercept LLVM's
+        # exceptions.
         "LD_PRELOAD": f"{runtime} libstdc++.so.6",
         "PYTHONPATH": os.pathsep.join(
             [str(tmp_path), os.environ.get("PYTHONPATH", "")]

@@ -226,7 +226,7 @@ def test_a_forced_target_sets_the_subgroup_size_or_is_unavailable(name, width):
     if TARGETS[name] in runnable_targets():
         assert rc.device(f"cpu?target={name}").capabilities.subgroup_size == width
     else:
-        with pytest.raises(rc.DeviceUnavailable, match="it can run"):
+        with pytest.raises(rc.DeviceUnavailable, match="this machine can run"):
             rc.device(f"cpu?target={name}")
 
 

@@ -15,7 +15,7 @@ from runtime_core_hcq.cpu import _linker, _llvm
 from runtime_core_hcq.cpu._target import find_target
 from runtime_core_queues import fixed_operand
 
-# Only LLVM links a variable.
+# This has a variable, so LLVM's linker loads it instead of ours.
 WITH_VARIABLE = """
 @total = internal global i32 0
 define void @k(ptr %out, ptr %position) {
@@ -97,7 +97,7 @@ def test_linkers_go_with_their_libraries_and_spare_the_rest():
         _linker.load(code, "k")
         linkers.append(weakref.ref([*_llvm._libraries.values()][-1][1]))
 
-    # That of `kept`, and the newest.
+    # Only the linker of `kept` and the newest linker are still alive.
     assert len({id(linker()) for linker in linkers if linker()}) <= 2
     out = np.zeros(1, np.int32)
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(kept.address())(out.ctypes.data)

@@ -1,4 +1,8 @@
-"""The `cpu` device. It also has the names of `runtime_core_queues`, its framework."""
+"""The package of the `cpu` device, which is in `cpu/`.
+
+The device is built on `runtime_core_queues`. That framework's main names can also be
+imported from here.
+"""
 
 from runtime_core_queues import (
     Encoder,

@@ -1,4 +1,4 @@
-"""The driver of the `cpu` device. A memory handle is an address."""
+"""The driver of the `cpu` device. Its memory handles are plain addresses."""
 
 from __future__ import annotations
 
@@ -43,10 +43,11 @@ if TYPE_CHECKING:
 
 COPY_QUEUES = 2
 
-# An upload behind queued work is staged up to this size. A larger one waits instead,
-# so that a full queue cannot hold gigabytes.
+# While work is queued, an upload of up to this size is copied into a packet. A larger
+# one waits for the queue instead, so that a full queue cannot hold gigabytes.
 _MAX_STAGED_NBYTES = 256 << 10
-# A group's cost, whether it needs scratch memory, and the function's name.
+# A cache entry is this header and then the object file. The header has a group's
+# `Cost`, whether the kernel needs scratch memory, and the name of its function.
 _CACHE_HEADER = struct.Struct("<3Q?32p")
 
 _drivers: list[CpuDriver] = []
@@ -55,9 +56,11 @@ _ledger = Ledger()
 
 @cache
 def _start_pool() -> int:
+    """Set up the threads that all `cpu` devices share, and return their number."""
     cores = unbound_cores()
     threads = usable_cores(cores)
-    # The newest handler runs first, and so before those that wait for a device.
+    # Exit handlers run in reverse order. Registering `begin_exit` at Ctrl-C makes it
+    # run before the handlers that wait for a device.
     on_ctrl_c = partial(atexit.register, _processor.begin_exit)
     _processor.start(threads, cores, DeviceLost, on_ctrl_c)
     atexit.register(_processor.stop, _drivers)
@@ -65,12 +68,13 @@ def _start_pool() -> int:
 
 
 class CpuDriver(QueueDriver):
-    """Queues of the native command processor, and a compiler for one target."""
+    """Runs commands on the native command processor, and compiles for one target."""
 
     is_host = in_order = counts_submissions = ignores_float_mode = True
     needs_mapping = False
-    # Measured on a 2-core EPYC, in a chain of kernels and copies: such a copy takes
-    # 1 us, the most that overlap could save, and the hand-over and back adds 0.6 us.
+    # Measured on a 2-core EPYC, in a chain of kernels and copies. A copy of this size
+    # takes 1 us, which is the most that a copy queue could save, and passing to that
+    # queue and back costs 0.6 us.
     small_copy_nbytes = 32 << 10
 
     def __init__(
@@ -97,8 +101,8 @@ class CpuDriver(QueueDriver):
             description=f"{target.cpu}, {target.name}, {threads} threads",
             memory_nbytes=usable_memory_nbytes(),
             subgroup_size=target.width,
-            # Groups are iterations of a native loop, so small ones cost nothing. Some
-            # kernels run two vectors at once.
+            # Small groups cost nothing, because groups are the iterations of a native
+            # loop. Two vectors are preferred, since some kernels run two at once.
             preferred_block_size=2 * target.width,
             max_shared_nbytes=256 << 10,
             max_local_nbytes=32 << 10,
@@ -171,7 +175,7 @@ class CpuDriver(QueueDriver):
     def compile(self, kernel: ir.Kernel) -> Program:
         for op in kernel.body.walk():
             if op.code == "call":
-                find_function(op)  # LLVM would abort without it
+                find_function(op)  # raises if it is missing, where LLVM would abort
         make = partial(self._generate, kernel)
         return self._load(ir.digest(kernel), make, kernel.params)
 
@@ -195,6 +199,8 @@ class CpuDriver(QueueDriver):
         params: Sequence[ir.Param],
         to_object: Callable[[str, Target], bytes] | None = None,
     ) -> Program:
+        """Load the program that the disk cache has for `key`, building it if needed."""
+
         def build() -> bytes:
             from runtime_core_hcq.cpu import _llvm
             from runtime_core_hcq.cpu.codegen import ENTRY
@@ -203,7 +209,7 @@ class CpuDriver(QueueDriver):
             if generated.scratch_nbytes > _processor.SCRATCH_NBYTES:
                 raise CompileError(
                     f"a group needs {generated.scratch_nbytes} bytes for its arrays "
-                    f"and variables, and the limit is {_processor.SCRATCH_NBYTES}",
+                    f"and variables, but cpu allows {_processor.SCRATCH_NBYTES}",
                     hint="use a smaller block, or smaller local arrays",
                 )
             header = _CACHE_HEADER.pack(

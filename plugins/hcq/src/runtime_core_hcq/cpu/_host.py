@@ -1,4 +1,4 @@
-"""How much of the machine this process may use."""
+"""Finds how many cores and how much memory this process may use."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _NO_LIMIT_NBYTES = 1 << 62
 
 
 def _groups(controller: str) -> list[Path]:
-    """The folders of this process's cgroup, and of each above it.
+    """The folders of this process's cgroup, and of each cgroup above it.
 
-    `controller` is empty for the unified hierarchy.
+    `controller` names a hierarchy of cgroup v1, and is empty for v2.
     """
     own = PurePosixPath()
     with suppress(OSError, ValueError):
@@ -36,7 +36,10 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:
-    """The numbers in some files of each cgroup, unless one is absent or says "max"."""
+    """For each cgroup, the numbers in the named files.
+
+    A cgroup is skipped if one of the files is missing, or says "max".
+    """
     for group in _groups(controller):
         with suppress(OSError, ValueError):
             yield _numbers(group, *names)
@@ -51,14 +54,16 @@ def _table(path: Path) -> dict[str, int]:
 
 
 def usable_cores(affinity: Sequence[int] = ()) -> int:
-    """`RUNTIME_CORE_CPU_THREADS`, else what affinity and a container's quota allow.
+    """How many threads may run kernels at once.
 
-    An empty `affinity` stands for the calling thread's.
+    That is `RUNTIME_CORE_CPU_THREADS` if it is set. Otherwise it is the number of cores
+    in `affinity`, limited by the CPU quota of each cgroup. An empty `affinity` stands
+    for that of the calling thread.
     """
     if chosen := os.environ.get("RUNTIME_CORE_CPU_THREADS"):
         if not chosen.strip().isdecimal() or not 1 <= int(chosen) <= 4096:
             raise ArgumentError(
-                f"RUNTIME_CORE_CPU_THREADS is {chosen!r}",
+                f"RUNTIME_CORE_CPU_THREADS is {chosen!r}, which is not valid",
                 hint="set it to a number from 1 to 4096, or unset it",
             )
         return int(chosen)
@@ -83,7 +88,7 @@ def usable_memory_nbytes() -> int:
 
 
 def free_memory_nbytes() -> int:
-    """How much more the process can use before the machine or a cgroup kills it."""
+    """How many more bytes the process can use before Linux would kill it."""
     machine = _table(_MEMINFO)
     swap = machine.get("SwapFree", 0) << 10
     memory = min(
@@ -100,14 +105,15 @@ def free_memory_nbytes() -> int:
 
 
 def _room(controller: str, limit_name: str, usage_name: str) -> int:
-    """The least that any cgroup has left, once Linux has dropped its cached files."""
+    """The least free memory of any cgroup. Cached files count as free."""
     prefix = "total_" if controller else ""
     caches = f"{prefix}active_file", f"{prefix}inactive_file", "slab_reclaimable"
     room = sys.maxsize
     for group in _groups(controller):
         with suppress(OSError, ValueError):
             (limit,) = _numbers(group, limit_name)
-            # The first version writes "no limit" as a number, and its table is slow.
+            # cgroup v1 writes "no limit" as a huge number. Skip such a cgroup, because
+            # its `memory.stat` is slow to read.
             if limit < _NO_LIMIT_NBYTES:
                 (used,) = _numbers(group, usage_name)
                 figures = _table(group / "memory.stat")

@@ -1,7 +1,8 @@
-"""Compiling a user's LLVM IR in a child process, which runs this file.
+"""Compiles a user's LLVM IR in a child process, which runs this file as a script.
 
-LLVM ends the process at many errors that it finds while it makes machine code, such as
-invalid assembly or an instruction that the CPU lacks. llvmlite cannot catch them.
+LLVM ends the whole process at many of the errors that it finds while it makes machine
+code, such as invalid assembly or an instruction that the CPU lacks. llvmlite cannot
+catch those.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-# The child's status is lost where SIGCHLD is ignored, so its output shows its progress.
+# The child writes these around the object file, to show how far it came. Its exit
+# status cannot tell, because that is lost in a program that ignores SIGCHLD.
 _BEGUN, _ENDED = b"<object>", b"</object>"
 
 
 class Refused(Exception):
-    """LLVM made no object file. The message is its own."""
+    """LLVM made no object file. The message is LLVM's."""
 
 
 class _Machine(NamedTuple):
@@ -29,7 +31,11 @@ class _Machine(NamedTuple):
 
 
 def to_object(text: str, triple: str, cpu: str, features: str) -> bytes | None:
-    """An optimised object file, or None if no Python with LLVM can be started."""
+    """Compile `text` to an object file. Returns None if the child cannot start.
+
+    Raises:
+        Refused: LLVM rejected the text.
+    """
     if not sys.executable or getattr(sys, "frozen", False):
         return None
     try:
@@ -39,7 +45,7 @@ def to_object(text: str, triple: str, cpu: str, features: str) -> bytes | None:
             capture_output=True,
             env=os.environ | {"PYTHONPATH": _search_path()},
             check=False,
-            process_group=0,  # Ctrl-C is the parent's to handle
+            process_group=0,  # so that Ctrl-C reaches only the parent
         )
     except OSError:
         return None
@@ -53,7 +59,7 @@ def to_object(text: str, triple: str, cpu: str, features: str) -> bytes | None:
 
 
 def _search_path() -> str:
-    """The folder from which this process has its llvmlite."""
+    """The folder from which this process imported llvmlite."""
     import llvmlite
 
     return str(Path(llvmlite.__file__).parents[1])
@@ -61,10 +67,10 @@ def _search_path() -> str:
 
 def _main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # Importing it through the package would load the core and NumPy too.
+    # Importing `_llvm` through its package would also load the core and NumPy.
     llvm = runpy.run_path(str(Path(__file__).with_name("_llvm.py")))
     with open(os.dup(1), "wb") as output:
-        os.dup2(2, 1)  # assembly can print
+        os.dup2(2, 1)  # keep what assembly directives print out of the object file
         output.write(_BEGUN)
         output.flush()
         text = sys.stdin.buffer.read().decode()

@@ -1,4 +1,4 @@
-"""From LLVM IR to machine code, and from machine code to an address."""
+"""Calls LLVM to compile its IR, and to link the object files that `_linker` cannot."""
 
 from __future__ import annotations
 
@@ -12,27 +12,30 @@ from typing import TYPE_CHECKING, Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-# `_isolated` runs this file without its package.
+# `_isolated` runs this file without its package, so at run time it must import nothing
+# from there.
 if TYPE_CHECKING:
     from runtime_core_hcq.cpu._target import Target
 
-# Also held across a fork, so that a child never inherits LLVM in mid-use.
+# Guards every use of LLVM. It is also held across a fork, so that a child never
+# inherits LLVM in the middle of a call.
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# A linker takes 120 KB, and keeps 9 KB of each library that it has unloaded. So one is
-# shared by this many, and goes with the last of them.
+# Each of LLVM's linkers takes 120 KB, and keeps 9 KB for each library that it has
+# unloaded. So one linker serves this many libraries, and is freed with the last.
 _LIBRARIES_PER_LINKER = 32
-# Each library and its linker, by lease. A lease can end anywhere, also while another
-# thread is in LLVM, so its library is unloaded at the next `load`.
+# The library and the linker of each lease. A lease can end at any moment, even while
+# another thread is inside LLVM. So it is only noted in `_ended`, and the next `load`
+# unloads its library.
 _libraries: dict[weakref.ref[Lease], tuple[Any, Any]] = {}
 _ended: list[weakref.ref[Lease]] = []
 _attempts = itertools.count()
 
 
 class Lease:
-    """Keeps a library loaded."""
+    """Keeps a library loaded for as long as this object lives."""
 
 
 @cache
@@ -53,9 +56,10 @@ def _linker(generation: int) -> Any:
 
 
 def parse(text: str) -> Any:
-    """A verified module. Raises `RuntimeError` with LLVM's message."""
+    """Parse and verify a module. Raises `RuntimeError` with LLVM's message."""
     with _lock:
-        # A context keeps every type and constant it has seen, so each gets its own.
+        # Each module gets a new context, because a context never frees the types and
+        # constants that it has seen.
         module = llvm.parse_assembly(text, llvm.create_context())
         module.verify()
         return module
@@ -65,33 +69,34 @@ def _optimized(text: str, target: Target) -> Any:
     machine, module = _machine(target), parse(text)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    # Kernels arrive as vector code already.
+    # LLVM's vectorisers are not needed, because kernels are vector code already.
     options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     manager = passes.getModulePassManager()
     try:
         manager.run(module, passes)
     finally:
-        # llvmlite's own close() finds another base class's method, and frees nothing.
+        # llvmlite's `close()` would leak the manager, because it calls the `_dispose`
+        # of the wrong base class.
         NewPassManager._dispose(manager)
         manager.detach()
     return module
 
 
 def to_object(text: str, target: Target) -> bytes:
-    """An optimised object file."""
+    """Optimise LLVM IR, and compile it to an object file."""
     with _lock:
         return bytes(_machine(target).emit_object(_optimized(text, target)))
 
 
 def to_assembly(text: str, target: Target) -> str:
-    """The same code as `to_object` gives, for people."""
+    """Like `to_object`, but return assembly text for people to read."""
     with _lock:
         return str(_machine(target).emit_assembly(_optimized(text, target)))
 
 
 def load(code: bytes, symbol: str) -> tuple[Lease, int]:
-    """Link any object file, and find the address of one function."""
+    """Link any object file. Returns its lease, and the address of `symbol`."""
     with _lock:
         while _ended:
             library, linker = _libraries.pop(_ended.pop())

@@ -1,8 +1,9 @@
-"""Allocations that the machine can really supply.
+"""Allocates memory, and refuses what the machine could not really supply.
 
-Linux grants addresses freely, supplies a page at its first write, and kills the process
-if it has none. What it reports as free still includes the pages that buffers have been
-granted but not touched, so those are counted here.
+Linux grants addresses freely, supplies each page when it is first written, and kills
+the process if no page is left. The memory that it reports as free still includes the
+pages that our buffers have been granted but have not touched, so those are counted
+here.
 """
 
 from __future__ import annotations
@@ -14,17 +15,19 @@ from runtime_core import OutOfMemory
 from runtime_core_hcq.cpu import _processor
 from runtime_core_hcq.cpu._host import free_memory_nbytes, usable_memory_nbytes
 
-# Asking the system takes far less time than the first write to this much memory.
+# Free memory is checked again after this many bytes have been allocated. The check
+# takes far less time than first writing to so much memory.
 _UNCHECKED_NBYTES = 16 << 20
-# Left for the rest of the process, which has to live to handle the error.
+# This much is left for the rest of the process, so that it can handle the error.
 _RESERVE_NBYTES = 64 << 20
 
 
 class Ledger:
-    """The allocations of all `cpu` devices.
+    """Keeps track of the allocations of all `cpu` devices.
 
-    Finalisers may free at any moment, so it takes no lock. A block is entered before it
-    is checked, so that two threads cannot both be granted the same room.
+    It takes no lock, because a finaliser may free memory at any moment. Instead a block
+    is recorded before it is checked, so two threads cannot both be granted the same
+    free memory.
     """
 
     def __init__(self) -> None:
@@ -33,7 +36,7 @@ class Ledger:
         self._allowance_nbytes = _UNCHECKED_NBYTES
 
     def allocate(self, nbytes: int) -> int:
-        """The address of a new block. Raises `MemoryError` if it cannot be supplied."""
+        """Return a new block's address, or raise `MemoryError` if memory is short."""
         address = _processor.allocate(nbytes)
         if nbytes >= mmap.PAGESIZE:
             self._pending[address] = nbytes
@@ -51,7 +54,8 @@ class Ledger:
         _processor.release(address, nbytes)
 
     def _check(self, nbytes: int) -> None:
-        # The quick bound, that nothing has been touched, is usually enough.
+        # First assume that no page has been touched. That is quick, and usually leaves
+        # enough.
         spare = self._spare_nbytes(sum(self._pending.values()))
         if spare < _UNCHECKED_NBYTES:
             spare = self._spare_nbytes(self._untouched_nbytes())

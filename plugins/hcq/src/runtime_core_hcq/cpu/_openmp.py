@@ -1,7 +1,8 @@
-"""The cores of the process, where OpenMP has bound the calling thread to a few.
+"""Finds the process's cores when OpenMP has bound the calling thread to a few.
 
-The binding overwrites the thread's mask, and new threads inherit it. But OpenMP made
-its list of places from the mask that it found, so the list keeps the user's choice.
+OpenMP's binding overwrites the thread's affinity mask, and new threads inherit it. But
+OpenMP made its list of *places* from the mask that it found, so that list still shows
+which cores the user allowed.
 """
 
 from __future__ import annotations
@@ -13,14 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 
 _VARIABLES = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"
-# GNU's, Intel's and LLVM's. Wheels add a hash to the names of the copies they bundle.
+# Matches the OpenMP runtimes of GNU, Intel and LLVM in /proc/self/maps. Wheels add a
+# hash to the names of the copies that they bundle.
 _RUNTIME = re.compile(rb" (/.*/lib[gi]?omp5?(?:-\w+)?\.so[.\d]*)$", re.MULTILINE)
 
 
 def unbound_cores() -> list[int]:
-    """The thread's cores without OpenMP's binding. Empty if no binding is asked for.
+    """The cores that the thread would have without OpenMP's binding.
 
-    The first is one that OpenMP has bound the thread to, or will when it is loaded.
+    The list is empty if no environment variable asks for a binding. Otherwise its first
+    core is one that OpenMP has bound the thread to, or will when it is loaded.
     """
     if not hasattr(os, "sched_getaffinity") or not any(map(os.getenv, _VARIABLES)):
         return []
@@ -29,17 +32,18 @@ def unbound_cores() -> list[int]:
     with suppress(OSError):
         for path in set(_RUNTIME.findall(Path("/proc/self/maps").read_bytes())):
             places = _places(os.fsdecode(path))
-            # Any other mask was set later, by the user.
+            # OpenMP binds the main thread to the first place. Any other mask was set
+            # later by the user, and is respected.
             if own in places[:1]:
                 cores.update(*places)
-        # Intel's and LLVM's runtimes bind the thread that first asks them.
+        # Intel's and LLVM's runtimes bind the first thread that calls them. Undo that.
         if os.sched_getaffinity(0) != own:
             os.sched_setaffinity(0, own)
     return [*sorted(own), *sorted(cores - own)]
 
 
 def _places(path: str) -> list[set[int]]:
-    """The sets of cores to which a loaded runtime binds threads, the main one first."""
+    """The sets of cores that a loaded runtime binds threads to, main thread first."""
     places = []
     with suppress(OSError, AttributeError):
         runtime = ctypes.CDLL(path, os.RTLD_NOLOAD)

@@ -1,4 +1,4 @@
-"""Commands as the packets of the native command processor."""
+"""Encodes commands as the packets that `processor/processor.h` describes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _WORD_NBYTES = 8
 
 
 def _format(dtype: ir.DType) -> str:
-    """How a scalar fills its word. Small floats travel as float32."""
+    """The format of a scalar, for `Stream`. Small floats are passed as float32."""
     if dtype not in ir.FLOATS:
         return "i"
     return "d" if dtype.itemsize == 8 else "f"
@@ -37,17 +37,28 @@ def _address(signal: Signal) -> int:
 
 
 class PacketRing(Ring):
-    """A ring of (address, bytes) entries. A receive ring knows its `sends`."""
+    """A ring whose entries are (address, nbytes) pairs.
+
+    Attributes:
+        sends: For a ring of receives, the matching ring of sends.
+    """
 
     def __init__(self, name: str, sends: PacketRing | None = None) -> None:
-        signals = CpuSignal(f"a turn at {name}"), CpuSignal(f"the end of one of {name}")
+        signals = (
+            CpuSignal(f"its turn among {name}"),
+            CpuSignal(f"the end of one of {name}"),
+        )
         super().__init__(_processor.RING_DEPTH, *signals)
         self.name, self.sends = name, sends
         self.entries = _processor.allocate(2 * _WORD_NBYTES * self.depth)
 
 
 class CpuProgram(Program):
-    """Loaded code. A launch submits one packet in which every field is a slot."""
+    """A loaded kernel. A launch submits one packet in which every field is a slot.
+
+    Attributes:
+        record: The address of its `Program` struct, by which packets refer to it.
+    """
 
     def __init__(
         self,
@@ -73,7 +84,7 @@ class CpuProgram(Program):
 
 
 class PacketEncoder(Encoder):
-    """Encodes packets. Kernel arguments lie inside them, so they are the arena."""
+    """Encodes packets. It needs no arena, because packets hold their own arguments."""
 
     def __init__(
         self, queue: _processor.Queue, slots: Sequence[ir.DType | None] = ()
@@ -84,7 +95,7 @@ class PacketEncoder(Encoder):
         self._codes: set[_processor.Code] = set()
 
     def barrier(self) -> None:
-        """Host memory is coherent, and taking over a queue orders all accesses."""
+        """Do nothing: host memory is coherent, and a queue orders its accesses."""
 
     def wait(self, signal: Signal, value: Patch) -> None:
         self.packet(_processor.OP_WAIT, [_address(signal), value])
@@ -122,7 +133,7 @@ class PacketEncoder(Encoder):
         self.run(program, fields)
 
     def run(self, program: CpuProgram, fields: Sequence[int | Slot | Operand]) -> None:
-        """Launch with the words of the grid and the arguments."""
+        """Append a launch. `fields` are the words of its grid and its arguments."""
         self._codes.add(program.code)
         self.packet(_processor.OP_EXEC, [program.record, *fields])
 
@@ -137,11 +148,12 @@ class PacketEncoder(Encoder):
         self.packet(_processor.OP_TIMESTAMP, [dst])
 
     def upload(self, dst: View, data: memoryview) -> None:
-        """Copy from bytes that the packet itself carries."""
+        """Append a copy from `data`, which is stored in the packet itself."""
         self.packet(_processor.OP_UPLOAD, [dst.handle + dst.offset, dst.nbytes], data)
 
     def finish(self) -> Submit:
-        # The table's other views may be another vendor's.
+        # Entries that no packet uses are skipped, because they may be views with
+        # another vendor's handles.
         formats = ["x"] * len(self._slots)
         for position in set(self._patches[1::4]):
             dtype = self._slots[position]
@@ -160,7 +172,7 @@ class PacketEncoder(Encoder):
         fields: Sequence[int | Slot | Patch | Operand],
         payload: bytes | memoryview = b"",
     ) -> None:
-        """Append a packet. An operand stands for its address."""
+        """Append a packet. For an operand, its address is encoded."""
         words, header = self._words, len(self._words)
         words.append(0)
         for field in fields:

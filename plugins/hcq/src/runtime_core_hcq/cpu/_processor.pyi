@@ -23,33 +23,35 @@ class Queue:
 
     def timeline(self) -> int: ...
     def wait(self, value: int, timeout_s: float | None, /) -> bool:
-        """Wait for a timeline value. With no time-out, help with the work.
+        """Wait for a timeline value, and return whether it was reached in time.
 
-        The main thread helps only with groups that are sure to end soon.
+        Without a time-out, the calling thread helps to run the work. The main thread
+        takes only groups that are sure to end soon, so that it can handle Ctrl-C.
         """
 
     def mark(self) -> tuple[int, bytearray]:
         """Queue a timestamp, without blocking even if the queue is full.
 
-        Once the timeline has the value, the bytes start with the time in nanoseconds.
+        Returns a timeline value and a buffer. Once the timeline has that value, the
+        buffer starts with the time in nanoseconds.
         """
 
     def drain(self) -> None:
         """Wait for all submissions so far, and help with them."""
 
     def waiting_for(self) -> int:
-        """The address of the signal that holds the queue, or 0."""
+        """The address of the signal that the queue is waiting for, or 0."""
 
     def fail(self, cause: str, /) -> None:
-        """Skip all further work. The queues that wait for this one fail with it."""
+        """Skip all further work. The queues that wait for this one fail too."""
 
 class Signal:
-    """The methods of a `HostSignal`, which starts at 0."""
+    """A signal that starts at 0, with the methods of a `HostSignal`."""
 
     def address(self) -> int: ...
     def value(self) -> int: ...
     def set(self, value: int) -> None:
-        """Raise it, and run the short work that this lets go on."""
+        """Set the value, and run at once any short work that was waiting for it."""
 
     def wait(self, value: int, timeout_s: float | None = None) -> bool: ...
     def fail(self, cause: str) -> None: ...
@@ -58,8 +60,9 @@ class Signal:
 class Code:
     """A kernel's function, which stays loaded for as long as this object lives.
 
-    If `source` is bytes, a copy is made executable, and `entry` is an offset in it. Any
-    other object is kept alive, and `entry` is an address. Its end must run no Python.
+    If `source` is bytes, an executable copy is made, and `entry` is an offset in it.
+    Any other `source` is kept alive, and `entry` is an address. Dropping that object
+    must run no Python code, because it may happen in the middle of a submission.
     """
 
     def __init__(self, source: object, entry: int, /) -> None: ...
@@ -67,14 +70,18 @@ class Code:
     def record(
         self, cost_ns: int, size_words: int, brief_size: int, needs_scratch: bool, /
     ) -> int:
-        """Describe a group, once. Returns the address by which packets name it."""
+        """Store a group's cost, once, in the `Program` struct of `processor.h`.
+
+        Returns the address of that struct, by which packets refer to the kernel.
+        """
 
 class Stream:
     """Packets and their patches, ready to be submitted any number of times.
 
-    `formats` has a byte for each item of a submission: `i` for an integer, `f` and
-    `d` for floats, `x` for anything that no patch uses, or a rank for a view, which
-    gives its address and that many lengths. `codes` outlive the last submission.
+    `formats` has a byte for each item of a submission: `i` for an integer, `f` and `d`
+    for floats, and `x` for an item that no patch uses. For a view, the byte is a rank,
+    and the view supplies its address and that many lengths. `codes` are kept alive
+    until the last submission has ended.
     """
 
     def __init__(
@@ -98,19 +105,19 @@ def start(
 ) -> None:
     """Set how many threads may run kernels at once. Threads start when needed.
 
-    One that would inherit the first of `cores` gets all of them as its affinity.
-    `on_ctrl_c` is called whenever a `KeyboardInterrupt` ends a wait.
+    A new thread that would inherit the first of `cores` in its affinity gets all of
+    them. `on_ctrl_c` is called whenever a `KeyboardInterrupt` ends a wait.
     """
 
 def begin_exit() -> None:
-    """From now on, a wait fails its queue if work that Ctrl-C interrupted is stuck."""
+    """From now on, let a wait give up if work that Ctrl-C interrupted is stuck."""
 
 def stop(keep: object, /) -> None:
-    """Start no more work, and never free `keep`."""
+    """Start no more work. `keep` is never freed, as running groups may still use it."""
 
 def allocate(nbytes: int, /) -> int: ...
 def release(address: int, nbytes: int, /) -> None: ...
 def untouched_nbytes(address: int, nbytes: int, /) -> int:
-    """How much of a range has no page in memory. 0 for one that is not mapped."""
+    """How many bytes of a range have no page in memory. 0 if it is not mapped."""
 
 def memory(address: int, nbytes: int, /) -> memoryview: ...

@@ -1,4 +1,4 @@
-"""The signals, markers and queues of the native command processor."""
+"""Wraps the processor's signals and queues in the framework's interfaces."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ from runtime_core.backend import Marker, Signal, View
 from runtime_core_hcq.cpu import _processor
 from runtime_core_queues import HostSignal, QueueDriver
 
+# The name of each signal, by its address, for `describe_queues`.
 _names: dict[int, str] = {}
 
 
 class CpuSignal(_processor.Signal, HostSignal):
-    """Its `set` is native, and so can be in a submission that Ctrl-C cannot split."""
+    """A signal of the processor.
+
+    Its `set` is a native method, so Ctrl-C cannot interrupt a submission at that call.
+    """
 
     def __init__(self, name: str) -> None:
         _names[self.address()] = name
@@ -32,13 +36,15 @@ class CpuTimeline(Signal):
         return self._queue.timeline()
 
     def set(self, value: int) -> None:
-        raise TypeError("only the processor advances a timeline")
+        raise TypeError("a cpu timeline cannot be set: its queue advances it")
 
     def wait(self, value: int, timeout_s: float | None = None) -> bool:
         return self._queue.wait(value, timeout_s)
 
 
 class CpuMarker(Marker):
+    """A timestamp that has been queued."""
+
     def __init__(self, driver: QueueDriver, queue: _processor.Queue) -> None:
         self._driver, self._queue = driver, queue
         self._value, self._stamp = queue.mark()
@@ -53,7 +59,7 @@ class CpuMarker(Marker):
         self._driver.peek(data, src)
 
 
-# Every queue of the process, by its name. The processor never drops one.
+# Every queue of the process, with its name. The processor never frees a queue.
 _queues: list[tuple[str, _processor.Queue]] = []
 
 

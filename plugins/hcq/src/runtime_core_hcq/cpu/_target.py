@@ -1,4 +1,4 @@
-"""The instruction sets that kernels are compiled for."""
+"""The instruction sets that kernels are compiled for, and which this machine has."""
 
 from __future__ import annotations
 
@@ -23,9 +23,11 @@ class Target:
     """An instruction set.
 
     Attributes:
-        width: The 32-bit lanes of a vector, which is the subgroup size.
-        needs: The features by which a host is known to run it.
-        permute_intrinsic: LLVM's name for rearranging those lanes by a vector.
+        width: How many 32-bit lanes a vector has. This is the subgroup size.
+        needs: The features, by LLVM's names, that a CPU must have to run it.
+        float16_casts: Whether it has instructions that convert to and from float16.
+        permute_intrinsic: LLVM's intrinsic that rearranges the lanes by a vector of
+            indices, if there is one.
         splits_vectors: Whether the CPU runs a 256-bit instruction as two halves.
     """
 
@@ -69,7 +71,7 @@ TARGETS = {
 
 
 class Host(NamedTuple):
-    """What LLVM says of itself and of this machine."""
+    """LLVM's version, and what LLVM detects about this machine."""
 
     llvm_version: str
     triple: str
@@ -79,7 +81,7 @@ class Host(NamedTuple):
 
 @cache
 def host() -> Host:
-    """The answer is kept on disk, so that a warm start need not load LLVM."""
+    """Describe this machine. The answer is cached, so a warm start needs no LLVM."""
     if (model := _model()) is None:
         return Host(*json.loads(_ask_llvm()))
     stored = DiskCache(f"{llvmlite.__version__} {llvmlite.__file__}")
@@ -87,8 +89,12 @@ def host() -> Host:
 
 
 def _model() -> str | None:
-    """Equal on two machines only if LLVM sees the same CPU in both. None if unsure."""
-    # Under an emulator the file describes the real CPU. NumPy has asked this one.
+    """A cache key for the CPU's model, or None if that cannot be identified.
+
+    Two machines get the same key only if LLVM would detect the same CPU on both.
+    """
+    # Under an emulator, /proc/cpuinfo describes the real CPU. NumPy has asked the
+    # emulated one for its features, so those are part of the key.
     features = getattr(np._core._multiarray_umath, "__cpu_features__", None)  # type: ignore[attr-defined]
     try:
         with open("/proc/cpuinfo", "rb") as file:
@@ -124,16 +130,17 @@ def runnable_targets() -> list[Target]:
 
 
 def find_target(name: str | None) -> Target:
-    """The target of that name. By default the best, tuned for this very CPU."""
+    """Return the named target, or for None the best one, tuned for this CPU."""
     runnable = runnable_targets()
+    hint = "use another device, such as emu"
+    if runnable:
+        names = ", ".join(target.name for target in runnable)
+        hint = f"choose a target that this machine can run: {names}"
     if name is not None and name not in TARGETS:
-        raise ArgumentError(
-            f"cpu has no target {name!r}", hint=f"use one of {', '.join(TARGETS)}"
-        )
+        raise ArgumentError(f"cpu has no target {name!r}", hint=hint)
     if not runnable or (name is not None and TARGETS[name] not in runnable):
         raise DeviceUnavailable(
-            f"this machine cannot run {name or 'x86-64 or aarch64'} code",
-            hint=f"it can run: {', '.join(t.name for t in runnable) or 'no target'}",
+            f"this machine cannot run {name or 'x86-64 or aarch64'} code", hint=hint
         )
     if name is not None:
         return TARGETS[name]

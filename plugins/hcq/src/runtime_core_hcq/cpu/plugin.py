@@ -24,7 +24,7 @@ _TRANSPORT = InProcessTransport()
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """Any `cpu:N`. Each has its own queues, and all share one pool of threads."""
+    """Open any `cpu:N`. Each has its own queues, and all share one pool of threads."""
     options = dict(spec.options)
     target = options.pop("target", None)
     group, transport = options.pop("group", "host"), options.pop("transport", "on")
@@ -33,8 +33,9 @@ def open_device(spec: DeviceSpec) -> Driver:
     if options or spec.address or not is_valid:
         raise ArgumentError(
             f"cpu does not understand {str(spec)!r}",
-            hint="write cpu, cpu:N or cpu:N?target=NAME; other options, joined by &, "
-            "are copy_queues=0…16, group=NAME and transport=off",
+            hint="write cpu or cpu:N, with options as in cpu:1?target=sse2&group=a. "
+            "The options are target=NAME, copy_queues=N (0 to 16), group=NAME and "
+            "transport=off",
         )
     return CpuDriver(
         str(spec),

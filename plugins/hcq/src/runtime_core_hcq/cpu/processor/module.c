@@ -1,6 +1,6 @@
-/* The Python face of the command processor. `_processor.pyi` has the contracts. */
-/* It avoids Py_RETURN_NONE: the headers of Python 3.12 leave out the new reference,
-   and the same build also runs on 3.11, which counts those of None. */
+/* The Python module of the command processor. `_processor.pyi` documents it. */
+/* Do not use Py_RETURN_NONE here. In the headers of Python 3.12 it takes no new
+ * reference, but the same build also runs on 3.11, which counts references to None. */
 #include <Python.h>
 
 #include <float.h>
@@ -14,7 +14,8 @@
 
 /* How often a wait looks for Ctrl-C. */
 #define SIGNAL_CHECK_NS 20000000
-/* After Ctrl-C, an exit takes work for endless if no group has ended for this long. */
+/* When the process exits after Ctrl-C, work counts as endless if no group has ended for
+ * this long. */
 #define STUCK_NS 1000000000
 #define HUGE_PAGE_NBYTES ((size_t)2 << 20)
 #define MAPPED_NBYTES ((size_t)256 << 10)
@@ -33,7 +34,7 @@ typedef struct {
     Signal *signal;
 } SignalObject;
 
-/* A submission of one timestamp. It lies in a bytearray, which is its owner. */
+/* A submission of one timestamp. It is stored in a bytearray, which keeps it alive. */
 typedef struct {
     uint64_t time_ns, words[2];
     Stream stream;
@@ -45,7 +46,7 @@ typedef struct {
     Stream stream;
     char *formats;
     size_t format_count;
-    PyObject *codes; /* those that its packets run */
+    PyObject *codes; /* keeps the kernels of its packets loaded */
 } StreamObject;
 
 typedef struct {
@@ -97,7 +98,7 @@ static const char *lasting_cause(const char *text) {
     return cause ? cause : "the device has failed";
 }
 
-/* A converter of arguments. Below, a negative time-out is none. */
+/* Converts a time-out for PyArg_ParseTuple. None becomes -1, which means no limit. */
 static int as_timeout(PyObject *object, double *timeout_s) {
     *timeout_s = object == Py_None ? -1 : PyFloat_AsDouble(object);
     return !PyErr_Occurred();
@@ -122,7 +123,8 @@ static bool is_interrupted(void) {
     return true;
 }
 
-/* It looks at all queues, as an endless group may hold the only thread. */
+/* Whether work that Ctrl-C interrupted has stopped making progress. All queues count,
+ * because an endless group of another queue may occupy the only thread. */
 static bool is_stuck(void) {
     static uint64_t last_progress, since_ns;
     uint64_t progress = 0;
@@ -144,12 +146,13 @@ static int wait_for(QueueObject *self, uint64_t value, double timeout_s) {
     bool reached = queue->timeline >= value, patient = timeout_s < 0;
     uint64_t deadline = deadline_after(timeout_s);
     for (uint64_t now; !reached && !queue->failure && (now = now_ns()) < deadline;) {
-        if (pool_stopping) { /* a later exit handler still uses the device */
+        if (pool_stopping) { /* an exit handler still uses the device after `stop` */
             pool_stopping = false;
             pool_wake();
         }
         uint64_t slice = now + SIGNAL_CHECK_NS;
-        /* A group could outlast a time-out, so then the work is left to the pool. */
+        /* With a time-out the work is left to the pool, since a group could outlast
+         * it. */
         Py_BEGIN_ALLOW_THREADS
         reached = pool_wait(queue, value, slice < deadline ? slice : deadline, patient);
         Py_END_ALLOW_THREADS
@@ -176,14 +179,16 @@ static PyObject *queue_drain(QueueObject *self, PyObject *unused) {
     return Py_NewRef(Py_None);
 }
 
-/* Other submissions leave the ring's last place free, so this never blocks. */
+/* Queue a timestamp. This never blocks, because other submissions leave the ring's last
+ * place free. */
 static PyObject *queue_mark(QueueObject *self, PyObject *unused) {
     (void)unused;
     Queue *queue = self->queue;
     if (failed(queue)) return NULL;
     retire(self);
     uint64_t value = queue->submitted;
-    if (value - self->retired == QUEUE_DEPTH) { /* it already ends with a mark */
+    /* full, so the last submission is a mark */
+    if (value - self->retired == QUEUE_DEPTH) {
         PyObject *last = queue->ring[(value - 1) % QUEUE_DEPTH].owner;
         return Py_BuildValue("KO", (unsigned long long)value, last);
     }
@@ -300,7 +305,7 @@ static PyObject *signal_wait(SignalObject *self, PyObject *args, PyObject *keywo
     return PyBool_FromLong(reached);
 }
 
-/* Code. It is dropped when a submission retires, where no Python code may run. */
+/* Code. It may be freed when a submission retires, and no Python code may run then. */
 
 static void code_dealloc(CodeObject *self) {
     if (self->image) munmap(self->image, self->image_nbytes);
@@ -308,7 +313,7 @@ static void code_dealloc(CodeObject *self) {
     free_object((PyObject *)self);
 }
 
-/* The copy is never writable and executable at once. */
+/* Copy machine code to memory that is never writable and executable at once. */
 static bool map_image(CodeObject *self, PyObject *bytes) {
     size_t nbytes = (size_t)PyBytes_Size(bytes);
     void *image = mmap(NULL, nbytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -413,7 +418,8 @@ static uint64_t integer_at(PyObject *tuple, Py_ssize_t index) {
     return item ? PyLong_AsUnsignedLongLongMask(item) : 0;
 }
 
-/* The nearest float32. A cast would give 0 for a subnormal if the thread flushes them. */
+/* The bits of the nearest float32. A plain cast would give 0 for a subnormal if the
+ * thread flushes those. */
 static uint32_t float_bits(double wide) {
     float narrow = (float)wide;
     uint32_t bits;
@@ -422,7 +428,7 @@ static uint32_t float_bits(double wide) {
     return bits;
 }
 
-/* Appends the values of one item. Errors are left for the caller to notice. */
+/* Append the words of one item. The caller must check for a Python error. */
 static uint64_t *encode(uint64_t *to, char format, PyObject *item) {
     if (format == 'i') {
         *to++ = PyLong_AsUnsignedLongLongMask(item);
@@ -456,7 +462,7 @@ static bool encode_all(StreamObject *self, uint64_t *to, PyObject *const *tuples
     return !PyErr_Occurred();
 }
 
-/* The GIL makes submissions take turns. Encoding runs no Python code. */
+/* The GIL keeps two submissions from overlapping, as encoding runs no Python code. */
 static PyObject *stream_submit(StreamObject *self, PyObject *const *tuples,
                                Py_ssize_t count) {
     QueueObject *owner = self->queue;
@@ -512,7 +518,7 @@ static PyObject *stop(PyObject *module, PyObject *keep) {
     return Py_NewRef(Py_None);
 }
 
-/* Huge pages need aligned addresses, and spare most TLB misses on large buffers. */
+/* Map memory, aligned for huge pages if it is large. Those avoid most TLB misses. */
 static void *map_aligned(size_t nbytes) {
     size_t slack = nbytes >= HUGE_PAGE_NBYTES ? HUGE_PAGE_NBYTES : 0;
     char *start = mmap(NULL, nbytes + slack, PROT_READ | PROT_WRITE,
@@ -528,7 +534,7 @@ static void *map_aligned(size_t nbytes) {
     return start + before;
 }
 
-/* A multiple of every page size in use. */
+/* Round up to 64 KiB, which is a multiple of every page size in use. */
 static size_t whole_pages(size_t nbytes) { return (nbytes + 0xFFFF) & ~(size_t)0xFFFF; }
 
 static PyObject *allocate(PyObject *module, PyObject *argument) {

@@ -1,8 +1,8 @@
-/* The worker pool that all queues share, and waiting for a timeline.
+/* The pool of workers that all queues share, and waiting for a timeline.
  *
  * A thread needs one of `pool_seats` seats to run long work, whether it is a worker or
- * a waiting host thread. A seat holder looks for work again after it gives its seat
- * up, so work that appears while all seats are taken is never stranded. */
+ * a host thread that waits. After a thread has given up its seat, it looks for work
+ * once more. Work that arrived while all seats were taken is therefore never missed. */
 #define _GNU_SOURCE
 #include "processor.h"
 
@@ -16,7 +16,8 @@
 #include <sys/syscall.h>
 #endif
 
-/* Longer than the gap between two calls from Python, which then need no wake-up. */
+/* An idle thread spins this long before it sleeps. That is longer than the gap between
+ * two calls from Python, so the second call needs no wake-up. */
 #define SPIN_NS 60000
 #define STOP_GRACE_NS 500000000
 #define STACK_NBYTES ((size_t)8 << 20)
@@ -29,7 +30,8 @@ static atomic_int seated;    /* threads that hold a seat */
 static atomic_int searching; /* workers that spin, or have been woken to look */
 static atomic_int sleepers;  /* host threads asleep in pool_wait */
 static atomic_bool out_of_threads;
-/* Where the main thread last waited, and where a worker last began; -1 if unknown. */
+/* The cores on which the main thread last waited, and on which a worker last took its
+ * seat; -1 if unknown. */
 static atomic_int main_core = -1, worker_core = -1;
 static atomic_bool main_sleeps;
 static _Thread_local enum { UNKNOWN, MAIN, OTHER } thread_kind;
@@ -48,7 +50,8 @@ void pool_add_core(int core) {
     CPU_SET(core, &cores);
 }
 
-/* A mask without the first core is not OpenMP's binding, but the user's later choice. */
+/* Undo OpenMP's binding for a new worker. If the creating thread's mask lacks the first
+ * core, the user has set it later, and it is respected. */
 static void unbind(pthread_t thread) {
     cpu_set_t own;
     if (first_core >= 0 && sched_getaffinity(0, sizeof own, &own) == 0 &&
@@ -94,8 +97,9 @@ static void leave_seat(void) {
     if (pool_find_work()) pool_wake();
 }
 
-/* Idle workers must not fill every seat, as the host's next wait wants one. Nor may one
- * spin on the core for which the main thread is waiting. */
+/* Whether an idle worker should stop spinning. Idle workers must not fill every seat,
+ * because the host's next wait needs one. Nor may one spin on the core that the main
+ * thread needs. */
 static bool is_in_the_way(void) {
     return searching >= pool_seats || (!main_sleeps && main_core == own_core());
 }
@@ -141,7 +145,7 @@ static void *worker(void *unused) {
 }
 
 static bool start_worker(void) {
-    /* Signals stay with Python's threads. */
+    /* Workers block all POSIX signals, so that Python's threads receive them. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -185,7 +189,7 @@ void pool_notify(void) {
 
 void pool_sound_alarm(Queue *queue) {
     pthread_mutex_lock(&lock);
-    queue->alarm = 0; /* those who wait for more set it again */
+    queue->alarm = 0; /* threads that wait for a later value set it again */
     main_sleeps = false;
     pthread_mutex_unlock(&lock);
     pthread_cond_broadcast(&timeline_moved);
@@ -196,7 +200,8 @@ static bool on_main_thread(void) {
     return thread_kind == MAIN;
 }
 
-/* Short work that is left to a worker ends sooner than a sleeper could wake. */
+/* Spin while a worker runs the work, because short work ends sooner than this thread
+ * could sleep and wake. */
 static void spin_while_a_core_is_free(Queue *queue, uint64_t value) {
     uint64_t start = now_ns();
     while (queue->timeline < value && workers - parked < pool_seats &&
@@ -286,7 +291,8 @@ static void make_conditions(void) {
     pthread_condattr_destroy(&attributes);
 }
 
-/* The child has none of the threads. An idle queue carries on with new ones. */
+/* A forked child has none of the workers. Its idle queues carry on with new ones, and a
+ * queue that had work fails. */
 static void after_fork_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     make_conditions();

@@ -1,5 +1,15 @@
-/* The command processor of the cpu device: in-order queues of packets, advanced by
- * whichever thread is at hand. Nothing declared here touches Python. */
+/* The command processor of the cpu device. Nothing declared here touches Python.
+ *
+ * A queue runs packets in order. No thread belongs to a queue: the thread that submits,
+ * a worker of the pool or a thread that waits may each advance it.
+ *
+ * - A stream is a list of packets that can be submitted many times. Its patches say
+ *   which words take the values that come with each submission.
+ * - The owner of a queue is the one thread that is running its packets.
+ * - A long packet is shared: any thread may claim tickets for some of its groups.
+ * - A thread needs one of the pool's seats to run long work.
+ * - Work is brief if it is sure to end soon, whatever its data. The main thread runs
+ *   only brief work, because it cannot handle Ctrl-C inside a group. */
 #ifndef RUNTIME_CORE_PROCESSOR_H
 #define RUNTIME_CORE_PROCESSOR_H
 
@@ -15,7 +25,7 @@ enum Opcode {
     OP_FILL,      /* destination, bytes, the element repeated over 8 bytes */
     OP_UPLOAD,    /* destination, bytes, then the data */
     OP_TIMESTAMP, /* where to put the time in nanoseconds */
-    /* From here on, packets steer the queue and are no work. */
+    /* The packets from here on steer the queue, and do no work themselves. */
     OP_WAIT,    /* signal, value */
     OP_SIGNAL,  /* signal, value */
     OP_POST,    /* a ring's entries, position, address, bytes */
@@ -28,23 +38,23 @@ enum { QUEUE_DEPTH = 1024, RING_DEPTH = 8, INLINE_VALUES = 24, CACHE_LINE = 64 }
  * read one that a queue has just passed. */
 typedef struct Signal {
     _Alignas(CACHE_LINE) _Atomic int64_t value;
-    /* That of the queue that set it. Its waiters fail too. */
+    /* Why the queue that set it has failed, or NULL. Its waiters fail too. */
     _Atomic(const char *) failure;
     struct Signal *next_free;
 } Signal;
 
-/* Address space, not memory: pages are touched only by kernels that need them. */
+/* Each thread's room for large arrays. Only the pages that kernels touch use memory. */
 #define SCRATCH_NBYTES ((size_t)64 << 20)
 
-/* Runs groups [first, last) of the grid that starts `args`. */
+/* Runs the groups [first, last). `args` starts with the grid. */
 typedef void KernelFunction(const uint64_t *args, uint64_t first, uint64_t last,
                             void *scratch);
 
 typedef struct {
     KernelFunction *function;
     uint64_t cost_ns; /* of one group; 0 if its loops have unknown lengths */
-    /* A launch's size is the greatest of the argument words that `size_words` has a bit
-     * for, or 1. Whatever the data, `brief_size / size` groups end soon. */
+    /* The size of a launch is the largest of the argument words that `size_words` has a
+     * bit for, and at least 1. Running `brief_size / size` groups is brief. */
     uint64_t size_words, brief_size;
     bool needs_scratch;
     _Atomic uint64_t measured_ns; /* of one group in a recent run; 0 before any */
@@ -55,7 +65,7 @@ typedef struct {
     uint64_t word, value, addend, accumulate;
 } Patch;
 
-/* What a stream's submissions have had for one value. */
+/* One value's first contents, and whether any submission has had others. */
 typedef struct {
     uint64_t first;
     bool varies;
@@ -69,16 +79,18 @@ typedef struct {
     bool steers; /* whether it has packets that wait or signal */
     size_t value_count;
 
-    /* For the queue's owner. Most values never change, and their words stay patched. */
+    /* Only the queue's owner uses these. Most values never change, so their words are
+     * patched once and then left alone. */
     History *history;
     bool has_run;
     Patch *live; /* the patches of the words that depend on a value that varies */
     size_t live_count;
 } Stream;
 
-/* Patches are in the order of their words. Each is applied when the queue reaches its
- * packet, so one stream can be in the queue many times with different values, and
- * submitting a long one costs no more than a short one. */
+/* A stream with the values for its patches. Patches are sorted by word, and each is
+ * applied when the queue reaches its packet. One stream can therefore be queued many
+ * times with different values, and submitting a long one costs no more than a short
+ * one. */
 typedef struct {
     Stream *stream;
     uint64_t *values;
@@ -91,15 +103,15 @@ typedef struct Queue {
 
     /* One thread at a time makes submissions. */
     _Alignas(CACHE_LINE) _Atomic uint64_t submitted;
-    uint64_t interrupted; /* what that was when Ctrl-C last ended a wait */
+    uint64_t interrupted; /* `submitted` when Ctrl-C last ended a wait */
 
     /* The timeline signal: the number of submissions that have finished. */
     _Alignas(CACHE_LINE) _Atomic uint64_t timeline;
-    /* Held while a thread runs packets. While a packet is shared among threads it
-     * passes to the one that finishes the last group. */
+    /* Whether the queue has an owner. It stays set while a packet is shared, and the
+     * thread that finishes that packet's last group becomes the owner. */
     atomic_bool owned;
     size_t cursor, patch; /* the next word and patch of the current submission */
-    /* What the next packet waits for, if it has been found to wait. */
+    /* The signal that the queue is waiting for, or NULL. */
     _Atomic(Signal *) awaited;
     _Atomic int64_t awaited_value;
     _Atomic(const char *) failure;
@@ -111,18 +123,18 @@ typedef struct Queue {
     _Alignas(CACHE_LINE) _Atomic uint64_t limit;
     _Atomic uint64_t claimed, finished;
     _Atomic uint64_t first, grain;
-    _Atomic uint64_t brief_groups; /* so many are sure to end soon; may be 0 */
+    _Atomic uint64_t brief_groups; /* how many of its groups are brief; may be 0 */
     Program *program;
     const uint64_t *args;
 
     Submission ring[QUEUE_DEPTH];
 } Queue;
 
-/* How long a thread goes on with a queue. Zero fields set no limit. */
+/* When a thread stops working on a queue. A field that is 0 sets no limit. */
 typedef struct {
     uint64_t until_timeline;
     uint64_t deadline_ns;
-    /* Runs only what is sure to end soon, as a thread cannot leave a group for Ctrl-C. */
+    /* Whether the thread runs only brief work. */
     bool cautious;
 } Shift;
 
@@ -134,11 +146,12 @@ uint64_t now_ns(void);
 void queue_submit(Queue *queue);
 /* Run the short work of every queue here, and leave the rest to the pool. */
 void queues_start(void);
-/* Only the first cause is kept. It must never be freed. */
+/* Make the queue skip all further work. Only the first cause is kept, and it must never
+ * be freed. */
 void queue_fail(Queue *queue, const char *cause);
 bool queue_has_work(Queue *queue);
 bool shift_over(Queue *queue, Shift shift);
-/* Run packets or groups until none is free, or the shift is over. */
+/* Run packets or groups until none is left to take, or the shift is over. */
 void queue_advance(Queue *queue, Shift shift);
 
 /* pool.c */
@@ -148,16 +161,17 @@ extern atomic_bool pool_stopping;
 extern _Atomic(Queue *) pool_queues;
 
 void pool_init(int seats);
-/* Before any work. A worker that would inherit the first such core gets them all. */
+/* Add a core for the workers, before any work is submitted. A worker that would inherit
+ * the first such core in its affinity gets all of them. */
 void pool_add_core(int core);
-/* Queues are never removed. Callers take turns. */
+/* Queues are never removed. Only one thread may call this at a time. */
 void pool_add_queue(Queue *queue);
 Queue *pool_find_work(void);
 /* Make sure that some thread is looking for work, if a seat is free. */
 void pool_wake(void);
 /* Tell sleeping waiters that a signal has moved, or a queue failed. */
 void pool_notify(void);
-/* Tell them that a queue's timeline has reached its alarm. */
+/* Tell sleeping waiters that a queue's timeline has reached its alarm. */
 void pool_sound_alarm(Queue *queue);
 /* Wait for a timeline value, until a deadline. Returns whether it was reached. */
 bool pool_wait(Queue *queue, uint64_t value, uint64_t deadline_ns, bool help);

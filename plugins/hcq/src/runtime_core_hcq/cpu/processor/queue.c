@@ -1,4 +1,4 @@
-/* Running one queue's packets. */
+/* Runs one queue's packets, and shares the long ones among threads. */
 #define _GNU_SOURCE
 #include "processor.h"
 
@@ -11,14 +11,16 @@
 #include <xmmintrin.h>
 #endif
 
-/* Waking a parked thread takes about 50 us, so less work than this runs inline. */
+/* Waking a sleeping thread takes about 50 us, so work that is shorter than this runs in
+ * the call that submits it. */
 #define INLINE_BUDGET_NS 40000
 #define WAKE_WORTH_NS 30000
 /* Handing groups to a spinning thread costs a few cache misses. */
 #define SHARE_WORTH_NS 4000
-/* A chunk of groups grows to about this, which bounds the delay of Ctrl-C. */
+/* A thread claims groups in chunks. These grow to about this long, which bounds the
+ * delay of Ctrl-C. */
 #define CHUNK_NS 200000
-/* Each chunk restarts the processor's prefetching, which shorter ones would feel. */
+/* Each chunk restarts the CPU's prefetching, which would slow shorter chunks down. */
 #define SHORTEST_CHUNK_NS 8000
 #define PACKET_NS 8
 
@@ -42,7 +44,8 @@ static uint64_t saturated_product(uint64_t a, uint64_t b) {
     return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
 }
 
-/* Other libraries switch a thread to flushing subnormals, or to another rounding. */
+/* Kernels run in the default floating-point mode. Other libraries may have switched the
+ * thread to flushing subnormals, or to another rounding. */
 #if defined(__x86_64__)
 static uint64_t float_mode(void) { return _mm_getcsr() & ~0x3Fu; }
 static void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
@@ -188,8 +191,9 @@ static inline void apply(const Submission *submission, const Patch *patch) {
     *word = submission->values[patch->value] + (patch->accumulate ? *word : patch->addend);
 }
 
-/* At the first submission, and when another value starts to vary, patch every word and
- * find the live patches again. */
+/* The live patches are those that each submission must apply. At the first submission,
+ * and whenever another value starts to vary, apply all patches and find the live ones
+ * again. */
 static void review_patches(const Submission *submission) {
     Stream *stream = submission->stream;
     bool is_stale = !stream->has_run;
@@ -214,7 +218,8 @@ static void review_patches(const Submission *submission) {
     }
 }
 
-/* Apply the patches before the word `end`, from `next`; return the next after them. */
+/* Apply the live patches from `next` up to the word `end`. Returns the index of the
+ * first patch that is left. */
 static inline size_t apply_patches(const Submission *submission, size_t next, size_t end) {
     const Stream *stream = submission->stream;
     for (; next < stream->live_count && stream->live[next].word < end; next++)
@@ -251,7 +256,8 @@ static bool steer(Queue *queue, uint64_t *packet) {
         pool_notify();
         return true;
     }
-    if (queue->failure) return true; /* it has not waited for its turn at the ring */
+    /* A failed queue has not waited for its turn, so it must not touch the ring. */
+    if (queue->failure) return true;
     if ((packet[0] & 0xFF) == OP_POST) {
         memcpy((uint64_t *)fields[0] + fields[1] % RING_DEPTH * 2, fields + 2, 16);
     } else {
@@ -283,7 +289,8 @@ bool shift_over(Queue *queue, Shift shift) {
            (shift.deadline_ns && now_ns() >= shift.deadline_ns) || pool_stopping;
 }
 
-/* A measurement is no proof, as other data can make a loop endless. */
+/* How many of a task's groups are brief. Measured times cannot tell, because other data
+ * can make a loop endless. */
 static uint64_t count_brief_groups(Task task) {
     uint64_t size = 1;
     for (uint64_t words = task.program->size_words; words; words &= words - 1) {
@@ -293,7 +300,8 @@ static uint64_t count_brief_groups(Task task) {
     return task.program->brief_size / size;
 }
 
-/* Whether groups that take `each_ns`, or 0 if that is unknown, call for another thread. */
+/* Whether `groups` take long enough to wake another thread. `each_ns` is 0 if their
+ * time is unknown. */
 static bool is_worth_waking(uint64_t each_ns, uint64_t groups) {
     return groups && (!each_ns || saturated_product(each_ns, groups) > WAKE_WORTH_NS);
 }
@@ -301,8 +309,8 @@ static bool is_worth_waking(uint64_t each_ns, uint64_t groups) {
 static void share(Queue *queue, Task task) {
     uint64_t known = RELAXED(task.program->measured_ns);
     if (!known) known = task.program->cost_ns;
-    /* A measurement says little about loops whose length varies, so those start from
-     * single groups. */
+    /* If the loops' lengths vary, a measured time says little, so the first chunk is a
+     * single group. */
     uint64_t grain = task.program->cost_ns ? CHUNK_NS / 4 / known : 0;
     uint64_t first = queue->limit;
     queue->program = task.program;
@@ -314,9 +322,12 @@ static void share(Queue *queue, Task task) {
     if (task.groups > 1 && is_worth_waking(known, task.groups)) pool_wake();
 }
 
-/* As the owner, run packets for up to `budget_ns`, give up ownership, and return the
- * rest of the budget. With `may_share`, ownership instead goes with the first long
- * packet to those who run it. The caller then looks for work that a signal let go on. */
+/* Run packets for up to `budget_ns`, and return the rest of the budget. The caller must
+ * own the queue, and no longer does afterwards. With `may_share`, the first long packet
+ * is shared, and ownership passes to the threads that run it.
+ *
+ * A packet may set a signal that frees another queue, so the caller must then look for
+ * work. */
 static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Shift shift) {
     bool signalled = false;
     for (uint64_t done = queue->timeline; done != queue->submitted;) {
@@ -334,7 +345,8 @@ static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Sh
                 budget_ns -= smaller(budget_ns - 1, PACKET_NS);
                 continue;
             }
-            /* Only now is it clear that this thread is not free for that work. */
+            /* A signal may have freed another queue. This thread has more work of its
+             * own, so another must take that queue. */
             if (signalled && may_share && pool_find_work()) pool_wake();
             signalled = false;
             Task task = decode(words + cursor);
@@ -361,7 +373,8 @@ static uint64_t run_packets(Queue *queue, uint64_t budget_ns, bool may_share, Sh
     return budget_ns;
 }
 
-/* Run groups of the shared packet. Returns true with ownership after its last. */
+/* Run groups of the shared packet. Returns true if this thread finished the last one,
+ * and so owns the queue. */
 static bool run_tickets(Queue *queue, Shift shift) {
     uint64_t limit = queue->limit, most = RELAXED(queue->grain), least = 1;
     uint64_t ticket = queue->claimed, brief = RELAXED(queue->brief_groups);
@@ -378,7 +391,8 @@ static bool run_tickets(Queue *queue, Shift shift) {
             continue;
         /* The packet cannot change while this thread holds a ticket. */
         Program *program = queue->program;
-        /* The main thread will not join in, and the first group may be a long one. */
+        /* The main thread will not help with work that is not brief, and the first
+         * group may be long. So wake a worker before it starts. */
         if (is_first && !brief &&
             is_worth_waking(RELAXED(program->measured_ns), limit - ticket - count))
             pool_wake();
