@@ -35,7 +35,8 @@ def compile_kernel(
     With `over_rank`, it is for `kernel.over(shape)` with that many axes.
     """
     kernel, native = source, device.capabilities.native
-    # A driver that does its own checks reports lines and threads as they were written.
+    # A driver that does its own checks gets the kernel as the user wrote it, so that
+    # it can report the user's lines and threads.
     as_written = "checks" in native
     joins_rows = False
     if over_rank:

@@ -19,13 +19,13 @@ _MAX_GROUPS = 2**60
 def spread_of(extent: Shape) -> int:
     """How many lengths of a grid or a shape may exceed 1, in launches like this one.
 
-    A kernel that is told of a single group or thread needs fewer atomics.
+    It is 0 for a single group or thread, for which a kernel needs fewer atomics.
     """
     return 0 if all(type(n) is int and n == 1 for n in extent) else len(extent)
 
 
 def plain_size(shape: Any) -> int:
-    """The size of a usual shape, which `as_covered` would leave alone; else 0."""
+    """The size of a valid shape of plain ints. For anything else, 0."""
     if type(shape) is not tuple or not 1 <= len(shape) <= 3:
         return 0
     size = 1
@@ -42,7 +42,7 @@ def as_covered(value: Any) -> Shape:
     if len(shape) > 3:
         raise ArgumentError(
             f"over() takes up to 3 axes, not the shape {shape}",
-            hint="merge some axes with reshape",
+            hint="merge axes with buffer.reshape, and cover the new shape",
         )
     for length in shape:
         require(length, MAX_LENGTH, _too_many_threads, shape)

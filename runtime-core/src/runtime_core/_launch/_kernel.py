@@ -33,7 +33,10 @@ _HOW_TO_LAUNCH = "write {0}[groups, threads](…) or {0}.over(shape)(…)"
 class Kernel(ABC):
     """A kernel, launched as `kernel[grid, block](…)` or `kernel.over(shape)(…)`.
 
-    It is compiled at the first launch with each device, block and argument types.
+    It is compiled at its first launch with each device, block and argument types.
+
+    Attributes:
+        name: What errors, profiles and logs call it.
     """
 
     def __init__(self, name: str) -> None:
@@ -41,13 +44,18 @@ class Kernel(ABC):
         self._sites: dict[object, Site] = {}
 
     def __getitem__(self, config: Any) -> Callable[..., None]:
-        """Launch `grid` groups of `block` threads; each is an int or up to three."""
+        """`kernel[grid, block]` is a function that launches the kernel.
+
+        It runs `grid` groups of `block` threads. Each is an int, or up to three ints.
+        The function takes the kernel's arguments, and returns once the work is queued.
+        """
         if type(config) is not tuple or len(config) != 2:
             raise ArgumentError(
                 f"{self.name}[{config!r}] does not give a grid and a block",
                 hint=_HOW_TO_LAUNCH.format(self.name),
             )
         grid, block = config
+        # This repeats the start of `_resolve`, as a call would add 5% to a launch.
         if type(block) is int is type(grid) and grid > 0 < block:
             site = self._sites.get(~block if grid > 1 else block)
             if site and grid * block <= MAX_THREADS:
@@ -57,7 +65,11 @@ class Kernel(ABC):
         return MethodType(site.paths.entry, grid)
 
     def over(self, shape: Any) -> Callable[..., None]:
-        """Launch one thread for each element of `shape`, the last axis fastest."""
+        """A function that launches one thread for each element of `shape`.
+
+        The shape is an int or up to three ints, and its last axis is dimension 0 of
+        `kl.global_id`. The device chooses the groups.
+        """
         if type(shape) is int:
             shape = (shape,)
         if size := plain_size(shape):
@@ -93,7 +105,13 @@ class Kernel(ABC):
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Sequence[Parameter], Sequence[Any]]:
-        """The parameters, and the argument for each. Raises `ArgumentError`."""
+        """The parameters, and the argument or the default for each.
+
+        It must not look at the arguments, as it also gets stand-ins for them.
+
+        Raises:
+            ArgumentError: Their number or their keywords do not fit.
+        """
 
     @abstractmethod
     def _compile(self, request: Request) -> tuple[CompiledKernel, Sequence[Guard]]:
@@ -112,6 +130,14 @@ class Kernel(ABC):
 
     def _resolve(self, extent: Any, block: Any) -> tuple[Site, Shape]:
         """The site and the checked extent of a launch. With no block, it is `over`."""
+        if type(extent) is int is type(block) and extent > 0 < block:
+            site = self._sites.get(~block if extent > 1 else block)
+            if site and extent * block <= MAX_THREADS:
+                return site, (extent, 1, 1)
+        elif block is None:
+            shape = (extent,) if type(extent) is int else extent
+            if plain_size(shape):
+                return self._site(None, shape), shape
         dims = None if block is None else as_block(block)
         given = as_lengths(extent, "the grid") if dims else as_covered(extent)
         extent = as_grid(given, dims) if dims else given
@@ -120,7 +146,8 @@ class Kernel(ABC):
     def _site(self, block: ir.Dim3 | None, extent: Shape) -> Site:
         """The site for a block, or for `over` if that is None.
 
-        The usual keys are ints and strings, which are quick to make.
+        The usual keys are quick to make: the block for one group, its complement for a
+        row of groups, and "over" once for each axis of a shape.
         """
         spread = spread_of(extent)
         key: object = "over" * spread or extent

@@ -26,7 +26,12 @@ class Const:
 
 
 class NoNumber(NamedTuple):
-    """An annotation that no number can honour. An array must have its dtype, if any."""
+    """An annotation that takes buffers but no numbers, such as `np.ndarray`.
+
+    Attributes:
+        text: How errors spell it.
+        dtype: The dtype that a buffer must have, if it names one.
+    """
 
     text: str
     dtype: DType | None = None
@@ -75,6 +80,6 @@ Trait = Kind | DType | Constant
 
 
 def default_float(traits: Sequence[object]) -> DType:
-    """float64 if any buffer is, else float32."""
+    """The type of a launch's Python floats: float64 if a buffer is, else float32."""
     is_wide = any(isinstance(t, Kind) and t.dtype == F64 for t in traits)
     return F64 if is_wide else F32

@@ -51,7 +51,7 @@ def blaming(subject: str) -> Iterator[None]:
             with trace.about(subject):
                 yield
     except DeviceLost:
-        raise  # it is no item's doing, and one object may be raised again and again
+        raise  # no item has caused it, and the driver may raise the same object again
     except Error as error:
         error.message = f"{subject}: {error.message}"
         raise

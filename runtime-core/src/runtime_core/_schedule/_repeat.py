@@ -28,6 +28,8 @@ _MAX_SCHEDULES = 64
 _MAX_CAPTURES = 6
 # A replay allocates everything at its start. It may need this much more than a run.
 _SPARE_NBYTES = 1 << 20
+# A host call is left out, as a recording would copy the objects that it is given.
+_ITEMS = frozenset({Allocate, Copy, Fill, Launch})
 
 _repeats: dict[object, Repeat] = {}
 
@@ -56,7 +58,9 @@ class Repeat:
         names = (name if type(name) is str else id(name) for name in values)
         wanted = None if outputs is None else (*map(id, outputs),)
         key = (*map(id, items),), (*names,), wanted
-        if (repeat := _repeats.get(key)) is None and all(map(_is_fixed, items)):
+        if (repeat := _repeats.get(key)) is None and _ITEMS.issuperset(
+            map(type, items)
+        ):
             if len(_repeats) >= _MAX_SCHEDULES:
                 _repeats.clear()
             repeat = _repeats[key] = Repeat(key, items, values, outputs)
@@ -69,7 +73,9 @@ class Repeat:
         self._runs += 1
         # If there is a jitted function, it has just refused what a plain run accepts.
         self._jitted = None
-        if self._runs == _PLAIN_RUNS and _fits(step):
+        if self._runs != _PLAIN_RUNS or not _fits(step):
+            return
+        if all(_is_fixed(item()) for item in self._items):
             from runtime_core._jit._function import jit
 
             # A reference to this object would keep the buffers until a collection.
@@ -97,12 +103,10 @@ class Repeat:
 
 
 def _is_fixed(item: object) -> bool:
-    """Whether an item runs no Python, and has no part that can be changed in place."""
+    """Whether an item has no part that can be changed in place, such as a list."""
     if type(item) is Launch:
         return _is_number((item.grid, item.block, item.over))
-    if type(item) is Fill:
-        return _is_number(item.value)
-    return type(item) in (Copy, Allocate)
+    return type(item) is not Fill or _is_number(item.value)
 
 
 def _is_number(value: object) -> bool:
