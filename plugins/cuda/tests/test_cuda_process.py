@@ -127,7 +127,7 @@ def test_after_a_sticky_error_every_call_gives_the_first_cause(run):
     """
     output = run(script).stdout
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in output
-    assert output.endswith("with the checks on [1]\n")
+    assert output.endswith("under compute-sanitizer [1]\n")
 
 
 def test_a_call_that_fails_once_loses_nothing(run):

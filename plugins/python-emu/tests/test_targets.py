@@ -66,8 +66,8 @@ def test_metal_has_no_float64():
         ("step_limit=0", "positive integer"),
         ("step_limit=1e6", "positive integer"),
         ("subgroup_size=3", "1, 2, 4"),
-        ("subgroup_size=8&target=metal", "without a target"),
-        ("colour=red", "target=NAME"),
+        ("subgroup_size=8&target=metal", "generic target only"),
+        ("colour=red", "the options are"),
     ],
 )
 def test_a_bad_option_is_refused_with_the_choices(options, hint):

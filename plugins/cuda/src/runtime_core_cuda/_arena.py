@@ -1,8 +1,9 @@
-"""The words of a graph's kernels, in device memory.
+"""Keeps the arguments of a graph's kernels in device memory, and updates them there.
 
-A replay passes its table by value to a first kernel, which works out every word that
-varies. So the host updates one node, however many depend on the table. A copy from
-pinned memory could not do that: it would race with the next replay.
+A replay passes its table by value to a patch kernel, which runs first and computes
+every word that varies. So the host updates only that one node, however many kernels
+depend on the table. Copying the table from pinned memory would not work, because the
+host could overwrite it for the next replay before the copy has run.
 """
 
 from __future__ import annotations
@@ -14,17 +15,18 @@ from typing import NamedTuple
 
 from runtime_core_cuda import _memory
 from runtime_core_cuda._builtins import PATCH, PATCH_HEAD, TABLE_SIZES
-from runtime_core_cuda._executable import Step
-from runtime_core_cuda._nodes import Kernel
+from runtime_core_cuda._executable import OrderedNode
+from runtime_core_cuda._nodes import KernelNode
 from runtime_core_cuda._queue import Queue
 
 _MASK = 2**64 - 1
-# The first word stays 0, for a patch to add in place of a slot.
+# The arena's first word is always 0. A patch that has only one slot adds this word in
+# place of the second.
 _TABLE_START = 1
 
 
 class Word(NamedTuple):
-    """A constant, plus the words of up to two slots of the table."""
+    """An argument word: a constant, plus the values of up to two slots of the table."""
 
     constant: int
     slots: tuple[int, ...] = ()
@@ -35,12 +37,16 @@ class Word(NamedTuple):
 
 
 def pack_words(words: Sequence[Word], table: bytes = b"") -> bytes:
-    """Their values. With no table, their constants."""
+    """Return the values of the words as bytes. Without a table, slots count as 0."""
     return struct.pack(f"<{len(words)}Q", *(word.value(table) for word in words))
 
 
 class Arena:
-    """One device's: a copy of the table, the kernels' words, and the patches."""
+    """The arena of one graph on one device.
+
+    It holds a copy of the table, then the words of the kernels, and then the patches. A
+    patch tells the patch kernel how to compute one word from the table.
+    """
 
     def __init__(self, queue: Queue, slots: int) -> None:
         self._queue, self._slots = queue, slots
@@ -50,7 +56,7 @@ class Arena:
 
     @property
     def is_used(self) -> bool:
-        """Whether any kernel reads it."""
+        """Whether any kernel reads its words from this arena."""
         return bool(self._patches)
 
     def add(self, words: Sequence[Word]) -> int:
@@ -64,7 +70,7 @@ class Arena:
         return offset
 
     def upload(self) -> None:
-        """Give it an address, once all words are there. `free` undoes that."""
+        """Allocate the device memory and fill it. Call this after the last `add`."""
         queue, data = self._queue, self._words + self._patches
         self.address = _memory.allocate(queue.context, len(data))
         with queue.context:
@@ -74,17 +80,21 @@ class Arena:
         if self.address:
             _memory.free(self._queue.context, self.address)
 
-    def patch_steps(self, first_step: int) -> list[Step]:
-        """A chain of steps that bring the words up to date, numbered from the first."""
-        steps: list[Step] = []
+    def patch_nodes(self, first: int) -> list[OrderedNode]:
+        """Return a chain of patch kernels that brings the words up to date.
+
+        A long table needs several, as a kernel's arguments are limited in size. `first`
+        is the index that the first of them will have in the graph.
+        """
+        nodes: list[OrderedNode] = []
         for start in range(0, self._slots, TABLE_SIZES[-1]):
             stop = min(start + TABLE_SIZES[-1], self._slots)
             vary = partial(self._patch_node, start, stop)
-            after = (first_step + len(steps) - 1,) if steps else ()
-            steps.append(Step(vary(b""), after, vary, ((8 * start, 8 * stop),)))
-        return steps
+            after = (first + len(nodes) - 1,) if nodes else ()
+            nodes.append(OrderedNode(vary(b""), after, vary, ((8 * start, 8 * stop),)))
+        return nodes
 
-    def _patch_node(self, start: int, stop: int, table: bytes) -> Kernel:
+    def _patch_node(self, start: int, stop: int, table: bytes) -> KernelNode:
         queue, length = self._queue, stop - start
         size = next(size for size in TABLE_SIZES if size >= length)
         count = len(self._patches) // PATCH.size if stop == self._slots else 0
@@ -93,4 +103,4 @@ class Arena:
             self.address, patches, count, _TABLE_START + start, length
         )
         data = head + table[8 * start : 8 * stop].ljust(8 * size, b"\0")
-        return Kernel(queue.context, queue.builtins.patches[size], (1, 1, 1), data)
+        return KernelNode(queue.context, queue.builtins.patches[size], (1, 1, 1), data)

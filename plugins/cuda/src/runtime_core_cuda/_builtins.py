@@ -1,4 +1,4 @@
-"""The plugin's own kernels, for what the driver's copies and fills cannot do."""
+"""The plugin's own kernels: copies and fills that the driver lacks, and patching."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from runtime_core_cuda._function import Function, Module
 from runtime_core_cuda._nvrtc import compile_cached
 from runtime_core_cuda._stream import Stream
 
-# The words of the table that one patch kernel can take. The driver copies them all
-# in each replay, so a small table gets a small kernel.
+# There is a patch kernel for each of these table sizes, in words. The driver copies all
+# of a kernel's arguments in each replay, so a small table should use a small kernel.
 TABLE_SIZES = (32, 512, 4064)
-# The arena, its patches, their number, and the place and length of a part of the table.
+# The arguments of a patch kernel before its part of the table: the addresses of the
+# arena and the patches, the number of patches, and that part's position and length.
 PATCH_HEAD = struct.Struct("<5Q")
-# A constant, the index of a word, and those of two words that are added to make it.
+# One patch: a constant, the index of the word to write, and the indices of the two
+# words to add to the constant.
 PATCH = struct.Struct("<Q3I4x")
 
 _THREADS = 256
@@ -103,10 +105,13 @@ template <int N> struct Table {
 
 
 class Builtins:
-    """
+    """The plugin's own kernels, loaded on one device.
+
     Attributes:
-        copy, fill: Take an `Arguments` of three words, and any grid.
-        patches: By table size. They take `PATCH_HEAD` and the words, and one block.
+        copy: Takes an `Arguments` of three words, and works with any grid.
+        fill: Is launched in the same way as `copy`.
+        patches: The patch kernel for each table size. It takes `PATCH_HEAD` followed by
+            the table's words, and runs as one block.
     """
 
     def __init__(self, stream: Stream) -> None:
@@ -125,10 +130,10 @@ class Builtins:
 
 
 def grid_for(builtin: Function, nbytes: int) -> ir.Dim3:
-    """Blocks enough for a copy or a fill: a thread for 16 bytes, or the whole card."""
+    """Return a grid with a thread for every 16 bytes, up to what fills the card."""
     return min(-(-nbytes // (16 * _THREADS)), builtin.full_grid[0]), 1, 1
 
 
 def pattern_word(pattern: bytes) -> int:
-    """An element, repeated to the second word of `Builtins.fill`."""
+    """Repeat an element to 8 bytes, which `Builtins.fill` takes as its second word."""
     return int.from_bytes(pattern * (8 // len(pattern)), "little")

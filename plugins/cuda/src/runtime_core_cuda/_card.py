@@ -1,4 +1,4 @@
-"""What a card is and can do, which the driver tells without a context."""
+"""A card's properties, which the driver reports without needing a context."""
 
 from __future__ import annotations
 
@@ -14,17 +14,19 @@ from runtime_core_cuda._start import ask
 from runtime_core_cuda._warps import WARP_SIZE
 
 _DLPACK_CUDA = 2
-# Collectives take 8 bytes for each warp, and arrays are padded.
+# Shared memory that kernels cannot ask for. Collectives need 8 bytes of it for each
+# warp, and shared arrays are padded.
 _RESERVED_SHARED_NBYTES = 1024
 
 
 @dataclass(frozen=True)
 class Card:
-    """
+    """One NVIDIA card.
+
     Attributes:
         device: Its `CUdevice`.
-        architecture: What kernels are compiled for: 90 is sm_90.
-        shared_nbytes: The most that a block can ask for.
+        architecture: What kernels are compiled for. For example, 90 means sm_90.
+        shared_nbytes: The most shared memory that a block can ask for.
     """
 
     index: int
@@ -37,7 +39,11 @@ class Card:
 
     @staticmethod
     def at(index: int) -> Card:
-        """Raises `DeviceUnavailable` if NVRTC is missing or cannot serve the card."""
+        """Describe the card with this index.
+
+        Raises:
+            DeviceUnavailable: NVRTC is missing, or cannot compile for the card.
+        """
         device = ask(cu.cuDeviceGet, index)
 
         def attribute(name: str) -> int:

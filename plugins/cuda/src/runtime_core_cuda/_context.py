@@ -1,4 +1,4 @@
-"""The primary context, the meaning of the driver's errors, and what awaits teardown."""
+"""A card's CUDA context, through which the plugin calls the driver."""
 
 from __future__ import annotations
 
@@ -15,29 +15,31 @@ from runtime_core import DeviceLost, Error, OutOfMemory
 from runtime_core_cuda._card import Card
 from runtime_core_cuda._start import FORKED, FORKED_HINT, is_forked
 
-# After these the context is useless until the process ends, says cuda.h. Any call may
-# report one, whichever work caused it.
+# According to cuda.h, the context is unusable after these errors until the process
+# ends. Any call may report one, whichever earlier work caused it.
 _STICKY = frozenset(
     {4, 214, 220, 226, 700, 702, 709, 710, *range(714, 720), 721, 810, 911, 999}
 )
 _STICKY_HINT = (
-    "start a new process; if a kernel is in CUDA C++ or has checked=False, look for "
-    "the fault with compute-sanitizer or with the checks on"
+    "start a new process; to find the cause, remove checked=False from your kernels, "
+    "and run kernels written in CUDA C++ under compute-sanitizer"
 )
 
 
 class Refused(Error, RuntimeError):
-    """The driver has refused one call, and the device goes on."""
+    """The driver has refused one call. The device is still usable."""
 
 
 class Context:
-    """The context that torch and CuPy use too. It is never reset or released.
+    """A card's primary context, which torch and CuPy use too.
 
-    Inside `with context as call:` it is this thread's current one, and afterwards the
-    previous one is again. `call(function, *args)` gives the function's result.
+    It is never reset or released. `with context as call:` makes it the thread's current
+    context, and restores the previous one afterwards. Inside that block,
+    `call(function, *args)` calls the driver and returns the function's result.
 
     Attributes:
-        retired: What dropped objects held. Queued work may still use it.
+        retired: The driver objects of Python objects that have been dropped. Queued
+            work may still use them, so `Queue.wait` destroys them after its next wait.
     """
 
     def __init__(self, card: Card) -> None:
@@ -54,7 +56,8 @@ class Context:
             self._ensure_usable()
         try:
             (status,) = cu.cuCtxPushCurrent(self.handle)
-        except BaseException:  # Ctrl-C, which Python raises once the call has returned
+        except BaseException:
+            # Python raises Ctrl-C after the push has returned, so undo the push.
             cu.cuCtxPopCurrent()
             raise
         if status:
@@ -65,10 +68,12 @@ class Context:
         cu.cuCtxPopCurrent()
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call the driver while the context is current.
+        """Call the driver and return its result. The context must be current.
 
         Raises:
-            DeviceLost, OutOfMemory, Refused: By the driver's error.
+            DeviceLost: The context has failed for good.
+            OutOfMemory: The card has no memory for the call.
+            Refused: The call failed for any other reason.
         """
         result = function(*args)
         if result[0]:
@@ -76,7 +81,7 @@ class Context:
         return result[-1]
 
     def error(self, status: Any, function: Callable[..., Any]) -> Error:
-        """The exception for what a function returned."""
+        """Return the exception for an error code that `function` has returned."""
         name = f"cuda:{self.card.index}"
         cause = f"{function.__name__} returned {status.name}"
         if status in _STICKY:
@@ -86,22 +91,24 @@ class Context:
         if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             return OutOfMemory(
                 f"{name} is out of memory: {cause}",
-                hint="drop buffers that you no longer need, also those of other "
-                "libraries, as with torch.cuda.empty_cache()",
+                hint="drop the buffers that you no longer need, and empty the caches "
+                "of other libraries, as with torch.cuda.empty_cache()",
             )
         return Refused(f"{name}: {cause}")
 
     def hold_for(self, owner: object) -> ExitStack:
-        """A stack that is retired when `owner` goes, however far it was built.
+        """Return a stack for clean-ups, which joins `retired` when `owner` is dropped.
 
-        A finaliser can run inside any other code, so it must not call the driver.
+        This also covers an owner whose constructor fails halfway. The clean-ups are
+        deferred because a finaliser can run inside any other code, and so must not call
+        the driver.
         """
         held = ExitStack()
         weakref.finalize(owner, self.retired.append, held).atexit = False
         return held
 
     def reaches(self, other: Context) -> bool:
-        """Whether our kernels can use the other's memory, which this tries to allow."""
+        """Try to enable peer access; return whether our kernels can use its memory."""
         if other not in self._peers:
             self._peers[other] = self._enable_access(other)
         return self._peers[other]
@@ -113,7 +120,8 @@ class Context:
             (status,) = cu.cuCtxEnablePeerAccess(other.handle, 0)
         if status in _STICKY:
             raise self.error(status, cu.cuCtxEnablePeerAccess)
-        # Another library may have been first. With too many peers, copies still work.
+        # Another library may have enabled the access already. If it fails instead, as
+        # it does with too many peers, the driver's own copies still work.
         return status in (0, cu.CUresult.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
 
     def _ensure_usable(self) -> None:

@@ -1,4 +1,7 @@
-"""CUDA C++ for the core's printer. It includes no header, as each costs 10 to 40 ms."""
+"""The printer's dialect for CUDA C++.
+
+The printed text includes no headers, as each would add 10 to 40 ms to the compilation.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +18,20 @@ from runtime_core_cuda._warps import WARP_SIZE, expand_warp_collectives, member_
 
 F16, F32 = np.dtype(np.float16), np.dtype(np.float32)
 
-# The start of an `Arguments`, given its arena.
+# The two pointers at the start of an `Arguments`: `origin`, which is null, and `arena`.
 POINTERS = struct.Struct("<8xQ")
-# A kernel's words start with whether its grid is folded, and the grid.
+# The words before a kernel's own: whether its grid is folded, and the grid's 3 lengths.
 HEAD_WORDS = 4
 
 MAX_BLOCK_Z = 64
 _MAX_STATIC_SHARED_NBYTES = 48 << 10
 _WIDEST_NBYTES = 16
 
-# With an arena, a kernel takes its words from there. One entry serves eager launches
-# and graphs, so that both run the same machine code, under fast_math too.
-# `origin` is null. Adding an address to it tells the compiler that the memory is
-# global. So would __cvta_global_to_generic, but with it NVRTC 13.0 can loop for ever.
+# A kernel reads its words from `arena` if that is set, and otherwise from `words`. One
+# entry thus serves both eager launches and graphs, so they run the same machine code
+# and give the same results, even with fast_math.
+# `origin` is always null. Adding an address to it tells the compiler that the memory is
+# global. __cvta_global_to_generic would do the same, but can make NVRTC 13.0 hang.
 PRELUDE = """\
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
@@ -51,7 +55,8 @@ template <int N> struct Arguments {
 };
 """
 
-# In a folded grid each block takes turns at the groups, which may be any number.
+# When the grid is folded, each block loops over groups, so there may be any number of
+# them.
 _ENTRY = """\
 extern "C" __global__ void __launch_bounds__({threads})
 {name}(const Arguments<{count}> given) {{
@@ -75,7 +80,8 @@ extern "C" __global__ void __launch_bounds__({threads})
     }}
 }}"""
 
-# Buffers are aligned only to their element, so a wide access looks at the address.
+# A buffer is aligned only to its element, so a wide access first checks whether its
+# address is aligned, and falls back to narrow accesses if not.
 _VECTORS = """
 template <class Wide, class Narrow, int N> union Vector {
     Wide wide[N / sizeof(Wide)];
@@ -97,8 +103,9 @@ template <class Wide, class Narrow, int N> union Vector {
 };
 """
 
-# The instruction flushes subnormals. From 2^-100 up an addend is too large for one to
-# count, and too coarse to leave one.
+# The hardware's float32 atomic add flushes subnormals to zero. That cannot matter for
+# an addend of at least 2^-100: a subnormal is too small to change it, and the sum
+# cannot be subnormal. Smaller addends use a compare-and-swap loop.
 _ATOMIC_ADD = """
 static __device__ __forceinline__ f32 rc_add_keeping_subnormals(f32 *p, f32 x) {
     if (!(fabsf(x) < 0x1p-100f)) return atomicAdd(p, x);
@@ -123,17 +130,21 @@ _UNITS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 
 
 class CudaCpp(cfamily.Dialect):
-    """For one kernel. Its entry takes an `Arguments` of `HEAD_WORDS` and its own words.
+    """The dialect for printing one kernel.
+
+    The entry takes one `Arguments`, which has `HEAD_WORDS` and then the kernel's words.
 
     Attributes:
-        block: What to launch it with.
-        options: What to compile it with.
-        dynamic_shared_nbytes: What to launch it with, once it is printed.
+        block: The block to launch. It is flattened if its z exceeds the driver's limit.
+        options: The options to pass to NVRTC.
+        dynamic_shared_nbytes: The dynamic shared memory that a launch must ask for. It
+            is known once the kernel has been printed.
     """
 
     subgroup_size = WARP_SIZE
-    # NVIDIA's documented errors are all within the limits of the semantics, but its
-    # float64 hypot overflows next to the largest number.
+    # NVIDIA's documented error bounds are all within the limits of the kernel
+    # semantics. `hypot` is left out because its float64 version overflows near the
+    # largest number.
     math_functions = ir.MATH_FUNCTIONS - {"hypot"}
     float16_casts = True
     helper = "static __device__ __forceinline__"
@@ -144,7 +155,7 @@ class CudaCpp(cfamily.Dialect):
         self._kernel, self._architecture = kernel, architecture
         is_too_deep = kernel.block[2] > MAX_BLOCK_Z
         self.block = (math.prod(kernel.block), 1, 1) if is_too_deep else kernel.block
-        # --use_fast_math would also give NaN for powers of negative numbers.
+        # Not --use_fast_math, which would also make powers of negative numbers NaN.
         self.options = (
             ("--prec-div=false", "--prec-sqrt=false")
             if kernel.fast_math
@@ -186,7 +197,8 @@ class CudaCpp(cfamily.Dialect):
     def declare(self, array: ir.Array, element: str, name: str, length: int) -> str:
         declaration = f"__align__({_WIDEST_NBYTES}) {element} {name}[{length}]"
         if array.space == "constant":
-            # __constant__ memory would serve a warp one address at a time.
+            # A table goes in global memory, because __constant__ memory is slow when
+            # the lanes of a warp read different addresses.
             return f"static __device__ const {declaration}"
         if array.space == "local":
             return declaration
@@ -233,7 +245,7 @@ class CudaCpp(cfamily.Dialect):
     def _wide_access(
         self, op: ir.Op, operands: Sequence[str], results: Sequence[str]
     ) -> str | None:
-        """A vector or a wide view in as few accesses as its address allows."""
+        """Print an access of a vector or a wide view with the fewest instructions."""
         element, nbytes = op.element, op.width * op.element.itemsize
         narrow = min(element.itemsize, op.target.dtype.itemsize)
         wide = math.gcd(nbytes, _WIDEST_NBYTES)

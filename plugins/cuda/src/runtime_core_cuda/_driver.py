@@ -17,6 +17,8 @@ from runtime_core_cuda._source import CudaSource
 
 
 class CudaDriver(Driver):
+    """One card. A memory handle is the memory's address."""
+
     graph_runner = CudaGraph
 
     def __init__(self, card: Card) -> None:
@@ -27,7 +29,7 @@ class CudaDriver(Driver):
 
     @property
     def queue(self) -> Queue:
-        """Made at the first use, as a context takes hundreds of megabytes."""
+        """The card's queue. It is made at first use, as a context takes much memory."""
         if self._queue is None:
             with self._lock:
                 self._queue = self._queue or Queue(self._card)

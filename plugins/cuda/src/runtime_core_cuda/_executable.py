@@ -1,4 +1,4 @@
-"""An instantiated graph, some of whose nodes follow a replay's table."""
+"""An instantiated CUDA graph, whose varying nodes the host updates for each replay."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ _CURRENT = nullcontext()
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    """One node, and the earlier steps that it follows.
+class OrderedNode:
+    """A node of a CUDA graph, with its dependencies and the way in which it varies.
 
     Attributes:
-        node: If it varies, a harmless one of its kind.
-        vary: Gives the node for a packed table, or None if it has nothing to do.
-        spans: The ranges of the table's bytes on which `vary` depends.
+        node: The node. If it varies, this is a harmless stand-in of the same kind.
+        after: The indices of the earlier nodes that it must follow.
+        vary: For a node that varies, takes a packed table and returns the node for that
+            replay, or None if the node has nothing to do.
+        spans: The ranges of the table's bytes that `vary` reads.
     """
 
     node: GraphNode
@@ -33,83 +35,87 @@ class Step:
 
 
 class Executable:
-    """Use it from one thread at a time, with `context` current.
+    """An instantiated graph. Use it from one thread at a time, with `context` current.
 
     Attributes:
         handle: Its `CUgraphExec`, which `update` may replace.
     """
 
-    def __init__(self, context: Context, steps: Sequence[Step]) -> None:
-        self._context, self._steps = context, steps
+    def __init__(self, context: Context, nodes: Sequence[OrderedNode]) -> None:
+        self._context, self._nodes = context, nodes
         self._watchers: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for i, step in enumerate(steps):
-            for span in step.spans:
+        for i, ordered in enumerate(nodes):
+            for span in ordered.spans:
                 self._watchers[span].append(i)
         self._table: bytes | None = None
-        # What the driver has for each step, if that is known. None is a disabled node.
-        self._nodes: dict[int, GraphNode | None] = {}
+        # Each node as the driver now has it, where None means that it is disabled. An
+        # entry is missing if an update of that node was interrupted.
+        self._current: dict[int, GraphNode | None] = {}
         self._held = ExitStack()
-        self._instantiate([step.node for step in steps])
+        self._instantiate([ordered.node for ordered in nodes])
 
     def update(self, table: bytes) -> None:
-        """Make later launches use a packed table, touching only nodes that change."""
-        # If this is interrupted, the next call looks at every node.
+        """Make later launches use this packed table, updating only what changes."""
+        # Forget the last table until the update is complete. If it is interrupted, the
+        # next call then checks every node.
         last, self._table = self._table, None
         stale = {
             i
-            for (start, stop), steps in self._watchers.items()
+            for (start, stop), watchers in self._watchers.items()
             if last is None or table[start:stop] != last[start:stop]
-            for i in steps
+            for i in watchers
         }
         try:
             for i in stale:
                 self._set(i, self._node(i, table))
         except Refused:
-            nodes = [self._node(i, table) for i in range(len(self._steps))]
-            self._instantiate(nodes)
+            current = [self._node(i, table) for i in range(len(self._nodes))]
+            self._instantiate(current)
         self._table = table
 
     def close(self) -> None:
-        """Destroy it. Launches that are queued still run."""
+        """Destroy the graph. Launches that are already queued still run."""
         self._held.close()
 
     def _node(self, i: int, table: bytes) -> GraphNode | None:
-        step = self._steps[i]
-        return step.vary(table) if step.vary else step.node
+        ordered = self._nodes[i]
+        return ordered.vary(table) if ordered.vary else ordered.node
 
     def _set(self, i: int, node: GraphNode | None) -> None:
-        is_known = i in self._nodes
-        old = self._nodes.pop(i, None)
+        is_known = i in self._current
+        old = self._current.pop(i, None)
         if not is_known or node != old:
             handle = self._handles[i]
-            with self._entered(self._steps[i].node.context):
-                # First, as no manual promises that a disabled node takes an update.
+            with self._entered(self._nodes[i].node.context):
+                # Enable the node first, as NVIDIA does not promise that a disabled node
+                # can be updated.
                 if not is_known or (old is None) != (node is None):
                     self._context.call(
                         cu.cuGraphNodeSetEnabled, self.handle, handle, node is not None
                     )
                 if node is not None:
                     node.update(self.handle, handle)
-        self._nodes[i] = node
+        self._current[i] = node
 
-    def _instantiate(self, nodes: Sequence[GraphNode | None]) -> None:
+    def _instantiate(self, current: Sequence[GraphNode | None]) -> None:
         call, handles = self._context.call, list[Any]()
         with ExitStack() as held:
-            # Updates name the nodes of the graph, so it must outlive the executable.
+            # Updates refer to the nodes of this graph, so it must outlive the
+            # executable.
             graph = call(cu.cuGraphCreate, 0)
             held.callback(call, cu.cuGraphDestroy, graph)
-            for step, node in zip(self._steps, nodes, strict=True):
-                after = [handles[i] for i in step.after]
-                with self._entered(step.node.context):
-                    handles.append((node or step.node).add(graph, after))
+            for ordered, node in zip(self._nodes, current, strict=True):
+                after = [handles[i] for i in ordered.after]
+                with self._entered(ordered.node.context):
+                    handles.append((node or ordered.node).add(graph, after))
             executable = call(cu.cuGraphInstantiate, graph, 0)
             held.callback(call, cu.cuGraphExecDestroy, executable)
-            for handle, node in zip(handles, nodes, strict=True):
+            for handle, node in zip(handles, current, strict=True):
                 if node is None:
                     call(cu.cuGraphNodeSetEnabled, executable, handle, False)
             previous, self._held = self._held, held.pop_all()
             self.handle, self._handles = executable, handles
-            self._nodes = dict(enumerate(nodes))
+            self._current = dict(enumerate(current))
         previous.close()
 
     def _entered(self, context: Context) -> AbstractContextManager[object]:

@@ -1,4 +1,4 @@
-"""Loaded kernels, and their two uses: a launch, and a node of a graph."""
+"""Loaded kernels, which can be launched or made into nodes of a graph."""
 
 from __future__ import annotations
 
@@ -17,24 +17,26 @@ MAX_GRID_X, MAX_GRID_Y_Z = 2**31 - 1, 65_535
 
 
 class Module:
-    """A loaded cubin. It is unloaded after the first wait that follows its last use."""
+    """A loaded cubin. Once dropped, it is unloaded after the queue's next wait."""
 
     def __init__(self, stream: Stream, cubin: bytes) -> None:
         context = stream.context
         held = context.hold_for(self)
         with context as call:
-            # The driver may wait for running kernels anyway, and then ignores Ctrl-C.
+            # Loading may make the driver wait for running kernels, and its wait ignores
+            # Ctrl-C. So wait here first, where Ctrl-C works.
             stream.wait()
             self.handle = call(cu.cuModuleLoadData, cubin)
         held.callback(context.call, cu.cuModuleUnload, self.handle)
 
 
 class Function:
-    """A kernel with its block. Its arguments are `nbytes` of data.
+    """A kernel of a module, with the block that it is launched with.
 
     Args:
-        offsets: Where each parameter starts in the data.
-        shared_nbytes: Of dynamic shared memory.
+        nbytes: The size of the data that holds its arguments.
+        offsets: Where each parameter starts in that data.
+        shared_nbytes: The dynamic shared memory of each block.
     """
 
     def __init__(
@@ -49,7 +51,8 @@ class Function:
     ) -> None:
         self.context, self._stream, self._module = stream.context, stream, module
         self._block, self._shared_nbytes = block, shared_nbytes
-        # The driver copies the data during a call, so the stream's lock protects it.
+        # All launches share this buffer. The driver copies it during each call, so
+        # holding the stream's lock for the call is enough to protect it.
         self._data = ctypes.create_string_buffer(nbytes)
         self._pointers = (ctypes.c_void_p * len(offsets))(
             *(ctypes.addressof(self._data) + offset for offset in offsets)
@@ -63,14 +66,14 @@ class Function:
 
     @property
     def max_threads(self) -> int:
-        """The largest block that its registers allow."""
+        """The most threads in a block that the kernel's use of registers allows."""
         key = _attribute("MAX_THREADS_PER_BLOCK")
         with self.context as call:
             return int(call(cu.cuFuncGetAttribute, key, self._handle))
 
     @cached_property
     def full_grid(self) -> ir.Dim3:
-        """As many blocks as the card runs at once."""
+        """A grid of as many blocks as the card can run at once."""
         with self.context as call:
             each = call(
                 cu.cuOccupancyMaxActiveBlocksPerMultiprocessor,
@@ -81,7 +84,7 @@ class Function:
         return max(each, 1) * self.context.card.multiprocessors, 1, 1
 
     def launch(self, grid: ir.Dim3, data: bytes) -> None:
-        """Queue one run, of a grid within the driver's limits."""
+        """Queue one run. The grid must be within the driver's limits."""
         stream, (x, y, z), (u, v, w) = self._stream, grid, self._block
         with self.context:
             stream.make_room()
@@ -97,7 +100,7 @@ class Function:
     def call_with_node(
         self, grid: ir.Dim3, data: bytes, function: Callable[..., Any], *args: Any
     ) -> Any:
-        """Call a function whose last parameter describes a kernel node."""
+        """Call `function(*args, node)`, where `node` describes this kernel's launch."""
         node = self._node
         with self._stream.lock:
             node.gridDimX, node.gridDimY, node.gridDimZ = grid

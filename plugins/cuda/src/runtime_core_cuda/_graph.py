@@ -1,4 +1,4 @@
-"""The graph runner: a batch, on one device or several, as one CUDA graph."""
+"""The graph runner, which replays a batch as one CUDA graph, even across devices."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -27,30 +27,40 @@ from runtime_core.backend import (
     View,
 )
 from runtime_core_cuda._context import Refused
-from runtime_core_cuda._executable import Executable, Step
-from runtime_core_cuda._layout import Layout
+from runtime_core_cuda._executable import Executable, OrderedNode
+from runtime_core_cuda._layout import GraphLayout
 from runtime_core_cuda._markers import EventMarker
 from runtime_core_cuda._memory import Foreign, address_of
-from runtime_core_cuda._nodes import Stamp
+from runtime_core_cuda._nodes import StampNode
+from runtime_core_cuda._queue import Queue
 
-if TYPE_CHECKING:
-    from runtime_core_cuda._driver import CudaDriver
-
-# Dropped graphs are destroyed at the next wait. Only beyond these does one get forced.
+# A dropped graph is destroyed at the next wait. If more objects than this are waiting
+# to be destroyed, building a graph forces such a wait.
 MAX_RETIRED = 32
 
 _VIEW = ir.Array("", np.dtype(np.uint8), 0)
 
 
+class _HasQueue(Protocol):
+    """The part of `CudaDriver` that a graph needs."""
+
+    @property
+    def queue(self) -> Queue: ...
+
+
 class CudaGraph(GraphRunner):
-    """It is launched on the stream of its first node, which the others then follow."""
+    """A batch as a CUDA graph.
+
+    The graph is launched on the stream of its first node's device. The streams of its
+    other devices are ordered with that one before and after the launch.
+    """
 
     node_types = (LaunchNode, CopyNode, FillNode, TransferNode)
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         self._queues = {
-            driver: cast("CudaDriver", driver).queue
+            driver: cast(_HasQueue, driver).queue
             for node in batch.nodes
             for driver in (node.driver, node.target)
         }
@@ -83,31 +93,32 @@ class CudaGraph(GraphRunner):
     def replay_profiled(
         self, table: tuple[Argument, ...], /
     ) -> Callable[[], Iterable[Timing]]:
-        """Through a twin of the graph, with events of its own around each node."""
+        """Replay a copy of the graph that has an event before and after each node."""
         if not self._reaches_all(table):
             return super().replay_profiled(table)
-        first = len(self._steps) - len(self.batch.nodes)
-        steps, ends, marks = self._steps[:first], list(range(first)), []
-        for node, step in zip(self.batch.nodes, self._steps[first:], strict=True):
+        first = len(self._nodes) - len(self.batch.nodes)
+        nodes, ends, marks = self._nodes[:first], list(range(first)), []
+        for node, ordered in zip(self.batch.nodes, self._nodes[first:], strict=True):
             queue = self._queues[node.driver]
             with queue.context:
                 start, end = queue.clock.unrecorded(), queue.clock.unrecorded()
-            at, after = len(steps), tuple(ends[i] for i in step.after)
-            steps += [
-                Step(Stamp(queue.context, start.event), after),
-                replace(step, after=(at,)),
-                Step(Stamp(queue.context, end.event), (at + 1,)),
+            at, after = len(nodes), tuple(ends[i] for i in ordered.after)
+            nodes += [
+                OrderedNode(StampNode(queue.context, start.event), after),
+                replace(ordered, after=(at,)),
+                OrderedNode(StampNode(queue.context, end.event), (at + 1,)),
             ]
             ends.append(at + 2)
             marks.append((node.driver, start, end))
         done = list[EventMarker]()
         with self._queue.context:
             self._make_room()
-            twin = Executable(self._queue.context, steps)
+            twin = Executable(self._queue.context, nodes)
         try:
             self._launch(twin, table, lambda: done.append(self._queue.clock.mark()))
         finally:
-            # Its events must not serve other markers while it may still run.
+            # The copy may still be running, so retire it. That keeps its events from
+            # being reused by other markers until after the next wait.
             held = ExitStack()
             held.callback(twin.close)
             self._queue.context.retired.append(held)
@@ -122,27 +133,31 @@ class CudaGraph(GraphRunner):
         return read
 
     def explain(self, label: Callable[[int], str]) -> Iterable[str]:
-        kinds = Counter(type(step.node).__name__.lower() for step in self._steps)
+        kinds = Counter(
+            type(ordered.node).__name__.lower().removesuffix("node")
+            for ordered in self._nodes
+        )
         yield "one CUDA graph; nodes: " + ", ".join(
             f"{n} {k}" for k, n in kinds.items()
         )
-        for i, step in enumerate(self._steps[-len(self.batch.nodes) :]):
-            if step.vary:
+        for i, ordered in enumerate(self._nodes[-len(self.batch.nodes) :]):
+            if ordered.vary:
                 yield f"the host updates {label(i)} when its arguments change"
 
     def _build(self) -> None:
         context = self._queue.context
         self._make_room()
-        layout = Layout(self.batch, self._queues)
+        layout = GraphLayout(self.batch, self._queues)
         self._peer_slots = layout.peer_slots
         for queue, arena in layout.arenas.items():
-            # Each is freed after a wait for its own device, which uploads it.
+            # The upload is queued on the arena's own device, so the arena must be freed
+            # after a wait for that device.
             queue.context.hold_for(self).callback(arena.free)
             arena.upload()
-        self._steps = layout.steps()
+        self._nodes = layout.nodes()
         with context:
-            self._executable = Executable(context, self._steps)
-        # Its steps keep their modules loaded until it is destroyed.
+            self._executable = Executable(context, self._nodes)
+        # The executable refers to its kernels, so they stay loaded until it is closed.
         context.hold_for(self).callback(self._executable.close)
 
     def _make_room(self) -> None:
@@ -151,6 +166,10 @@ class CudaGraph(GraphRunner):
                 queue.wait()
 
     def _reaches_all(self, table: tuple[Argument, ...]) -> bool:
+        """Return False if a copy would write another library's memory on a peer.
+
+        Peer access may not cover such memory, so the graph's copy kernel could fault.
+        """
         for slot in self._peer_slots:
             if type(cast(View, table[slot]).handle) is Foreign:
                 return False
@@ -162,10 +181,11 @@ class CudaGraph(GraphRunner):
         table: tuple[Argument, ...],
         mark: Callable[[], object],
     ) -> None:
-        """`mark` is called just before the launch, and just after it."""
+        """Update the graph and launch it, calling `mark` just before and just after."""
         stream, words = self._queue.stream, self._pack(table)
 
-        # Graph objects are not safe for threads, so the lock covers the update too.
+        # CUDA graphs are not thread-safe, so the update also runs under the stream's
+        # lock.
         def launch() -> None:
             executable.update(words)
             mark()

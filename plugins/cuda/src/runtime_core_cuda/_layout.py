@@ -1,4 +1,4 @@
-"""A batch as the steps of a CUDA graph."""
+"""Chooses the CUDA graph node for each node of a batch."""
 
 from __future__ import annotations
 
@@ -23,47 +23,55 @@ from runtime_core.backend import (
 from runtime_core_cuda._arena import Arena, Word, pack_words
 from runtime_core_cuda._builtins import grid_for, pattern_word
 from runtime_core_cuda._dialect import POINTERS
-from runtime_core_cuda._executable import Step
+from runtime_core_cuda._executable import OrderedNode
 from runtime_core_cuda._function import Function
 from runtime_core_cuda._memory import Foreign, address_of
-from runtime_core_cuda._nodes import Empty, GraphNode, Kernel, Memcpy, Memset
+from runtime_core_cuda._nodes import (
+    EmptyNode,
+    GraphNode,
+    KernelNode,
+    MemcpyNode,
+    MemsetNode,
+)
 from runtime_core_cuda._program import PrintedProgram, fits_driver, folded
 from runtime_core_cuda._queue import MEMSETS, Queue
 from runtime_core_cuda._source import SourceProgram, checked_grid
 
-# Makes a step, once the arenas have their addresses.
-_Draft: TypeAlias = Callable[[], Step]
+# A node that is not finished yet. It is called once the arenas have their addresses.
+_Draft: TypeAlias = Callable[[], OrderedNode]
 
 
-class Layout:
-    """Where it can, a node takes what varies from its device's arena.
+class GraphLayout:
+    """The nodes of a batch's CUDA graph, and the arenas that they read.
 
-    Only kernels in CUDA C++, and copies between devices without peer access, are left
-    for the host to update.
+    Where possible, a node reads its varying arguments from its device's arena. The host
+    has to update only kernels written in CUDA C++, and copies between devices that lack
+    peer access.
 
     Attributes:
-        peer_slots: Of the views that a kernel writes on another device.
+        arenas: The arena of each device. Upload them before calling `nodes`.
+        peer_slots: The slots of the views that a copy kernel writes on another device.
     """
 
     def __init__(self, batch: Batch, queues: Mapping[Driver, Queue]) -> None:
         self._batch, self._queues = batch, queues
         self.arenas = {q: Arena(q, len(batch.slots)) for q in queues.values()}
         self.peer_slots: set[int] = set()
-        # The arena that each node reads, by its number.
+        # The arena that a node reads, by the node's index in the batch.
         self._readers: dict[int, Arena] = {}
         self._drafts: list[_Draft] = []
         for node in batch.nodes:
             self._drafts.append(self._draft(node))
 
-    def steps(self) -> list[Step]:
-        """Those that patch the arenas, and then one for each of the batch's nodes."""
-        steps: list[Step] = []
+    def nodes(self) -> list[OrderedNode]:
+        """Return the patch kernels, and then one node for each node of the batch."""
+        nodes: list[OrderedNode] = []
         patched_by = {}
         for arena in self.arenas.values():
             if arena.is_used:
-                steps += arena.patch_steps(len(steps))
-                patched_by[arena] = len(steps) - 1
-        first, awaited = len(steps), list[frozenset[Arena]]()
+                nodes += arena.patch_nodes(len(nodes))
+                patched_by[arena] = len(nodes) - 1
+        first, awaited = len(nodes), list[frozenset[Arena]]()
         for i, after in enumerate(_thinned(self._batch.dependencies)):
             ready = frozenset[Arena]().union(*(awaited[j] for j in after))
             after = [first + j for j in after]
@@ -71,8 +79,8 @@ class Layout:
                 after.append(patched_by[own])
                 ready |= {own}
             awaited.append(ready)
-            steps.append(replace(self._drafts[i](), after=tuple(after)))
-        return steps
+            nodes.append(replace(self._drafts[i](), after=tuple(after)))
+        return nodes
 
     def _draft(self, node: Node) -> _Draft:
         queue = self._queues[node.driver]
@@ -87,22 +95,24 @@ class Layout:
     def _fill(self, queue: Queue, node: FillNode) -> _Draft:
         dst, nbytes = _address(node.dst), _number(node.dst.nbytes)
         if nbytes == Word(0):
-            return partial(Step, Empty(queue.context))
+            return partial(OrderedNode, EmptyNode(queue.context))
         if dst.slots or nbytes.slots or len(node.pattern) not in MEMSETS:
             words = dst, Word(pattern_word(node.pattern)), nbytes
             return self._builtin(queue, queue.builtins.fill, words)
-        fill = Memset(queue.context, dst.constant, node.pattern, nbytes.constant)
-        return partial(Step, fill)
+        fill = MemsetNode(queue.context, dst.constant, node.pattern, nbytes.constant)
+        return partial(OrderedNode, fill)
 
     def _copy(self, queue: Queue, node: CopyNode | TransferNode) -> _Draft:
         dst, nbytes = _address(node.dst), _number(node.dst.nbytes)
         if nbytes == Word(0):
-            return partial(Step, Empty(queue.context))
+            return partial(OrderedNode, EmptyNode(queue.context))
         src, target = _address(node.src), self._queues[node.target]
         words = dst, src, nbytes
         is_reached = target is queue or queue.context.reaches(target.context)
         if not _spans(words) and abs(dst.constant - src.constant) >= nbytes.constant:
-            return partial(Step, Memcpy(queue.context, *(w.constant for w in words)))
+            return partial(
+                OrderedNode, MemcpyNode(queue.context, *(w.constant for w in words))
+            )
         if target is not queue:
             base = node.dst.base
             if not is_reached or (
@@ -122,7 +132,7 @@ class Layout:
 
     def _launch(self, queue: Queue, node: LaunchNode) -> _Draft:
         if 0 in node.grid:
-            return partial(Step, Empty(queue.context))
+            return partial(OrderedNode, EmptyNode(queue.context))
         program, grid = node.program, [_number(length) for length in node.grid]
         assert isinstance(program, PrintedProgram | SourceProgram)
         function, words = program.function, _arguments(program.params, node.args)
@@ -141,50 +151,54 @@ class Layout:
         grid: ir.Dim3,
         words: Sequence[Word],
     ) -> _Draft:
-        """A kernel that takes an `Arguments`."""
+        """Draft the node of a kernel that takes an `Arguments`."""
         arena, offset = self.arenas[queue], None
         if any(word.slots for word in words):
             self._readers[len(self._drafts)], offset = arena, arena.add(words)
 
-        def step() -> Step:
+        def finish() -> OrderedNode:
             address = 0 if offset is None else arena.address + offset
             data = POINTERS.pack(address) + pack_words(words)
-            return Step(Kernel(queue.context, function, grid, data))
+            return OrderedNode(KernelNode(queue.context, function, grid, data))
 
-        return step
+        return finish
 
     def _updated_copy(
         self, source: Queue, target: Queue, words: Sequence[Word]
-    ) -> Step:
+    ) -> OrderedNode:
         def vary(table: bytes) -> GraphNode | None:
             dst, src, nbytes = (word.value(table) for word in words)
-            return Memcpy(source.context, dst, src, nbytes) if nbytes else None
+            return MemcpyNode(source.context, dst, src, nbytes) if nbytes else None
 
-        # An update must keep the devices of both ends.
+        # An update may not change the device of either end, so the stand-in copies one
+        # byte between the two devices' arenas.
         ends = self.arenas[target].address, self.arenas[source].address
-        return Step(Memcpy(source.context, *ends, 1), (), vary, _spans(words))
+        return OrderedNode(
+            MemcpyNode(source.context, *ends, 1), (), vary, _spans(words)
+        )
 
 
 def _updated_launch(
     function: Function, grid: Sequence[Word], words: Sequence[Word]
-) -> Step:
+) -> OrderedNode:
     def vary(table: bytes) -> GraphNode | None:
         x, y, z = (length.value(table) for length in grid)
         if not (x and y and z):
             return None
         data = pack_words(words, table)
-        return Kernel(function.context, function, checked_grid((x, y, z)), data)
+        return KernelNode(function.context, function, checked_grid((x, y, z)), data)
 
     if spans := _spans([*grid, *words]):
-        idle = Kernel(function.context, function, (1, 1, 1), pack_words(words))
-        return Step(idle, (), vary, spans)
-    return Step(vary(b"") or Empty(function.context))
+        idle = KernelNode(function.context, function, (1, 1, 1), pack_words(words))
+        return OrderedNode(idle, (), vary, spans)
+    return OrderedNode(vary(b"") or EmptyNode(function.context))
 
 
 def _thinned(dependencies: Iterable[Sequence[int]]) -> Iterable[list[int]]:
-    """Without the edges that a chain of neighbours implies.
+    """Drop the dependencies that a chain of consecutive nodes already implies.
 
-    The driver launches a straight line of nodes in nearly constant time.
+    The aim is a straight line of nodes, which the driver launches in nearly constant
+    time.
     """
     chain_starts: list[int] = []
     for i, earlier in enumerate(dependencies):

@@ -1,4 +1,4 @@
-"""Markers, and the device's clock."""
+"""Markers, and the clock that gives their times."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from runtime_core_cuda._memory import address_of
 from runtime_core_cuda._staging import Downloads
 from runtime_core_cuda._stream import Event, Stream
 
-# The driver gives float32 milliseconds between two events, which after an hour would
-# come in steps of 250 us. So each marker counts from a recent one.
+# The driver gives the time between two events as float32 milliseconds, whose steps
+# would be 250 µs after an hour. So each marker is timed from a recent marker, its
+# anchor, and the anchor is replaced when it is older than this.
 _ANCHOR_S = 1.0
 _PEEK_NBYTES = 4096
 
 
 class Clock:
-    """Makes a stream's markers, with the context current."""
+    """Makes the markers of one stream. The context must be current for each call."""
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
@@ -28,16 +29,17 @@ class Clock:
         stream.record(self._anchor.event)
 
     def mark(self) -> EventMarker:
-        """A marker at the end of the queue."""
+        """Put a marker at the end of the queue."""
         marker = self.unrecorded()
         self.stream.record(marker.event)
         return marker
 
     def unrecorded(self) -> EventMarker:
-        """A marker whose event the caller queues."""
+        """Return a marker that is not queued yet. The caller records its event."""
         old, now = self._anchor, time.monotonic()
         if now - self._anchored_at > _ANCHOR_S and old.wait(0):
-            old.time_s()  # lets go of its own anchor, so no chain builds up
+            # This makes `old` drop its own anchor, so that no chain builds up.
+            old.time_s()
             new = EventMarker(self, old)
             self.stream.record(new.event)
             self._anchor, self._anchored_at = new, now

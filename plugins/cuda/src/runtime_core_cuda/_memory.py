@@ -1,4 +1,4 @@
-"""Device memory. A handle is its address."""
+"""Device memory. The handle of an allocation is its address."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from runtime_core_cuda._context import Context
 
 
 class Foreign(int):
-    """The handle of another library's memory.
+    """The handle of memory that another library has allocated.
 
-    It may come from a pool, which peer access does not open to other devices.
+    Such memory may come from a pool, which other devices cannot reach even when peer
+    access is enabled.
     """
 
 
@@ -21,7 +22,7 @@ def address_of(view: View) -> int:
 
 def allocate(context: Context, nbytes: int) -> int:
     with context as call:
-        # A narrow atomic swaps the whole word around its element.
+        # Round up, as an 8- or 16-bit atomic swaps the 4 bytes around its element.
         return int(call(cu.cuMemAlloc, nbytes + -nbytes % 4))
 
 

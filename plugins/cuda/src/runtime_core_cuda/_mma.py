@@ -9,7 +9,8 @@ import numpy as np
 
 from runtime_core import ir
 
-# The first architecture, k, and PTX's types of the operands and the accumulator.
+# Each row has the first architecture with the instruction, its k, and PTX's names for
+# the types of the operands and the accumulator.
 _INSTRUCTIONS = [
     (80, 16, "f16", "f32"),
     (80, 16, "f16", "f16"),
@@ -32,7 +33,10 @@ _ROWS = ((1, 0), (2, 0), (4, 0))
 
 
 def _describe(k: int, operand: str, accumulator: str) -> ir.Mma:
-    """Four lanes share a row, and each register holds neighbours along k."""
+    """Build an instruction with its layouts.
+
+    Four lanes share a row, and each register holds elements that are adjacent along k.
+    """
     import ml_dtypes  # noqa: F401  (it teaches NumPy the names of its types)
 
     dtype = np.dtype(_DTYPES[operand])
@@ -57,14 +61,14 @@ def _opcodes(architecture: int) -> dict[ir.Mma, str]:
 
 
 def mmas(architecture: int) -> tuple[ir.Mma, ...]:
-    """An architecture's instructions, best first."""
+    """Return an architecture's matrix instructions, best first."""
     return tuple(_opcodes(architecture))
 
 
 def mma_statement(
     mma: ir.Mma, architecture: int, operands: Sequence[str], results: Sequence[str]
 ) -> str:
-    """Statements that assign `results`. Small floats are held as their bits."""
+    """Return statements that run an `mma`. Small floats are held as their bits."""
     b_start, c_start = mma.a.length, mma.a.length + mma.b.length
     a, b = operands[:b_start], operands[b_start:c_start]
     inputs = [_registers(a, mma.dtype), _registers(b, mma.dtype)]
@@ -98,7 +102,7 @@ def mma_statement(
 
 
 def _registers(elements: Sequence[str], dtype: ir.DType) -> list[str]:
-    """Elements as 32-bit words, from the low bits up."""
+    """Return expressions that pack the elements into 32-bit words, low bits first."""
     if dtype.itemsize == 4:
         return [f"__float_as_uint({x})" for x in elements]
     packed, bits = 4 // dtype.itemsize, 8 * dtype.itemsize

@@ -1,4 +1,4 @@
-"""The nodes of a CUDA graph, as values. Each is used with its context current."""
+"""The kinds of node in a CUDA graph. A node's context must be current to use it."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ class GraphNode(ABC):
 
     @abstractmethod
     def add(self, graph: Any, after: list[Any]) -> Any:
-        """Add it to a `CUgraph`, after some distinct nodes, and return its handle."""
+        """Add the node to a `CUgraph` after some distinct nodes; return its handle."""
 
     def update(self, executable: Any, handle: Any) -> None:
-        """Put it in the place of a node of its kind, for later launches."""
+        """Give the node `handle` of an instantiated graph this node's parameters."""
         raise NotImplementedError
 
 
 @dataclass(slots=True)
-class Kernel(GraphNode):
+class KernelNode(GraphNode):
     function: Function
     grid: ir.Dim3
     data: bytes
@@ -45,7 +45,7 @@ class Kernel(GraphNode):
 
 
 @dataclass(slots=True)
-class Memcpy(GraphNode):
+class MemcpyNode(GraphNode):
     dst: int
     src: int
     nbytes: int
@@ -57,7 +57,8 @@ class Memcpy(GraphNode):
         self._call(cu.cuGraphExecMemcpyNodeSetParams, executable, handle)
 
     def _call(self, function: Any, *args: Any) -> Any:
-        # The pitches stay 0: one of the byte count would be refused from 2 GiB.
+        # The pitches stay 0. If they were set to the size, the driver would refuse
+        # copies of 2 GiB or more.
         copy = cu.CUDA_MEMCPY3D()
         copy.dstMemoryType = copy.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
         copy.dstDevice, copy.srcDevice = self.dst, self.src
@@ -66,7 +67,7 @@ class Memcpy(GraphNode):
 
 
 @dataclass(slots=True)
-class Memset(GraphNode):
+class MemsetNode(GraphNode):
     dst: int
     pattern: bytes
     nbytes: int
@@ -82,15 +83,17 @@ class Memset(GraphNode):
 
 
 @dataclass(slots=True)
-class Empty(GraphNode):
-    """Does nothing, but keeps the order of its neighbours."""
+class EmptyNode(GraphNode):
+    """Does nothing, but keeps the nodes before it ahead of the nodes after it."""
 
     def add(self, graph: Any, after: list[Any]) -> Any:
         return self.context.call(cu.cuGraphAddEmptyNode, graph, after, len(after))
 
 
 @dataclass(slots=True)
-class Stamp(GraphNode):
+class StampNode(GraphNode):
+    """Records an event, so that a profile can time the node next to it."""
+
     event: Event
 
     def add(self, graph: Any, after: list[Any]) -> Any:

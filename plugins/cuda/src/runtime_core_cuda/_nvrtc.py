@@ -1,4 +1,4 @@
-"""CUDA C++ to a cubin. Nothing here needs a driver."""
+"""Compiles CUDA C++ to a cubin with NVRTC. This works without a driver or a card."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from runtime_core import CompileError, DeviceUnavailable
 from runtime_core.backend import DiskCache
 from runtime_core_cuda._start import INSTALL_HINT
 
-# NVRTC's own cache would start the driver. Line information serves profilers and
-# compute-sanitizer, and leaves the machine code as it is.
+# NVRTC's own cache is off, because it would start the driver. Line information is for
+# profilers and compute-sanitizer, and does not change the machine code.
 _OPTIONS = ("--no-cache", "-lineinfo", "--std=c++17")
 
 
 def choose_architecture(model: str, major: int, minor: int) -> int:
-    """The best that NVRTC knows. A cubin runs on later cards of its major version."""
+    """Return the newest architecture that NVRTC supports and this card can run.
+
+    A cubin also runs on later cards of the same major version.
+    """
     try:
         known = _call(nvrtc.nvrtcGetSupportedArchs)[0]
     except RuntimeError as error:
@@ -32,14 +35,15 @@ def choose_architecture(model: str, major: int, minor: int) -> int:
     raise DeviceUnavailable(
         f"{model} is an sm_{own}, and NVRTC compiles for sm_{min(known)} to "
         f"sm_{max(known)}",
-        hint='use the device "opencl" for this card'
+        hint='use this card through OpenCL: pip install "runtime-core[opencl]", and '
+        'open rc.device("opencl")'
         if own < min(known)
         else "pip install --upgrade nvidia-cuda-nvrtc nvidia-cuda-runtime",
     )
 
 
 def compile_cached(text: str, architecture: int, options: Sequence[str] = ()) -> bytes:
-    """The cubin of a text that includes no file."""
+    """Return a text's cubin through the disk cache. The text must include no files."""
     return _cache().get(
         repr((architecture, options, text)),
         lambda: compile_text(text, architecture, options)[0],
@@ -49,16 +53,17 @@ def compile_cached(text: str, architecture: int, options: Sequence[str] = ()) ->
 def compile_text(
     text: str, architecture: int, options: Sequence[str] = (), names: Sequence[str] = ()
 ) -> tuple[bytes, list[str]]:
-    """The cubin, and the symbol of each of the kernels that `names` spell in C++.
+    """Return a text's cubin, and the symbols of the kernels with these C++ names.
 
     Raises:
-        CompileError: With the compiler's log.
+        CompileError: The text does not compile. The message has the compiler's log.
     """
     (program,) = _call(nvrtc.nvrtcCreateProgram, text.encode(), b"kernel.cu", 0, [], [])
     try:
         for name in names:
             _call(nvrtc.nvrtcAddNameExpression, program, name.encode())
-        # PTX would need a driver as new as NVRTC, where a cubin needs only its major.
+        # Compile to a cubin, not to PTX. PTX would need a driver as new as NVRTC, while
+        # a cubin needs only the same major version.
         flags = [f"--gpu-architecture=sm_{architecture}", *_OPTIONS, *options]
         (status,) = nvrtc.nvrtcCompileProgram(
             program, len(flags), [flag.encode() for flag in flags]
@@ -89,7 +94,8 @@ def _call(function: Callable[..., Any], *args: Any) -> list[Any]:
 
 
 def _read(program: Any, measure: Callable[..., Any], fill: Callable[..., Any]) -> bytes:
-    # The bindings write into a bytes object. One of a single byte would be shared.
+    # The bindings write into a bytes object. Python shares objects of one byte, so ask
+    # for one byte more than is needed.
     (nbytes,) = _call(measure, program)
     data = bytes(nbytes + 1)
     _call(fill, program, data)

@@ -1,4 +1,4 @@
-"""Kernels that the printer wrote."""
+"""Compiles and launches the kernels that are printed from the IR."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Built(NamedTuple):
 
 
 def build(kernel: ir.Kernel, architecture: int) -> Built:
-    """Print and compile what `Driver.compile` receives. This needs no driver."""
+    """Print and compile a kernel from `Driver.compile`. This works without a card."""
     dialect = CudaCpp(kernel, architecture)
     source = cfamily.to_source(kernel, dialect)
     cubin = compile_cached(source.text, architecture, dialect.options)
@@ -36,12 +36,12 @@ def build(kernel: ir.Kernel, architecture: int) -> Built:
 
 
 def fits_driver(grid: ir.Dim3) -> bool:
-    """Whether the driver takes a grid as it is. The core has bounded its x."""
+    """Return whether the driver can launch a grid. The core has already checked x."""
     return grid[1] <= MAX_GRID_Y_Z and grid[2] <= MAX_GRID_Y_Z
 
 
 def folded(grid: ir.Dim3) -> ir.Dim3:
-    """The blocks that take turns at a grid which does not fit."""
+    """Return the blocks to launch for a grid that exceeds the driver's limits."""
     return min(math.prod(grid), MAX_GRID_X), 1, 1
 
 
@@ -53,7 +53,8 @@ class PrintedProgram(Program):
             raise CompileError(
                 f"the arguments of {kernel.name!r} take {nbytes:,} bytes, and "
                 f"CUDA allows {_MAX_ARGUMENT_NBYTES:,}",
-                hint="pass fewer, by putting numbers or small buffers into one buffer",
+                hint="pass fewer arguments, by combining numbers or small buffers in "
+                "one buffer",
             )
         built = build(kernel, stream.context.card.architecture)
         self.function = Function(

@@ -1,4 +1,4 @@
-"""A started device: its context, its one stream, and what goes with them."""
+"""The state of a device that is in use: its context, its stream and their helpers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from runtime_core_cuda._markers import Clock
 from runtime_core_cuda._staging import Downloads, Uploads
 from runtime_core_cuda._stream import Stream
 
-# By the size of the element. The driver has none for 8 bytes.
+# The driver's fill for each element size. It has none for 8 bytes.
 MEMSETS = {1: cu.cuMemsetD8Async, 2: cu.cuMemsetD16Async, 4: cu.cuMemsetD32Async}
 
 
@@ -44,7 +44,7 @@ class Queue:
             self.stream.submit(cu.cuMemcpyDtoDAsync, dst, src, nbytes)
 
     def copy_to(self, target: Queue, dst: int, src: int, nbytes: int) -> None:
-        # Without peer access the driver itself goes through the host.
+        # Try to enable peer access. Without it, the driver copies through the host.
         self.context.reaches(target.context)
         ends = dst, target.context.handle, src, self.context.handle
         with self.context as call:
@@ -62,7 +62,7 @@ class Queue:
             self.stream.submit(MEMSETS[len(pattern)], dst, value, count)
 
     def wait(self) -> None:
-        """Block until all earlier work is done, and destroy what was retired before."""
+        """Wait for all earlier work, and destroy what was retired before this call."""
         retired, ready = self.context.retired, []
         with self.context:
             try:
@@ -80,7 +80,8 @@ class Queue:
         builtin.launch(grid_for(builtin, words[-1]), data)
 
     def _at_exit(self) -> None:
-        # Queued work may use other libraries' memory. What is alive stays usable for
-        # later handlers, and the driver reclaims it when the process ends.
+        # Wait, because queued work may use memory that other libraries are about to
+        # free. Live objects are left alone, so later exit handlers can still use them.
+        # The driver reclaims them when the process ends.
         with suppress(DeviceLost, KeyboardInterrupt):
             self.wait()

@@ -41,9 +41,11 @@ _TYPES = {
 }
 _KNOWN = ["?", *_TYPES.values()]
 
-# A cubin keeps only the sizes of parameters. So the compiler is asked for the symbol of
-# a template whose arguments spell each one's type: its place in `_KNOWN`, and its size
-# or, for a pointer, 0.
+# A cubin records only the sizes of a kernel's parameters, and we need their types. So
+# this probe is appended to the user's text. It instantiates a template with one number
+# for each parameter, and we read those numbers from the template's mangled name. A
+# number is the type's index in `_KNOWN`, plus 100 times its size unless it is a
+# pointer.
 _PROBE = """
 namespace rc_probe {
 template <class T> constexpr int place = 0;
@@ -73,12 +75,13 @@ def _describe(code: int) -> str:
 
 
 def _spellings(param: ir.Param) -> list[str]:
-    """The types that a parameter fits, its own first."""
+    """Return the parameter types that take this argument, with its own type first."""
     dtype = param.dtype
     names = [dtype.name]
     if dtype in ir.SMALL_FLOATS:
         names.append(f"uint{8 * dtype.itemsize}")
-    # Such as `__half`, `float4 *` and `void *`.
+    # A type that is not one of C's numbers, as in `__half` or `float4 *`, shows only as
+    # "?*" or as its size.
     if isinstance(param, ir.Array):
         return [f"{name}*" for name in [*names, "?"]]
     return [*names, f"{dtype.itemsize} bytes"]
@@ -97,13 +100,13 @@ class CudaSource(SourceModule):
         options = [f"--include-path={headers}"] if headers else []
         architecture = stream.context.card.architecture
         probe = f"rc_probe::probe<decltype(rc_probe::codes(&{name}))>"
-        # It may include files that change, so it is never cached.
+        # The text may include files that change, so the cubin is never cached.
         try:
             cubin, (self._symbol, spelled) = compile_text(
                 f"{text}\n{_PROBE}", architecture, options, [name, probe]
             )
         except CompileError as error:
-            compile_text(text, architecture, options)  # raises the text's own errors
+            compile_text(text, architecture, options)  # Raises if the text is wrong.
             raise CompileError(
                 f"the CUDA C++ does not define the kernel {name!r}",
                 hint="name one __global__ function, with its template arguments if any",
@@ -135,7 +138,11 @@ class CudaSource(SourceModule):
 
 
 class SourceProgram(Program):
-    """Each argument has one word, of which the driver reads the low bytes."""
+    """A kernel written in CUDA C++.
+
+    Each argument is packed into one word, and the driver reads as many of its low bytes
+    as the parameter has.
+    """
 
     def __init__(self, function: Function, params: Sequence[ir.Param]) -> None:
         self.function = function
@@ -149,7 +156,10 @@ class SourceProgram(Program):
 
 
 def checked_grid(grid: ir.Dim3) -> ir.Dim3:
-    """A kernel in CUDA C++ reads `blockIdx` itself, so its grid cannot be folded."""
+    """Refuse a grid that is too large for the driver.
+
+    A kernel written in CUDA C++ reads `blockIdx` itself, so its grid cannot be folded.
+    """
     if not fits_driver(grid):
         raise ArgumentError(
             f"a kernel in CUDA C++ cannot run with the grid {grid}",

@@ -1,6 +1,6 @@
-"""Copies to and from the host, through pinned memory.
+"""Copies to and from the host, through blocks of pinned memory.
 
-With ordinary memory the driver would block, deaf to Ctrl-C.
+Given ordinary memory, the driver would block during the copy and ignore Ctrl-C.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ _ALIGNMENT = 64
 
 
 class _Block:
-    """Pinned memory, which is kept for as long as the device.
+    """A block of pinned memory, which is never freed.
 
     Attributes:
-        idle: Reached when the queue has finished with it.
+        idle: An event that is reached when the queue has finished with the block.
     """
 
     def __init__(self, stream: Stream, nbytes: int) -> None:
@@ -34,17 +34,17 @@ class _Block:
 
 
 class Uploads:
-    """Fills a ring of blocks, so that an upload waits only when the ring is full."""
+    """Copies to the device through a ring of blocks, and waits only if it is full."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._lock = threading.RLock()
-        # The last is being filled.
+        # The last block of the ring is the one being filled.
         self._ring: deque[_Block] = deque()
         self._used_nbytes = BLOCK_NBYTES
 
     def copy(self, address: int, data: memoryview) -> None:
-        """Queue a copy, with the context current. `data` may change on return."""
+        """Queue a copy; `data` may change on return. The context must be current."""
         with self._lock:
             for start in range(0, len(data), BLOCK_NBYTES):
                 part = data[start : start + BLOCK_NBYTES]
@@ -70,11 +70,11 @@ class Uploads:
 
 
 class Downloads:
-    """Empties one block while the device fills the next."""
+    """Copies to the host, reading one block while the device fills the next."""
 
     def __init__(self, stream: Stream, block_nbytes: int = BLOCK_NBYTES) -> None:
         self._stream, self._block_nbytes = stream, block_nbytes
-        # Pinning may wait for the device, so the first is there from the start.
+        # Pinning memory may wait for the device, so the first block is made up front.
         self._spare = [_Block(stream, block_nbytes)]
 
     def copy(self, data: memoryview, address: int) -> None:
@@ -92,7 +92,8 @@ class Downloads:
                     self._finish(pending)
             self._finish(pending)
         finally:
-            # After Ctrl-C too: the next copy into a block follows the abandoned one.
+            # The blocks can be reused even after Ctrl-C, because the next copy into one
+            # is queued behind the abandoned copy.
             self._spare += [block for block, _ in pending]
 
     def _take(self) -> _Block:

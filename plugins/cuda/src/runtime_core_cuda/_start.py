@@ -1,4 +1,4 @@
-"""Starting the driver, or saying why that cannot be done."""
+"""Starts NVIDIA's driver, or explains why it cannot start."""
 
 from __future__ import annotations
 
@@ -17,21 +17,32 @@ _MAJOR = 13
 _DRIVER_HINT = "install NVIDIA's driver, version 580 or later"
 _NO_CARD = (
     "the NVIDIA driver finds no card",
-    "check nvidia-smi and CUDA_VISIBLE_DEVICES; give a container --gpus all",
+    "check that nvidia-smi lists a card and that CUDA_VISIBLE_DEVICES does not hide "
+    "it; start a Docker container with --gpus all",
 )
-# By the result of cuInit.
+# The message and the hint for each error code of cuInit.
 _FAILURES = {
     3: ("the NVIDIA driver did not start", f"check nvidia-smi, or {FORKED_HINT}"),
-    34: ("libcuda.so.1 is the toolkit's stub", "take stubs/ out of LD_LIBRARY_PATH"),
+    34: (
+        "libcuda.so.1 is the toolkit's stub",
+        "remove the toolkit's stubs folder from LD_LIBRARY_PATH",
+    ),
     100: _NO_CARD,
-    803: ("the NVIDIA driver and its kernel module differ in version", "reboot"),
+    803: (
+        "the NVIDIA driver and its kernel module differ in version",
+        "reboot, so that the kernel module of the installed driver is loaded",
+    ),
 }
 
 _started_in: int | None = None
 
 
 def count_devices() -> int:
-    """Start the driver, without making a context. There is at least one device."""
+    """Start the driver without making a context, and count the devices.
+
+    Raises:
+        DeviceUnavailable: The driver cannot start, or finds no device.
+    """
     global _started_in
     if is_forked():
         raise DeviceUnavailable(FORKED, hint=FORKED_HINT)
@@ -48,12 +59,12 @@ def count_devices() -> int:
 
 
 def is_forked() -> bool:
-    """Whether the driver was started by a process from which this one is forked."""
+    """Return whether this process was forked from one that had started the driver."""
     return _started_in not in (None, os.getpid())
 
 
 def ask(function: Callable[..., Any], *args: Any) -> Any:
-    """The answer of a driver's function that needs no context."""
+    """Call a function of the driver that needs no context, and return its result."""
     status, answer = function(*args)
     if status:
         raise DeviceUnavailable(
@@ -63,7 +74,8 @@ def ask(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _check_driver() -> None:
-    # Not through the bindings, whose import would cost a machine with no driver 0.1 s.
+    # Use ctypes, so that a machine without a driver is spared the 0.1 s that importing
+    # the bindings takes.
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Streams and events. The driver's own waits ignore Ctrl-C, so these poll."""
+"""Streams and events. Waits poll, because the driver's own waits ignore Ctrl-C."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ from cuda.bindings import driver as cu
 from runtime_core.backend import QueueLimit, wait_until
 from runtime_core_cuda._context import Context
 
-# The driver blocks a launch beyond about a thousand queued ones, deaf to Ctrl-C.
+# With about a thousand launches queued, the driver blocks the next one and ignores
+# Ctrl-C. So the queue is kept shorter than that.
 MAX_DEPTH = 512
 
 
 class Event:
-    """A `CUevent`, which a later `Event` reuses. Its context must be current."""
+    """A `CUevent`. Its context must be current for each call.
+
+    When the object is dropped, its handle is kept for a later `Event` to reuse.
+    """
 
     _spare: list[Any] | None = None
 
@@ -34,7 +38,10 @@ class Event:
             self._spare.append(self.handle)
 
     def wait(self, timeout_s: float | None = None) -> bool:
-        """Block until its last recording, if any, is reached; False if time ran out."""
+        """Block until the queue has reached the event. Return False if time runs out.
+
+        An event that was never recorded counts as reached.
+        """
         return self._is_reached() or wait_until(self._is_reached, timeout_s)
 
     def _is_reached(self) -> bool:
@@ -56,7 +63,7 @@ class Stream:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        # Stream 0 belongs to other libraries, whose work must not hold ours up.
+        # A non-blocking stream does not wait for stream 0, which other libraries use.
         flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.handle = context.call(cu.cuStreamCreate, flags)
         self.lock = threading.RLock()
@@ -66,7 +73,7 @@ class Stream:
         self.make_room = limit.make_room
 
     def submit(self, function: Callable[..., Any], *args: Any) -> None:
-        """Queue a command, by a function whose last parameter is the stream."""
+        """Queue a command by calling `function(*args, stream)`."""
         self.make_room()
         with self.lock:
             self.context.call(function, *args, self.handle)
@@ -83,7 +90,11 @@ class Stream:
     def run_joined(
         self, others: Sequence[Stream], queue_work: Callable[[], None]
     ) -> None:
-        """Queue work here, with the lock held, that is in the others' order too."""
+        """Queue work on this stream that is also ordered with the other streams.
+
+        `queue_work` runs with all their locks held. Its work follows what the others
+        have queued so far, and what they queue later follows it.
+        """
         self.make_room()
         if not others:
             with self.lock:
@@ -101,7 +112,7 @@ class Stream:
                 for other in others:
                     other._follow(self)
 
-        # One order for all threads, or they could deadlock.
+        # All threads take the locks in the same order, so that they cannot deadlock.
         _run_locked(sorted([self, *others], key=id), between_joins)
 
     def _follow(self, other: Stream) -> None:
@@ -112,7 +123,8 @@ class Stream:
 
 
 def _run_locked(streams: Sequence[Stream], action: Callable[[], None]) -> None:
-    # Only a plain `with` cannot be parted from its lock by Ctrl-C.
+    # Each lock gets a `with` statement of its own. With an `ExitStack`, Ctrl-C could
+    # arrive after a lock is taken and before its release is registered.
     if not streams:
         return action()
     with streams[0].lock:

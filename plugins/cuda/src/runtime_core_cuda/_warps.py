@@ -1,4 +1,4 @@
-"""Subgroup collectives in terms of the hardware's shuffle."""
+"""Expands subgroup collectives into the hardware's shuffle instruction."""
 
 from __future__ import annotations
 
@@ -15,14 +15,18 @@ _DISTANCES = (16, 8, 4, 2, 1)
 
 
 def expand_warp_collectives(kernel: ir.Kernel) -> ir.Kernel:
-    """Leave only `shuffle`, and use none of its results from an absent lane."""
+    """Replace all subgroup collectives with `shuffle` ops.
+
+    The hardware's shuffle from an absent lane is undefined, so the result never uses
+    one.
+    """
     if all(op.code not in ir.SUBGROUP_COLLECTIVES for op in kernel.body.walk()):
         return kernel
     return passes.expand_collectives(_ExpandWarps(kernel).run(), WARP_SIZE)
 
 
 def member_mask(block: ir.Dim3) -> str:
-    """An expression for the lanes of this thread's warp that are present."""
+    """Return an expression for the mask of the lanes that this thread's warp has."""
     full, rest = divmod(math.prod(block), WARP_SIZE)
     if not rest:
         return "0xffffffffu"
@@ -35,7 +39,7 @@ class _ExpandWarps(ir.Rewriter):
         super().__init__(kernel)
         b, threads = self.b, math.prod(kernel.block)
         self._lane = b.position("lane_id")
-        # None if every warp is full.
+        # The number of lanes in this thread's warp, or None if every warp is full.
         self._present: ir.Value | None = None
         if threads % WARP_SIZE:
             first = b.op("mul", b.position("subgroup_id"), self._int(WARP_SIZE))
@@ -67,13 +71,14 @@ class _ExpandWarps(ir.Rewriter):
             else:
                 is_present, other = self._fetch(x, partner, self._present)
                 x = b.op("select", is_present, b.op(code, x, other), x)
-        # Absent lanes break the symmetry, and leave the whole result only in the first.
+        # In a partial warp only lane 0 is sure to have the full result, so broadcast
+        # it.
         return x if self._present is None else b.op("shuffle", x, self._int(0))
 
     def _fetch(
         self, x: ir.Value, lane: ir.Value, present: ir.Value
     ) -> tuple[ir.Value, ir.Value]:
-        """Whether a lane is present, and if so its `x`."""
+        """Return whether `lane` is present, and its value of `x` if it is."""
         b = self.b
         is_present = b.op("lt", lane, present)
         source = b.op("select", is_present, lane, self._lane)

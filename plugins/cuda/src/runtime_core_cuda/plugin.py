@@ -1,4 +1,4 @@
-"""The entry point of the `cuda` device. Only its hooks touch CUDA."""
+"""The entry point of the `cuda` device. Importing it does not load CUDA."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def list_devices() -> list[str]:
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """`cuda:N`, in the driver's numbering, which `CUDA_VISIBLE_DEVICES` changes."""
+    """Open `cuda:N`. N is the driver's number, which `CUDA_VISIBLE_DEVICES` affects."""
     if spec.options or spec.address:
         raise ArgumentError(
             f"cuda does not understand {str(spec)!r}", hint="write cuda or cuda:N"

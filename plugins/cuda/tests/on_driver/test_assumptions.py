@@ -10,7 +10,7 @@ from support import items, ok
 
 import runtime_core as rc
 from runtime_core_cuda._function import Function, Module
-from runtime_core_cuda._nodes import Kernel, Memcpy
+from runtime_core_cuda._nodes import KernelNode, MemcpyNode
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def fill_node(dev, x, byte, grid=(1, 1, 1)):
     queue = dev.driver.queue
     words = [0, 0, x._view.handle, byte * 0x0101010101010101, x.nbytes]
     data = np.array(words, np.uint64).tobytes()
-    return Kernel(queue.context, queue.builtins.fill, grid, data)
+    return KernelNode(queue.context, queue.builtins.fill, grid, data)
 
 
 @pytest.mark.card
@@ -68,9 +68,11 @@ def test_a_memcpy_node_changes_its_size_and_allocation(dev, graph):
         dev.zeros(1 << 22, "u1"),
     )
     start = small._view.handle
-    node = Memcpy(context, start, start + 32, 1).add(graph, [])
+    node = MemcpyNode(context, start, start + 32, 1).add(graph, [])
     executable = ok(cu.cuGraphInstantiate(graph, 0))
-    Memcpy(context, y._view.handle, x._view.handle, x.nbytes).update(executable, node)
+    MemcpyNode(context, y._view.handle, x._view.handle, x.nbytes).update(
+        executable, node
+    )
     launch(dev, executable)
     ok(cu.cuGraphExecDestroy(executable))
     assert y.numpy().all()
@@ -81,10 +83,10 @@ def test_a_memcpy_node_of_another_allocator_is_updated_or_refused(dev, graph):
     queue, x = dev.driver.queue, dev.array([1, 0], "i4")
     pooled, start = ok(cu.cuMemAllocAsync(4, queue.stream.handle)), x._view.handle
     ok(cu.cuMemsetD32Async(pooled, 7, 1, queue.stream.handle))
-    node = Memcpy(queue.context, start + 4, start, 4).add(graph, [])
+    node = MemcpyNode(queue.context, start + 4, start, 4).add(graph, [])
     executable, expected = ok(cu.cuGraphInstantiate(graph, 0)), 7
     try:
-        Memcpy(queue.context, start + 4, int(pooled), 4).update(executable, node)
+        MemcpyNode(queue.context, start + 4, int(pooled), 4).update(executable, node)
     except rc.Error as refusal:
         print(refusal)
         expected = 1

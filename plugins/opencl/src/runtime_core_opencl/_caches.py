@@ -1,4 +1,4 @@
-"""Getting by when pyopencl and PoCL cannot write to their cache folders."""
+"""Keeps pyopencl and PoCL working when their cache folders are not writable."""
 
 from __future__ import annotations
 
@@ -17,22 +17,24 @@ _VARIABLE = "POCL_CACHE_DIR"
 
 
 def new_kernel(program: Any, name: str) -> Any:
-    """A `cl.Kernel`, for which pyopencl stores a little Python code in a database."""
-    # Trying in vain to make the folder would leave a traceback on standard error.
+    """Make a `cl.Kernel`, even if pyopencl cannot write to its cache database."""
+    # Check first, because pyopencl prints a traceback if it fails to make the folder.
     if _can_write(_cache_home() / "pytools"):
         with suppress(OSError, sqlite3.Error):
             return cl.Kernel(program, name)
-    # pyopencl reads PYOPENCL_NO_CACHE only on import. The switch stays on, as pyopencl
-    # cannot open the database later.
+    # pyopencl reads PYOPENCL_NO_CACHE only on import, so set its internal switch. The
+    # switch stays on, because the database cannot be opened later either.
     vars(cl)["_PYOPENCL_NO_CACHE"] = True
     return cl.Kernel(program, name)
 
 
 @contextmanager
 def folder_for_pocl() -> Iterator[None]:
-    """PoCL compiles through files, and offers no device if it has no folder for them.
+    """Give PoCL a writable folder while it starts, if its usual one is not writable.
 
-    It reads the variable once, when it starts, so child processes need not inherit it.
+    PoCL compiles through files, and offers no device if it has no folder for them. It
+    reads the variable only when it starts, so the variable is restored afterwards and
+    child processes do not inherit it.
     """
     chosen = os.environ.get(_VARIABLE)
     usual = _cache_home() / "pocl" / "kcache" if chosen is None else Path(chosen)
@@ -53,18 +55,22 @@ def _cache_home() -> Path:
 
 
 def _can_write(folder: Path) -> bool:
-    """Whether the folder is writable, or could be made."""
+    """Return whether the folder is writable, or could be created."""
     nearest = next(filter(os.path.lexists, [folder, *folder.parents]), folder)
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def _spare_folder() -> str:
-    """One for each user, as a process that is killed could not remove its own."""
+    """Return a private folder for PoCL in the temporary folder.
+
+    All processes of a user share it. A folder for each process would be left behind
+    whenever a process is killed.
+    """
     folder = Path(tempfile.gettempdir(), f"runtime-core-pocl-{os.geteuid()}")
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     status = folder.lstat()
-    # PoCL loads machine code from it, so nobody else may have had a hand in it.
+    # PoCL loads machine code from the folder, so no other user may have access to it.
     is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
     if stat.S_ISDIR(status.st_mode) and is_private:
         return str(folder)

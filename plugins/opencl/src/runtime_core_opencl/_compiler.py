@@ -1,4 +1,4 @@
-"""Building OpenCL C, and launching the kernels that the printer wrote."""
+"""Builds OpenCL C, and launches the kernels that are printed from the IR."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ class Compiler:
     def __init__(self, context: Any, queue: Queue, traits: Traits) -> None:
         self._context, self._queue, self._traits = context, queue, traits
         self.device = device = context.devices[0]
-        # pyopencl would turn each remark of the compiler into a Python warning.
+        # Silence the compiler's warnings, which pyopencl would turn into Python
+        # warnings.
         self._options = ["-w"]
         if traits.rounds_division:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -29,7 +30,7 @@ class Compiler:
         self._cache = DiskCache(repr((device.name, versions, self._options)))
 
     def build(self, text: str, *options: str) -> Any:
-        """A `cl.Program`. Raises `CompileError` with the compiler's log."""
+        """Build a `cl.Program`. A failure raises `CompileError` with the log."""
         self._queue.check()
         try:
             program: Any = cl.Program(self._context, text)
@@ -50,7 +51,7 @@ class Compiler:
         return cfamily.to_source(kernel, OpenClC(self._traits))
 
     def load(self, program: Any, name: str, block: ir.Dim3) -> Any:
-        """A `cl.Kernel` that can run with this block."""
+        """Return the `cl.Kernel` of this name, checking that it can run the block."""
         try:
             function = new_kernel(program, name)
         except cl.Error as error:
@@ -74,7 +75,8 @@ class Compiler:
 
         binary = self._cache.get(text, build)
         if not built:
-            # A driver may refuse the binaries of an earlier one of the same version.
+            # A driver may refuse a cached binary even if its version is unchanged. The
+            # text is then built again.
             with suppress(cl.Error):
                 program = cl.Program(self._context, [self.device], [binary])
                 return program.build(self._options)

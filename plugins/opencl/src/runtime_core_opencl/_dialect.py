@@ -1,4 +1,4 @@
-"""OpenCL C 1.2, for the core's printer."""
+"""The printer's dialect for OpenCL C 1.2."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def buffer_positions(params: Sequence[ir.Param]) -> list[int]:
 
 
 def passes_by_value(params: Sequence[ir.Param], traits: Traits) -> bool:
-    """Whether the words fit among the arguments. If not, they come in a buffer."""
+    """Return whether the words fit among the arguments, or else need a buffer."""
     words = len(buffer_positions(params)) + cfamily.count_words(params)
     return 8 * words <= traits.max_argument_nbytes
 
@@ -51,12 +51,13 @@ def _has_barrier(kernel: ir.Kernel) -> bool:
 
 
 def _has_fragile_loop(kernel: ir.Kernel) -> bool:
-    """Whether PoCL 7 may miscompile the kernel by adding barriers to its loops.
+    """Return whether PoCL 7 may miscompile the kernel by adding barriers to its loops.
 
-    They let it vectorise a loop across threads, which made a polynomial 13 times as
-    fast. But it miscompiles branches and other loops beside them, and repeats a load
-    after one though the memory has changed. So a kernel is safe with one loop, no
-    branch outside it, and one write, which follows it.
+    PoCL adds those barriers to vectorise a loop across threads, which made a polynomial
+    kernel 13 times as fast. But it miscompiles branches and other loops next to them.
+    It also repeats a load after such a barrier, even if the memory has changed. So a
+    kernel with loops is safe only if it has exactly one, no branch outside it, and a
+    single write that comes after it.
     """
     ops, outer = list(kernel.body.walk()), kernel.body.ops
     loops = [op for op in ops if op.code in ir.LOOPS]
@@ -69,13 +70,15 @@ def _has_fragile_loop(kernel: ir.Kernel) -> bool:
 
 
 class OpenClC(cfamily.Dialect):
-    """A kernel takes each buffer's allocation, and then all the words as one argument.
+    """The entry takes each buffer's allocation, and then all words as one argument.
 
-    A buffer's first word is its offset, as a sub-buffer cannot start at any element.
+    A buffer's first word is its offset into the allocation. OpenCL's sub-buffers cannot
+    be used for that, because they cannot start at an arbitrary element.
     """
 
-    # The core's versions of these need float64, which a GPU lacks or does slowly. The
-    # rest are the core's, as drivers miss special values: PoCL's tanh(inf) is below 1.
+    # These come from the driver, because the core's versions need float64, which a GPU
+    # may lack or run slowly. The others come from the core, because drivers get special
+    # values wrong. For example, PoCL's tanh(inf) is below 1.
     math_functions = frozenset({"sin", "cos", "tan", "pow"})
     barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
     unroll = "#pragma unroll"
@@ -108,8 +111,9 @@ class OpenClC(cfamily.Dialect):
     def entry(self, kernel: ir.Kernel, name: str, body: str) -> str:
         params = [f"global u8 *base{i}" for i in buffer_positions(kernel.params)]
         if self._traits.miscompiles_barriers and _has_fragile_loop(kernel):
-            # No thread leaves here, but PoCL adds barriers only where it sees that all
-            # threads arrive. It removes the test afterwards.
+            # This test never makes a thread return. It is here because PoCL adds
+            # barriers only to loops that it can see all threads reach. PoCL optimises
+            # the test away later.
             body = f"    if (get_local_id(0) >= {kernel.block[0]}) return;\n{body}"
         count, words = cfamily.count_words(kernel.params), ""
         if not passes_by_value(kernel.params, self._traits):
@@ -154,12 +158,14 @@ class OpenClC(cfamily.Dialect):
         self, op: ir.Op, operands: Sequence[str], results: Sequence[str]
     ) -> str | None:
         if op.code == "global_id":
-            # From group and place, PoCL would work out each vector's address anew.
+            # If this were computed from the group and the local id, PoCL would compute
+            # the address of every vector access separately.
             return f"{results[0]} = (i32)get_global_id({op.axis});"
         if self._traits.rounds_division or not self._traits.float64:
             return None
         if op.code not in ("div", "sqrt") or op.result.dtype != F32:
             return None
-        # float64 is always exact, and has enough digits that rounding twice is too.
+        # float64 division and sqrt are always correctly rounded. float64 has enough
+        # digits that rounding again to float32 gives the correctly rounded result.
         wide = " / ".join(f"(f64){x}" for x in operands)
         return f"{results[0]} = (f32){'sqrt' * (op.code == 'sqrt')}({wide});"

@@ -23,8 +23,8 @@ from runtime_core_opencl._platforms import Traits
 from runtime_core_opencl._queue import Queue, QueueMarker
 from runtime_core_opencl._source import OpenClSource
 
-# An upload is staged up to this size. A larger one waits instead, so that a full queue
-# cannot hold gigabytes.
+# An upload up to this size is queued with a copy of its data. A larger one blocks
+# instead, so that a full queue cannot hold gigabytes of such copies.
 _MAX_STAGED_NBYTES = 256 << 10
 # Overlapping views are copied in parts of this size.
 _PART_NBYTES = 16 << 20
@@ -39,7 +39,8 @@ def _capabilities(device: Any, traits: Traits) -> Capabilities:
         memory_nbytes=device.max_mem_alloc_size,
         preferred_block_size=min(threads, 256),
         max_block_size=threads,
-        # Collectives take 8 bytes for each thread, and arrays are padded.
+        # Leave room for collectives, which need 8 bytes for each thread, and for the
+        # padding of arrays.
         max_shared_nbytes=min(device.local_mem_size - 8 * threads - 256, 256 << 10),
         # A processor keeps the local arrays of a whole group on one thread's stack.
         max_local_nbytes=(4 if traits.is_processor else 16) << 10,
@@ -66,15 +67,18 @@ class OpenClDriver(Driver):
 
     def allocate(self, nbytes: int) -> Any:
         self._queue.check()
-        # A narrow atomic swaps the whole word around its element.
+        # Round up, as an 8- or 16-bit atomic swaps the 4 bytes around its element.
         nbytes += -nbytes % 4
-        # Drivers promise more than they have, and then fail when it is too late.
+        # Count the memory here, because drivers accept more allocations than they can
+        # back, and fail only when the memory is used.
         if nbytes > self._free_nbytes:
             raise MemoryError
         try:
             buffer = self._new_buffer(nbytes)
         except cl.Error as error:
-            raise OutOfMemory(f"the OpenCL driver refused it: {error}") from error
+            raise OutOfMemory(
+                f"the OpenCL driver refused the allocation: {error}"
+            ) from error
         self._queue.kept.add(buffer)
         with self._lock:
             self._free_nbytes -= nbytes
@@ -83,21 +87,25 @@ class OpenClDriver(Driver):
     def _new_buffer(self, nbytes: int) -> Any:
         flags: int = cl.mem_flags.READ_WRITE
         if self._is_processor:
-            # Memory of our own, which `_peek` can read while kernels take every core.
+            # Use host memory that we allocate. `_peek` can then read it directly,
+            # without a command that would have to wait while kernels occupy every core.
             pages = np.empty(nbytes + _PAGE_NBYTES, np.uint8)
             aligned = pages[-pages.ctypes.data % _PAGE_NBYTES :][:nbytes]
             flags |= cl.mem_flags.USE_HOST_PTR
             return cl.Buffer(self._context, flags, hostbuf=aligned)
         buffer = cl.Buffer(self._context, flags, nbytes)
-        # A driver finds the memory only at its first use, and may fail after it has
-        # accepted that command. On a queue of its own, this harms no other work.
+        # A driver backs a buffer with memory only at its first use, and that command
+        # may fail after it was accepted. So write to the buffer now, on a separate
+        # queue where a failure harms no other work.
         trial = self._trial_queue
         try:
             trial.wait_for(trial.submit(_touch, buffer))
         except DeviceLost as error:
             self._queue.check()
             self._trial_queue = Queue(self._context)
-            raise OutOfMemory("the OpenCL driver failed at its first use") from error
+            raise OutOfMemory(
+                "the OpenCL driver failed at the first use of the new memory"
+            ) from error
         return buffer
 
     def free(self, handle: Any, nbytes: int) -> None:
@@ -112,7 +120,8 @@ class OpenClDriver(Driver):
         if dst.nbytes <= _MAX_STAGED_NBYTES:
             self._queue.submit(cl.enqueue_copy, dst.handle, bytes(data), **options)
         else:
-            # Ctrl-C should not leave a copy queued whose source may change.
+            # Wait for earlier work first. Otherwise Ctrl-C during a long wait would
+            # leave the copy queued, while the caller is free to change `data`.
             self._queue.wait()
             event = self._queue.submit(cl.enqueue_copy, dst.handle, data, **options)
             self._queue.wait_for(event)
@@ -159,7 +168,7 @@ class OpenClDriver(Driver):
 
 
 def _touch(queue: Any, buffer: Any) -> Any:
-    # A fill would be a kernel, which may have to wait for those of the main queue.
+    # Use a copy. A fill runs as a kernel, and might wait for the main queue's kernels.
     return cl.enqueue_copy(queue, buffer, bytes(4), is_blocking=False)
 
 
@@ -175,10 +184,10 @@ def _copy(queue: Any, dst: View, src: View) -> Any:
 
 
 def _move(queue: Any, dst: View, src: View) -> Any:
-    """OpenCL refuses to copy between overlapping ranges, so this takes a detour."""
+    """Copy through a temporary buffer, as OpenCL refuses overlapping ranges."""
     size = min(src.nbytes, _PART_NBYTES)
     detour = View(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size), 0, size, ())
-    # In the order that reads each part before another overwrites it.
+    # Choose the direction in which each part is read before another overwrites it.
     for start in sorted(range(0, src.nbytes, size), reverse=dst.offset > src.offset):
         part = src.part(start, size)
         _copy(queue, detour, part)

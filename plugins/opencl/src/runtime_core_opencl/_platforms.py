@@ -1,4 +1,4 @@
-"""Finding OpenCL devices, and what each can do."""
+"""Finds the OpenCL devices, and describes how they differ."""
 
 from __future__ import annotations
 
@@ -33,14 +33,18 @@ def _is_usable(device: Any) -> bool:
 
 
 def find_devices() -> list[Any]:
-    """The usable devices of all platforms, processors last. There is at least one."""
+    """Return the usable devices of all platforms, with processors last.
+
+    Raises:
+        DeviceUnavailable: There is none, or this process is a forked child.
+    """
     if _first_process() != os.getpid():
         raise DeviceUnavailable(
             "OpenCL was started before this process was forked",
             hint='start processes with multiprocessing.get_context("spawn")',
         )
     devices: list[Any] = []
-    # A loader with no driver, and a driver with no device, both report an error.
+    # OpenCL reports an error if there is no driver, and if a driver has no device.
     with folder_for_pocl(), suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
@@ -57,12 +61,14 @@ def find_devices() -> list[Any]:
 
 @dataclass(frozen=True)
 class Traits:
-    """The ways in which devices differ that change our code.
+    """The differences between devices that this plugin must handle.
 
     Attributes:
-        rounds_division: Whether the compiler can round float32 `/` and `sqrt` exactly.
-        miscompiles_barriers: Whether it must see none, and add none of its own.
-        max_argument_nbytes: Of all arguments of a kernel together.
+        rounds_division: Whether the compiler can round float32 `/` and `sqrt`
+            correctly.
+        miscompiles_barriers: Whether kernels must be printed without barriers, and in a
+            form to which the compiler adds none of its own.
+        max_argument_nbytes: The limit on the total size of a kernel's arguments.
     """
 
     is_processor: bool
@@ -78,7 +84,8 @@ class Traits:
         extensions, single = device.extensions.split(), device.single_fp_config
         flags = cl.device_fp_config
         is_processor = bool(device.type & cl.device_type.CPU)
-        # PoCL 3.1 can crash on a barrier in a branch, and 7.1 can be wrong on any.
+        # PoCL 3.1 can crash on a barrier in a branch, and 7.1 can miscompile any
+        # barrier.
         is_pocl = device.platform.name == "Portable Computing Language"
         return Traits(
             is_processor=is_processor,

@@ -1,4 +1,4 @@
-"""The command queue: bounded, interruptible, and lost for good when work fails."""
+"""An OpenCL command queue with a bounded depth, whose waits Ctrl-C can interrupt."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ from runtime_core.backend import Marker, QueueLimit, View, wait_until
 
 MAX_DEPTH = 256
 
-# OpenCL's own waits take no time-out and ignore Ctrl-C, so after a short spin another
-# thread makes them. Polling on would slow a processor's kernels, by a tenth on PoCL.
+# OpenCL's own waits have no time-out and ignore Ctrl-C. So a wait polls for this long,
+# and then has another thread make OpenCL's wait. Polling for longer would take a core
+# from the kernels of a processor device, which slowed PoCL's by a tenth.
 _SPIN_S = 100e-6
-# How long an exit after Ctrl-C waits for a kernel, which may never end.
+# After Ctrl-C, the exit waits only this long for a kernel, since it may never end.
 _PARTING_S = 0.5
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
@@ -34,23 +35,24 @@ _NO_MEMORY = (
     cl.status_code.OUT_OF_RESOURCES,
 )
 
-# pyopencl's own wait aborts the process if it returns while Python is shutting down,
-# as Python then ends the thread by unwinding through C++.
+# OpenCL's wait is called through ctypes. If pyopencl's wrapper returns while Python is
+# shutting down, Python ends the thread by unwinding through C++, and the process
+# aborts.
 _wait_for_events = ctypes.CDLL(vars(cl)["_cl"].__file__).clWaitForEvents
 _wait_for_events.argtypes = ctypes.c_uint32, ctypes.POINTER(ctypes.c_void_p)
 
 
 def _is_exiting() -> bool:
-    # Exit handlers run on the main thread, once that counts as ended.
+    # Exit handlers run on the main thread after it has been marked as ended.
     return not threading.current_thread().is_alive()
 
 
 class Queue:
-    """One in-order queue, which any thread may use.
+    """An in-order queue that any thread may use. If a command fails, it is lost.
 
     Attributes:
-        kept: OpenCL's objects. They are never released while work may use them, or in
-            a forked child, where the driver's threads are gone.
+        kept: OpenCL objects that must stay alive. Releasing one is unsafe while work
+            may use it, and in a forked child, where the driver's threads are gone.
     """
 
     def __init__(self, context: Any) -> None:
@@ -58,20 +60,21 @@ class Queue:
         self._queue = cl.CommandQueue(context, properties=profiling)
         self.kept: set[object] = {context}
         self._lock = threading.RLock()
-        # The event of a transfer holds its host memory, and waits when it is dropped.
+        # The events of the commands that are not known to be done. They must be kept: a
+        # host copy's event holds its host memory, and blocks if it is dropped early.
         self._pending: deque[Any] = deque()
-        # For each event that a thread waits for, what it sets afterwards.
+        # For each OpenCL event that a helper thread waits for, the flag that it then
+        # sets.
         self._watched: dict[Any, threading.Event] = {}
-        # Whether an exception has come between a command and its place in `_pending`.
+        # Whether a command may be queued without its event being in `_pending`, because
+        # an exception came between the two steps.
         self._has_stray = False
-        # What leaves `kept` when the queue is next empty.
+        # The objects to remove from `kept` when the queue is next empty.
         self._dropped: list[object] = []
-        # The event that was being waited for at the last Ctrl-C, until it completes.
+        # The event whose wait Ctrl-C last interrupted, until that event completes.
         self._interrupted: Any = None
         self._lost: tuple[str, str] | None = None
-        self._limit = QueueLimit(
-            MAX_DEPTH, partial(self.submit, cl.enqueue_marker), self.wait_for
-        )
+        self._limit = QueueLimit(MAX_DEPTH, self._event_at_end, self.wait_for)
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -81,15 +84,16 @@ class Queue:
             raise DeviceLost(self._lost[0], hint=self._lost[1])
 
     def keep_for(self, owner: object, held: object) -> None:
-        """Keep an object of OpenCL's until `owner` is gone and its work is done."""
+        """Keep an OpenCL object until `owner` is dropped and the queue is empty."""
         self.kept.add(held)
         weakref.finalize(owner, self._dropped.append, held).atexit = False
 
     def submit(self, enqueue: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call `enqueue(queue, …)` with no other thread between; return its event."""
+        """Call `enqueue(queue, …)` under the lock, and return the event it gives."""
         self.check()
-        # At exit, a marker's time-out must hold behind an endless kernel too.
-        if enqueue is not cl.enqueue_marker or not _is_exiting():
+        # At exit a marker must not block, so that a wait for it can time out even
+        # behind a kernel that never ends.
+        if self._pending and (enqueue is not cl.enqueue_marker or not _is_exiting()):
             self._limit.make_room()
         with self._lock:
             self._has_stray = True
@@ -118,7 +122,7 @@ class Queue:
             self.wait_for(last)
 
     def give_up_at_exit(self) -> None:
-        """Raise `DeviceLost` at an exit after Ctrl-C, unless the work ends soon."""
+        """At an exit after Ctrl-C, raise `DeviceLost` unless the work ends soon."""
         if not self._pending or not _is_exiting():
             return
         ending = getattr(sys, "last_value", None)
@@ -131,7 +135,7 @@ class Queue:
             )
 
     def wait_for(self, event: Any, timeout_s: float | None = None) -> bool:
-        """Block until an event of this queue is complete; False if time ran out."""
+        """Block until an event is complete. Return False if time runs out first."""
         self.check()
         is_done, block = partial(self._is_done, event), partial(self._block, event)
         try:
@@ -145,9 +149,17 @@ class Queue:
             self._retire()
         return True
 
+    def _event_at_end(self) -> Any:
+        # A marker would be one more command to run, so use the last command's event.
+        # The exception is a host copy, whose event would keep its host memory alive.
+        with self._lock:
+            if self._pending and not isinstance(self._pending[-1], cl.NannyEvent):
+                return self._pending[-1]
+        return self.submit(cl.enqueue_marker)
+
     def _block(self, event: Any, timeout_s: float) -> None:
         def wait() -> None:
-            # If this fails, the event's status tells of it.
+            # The result is ignored, as the waiter sees a failure in the event's status.
             _wait_for_events(1, ctypes.c_void_p(event.int_ptr))
             self._watched.pop(event).set()
 
@@ -176,9 +188,10 @@ class Queue:
             self.kept.discard(self._dropped.pop())
 
     def explain(self, error: Any) -> Error:
-        """The error to raise for a call that the driver has refused."""
+        """Return the exception to raise for a call that the driver has refused."""
         if error.code in _NO_MEMORY:
-            # Some drivers give the same codes once earlier work has crashed.
+            # Some drivers also give these codes after earlier work has crashed. In that
+            # case `_retire` finds the failed command and raises `DeviceLost`.
             with self._lock:
                 self._retire()
             return OutOfMemory(
@@ -193,7 +206,8 @@ class Queue:
     def _lose(self, cause: object) -> DeviceLost:
         self._lost = self._lost or (
             f"the OpenCL device has failed: {cause}",
-            "start a new process; if kernels have checked=False, turn checks on",
+            "start a new process; to find the cause, remove checked=False from your "
+            "kernels",
         )
         return DeviceLost(self._lost[0], hint=self._lost[1])
 
@@ -208,7 +222,8 @@ class Queue:
         )
 
     def _at_exit(self) -> None:
-        # A driver's threads can crash if its libraries shut down under them.
+        # Wait for the work, as a driver's threads can crash if its libraries shut down
+        # while they are running.
         self._keep_forever()
         with suppress(Error, KeyboardInterrupt):
             self.give_up_at_exit()

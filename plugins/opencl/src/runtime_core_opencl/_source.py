@@ -39,7 +39,7 @@ _C_NAMES = {
 
 
 def _c_name(param: ir.Param) -> str:
-    """The floats that OpenCL lacks go as their bits."""
+    """Return an argument's type in OpenCL C. Floats that it lacks go as bits."""
     name = _C_NAMES.get(param.dtype.name) or _C_NAMES[f"uint{8 * param.dtype.itemsize}"]
     return name + "*" * isinstance(param, ir.Array)
 
@@ -54,7 +54,8 @@ def _fits(declared: str, given: str) -> bool:
 class OpenClSource(SourceModule):
     def __init__(self, compiler: Compiler, queue: Queue, text: str, name: str) -> None:
         check_source_text(text, "OpenCL C")
-        # A binary does not keep the types of parameters, so this is never cached.
+        # A binary does not record the types of parameters, so the program is never
+        # cached.
         self._program = compiler.build(text, "-cl-kernel-arg-info")
         names = self._program.get_info(cl.program_info.KERNEL_NAMES).split(";")
         check_source_name(name, [each for each in names if each], "OpenCL C")
@@ -70,7 +71,8 @@ class OpenClSource(SourceModule):
             if space == cl.kernel_arg_address_qualifier.LOCAL:
                 raise CompileError(
                     f"parameter {i} of {name} points to local memory",
-                    hint="declare the array inside the kernel",
+                    hint="remove the parameter, and declare the local array inside the "
+                    "kernel",
                 )
             written = str(function.get_arg_info(i, info.TYPE_NAME))
             self._types.append(written.replace("unsigned ", "u").replace(" ", ""))
@@ -84,14 +86,19 @@ class OpenClSource(SourceModule):
         info = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
         required = tuple(function.get_work_group_info(info, device))
         if any(required) and required != block:
-            raise ArgumentError(f"{self._name} needs the block {required}, not {block}")
+            raise ArgumentError(
+                f"{self._name} needs the block {required}, not {block}",
+                hint="launch it with that block, or change its reqd_work_group_size",
+            )
         return SourceProgram(self._queue, function, params, block)
 
 
 class SourceProgram(Program):
-    """OpenCL has no pointer into an allocation, so a view with an offset is copied.
+    """A kernel written in OpenCL C.
 
-    Sub-buffers would not do: they need wide alignment, and must not overlap.
+    OpenCL cannot pass a pointer into the middle of an allocation. So a view with an
+    offset is copied to a temporary buffer before the launch, and back after it.
+    Sub-buffers cannot replace that, as they need a wide alignment and must not overlap.
     """
 
     def __init__(

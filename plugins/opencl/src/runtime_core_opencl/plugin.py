@@ -1,4 +1,4 @@
-"""The entry point of the `opencl` device. Only its hooks import pyopencl."""
+"""The entry point of the `opencl` device. Importing it does not import pyopencl."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from runtime_core import ArgumentError, DeviceUnavailable
 from runtime_core.backend import DeviceSpec, Driver, hookimpl
 
 INTERFACE_VERSION = 1
-# Below `cpu`, which is faster on a processor and has run on more hardware.
+# This ranks below `cpu`, which is faster on a processor and is more widely tested.
 PRIORITY = 5
 
 
@@ -31,7 +31,7 @@ def list_devices() -> list[str]:
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """`opencl:N`, which counts the devices of all platforms, processors last."""
+    """Open `opencl:N`. N counts the devices of all platforms, with processors last."""
     if spec.options or spec.address:
         raise ArgumentError(
             f"opencl does not understand {str(spec)!r}", hint="write opencl or opencl:N"

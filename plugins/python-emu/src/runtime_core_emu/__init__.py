@@ -1,7 +1,14 @@
-"""The `emu` device: the reference for what kernels mean, and the place to debug them.
+"""The `emu` device, which interprets kernels in NumPy in order to check and debug them.
 
-`_interpreter` walks a kernel for a `_chunk` of threads. The meaning of each op is in
-`_numbers`, `_together`, `_atomics` and `_memory`. `docs/devices/emu.md` is the manual.
+It is also the reference that other devices are tested against, so it shares no code
+generation with them. `trace` and `count` show what a kernel does, and
+`docs/devices/emu.md` is the manual.
+
+A launch runs one chunk at a time. A chunk is a range of groups, and `_interpreter` runs
+each op for all of its threads at once. `_numbers`, `_together`, `_atomics` and
+`_accesses` define what the ops do. The sanitizer is the set of checks that other
+devices do not make, such as those for races. A finding is a fault that the emulator
+reports.
 """
 
 from runtime_core_emu._counts import Counts, LineCounts, count

@@ -1,4 +1,4 @@
-"""What loads, stores, atomics and pointers mean, and the sanitizer's checks."""
+"""Runs loads, stores, atomics and pointer ops, with the sanitizer's checks on them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from runtime_core_emu._chunk import Active, Chunk, Values
 from runtime_core_emu._memory import Bytes, Memory
 from runtime_core_emu._observers import observers
 from runtime_core_emu._races import Stamps
-from runtime_core_emu._report import Report
+from runtime_core_emu._report import FaultReport
 
 
 def _index(active: Active, indices: Sequence[Values], i: int = 0) -> tuple[int, ...]:
@@ -21,14 +21,14 @@ def _index(active: Active, indices: Sequence[Values], i: int = 0) -> tuple[int, 
 
 
 class Accesses:
-    """One chunk's way to its arrays."""
+    """Runs the memory accesses of one chunk."""
 
     def __init__(
         self,
         chunk: Chunk,
         memories: Mapping[ir.Array, Memory],
         stamps: Stamps,
-        report: Report,
+        report: FaultReport,
     ) -> None:
         self.memories, self.stamps = memories, stamps
         self._chunk, self._report = chunk, report
@@ -36,9 +36,9 @@ class Accesses:
     def run(
         self, op: ir.Op, operands: list[Values], mask: Values
     ) -> tuple[list[Values], Values]:
-        """The results of an access, and the threads that were out of range.
+        """Run an access. Return its results, and a mask of the threads out of range.
 
-        Those read zeros and write nothing.
+        A thread that is out of range reads zeros and writes nothing.
         """
         memory, rank = self.memories[op.target], op.target.rank
         indices, values = operands[:rank], operands[rank:]
@@ -72,7 +72,8 @@ class Accesses:
     def _point(self, op: ir.Op, active: Active, offsets: Values) -> Values:
         memory = self.memories[op.target]
         if op.code == "pointer":
-            # Nobody sees what C writes, so all that it could counts as written.
+            # The emulator cannot see what a C function writes. So everything from the
+            # pointer to the end of the array counts as written.
             nbytes = math.prod(memory.shape) * op.target.dtype.itemsize
             ends = active.pick(memory.start) + nbytes
             for end in np.unique(ends):
@@ -91,7 +92,8 @@ class Accesses:
                 index = _index(active, indices, race.position)
                 is_one_group = group == active.pick(self._chunk.group)[race.position]
                 report.add(_findings.race, (op, other), threads, index, is_one_group)
-        # An exchange is the atomic way to write a first value.
+        # An exchange may meet unwritten memory, as it is the atomic way to initialise
+        # it.
         if op.code in ("store", "atomic_exchange"):
             return
         for extra, place in enumerate(places):

@@ -1,4 +1,4 @@
-"""What atomics mean. The threads that meet at one element take turns in order."""
+"""Runs atomics. Threads that update the same element do so in the order of threads."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import numpy as np
 from runtime_core_emu._chunk import Values
 from runtime_core_emu._numbers import apply, bits
 
-# A longer queue at one element is served on its own, and not a turn at a time.
+# Elements with few updates are handled together, one update of each per turn. An
+# element with more updates than this is handled separately, by `_history`.
 _MAX_TURNS = 16
 
 
@@ -20,7 +21,7 @@ def _updated(code: str, old: Values, operands: list[Values]) -> Values:
 
 
 def _history(code: str, first: Values, operands: list[Values]) -> Values:
-    """One element's first value, and its value after each update."""
+    """Return one element's first value, followed by its value after each update."""
     values = np.concatenate([first, operands[-1]])
     if code == "atomic_add":
         return np.add.accumulate(values, dtype=values.dtype)
@@ -29,7 +30,7 @@ def _history(code: str, first: Values, operands: list[Values]) -> Values:
         for expected, new in zip(*(bits(x).tolist() for x in operands), strict=True):
             history.append(new if history[-1] == expected else history[-1])
         return np.array(history, bits(first).dtype).view(first.dtype)
-    # The others are associative, so a scan by doubling gives the same.
+    # The other ops are associative, so a parallel prefix scan gives the same values.
     for distance in (1 << i for i in range(len(operands[0]).bit_length())):
         values[distance:] = _updated(code, values[:-distance], [values[distance:]])
     return values

@@ -1,7 +1,8 @@
-"""The threads that are interpreted together.
+"""A chunk: the threads that the interpreter runs together.
 
-A value is an array that broadcasts to (groups, threads of a group). A mask is such an
-array of bools, which tells the threads that run an op; the others hold anything.
+Each value of a kernel is held as an array that broadcasts to the shape (groups, threads
+in a group). A mask is such an array of bools, and says which threads run an op. The
+values of the other threads are arbitrary.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ Values: TypeAlias = NDArray[Any]
 
 
 def coordinates(linear: Any, extent: ir.Dim3) -> tuple[Any, Any, Any]:
-    """The x, y and z of a linear place."""
+    """Return the x, y and z of a linear index into a grid or a block."""
     x, y, _ = extent
     return linear % x, linear // x % y, linear // (x * y)
 
@@ -45,12 +46,12 @@ class Chunk:
 
     @cached_property
     def group(self) -> Values:
-        """Each thread's group, as a linear place in the grid."""
+        """The linear index of each thread's group in the grid."""
         return np.arange(self.groups.start, self.groups.stop)[:, None]
 
     @cached_property
     def local(self) -> Values:
-        """Each thread's linear place in its group."""
+        """The linear index of each thread in its group."""
         return np.arange(self.shape[1])[None, :]
 
     def position(self, op: ir.Op) -> Values:
@@ -70,7 +71,7 @@ class Chunk:
         return local if op.code == "local_id" else group
 
     def by_subgroup(self, values: Values, absent: Any, width: int = 0) -> Values:
-        """As (groups, subgroups, lanes), with `absent` where there is no thread."""
+        """Reshape to (groups, subgroups, lanes), with `absent` in the absent lanes."""
         groups, threads = self.shape
         width = width or self.width
         padded = np.full((groups, threads + -threads % width), absent, values.dtype)
@@ -78,30 +79,30 @@ class Chunk:
         return padded.reshape(groups, -1, width)
 
     def by_thread(self, values: Values, width: int = 0) -> Values:
-        """The reverse of `by_subgroup`. One value for a subgroup goes to all lanes."""
+        """Undo `by_subgroup`. A single value for a subgroup goes to all its lanes."""
         lanes = np.broadcast_to(values, (*values.shape[:2], width or self.width))
         return lanes.reshape(len(values), -1)[:, : self.shape[1]]
 
     def name(self, group: int, local: int) -> str:
-        """A thread, for people."""
+        """Describe a thread for a message."""
         return f"thread {_place(local, self.block)} of group {_place(group, self.grid)}"
 
 
 class Active:
-    """The threads of a mask, as a list."""
+    """The threads that a mask selects, as a flat list."""
 
     def __init__(self, chunk: Chunk, mask: Values) -> None:
         self.chunk = chunk
         self._mask = None if mask.all() else np.broadcast_to(mask, chunk.shape)
 
     def pick(self, values: Values) -> Values:
-        """One value for each of these threads."""
+        """Return a flat array with the value of each active thread."""
         if values.shape != self.chunk.shape:
             values = np.broadcast_to(values, self.chunk.shape)
         return values.ravel() if self._mask is None else values[self._mask]
 
     def spread(self, picked: Values) -> Values:
-        """The reverse of `pick`, with 0 for the other threads."""
+        """Undo `pick`, giving 0 to the threads that are not active."""
         if self._mask is None:
             return picked.reshape(self.chunk.shape)
         values = np.zeros(self.chunk.shape, picked.dtype)
@@ -109,6 +110,6 @@ class Active:
         return values
 
     def name(self, i: int = 0) -> str:
-        """One of these threads, for people."""
+        """Describe the active thread with index `i` for a message."""
         chunk = self.chunk
         return chunk.name(self.pick(chunk.group)[i], self.pick(chunk.local)[i])

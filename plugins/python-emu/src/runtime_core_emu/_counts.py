@@ -1,4 +1,4 @@
-"""What each source line would cost a GPU."""
+"""Counts what each source line of a kernel would cost on a GPU."""
 
 from __future__ import annotations
 
@@ -28,16 +28,19 @@ _HEADINGS = (
 
 @dataclass
 class LineCounts:
-    """The sums for one source line.
+    """The counts for one source line, summed over all threads and launches.
 
     Attributes:
-        arithmetic: Ops on numbers, for each thread. An `mma` is 2mnk for a subgroup.
-        global_nbytes: Read from and written to buffers. An atomic does both.
-        divergent: How often a subgroup split at a branch, or at a loop's exit.
-        bank_conflicts: The passes over shared memory beyond the fewest that would move
-            as many words, for each 32 lanes and 32 banks of 4 bytes.
+        arithmetic: Ops on numbers, counted once for each thread. An `mma` counts as
+            2mnk for each subgroup.
+        global_nbytes: Bytes read from and written to buffers. An atomic does both.
+        shared_nbytes: The same for shared arrays.
+        divergent: How often the lanes of a subgroup went different ways at a branch or
+            at the end of a loop.
+        bank_conflicts: The extra passes over shared memory that were needed because
+            lanes used the same bank. The model has 32 lanes and 32 banks of 4 bytes.
         uncoalesced: How often a subgroup touched more 32-byte sectors of a buffer than
-            as many consecutive bytes could.
+            it could have if the bytes had been consecutive.
     """
 
     arithmetic: int = 0
@@ -49,7 +52,10 @@ class LineCounts:
 
 
 def _distinct(owners: Values, offsets: Values, nbytes: int, unit: int) -> Values:
-    """The distinct (owner, unit of memory) pairs of accesses of `nbytes` each."""
+    """Return the distinct (owner, block) pairs that accesses of `nbytes` touch.
+
+    An owner is the number of a set of lanes, and a block is `unit` bytes of memory.
+    """
     reach = np.array([*range(0, nbytes, unit), nbytes - 1])
     units = ((offsets[:, None] + reach) // unit).ravel()
     span = units.max() + 1
@@ -68,15 +74,15 @@ def _bank_conflicts(owners: Values, offsets: Values, nbytes: int) -> int:
 def _uncoalesced(owners: Values, offsets: Values, nbytes: int) -> int:
     sectors = np.bincount(_distinct(owners, offsets, nbytes, _SECTOR_NBYTES)[0])
     moved = np.bincount(_distinct(owners, offsets, 1, 1)[0]) * nbytes
-    # A run that starts in the middle of a sector needs one more.
+    # Allow one more sector, as consecutive bytes may start in the middle of one.
     return int((sectors > -(-moved // _SECTOR_NBYTES) + 1).sum())
 
 
 class Counts(Observer):
-    """What `count` has summed. As a string, a table with the source lines.
+    """The result of `count`. Printing it shows a table with the source lines.
 
     Attributes:
-        lines: By file and line.
+        lines: The counts of each source line, by file name and line number.
     """
 
     def __init__(self) -> None:
@@ -142,5 +148,8 @@ class Counts(Observer):
 
 
 def count() -> AbstractContextManager[Counts]:
-    """Count what the launches do that this thread makes on `emu` in a `with` block."""
+    """Count the work of kernels on `emu`, in `with emu.count() as counts:`.
+
+    It covers the launches and replays that the calling thread makes inside the block.
+    """
     return observing(Counts())

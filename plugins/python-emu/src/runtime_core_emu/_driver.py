@@ -1,4 +1,4 @@
-"""The driver of the `emu` device. All work is done before its call returns."""
+"""The driver of the `emu` device. Each call finishes its work before it returns."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import numpy as np
 
 from runtime_core import ir
 from runtime_core.backend import Argument, Capabilities, Driver, Feature, Program, View
-from runtime_core_emu._launch import Plan, Settings
+from runtime_core_emu._launch import Launcher, Settings
 from runtime_core_emu._memory import Bytes
 from runtime_core_emu._targets import Target
 
-# One for all devices, as the interpreter holds the GIL nearly all the time anyway.
-# It is held across a fork, so a child never sees half a launch.
+# All emu devices share one lock, as the interpreter holds the GIL most of the time
+# anyway. The lock is held during a fork, so that a child never sees half of a launch.
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -25,8 +25,9 @@ os.register_at_fork(
 
 @cache
 def _keep_heap() -> None:
-    # Freeing one large block makes glibc keep that much heap. It would otherwise return
-    # and fault in each op's temporaries, which takes twice as long as the ops.
+    # After one large block is freed, glibc keeps that much heap. Otherwise it would
+    # return each op's temporaries to the system and fault them in again, which takes
+    # twice as long as the ops themselves.
     np.empty(30 << 20, np.uint8)
 
 
@@ -35,13 +36,13 @@ def _span(view: View) -> slice:
 
 
 class EmuProgram(Program):
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         _keep_heap()
         with _lock:
-            self._plan.run(grid, args)
+            self._launcher.run(grid, args)
 
 
 class EmuDriver(Driver):
@@ -54,7 +55,7 @@ class EmuDriver(Driver):
         self.capabilities = Capabilities(
             description=f"emulator, {target_name}, "
             f"sanitizer {'on' if settings.sanitize else 'off'}",
-            # Each byte has another that tells whether it was written.
+            # Each byte needs a second one, which records whether it has been written.
             memory_nbytes=physical // 2,
             subgroup_size=target.subgroup_size,
             max_shared_nbytes=target.shared_kib << 10,
@@ -63,7 +64,7 @@ class EmuDriver(Driver):
             external_calls=True,
             native=frozenset(get_args(Feature)),
             native_mmas=tuple(target.mmas()),
-            # A recycled block would pass for written.
+            # Reused memory would look written, which would hide uninitialised reads.
             reuse_memory=not settings.sanitize,
         )
 
@@ -71,7 +72,7 @@ class EmuDriver(Driver):
         return Bytes.unwritten(nbytes)
 
     def free(self, handle: Bytes, nbytes: int) -> None:
-        """Python frees it with the last view."""
+        """Do nothing, as Python frees the memory when its last view is dropped."""
 
     def copy_in(self, dst: View, data: memoryview) -> None:
         with _lock:
@@ -83,14 +84,16 @@ class EmuDriver(Driver):
             data[:] = src.handle.data[_span(src)].data
 
     def copy(self, dst: View, src: View) -> None:
-        """What nothing wrote stays so in the copy, to be found at a kernel's read."""
+        """Copy the bytes, and whether each is written, so unwritten ones stay so."""
         with _lock:
             dst.handle.data[_span(dst)] = src.handle.data[_span(src)]
             dst.handle.written[_span(dst)] = src.handle.written[_span(src)]
 
     def compile(self, kernel: ir.Kernel) -> Program:
-        return EmuProgram(Plan(kernel, self.capabilities.subgroup_size, self._settings))
+        return EmuProgram(
+            Launcher(kernel, self.capabilities.subgroup_size, self._settings)
+        )
 
     def wait(self) -> None:
         with _lock:
-            pass  # another thread's launch has ended
+            pass  # Taking the lock waits for a launch on another thread.

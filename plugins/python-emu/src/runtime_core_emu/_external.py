@@ -11,7 +11,7 @@ from runtime_core.backend import find_function
 
 
 def typed_function(op: ir.Op) -> Any:
-    """The function of a `call` op, ready for its operands."""
+    """Return the C function of a `call` op, with its ctypes signature set."""
     function = find_function(op)
     c_type = np.ctypeslib.as_ctypes_type
     function.argtypes = [c_type(value.dtype) for value in op.operands]

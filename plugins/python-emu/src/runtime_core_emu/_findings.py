@@ -1,4 +1,4 @@
-"""The faults that the emulator reports, in words."""
+"""The message and the hint of each fault that the emulator reports."""
 
 from __future__ import annotations
 
@@ -55,7 +55,8 @@ def unwritten(
         "nothing has written",
         "fill the buffer first, or make it with zeros() and not empty()"
         if op.target.space == "global"
-        else "shared and local arrays start with unspecified contents; write first",
+        else "write the element before you read it; shared and local arrays start with "
+        "unspecified contents",
     )
 
 
@@ -66,7 +67,7 @@ def race(
     index: tuple[int, ...],
     is_one_group: bool,
 ) -> KernelFault:
-    """`ops` and `threads` start with those that come second in the emulator."""
+    """Describe a race. In `ops` and `threads`, the access that ran later is first."""
     op, other = ops
     excerpt = other.location.excerpt()
     alias = "" if other.target is op.target else f" as {other.target.name!r}"
@@ -90,7 +91,8 @@ def absent_lane(kernel: ir.Kernel, op: ir.Op, thread: str, lane: int) -> KernelF
         kernel,
         op,
         f"{thread} shuffles from lane {lane}, which is absent from its subgroup",
-        "make the block a multiple of kl.subgroup_size(), or keep the lane in range",
+        "make the block a multiple of device.capabilities.subgroup_size, or shuffle "
+        "only from lanes that the block has",
     )
 
 
@@ -109,5 +111,6 @@ def endless(kernel: ir.Kernel, loop: ir.Op, thread: str, limit: int) -> KernelFa
         kernel,
         loop,
         f"{thread} is still in this loop at the step limit of {limit:,} rounds",
-        f"if the loop does end, open the device with ?step_limit={100 * limit}",
+        "if the loop does end, raise the limit in the device's spec, as in "
+        f"emu?step_limit={100 * limit}",
     )

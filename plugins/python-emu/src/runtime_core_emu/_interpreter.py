@@ -1,6 +1,6 @@
-"""Running a kernel's ops for all threads of a chunk at once, under masks.
+"""Runs a kernel's ops for all threads of a chunk at once, under masks.
 
-The threads move in step, so a barrier has nothing to wait for.
+All threads run each op together, so a barrier never has to wait.
 """
 
 from __future__ import annotations
@@ -15,20 +15,20 @@ from runtime_core_emu import _findings, _numbers, _together
 from runtime_core_emu._accesses import Accesses
 from runtime_core_emu._chunk import Active, Chunk, Values
 from runtime_core_emu._observers import observers
-from runtime_core_emu._report import Report
+from runtime_core_emu._report import FaultReport
 
 
 class Stop(Exception):
-    """The launch cannot go on. The report says why."""
+    """Ends a launch early. The launch's report already holds the fault."""
 
 
 class Prepared(NamedTuple):
-    """What the interpreter needs to know of a kernel.
+    """What the interpreter needs to know about a kernel.
 
     Attributes:
-        open_loops: The loops that a faulted thread leaves, each with the number of
-            threads that leave together.
-        functions: The C function of each `call`.
+        open_loops: The loops that a thread leaves once it has faulted. Each maps to the
+            number of threads that must leave together.
+        functions: The C function of each `call` op.
     """
 
     kernel: ir.Kernel
@@ -49,7 +49,7 @@ class Interpreter:
         prepared: Prepared,
         chunk: Chunk,
         accesses: Accesses,
-        report: Report,
+        report: FaultReport,
         scalars: Mapping[ir.Value, Values],
     ) -> None:
         self._prepared, self._chunk = prepared, chunk
@@ -124,7 +124,7 @@ class Interpreter:
         return np.asarray(mask & taken)
 
     def _step(self, loop: ir.Op, mask: Values) -> None:
-        """Count a round. The loop that has had the most is the one to blame."""
+        """Count a round. At the step limit, report the loop with the most rounds."""
         self._rounds[loop] += 1
         self._steps = self._steps + mask
         limit = self._prepared.step_limit
@@ -185,7 +185,7 @@ class Interpreter:
     def _one_by_one(
         self, op: ir.Op, operands: list[Values], active: Active
     ) -> list[Values]:
-        """The ops that leave the device, in the order of the threads."""
+        """Run a `print`, `fault` or `call` op, for one thread after another."""
         columns = [active.pick(x) for x in (self._chunk.local, *operands)]
         rows = [row for _, *row in zip(*columns, strict=True)]
         if op.code == "print":

@@ -1,4 +1,4 @@
-"""A launch, as one chunk of groups after another."""
+"""Runs a launch, one chunk of groups after another."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from runtime_core_emu._external import typed_function
 from runtime_core_emu._interpreter import Interpreter, Prepared, Stop
 from runtime_core_emu._memory import Bytes, Memory
 from runtime_core_emu._races import History, Stamps
-from runtime_core_emu._report import Report
+from runtime_core_emu._report import FaultReport
 
-# Enough threads to hide NumPy's cost for each call, and few enough for the caches.
+# A chunk has enough threads to hide NumPy's overhead for each call, and few enough for
+# its values to fit the processor's caches.
 _MAX_CHUNK_THREADS = 1 << 15
 _MAX_CHUNK_NBYTES = 128 << 20
-# With this, each group's copy of a shared array starts in the first bank.
+# This alignment makes each group's copy of a shared array start in the first bank.
 _ALIGNMENT = 128
 
 
@@ -33,8 +34,8 @@ class Settings(NamedTuple):
     step_limit: int
 
 
-class Plan:
-    """What all launches of a kernel have in common."""
+class Launcher:
+    """Launches one kernel, and holds what all its launches have in common."""
 
     def __init__(self, kernel: ir.Kernel, width: int, settings: Settings) -> None:
         self._kernel, self._width, self._sanitize = kernel, width, settings.sanitize
@@ -58,10 +59,10 @@ class Plan:
         self._chunk_groups = self._groups_at_once(ops)
 
     def run(self, grid: ir.Dim3, args: Sequence[Any]) -> None:
-        """Run a launch. Its first fault goes to the record, the last argument."""
+        """Run a launch, and write its first fault to the fault record, `args[-1]`."""
         kernel, total = self._kernel, math.prod(grid)
         report, stamps = (
-            Report(kernel, self._sanitize),
+            FaultReport(kernel, self._sanitize),
             Stamps(self._accesses, grid, kernel.block),
         )
         with np.errstate(all="ignore"), suppress(Stop):
@@ -84,7 +85,7 @@ class Plan:
             passes.write_fault(record.handle.data[record.offset :].data, report.fault)
 
     def _leaving_together(self, loop: ir.Op) -> int:
-        """How many threads leave a loop with one that has faulted."""
+        """Return how many threads must leave a loop when one of them has faulted."""
         codes = {op.code for op in loop.walk()}
         if codes & ir.GROUP_WIDE:
             return math.prod(self._kernel.block)
@@ -93,19 +94,26 @@ class Plan:
     def _groups_at_once(self, ops: Sequence[ir.Op]) -> int:
         loops = (op for op in ops if op.code in ir.LOOPS)
         if any(op.code == "atomic_cas" for loop in loops for op in loop.walk()):
-            return 1  # each round of a retry loop may let just one thread through
+            # Each round of a retry loop may let only one thread succeed, so more groups
+            # would mean more rounds for all, and could reach the step limit.
+            return 1
         threads = math.prod(self._kernel.block)
         nbytes = 8 * threads * (1 + sum(len(op.results) for op in ops))
         for array in self._kernel.arrays:
             if array.space == "local":
                 nbytes += 2 * threads * (array.nbytes + 8)
             elif array.space == "shared":
-                # The data and its marks, and up to five stamps for each cell.
+                # Each byte has a mark for being written, and each cell has up to five
+                # stamps.
                 nbytes += (array.nbytes + _ALIGNMENT) * (2 + 40 // self._grains[array])
         return max(1, min(_MAX_CHUNK_THREADS // threads, _MAX_CHUNK_NBYTES // nbytes))
 
     def _buffers(self, given: dict[Any, Any], stamps: Stamps) -> dict[ir.Array, Memory]:
-        """Buffers of one allocation share a history, as they may overlap."""
+        """Return each buffer's memory.
+
+        Buffers in the same allocation may overlap, so they share one history of
+        accesses.
+        """
         sharing: dict[Bytes, dict[ir.Array, View]] = defaultdict(dict)
         for param, view in given.items():
             if isinstance(param, ir.Array):

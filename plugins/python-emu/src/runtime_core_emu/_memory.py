@@ -1,4 +1,4 @@
-"""Memory as bytes, and where the elements of an array lie in them."""
+"""Holds memory as bytes, and locates the elements of arrays in it."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from runtime_core import ir
 from runtime_core_emu._chunk import Values
 from runtime_core_emu._races import History
 
-# Fresh memory holds this, so that nothing gets by on zeros.
+# New memory is filled with this byte, so that no kernel can rely on finding zeros.
 _GARBAGE = 0xA5
 
 
 def _at_each_byte(data: Values, dtype: ir.DType | str) -> Values:
-    """Element `i` starts at byte `i`, as a view need not be aligned."""
+    """View `data` so that element `i` starts at byte `i`, for unaligned accesses."""
     count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
     return np.ndarray(count, dtype, data.data, strides=(1,))
 
 
 @dataclass(frozen=True, eq=False)
 class Bytes:
-    """An allocation, and for each of its bytes whether something has written it."""
+    """An allocation, with a mark for each byte that says whether it is written."""
 
     data: Values
     written: Values
@@ -41,7 +41,7 @@ class Bytes:
         return Bytes(np.frombuffer(data, np.uint8), written)
 
     def cells(self, dtype: ir.DType) -> Values:
-        """The data, to be indexed by byte offsets."""
+        """Return the data as elements of `dtype`, indexed by byte offset."""
         return _at_each_byte(self.data, dtype)
 
     def load(self, offsets: Values, dtype: ir.DType) -> Values:
@@ -54,18 +54,18 @@ class Bytes:
         _at_each_byte(self.written, kind)[offsets] = -1
 
     def is_unwritten(self, offsets: Values, dtype: ir.DType) -> Values:
-        """Whether any byte of each element is."""
+        """Return, for each element, whether any of its bytes is unwritten."""
         marks: Values = _at_each_byte(self.written, f"i{dtype.itemsize}")[offsets]
         return np.asarray(marks != -1)
 
 
 @dataclass(frozen=True)
 class Memory:
-    """An array of a kernel, during one chunk.
+    """One array of a kernel, while one chunk runs.
 
     Attributes:
-        start: The byte at which it starts, for each thread.
-        history: Its accesses so far, if they can race.
+        start: For each thread, the offset in `bytes` at which its array starts.
+        history: The accesses to the array so far, or None if they cannot race.
     """
 
     array: ir.Array
@@ -75,14 +75,14 @@ class Memory:
     history: History | None = None
 
     def shape_as(self, element: ir.DType) -> tuple[int, ...]:
-        """The shape of a view, whose rows hold as many whole elements as fit."""
+        """Return the array's shape when its rows are viewed as another dtype."""
         last = (
             n * self.array.dtype.itemsize // element.itemsize for n in self.shape[-1:]
         )
         return (*self.shape[:-1], *last)
 
     def locate(self, op: ir.Op, indices: Sequence[Values]) -> tuple[Values, Values]:
-        """Each thread's first byte, and whether all that it touches is in range."""
+        """Return each thread's byte offset, and whether its access is in range."""
         offsets, inside = self.start, np.ones((1, 1), bool)
         row_nbytes = self.array.dtype.itemsize
         stride, reach = op.element.itemsize, op.width - 1
@@ -90,7 +90,7 @@ class Memory:
             [*zip(indices, self.shape, self.shape_as(op.element), strict=True)]
         ):
             wide = index.astype(np.int64)
-            # As unsigned, a negative index is too large.
+            # Compared as unsigned, a negative index is too large as well.
             inside = inside & (wide.view(np.uint64) < max(length - reach, 0))
             offsets = offsets + wide * stride
             row_nbytes *= own

@@ -1,4 +1,4 @@
-"""What the ops on numbers mean. This file follows `docs/reference/semantics.md`."""
+"""Computes the ops on numbers, as `docs/reference/semantics.md` defines them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def bits(x: Values) -> Values:
-    """The same bits, as unsigned integers."""
+    """View the values as unsigned integers of the same width."""
     return x.view(f"u{x.itemsize}")
 
 
@@ -37,7 +37,10 @@ def _saturate(x: Values, dtype: ir.DType) -> Values:
 
 
 def _to_float64(x: Values) -> Values:
-    """`x`, or if float64 cannot hold it, a number that a small float rounds alike."""
+    """Convert to float64 so that rounding again to a small float stays correct.
+
+    A 64-bit integer that float64 cannot hold is rounded to an odd last bit.
+    """
     if x.dtype not in ir.INTEGERS or x.itemsize < 8:
         return x.astype(F64)
     odd = np.where(x & 0x7FF, (x >> 11 | 1) << 11, x)
@@ -45,7 +48,7 @@ def _to_float64(x: Values) -> Values:
 
 
 def _round(x: Values, dtype: ir.DType) -> Values:
-    """To nearest, ties to even. `astype` alone rounds twice, through float32."""
+    """Round to nearest, ties to even. `astype` alone would round twice, via float32."""
     import ml_dtypes  # slow to import, and only small floats come here
 
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
@@ -84,9 +87,10 @@ def _exact_fma(a: float, b: float, c: float) -> float:
 
 
 def _narrow_fma(a: Values, b: Values, c: Values) -> Values:
-    """For operands that came from a narrower type, so that their product is exact.
+    """Compute `fma` in float64, for operands that came from a narrower type.
 
-    An inexact sum gets an odd last bit, and then rounds to that type as the true one.
+    Their product is exact. An inexact sum is given an odd last bit, so that rounding it
+    to the narrower type gives the same as rounding the exact sum.
     """
     product = a * b
     total: Values = product + c
@@ -95,7 +99,8 @@ def _narrow_fma(a: Values, b: Values, c: Values) -> Values:
     return np.where(is_wrong, np.nextafter(total, rest * np.inf), total)
 
 
-# NumPy's integers wrap and floor, and give 0 for a divisor of 0.
+# NumPy already follows the semantics for integers: they wrap, division rounds down, and
+# a divisor of 0 gives 0.
 _INTEGER: dict[str, Callable[..., Any]] = {
     "neg": np.negative,
     "abs": np.abs,
@@ -118,7 +123,8 @@ _INTEGER: dict[str, Callable[..., Any]] = {
     "lt": np.less,
     "le": np.less_equal,
 }
-# Done in float32 or float64. Rounding float32 again to a small float does no harm.
+# These are computed in float32 or float64. For a small float, rounding the float32
+# result again still gives the correctly rounded value.
 _FLOAT: dict[str, Callable[..., Any]] = _INTEGER | {
     "div": np.divide,
     "sqrt": np.sqrt,
@@ -129,13 +135,13 @@ _FLOAT: dict[str, Callable[..., Any]] = _INTEGER | {
     "trunc": np.trunc,
     "round": np.rint,
 }
-# Done in float64, whatever the type.
+# These are computed in float64, whatever the type of the operands.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     code: getattr(np, code) for code in ir.MATH_FUNCTIONS - {"rsqrt", "erf"}
 } | {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": np.vectorize(math.erf, otypes=[F64]),
-    # NumPy would take a constant exponent of 0.5 for `sqrt`, which differs at -0.
+    # `np.power` would treat an exponent of 0.5 as `sqrt`, which differs at -0.0.
     "pow": np.float_power,
     "fma": _narrow_fma,
     # The C library's float64 versions lose digits next to huge multiples of pi / 2.
@@ -147,7 +153,7 @@ _fma = np.vectorize(_exact_fma, otypes=[F64])
 
 
 def apply(code: str, *operands: Values) -> Values:
-    """An arithmetic op or a comparison."""
+    """Compute an arithmetic op or a comparison."""
     dtype = operands[0].dtype
     result: Values
     if dtype not in ir.FLOATS:
@@ -165,7 +171,7 @@ def apply(code: str, *operands: Values) -> Values:
 
 
 def compute(op: ir.Op, operands: list[Values]) -> Values:
-    """Any pure op on numbers."""
+    """Compute any pure op on numbers."""
     match op.code:
         case "const":
             return np.full((1, 1), op.attribute, op.result.dtype)
@@ -179,7 +185,7 @@ def compute(op: ir.Op, operands: list[Values]) -> Values:
 
 
 def trip_count(start: Values, stop: Values, step: Values) -> Values:
-    """`len(range(start, stop, step))` as uint64, and 0 for a step of 0."""
+    """Return `len(range(start, stop, step))` as uint64, or 0 if the step is 0."""
     low, high = np.where(step > 0, start, stop), np.where(step > 0, stop, start)
     trips = (bits(high - low) - 1) // bits(abs(step)) + 1
     return np.where((step != 0) & (low < high), trips, 0).astype(np.uint64)

@@ -12,7 +12,7 @@ from runtime_core_emu._chunk import Active, Chunk, Values
 
 
 class Observer:
-    """Is told of each op after the threads of `mask` have run it."""
+    """The interpreter calls these methods after the threads of `mask` run an op."""
 
     def _ran(
         self,
@@ -22,13 +22,13 @@ class Observer:
         operands: Sequence[Values],
         results: Sequence[Values],
     ) -> None:
-        """Any op but a branch or a loop."""
+        """Called for every op except a branch or a loop."""
 
     def _decided(self, op: ir.Op, chunk: Chunk, mask: Values, taken: Values) -> None:
-        """A branch's condition, or whether a loop has another round."""
+        """Called with a branch's condition, or with whether a loop goes on."""
 
     def _touched(self, op: ir.Op, active: Active, offsets: Values) -> None:
-        """The first bytes of a load, store or atomic, for the threads in range."""
+        """Called for a load, store or atomic, with the offsets that are in range."""
 
 
 _O = TypeVar("_O", bound=Observer)
@@ -38,7 +38,7 @@ observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=()
 
 @contextmanager
 def observing(observer: _O) -> Iterator[_O]:
-    """Show `observer` the launches that this thread makes inside the block."""
+    """Let `observer` watch the launches that this thread makes inside the block."""
     token = observers.set((*observers.get(), observer))
     try:
         yield observer

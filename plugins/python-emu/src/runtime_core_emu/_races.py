@@ -1,7 +1,8 @@
-"""Finding two accesses to one place that nothing orders.
+"""Finds data races: conflicting accesses to one place that nothing orders.
 
-Two accesses are ordered if one thread makes both, or one group with a barrier between
-them. The order in which the emulator happens to run them plays no part.
+Two accesses are ordered if the same thread makes both, or if threads of one group make
+them with a barrier in between. The order in which the emulator happens to run the
+threads does not matter.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ from runtime_core_emu._chunk import Chunk, Values
 
 
 class Stamps:
-    """Who made an access, when and where, as one integer that is never 0.
+    """Makes stamps. A stamp is a non-zero integer that identifies one access.
 
-    From the high bits down: the group, the number of barriers that it has passed, the
-    thread's place in it, and the op. So an exclusive or shows what two stamps share.
+    From the high bits down, it holds the group, the number of barriers that the group
+    has passed, the thread's index in the group, and the op. So the exclusive or of two
+    stamps shows which of these fields they have in common.
     """
 
     def __init__(self, ops: Sequence[ir.Op], grid: ir.Dim3, block: ir.Dim3) -> None:
@@ -38,38 +40,44 @@ class Stamps:
         self._now = self._now + mask.any(axis=1, keepdims=True) * self._barrier
 
     def of(self, op: ir.Op) -> Values:
-        """Each thread's stamp for an access that it makes now."""
+        """Return each thread's stamp for an access that it makes now."""
         return self._now + self._numbers[op]
 
     def decode(self, stamp: int) -> tuple[int, int, ir.Op]:
-        """The group, the thread's place in it, and the op."""
+        """Return a stamp's group, the thread's index in that group, and the op."""
         local, number = divmod(stamp % self._barrier, self._thread)
         return stamp // self._group, local, self._ops[number - 1]
 
     def are_strangers(self, old: Values, new: Values) -> Values:
-        """Whether `old` exists and is of another group."""
+        """Return whether `old` is a stamp, and is from another group than `new`."""
         return np.asarray(((old ^ new) >= self._group) & (old != 0))
 
     def are_unordered(self, old: Values, new: Values) -> Values:
-        """Whether `old` exists and nothing orders it before `new`."""
+        """Return whether `old` is a stamp that nothing orders before `new`."""
         difference = old ^ new
         at_once = (difference >= self._thread) & (difference < self._barrier)
         return np.asarray((at_once | (difference >= self._group)) & (old != 0))
 
 
 class Race(NamedTuple):
-    """The position among the new accesses of one that races, and the other's stamp."""
+    """A race that has been found.
+
+    Attributes:
+        position: The index of the racing access among the new ones.
+        other: The stamp of the access that it races with.
+    """
 
     position: int
     other: int
 
 
 class History:
-    """Enough of the accesses to some bytes to find any race with a later one.
+    """Keeps enough of the accesses to a range of bytes to find any later race.
 
-    For each cell of `grain` bytes it keeps the last store, and two loads and two
-    atomics: of different groups if there are such, else of two threads since the last
-    barrier. Any later access then races with one of those if it does with any.
+    The range is divided into cells of `grain` bytes. For each cell it keeps the last
+    store, two loads and two atomics. The two are from different groups if possible, and
+    otherwise from two threads since the last barrier. If a later access races with any
+    earlier one, it then races with one of those that are kept.
     """
 
     def __init__(self, stamps: Stamps, span: range, grain: int) -> None:
@@ -78,7 +86,7 @@ class History:
         self._kept: dict[str, list[Values]] = {}
 
     def add(self, op: ir.Op, offsets: Values, new: Values) -> Race | None:
-        """Note that threads with the stamps `new` make an access at `offsets`."""
+        """Record accesses with the stamps `new`, and return a race if there is one."""
         kind = "atomic" if op.code in ir.ATOMICS else op.code
         cells, each = (
             offsets // self._grain - self._first,
@@ -93,13 +101,14 @@ class History:
             for stamps in kept
         ]
         if kind not in self._kept:
-            # Pages of these that stay zero take no memory.
+            # The pages of these arrays take no memory until they are written.
             count = 1 if kind == "store" else 2
             self._kept[kind] = [np.zeros(self._length, np.int64) for _ in range(count)]
         if kind == "store":
             (stores,) = self._kept[kind]
             stores[cells] = new
-            rivals.append(stores[cells])  # of two threads at one cell, one is left
+            # If two threads store to one cell now, one reads back the other's stamp.
+            rivals.append(stores[cells])
         else:
             self._keep_two(*self._kept[kind], cells=cells, new=new)
         for old in rivals:
@@ -110,7 +119,8 @@ class History:
 
     def _keep_two(self, *kept: Values, cells: Values, new: Values) -> None:
         stamps, (firsts, seconds) = self._stamps, kept
-        # What is ordered before a new access no longer matters to its group.
+        # The new access replaces an older one that is ordered before it, because its
+        # group can no longer race with the older one.
         old = firsts[cells]
         firsts[cells] = np.where(stamps.are_unordered(old, new), old, new)
         first = firsts[cells]

@@ -1,4 +1,4 @@
-"""The first fault of a launch."""
+"""Holds the first fault of a launch."""
 
 from __future__ import annotations
 
@@ -8,8 +8,12 @@ from typing import Any
 from runtime_core import KernelFault, ir
 
 
-class Report:
-    """The launch goes on after a fault, so that its results are the defined ones."""
+class FaultReport:
+    """The first fault of a launch.
+
+    The launch continues after a fault, so that it leaves the results that the kernel
+    semantics define.
+    """
 
     def __init__(self, kernel: ir.Kernel, sanitize: bool) -> None:
         self.fault: KernelFault | None = None
@@ -17,7 +21,7 @@ class Report:
 
     @property
     def is_sanitizing(self) -> bool:
-        """Whether the sanitizer's checks are still worth making."""
+        """Whether to run the sanitizer's checks, which stop after the first fault."""
         return self._sanitize and self.fault is None
 
     @property
@@ -25,5 +29,5 @@ class Report:
         return self._sanitize or self._kernel.checked
 
     def add(self, finding: Callable[..., KernelFault], *details: Any) -> None:
-        """`finding` is a function of `_findings`."""
+        """Record a fault unless there is one. `finding` is from `_findings`."""
         self.fault = self.fault or finding(self._kernel, *details)

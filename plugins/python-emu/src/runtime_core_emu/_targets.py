@@ -1,4 +1,4 @@
-"""The GPUs that the emulator can stand for. No layout has been run on hardware."""
+"""The GPUs that the emulator can imitate. No layout here was checked on hardware."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from runtime_core import ir
 
-# The (row, column) that element `i` of a lane's fragment holds.
+# Takes a lane and an index `i`, and returns the (row, column) of the matrix that
+# element `i` of that lane's fragment holds.
 Formula: TypeAlias = Callable[[int, int], tuple[int, int]]
 
 
@@ -22,7 +23,7 @@ def _mmas(
     types: str,
     copies: int = 1,
 ) -> list[ir.Mma]:
-    """An instruction for each "operand:accumulator" in `types`."""
+    """Return an instruction for each "operand:accumulator" pair in `types`."""
     import ml_dtypes  # noqa: F401  (it teaches NumPy the names of its types)
 
     m, n, k = shape
@@ -46,7 +47,7 @@ def _transposed(formula: Formula) -> Formula:
 
 
 def _mma_sync(k: int, packed: int, types: str) -> list[ir.Mma]:
-    """NVIDIA. Four lanes share a row, and a register holds `packed` neighbours in k."""
+    """NVIDIA: four lanes share a row, and a register has `packed` adjacent columns."""
 
     def a(lane: int, i: int) -> tuple[int, int]:
         register, part = divmod(i, packed)
@@ -64,7 +65,10 @@ def _mma_sync(k: int, packed: int, types: str) -> list[ir.Mma]:
 
 
 def _in_runs(lanes: int, run: int) -> Formula:
-    """AMD. 16 lanes take a row each, and the sixteens take turns at `run` columns."""
+    """AMD: each lane of a set of 16 has one row. The sets alternate in columns.
+
+    Each set holds `run` consecutive columns, and then the next set takes over.
+    """
     return lambda lane, i: (
         lane % 16,
         i // run * run * (lanes // 16) + lane // 16 * run + i % run,
@@ -77,7 +81,7 @@ def _amd(lanes: int, k: int, k_run: int, m_run: int, types: str) -> list[ir.Mma]
 
 
 def _rdna3(types: str) -> list[ir.Mma]:
-    """The upper 16 lanes repeat the operands of the lower 16."""
+    """AMD RDNA 3: the upper 16 lanes repeat the operands of the lower 16."""
 
     def a(lane: int, i: int) -> tuple[int, int]:
         return lane % 16, i
@@ -87,7 +91,7 @@ def _rdna3(types: str) -> list[ir.Mma]:
 
 
 def _simdgroup(types: str) -> list[ir.Mma]:
-    """Apple. Eight lanes hold a 4 x 4 quarter, in pairs of columns."""
+    """Apple: eight lanes hold a 4 x 4 quarter, and each has two adjacent columns."""
 
     def cell(lane: int, i: int) -> tuple[int, int]:
         quarter, pair = divmod(lane, 8)
@@ -122,7 +126,7 @@ def _cdna4() -> list[ir.Mma]:
 
 @dataclass(frozen=True)
 class Target:
-    """What sets a GPU apart. `mmas` makes its instructions, best first."""
+    """The properties of one GPU. `mmas` returns its matrix instructions, best first."""
 
     subgroup_size: int
     shared_kib: int
@@ -131,7 +135,7 @@ class Target:
 
 
 def generic(subgroup_size: int) -> Target:
-    """No GPU in particular."""
+    """Return a target that imitates no particular GPU."""
     return Target(subgroup_size, 256, lambda: list(ir.portable_mmas(subgroup_size)))
 
 

@@ -1,4 +1,4 @@
-"""What the ops mean in which threads exchange values."""
+"""Computes the ops in which threads exchange values: collectives and `mma`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from runtime_core_emu._numbers import F32, F64, apply, bits, cast
 
 
 def reduce(chunk: Chunk, code: str, x: Values) -> Values:
-    """A sum, minimum or maximum over each subgroup or group, folded in halves."""
+    """Compute a sum, minimum, maximum or broadcast over each subgroup or group."""
     scope, _, kind = code.partition("_")
     if kind == "broadcast":
         return x[:, :1]
@@ -34,7 +34,7 @@ def _identity(kind: str, dtype: ir.DType) -> float:
 
 
 def shuffle_source(chunk: Chunk, lane: Values) -> Values:
-    """The place in the group of the thread that a shuffle reads. It may be absent."""
+    """Return the index of the thread that a shuffle reads, which may be absent."""
     source: Values = chunk.local // chunk.width * chunk.width + lane % chunk.width
     return source
 
@@ -46,7 +46,7 @@ def shuffle(chunk: Chunk, x: Values, lane: Values) -> Values:
 
 @cache
 def _cells(layout: ir.Layout) -> tuple[Values, Values]:
-    """The row and the column for each lane and element."""
+    """Return the matrix row and column for each lane and element of a fragment."""
     places = np.ndindex(layout.lanes, layout.length)
     cells = np.array([layout.cell(*place) for place in places])
     rows, columns = cells.T.reshape(2, layout.lanes, layout.length)
@@ -56,9 +56,10 @@ def _cells(layout: ir.Layout) -> tuple[Values, Values]:
 def mma(
     chunk: Chunk, op: ir.Mma, operands: list[Values]
 ) -> tuple[list[Values], Values]:
-    """The fragments of `a @ b + c`, summed in 64 bits and rounded once.
+    """Compute the fragments of `a @ b + c`, summed in 64 bits and rounded once.
 
-    Also the threads whose copy of a cell differs from another lane's.
+    The second result is a mask of the threads that hold a copy of a cell which differs
+    from another lane's copy.
     """
     matrices: list[Values] = []
     disagree = np.zeros((1, 1), bool)

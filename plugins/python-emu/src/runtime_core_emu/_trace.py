@@ -1,4 +1,4 @@
-"""A record of each op that chosen threads run."""
+"""Traces, which list every op that chosen threads run."""
 
 from __future__ import annotations
 
@@ -19,12 +19,19 @@ Place: TypeAlias = int | Sequence[int] | None
 
 @dataclass(frozen=True)
 class Step:
-    """One op of one thread. A branch's operand is its condition; a loop has a step for
-    each decision on another round.
+    """One op that one thread has run.
+
+    A branch is a step whose operand is its condition. A loop has such a step each time
+    that it decides whether to run another round.
 
     Attributes:
-        array: The name of the array of an access, whose indices lead `operands`.
-        operands: NumPy scalars, as are `results`.
+        location: The op's place in the kernel's source.
+        group: The `group_id` of the thread.
+        thread: The `local_id` of the thread.
+        op: The op's name in the IR, such as "store".
+        array: The name of the array that the op accesses, if any.
+        operands: The operands as NumPy scalars. For an access, the indices come first.
+        results: The results as NumPy scalars.
     """
 
     location: ir.Location
@@ -43,11 +50,12 @@ class Step:
 
 
 class Trace(Observer):
-    """What `trace` has recorded. As a string, the steps under their source lines.
+    """The result of `trace`. Printing it shows the steps under their source lines.
 
     Attributes:
-        steps: In the order of execution, in which threads alternate at each op.
-        dropped: How many steps came after the limit.
+        steps: The steps in the order in which they ran. The threads that run together
+            each run an op before any of them runs the next.
+        dropped: How many more steps there were after the limit was reached.
     """
 
     def __init__(self, group: Place, thread: Place, limit: int) -> None:
@@ -115,7 +123,7 @@ def _as_dim3(place: Place, what: str) -> tuple[int, ...]:
     if not (is_valid and 1 <= len(items) <= 3):
         raise ArgumentError(
             f"{place!r} is not the place of a {what}",
-            hint="give x, (x, y) or (x, y, z), or None for all",
+            hint="give x, (x, y) or (x, y, z) as integers from 0 up, or None for all",
         )
     return (*items, 0, 0)[:3]
 
@@ -123,11 +131,13 @@ def _as_dim3(place: Place, what: str) -> tuple[int, ...]:
 def trace(
     *, group: Place = None, thread: Place = None, limit: int = 100_000
 ) -> AbstractContextManager[Trace]:
-    """Record the ops of the launches that this thread makes on `emu` in a `with` block.
+    """Trace the ops of kernels on `emu`, in `with emu.trace() as trace:`.
+
+    It covers the launches and replays that the calling thread makes inside the block.
 
     Args:
-        group: Only this `group_id`: x, (x, y) or (x, y, z).
-        thread: Only this `local_id`.
-        limit: The most steps that are kept.
+        group: Trace only the group with this `group_id`: x, (x, y) or (x, y, z).
+        thread: Trace only the threads with this `local_id`, given in the same way.
+        limit: The most steps to keep.
     """
     return observing(Trace(group, thread, limit))

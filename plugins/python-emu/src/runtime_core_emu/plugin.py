@@ -15,7 +15,7 @@ PRIORITY = -10
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """Any `emu:N`, with the options that `docs/devices/emu.md` lists."""
+    """Open `emu:N` for any N, with the options that `docs/devices/emu.md` lists."""
 
     def need(condition: bool, hint: str) -> None:
         if not condition:
@@ -28,8 +28,8 @@ def open_device(spec: DeviceSpec) -> Driver:
     step_limit = options.pop("step_limit", "100000")
     need(
         not options and not spec.address,
-        "write emu:N?target=NAME&sanitize=off&step_limit=N, or leave any part out; "
-        "without a target there is also subgroup_size=N",
+        "the options are target, sanitize, step_limit and, for the generic target "
+        "only, subgroup_size; an example is emu:0?target=sm_80&sanitize=off",
     )
     need(target in TARGETS, f"the targets are {', '.join(TARGETS)}")
     widths = [str(1 << i) for i in range(8)]

@@ -1,4 +1,14 @@
-"""What a device plugin implements. `docs/plugins/plugins.md` is the guide."""
+"""The interface that a device plugin implements, and helpers for implementing it.
+
+A plugin is a module with `Hooks`. It opens a `Driver`, which owns one device's memory,
+compiler and queue. The driver compiles kernels to a `Program`, and sees memory as a
+`View` of one of its own allocations. To replay a recorded step, the core groups its
+commands, here called nodes, into a `Batch`, and gives that to the driver's
+`GraphRunner`. A fault record is a small buffer to which kernels write faults and
+printed lines.
+
+`docs/plugins/plugins.md` is the guide to writing a plugin.
+"""
 
 from runtime_core.backend._batching import build_runner, leading_batch
 from runtime_core.backend._cache import DiskCache

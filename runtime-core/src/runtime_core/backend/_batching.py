@@ -1,4 +1,8 @@
-"""Dividing nodes among runners, for the core and for plugins that take its place."""
+"""Divides nodes into batches, and builds the runner of each batch.
+
+The core does this for every recorded step. So does a plugin that forwards work to
+another plugin's driver.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +20,13 @@ from runtime_core.backend._graph import (
 
 
 def runner_for(node: Node) -> type[GraphRunner] | None:
-    """The runner that a node is offered to. None for a transfer that none takes."""
-    runner = node.driver.graph_runner
+    """Return the runner that a node is offered to.
+
+    A node that its device's runner does not take goes to `SequentialRunner`. The
+    exception is a transfer, for which the result is None unless both devices have the
+    same runner and it takes transfers.
+    """
+    runner: type[GraphRunner] | None = node.driver.graph_runner
     if node.driver is node.target:
         is_taken = runner and isinstance(node, runner.node_types)
         return runner if is_taken else SequentialRunner
@@ -26,9 +35,10 @@ def runner_for(node: Node) -> type[GraphRunner] | None:
 
 
 def leading_batch(nodes: Iterable[Node]) -> list[Node]:
-    """The first node, if any, and as many after it as its runner accepts.
+    """Return the nodes of the first batch.
 
-    This takes at most one more from `nodes`.
+    Those are the first node, and as many after it as its runner accepts. The result is
+    empty only if `nodes` is. This consumes at most one node more than it returns.
     """
     rest = iter(nodes)
     taken = list(itertools.islice(rest, 1))
@@ -44,9 +54,15 @@ def leading_batch(nodes: Iterable[Node]) -> list[Node]:
 def build_runner(
     batch: Batch, reclaim: Callable[[], None]
 ) -> tuple[GraphRunner, str | None]:
-    """The runner of what `leading_batch` gave, and why not the device's own, if not.
+    """Build the runner of a batch whose nodes came from `leading_batch`.
 
-    `reclaim` frees what memory it can, before a refusal for want of it is tried again.
+    Args:
+        reclaim: Frees what memory it can. It is called if the runner refuses the batch
+            for lack of memory, and the runner is then tried once more.
+
+    Returns:
+        The runner, and None. If the device's runner turned the batch down, the result
+            is a `SequentialRunner` and the reason.
     """
     first = batch.nodes[0]
     runner = _acceptor(first)

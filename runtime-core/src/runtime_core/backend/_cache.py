@@ -1,4 +1,4 @@
-"""The compile cache on disk."""
+"""The compile cache, which keeps compiled code on disk between processes."""
 
 from __future__ import annotations
 
@@ -12,15 +12,18 @@ from pathlib import Path
 from runtime_core import ir
 
 LIMIT_NBYTES = 512 << 20
-# Each shard is bounded on its own, so a write lists only a small folder.
+# Entries are spread over this many subfolders, called shards. Each shard has its own
+# share of the size limit, so a write has to list only one small folder.
 _SHARDS = 256
 _CHECKSUM_NBYTES = 32
-# The folder is the user's choice, so no other file is ever counted or removed.
-# A draft has a tail. One that a killed process has left ages out like any entry.
+# The user may choose a folder that holds other files, so only files with names of this
+# form are counted or removed. The optional suffix marks a draft, which is an entry that
+# is still being written. A draft left by a killed process is evicted like any entry.
 _ENTRY = r"[0-9a-f]{62}(-[0-9a-f]+)?\.entry"
 
 
 def cache_folder() -> Path:
+    """Return the cache's folder, which need not exist yet."""
     if chosen := os.environ.get("RUNTIME_CORE_CACHE"):
         return Path(os.path.expanduser(chosen))
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -28,15 +31,16 @@ def cache_folder() -> Path:
 
 
 class DiskCache:
-    """Compiled code by key, shared safely between processes.
+    """Stores compiled code by key, in a folder that processes can safely share.
 
-    A damaged entry is rebuilt. A folder that cannot be read or written costs only time.
+    A damaged entry is built again. If the folder cannot be read or written, every
+    lookup builds its code, and nothing fails.
 
     Args:
-        compiler: Names the compiler's version, its options and its target.
-        sources: Folders of Python code that shapes the output. An edit there, or in
-            the core's passes, starts a fresh set of entries.
-        limit_nbytes: Beyond this, the entries used least recently are removed.
+        compiler: Any text that identifies the compiler's version, options and target.
+        sources: Folders of Python code that affects the compiled code. After an edit
+            there or in `runtime_core.ir`, the old entries are no longer used.
+        limit_nbytes: The size above which the least recently used entries are removed.
     """
 
     def __init__(
@@ -53,7 +57,7 @@ class DiskCache:
                     self._prefix.update(file.read())
 
     def get(self, key: str, build: Callable[[], bytes]) -> bytes:
-        """The bytes stored under `key`, which `build` makes if there are none."""
+        """Return the bytes stored under `key`, calling `build` if there are none."""
         hasher = self._prefix.copy()
         hasher.update(key.encode())
         name = hasher.hexdigest()
@@ -78,7 +82,7 @@ class DiskCache:
         # The entries are machine code, so other users must not be able to write them.
         path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        # Containers that share a folder may have the same process ids.
+        # The name is random, as containers that share a folder may share process ids.
         draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
         try:
             draft.write_bytes(entry)
@@ -109,13 +113,13 @@ def _entries(shard: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def entry_sizes() -> dict[Path, int]:
-    """The bytes of each entry, whichever compiler made it."""
+    """Return the size in bytes of every entry, whichever compiler made it."""
     shards = cache_folder().glob("[0-9a-f][0-9a-f]")
     return {path: status.st_size for s in shards for path, status in _entries(s)}
 
 
 def clear() -> dict[Path, int]:
-    """Remove the entries, and give their sizes. Processes that use them carry on."""
+    """Remove all entries and return their sizes. Running processes are not harmed."""
     sizes = entry_sizes()
     for path in sizes:
         path.unlink(missing_ok=True)
@@ -126,7 +130,7 @@ def clear() -> dict[Path, int]:
 
 
 def write_problem() -> str | None:
-    """Why no entry can be added, if none can."""
+    """Return the reason why the folder cannot be written, or None if it can."""
     import tempfile
 
     folder = cache_folder().absolute()

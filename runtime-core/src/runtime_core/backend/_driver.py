@@ -1,4 +1,4 @@
-"""The driver: a device's memory, compiler and queue."""
+"""The driver, which owns a device's memory, compiler and queue, and what it returns."""
 
 from __future__ import annotations
 
@@ -6,28 +6,27 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from runtime_core import ir
 from runtime_core._base._errors import CompileError
 from runtime_core.dtypes import as_dtype
 from runtime_core.ir._mma import find_mma
 
-if TYPE_CHECKING:
-    from runtime_core.backend._graph import GraphRunner
-
-# DLPack's (device type, device id) of ordinary host memory.
+# The value of `Capabilities.dlpack_device` for ordinary host memory.
 HOST = (1, 0)
 
 _STAGING_NBYTES = 16 << 20
 
 
 class View(NamedTuple):
-    """A C-contiguous range of an allocation, aligned only to its element.
+    """A C-contiguous range of an allocation. It is aligned only to its element size.
 
     Attributes:
         handle: What `Driver.allocate` or `Driver.adopt` returned.
-        offset: In bytes, from the start of the allocation.
+        offset: The distance in bytes from the start of the allocation.
+        nbytes: The size of the range, which may be 0.
+        shape: The length of each axis, in elements.
     """
 
     handle: Any
@@ -36,13 +35,15 @@ class View(NamedTuple):
     shape: tuple[int, ...]
 
     def part(self, start: int, nbytes: int) -> View:
-        """Up to `nbytes` bytes of this view, from byte `start`."""
+        """Return a view of up to `nbytes` bytes of this one, from byte `start`."""
         nbytes = min(nbytes, self.nbytes - start)
         return View(self.handle, self.offset + start, nbytes, (nbytes,))
 
 
+# An argument of a launch: a `View` for a buffer, or a number for a scalar.
 Argument: TypeAlias = View | bool | int | float
-# `docs/plugins/interface.md` says what each asks of a driver.
+# A feature of the IR that a driver can choose to compile itself, by listing it in
+# `Capabilities.native`. `docs/plugins/interface.md` describes each one.
 Feature: TypeAlias = Literal["checks", "faults", "print", "tables", "vectors", "views"]
 
 
@@ -51,22 +52,29 @@ class Capabilities:
     """A device's limits and optional features. The core enforces the limits.
 
     Attributes:
-        description: The hardware, for people.
-        memory_nbytes: No larger allocation is attempted. None if unknown.
-        preferred_block_size: The block that `kernel.over` uses.
-        max_local_nbytes: For the local arrays of one thread.
-        max_constant_nbytes: For the tables of one kernel.
+        description: A short description of the hardware, for people to read.
+        memory_nbytes: The largest allocation that the core attempts. None if unknown.
+        subgroup_size: The number of lanes in a subgroup, a power of two.
+        preferred_block_size: The threads in a group that `kernel.over` launches.
+        max_block_size: The most threads in a group.
+        max_shared_nbytes: The limit on the shared arrays of one group.
+        max_local_nbytes: The limit on the local arrays of one thread.
+        max_constant_nbytes: The limit on the tables of one kernel.
+        dtypes: The types that kernels can compute in.
         subnormals: Whether float arithmetic keeps subnormals.
         exact_division: Whether float32 division and `sqrt` are correctly rounded.
         atomics64: Whether kernels can use atomics on 64-bit elements.
-        source_language: What `compile_source` takes, if anything.
-        dlpack_device: DLPack's (type, id), if `address` and `adopt` work.
+        source_language: The language that `Driver.compile_source` takes, if any.
+        dlpack_device: DLPack's device type and id for the device's memory. A driver
+            that sets it must implement `address` and `adopt`.
         external_calls: Whether kernels can call C functions of the device's process.
-        native: What `compile` takes as it is. The core expands all else.
-        native_mmas: The matrix instructions that `compile` takes, best first. With
-            none, the core offers portable ones, and expands them.
-        reuse_memory: Whether freed memory may serve another buffer. If not, each
-            buffer, a step's temporaries too, gets bytes that `allocate` has just given.
+        native: The features that `Driver.compile` handles itself. The core expands the
+            others into simpler ops.
+        native_mmas: The matrix instructions that `Driver.compile` handles, best first.
+            If there are none, the core offers portable ones and expands them.
+        reuse_memory: Whether the core may give freed memory to another buffer. If not,
+            every buffer comes straight from `allocate`, and so does every temporary of
+            a recorded step.
     """
 
     description: str = ""
@@ -105,13 +113,17 @@ class Capabilities:
         shape: Sequence[int] | None = None,
         tf32: bool = False,
     ) -> ir.Mma:
-        """The best instruction for these types and, if given, this (m, n, k).
+        """Return the best matrix instruction for these types.
 
         Args:
+            dtype: The type of the two matrices that are multiplied.
+            accumulator: The type of the sum.
+            shape: The (m, n, k) that the instruction must have. By default any will do.
             tf32: Whether float32 operands may lose their low 13 bits.
 
         Raises:
-            CompileError: There is none. The hint lists those that there are.
+            CompileError: The device has no such instruction. The hint lists those that
+                it has.
         """
         return find_mma(self.mmas, as_dtype(dtype), as_dtype(accumulator), shape, tf32)
 
@@ -119,17 +131,18 @@ class Capabilities:
 class Program(ABC):
     """A compiled kernel.
 
-    The core drops it only after a `wait` that follows its last launch, so it may unload
-    its code when it is collected.
+    The core drops a program only after a `Driver.wait` that follows its last launch. So
+    a program may unload its code when it is garbage collected.
     """
 
     @abstractmethod
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
         """Queue one run of `grid` groups. No dimension of `grid` is 0.
 
-        `args` has a `View` for each buffer parameter, which may be empty or overlap
-        another, and a number for each scalar. Integers are in range. A float may
-        still need rounding to float32, but is exact in a smaller type.
+        `args` has a `View` for each buffer parameter and a number for each scalar
+        parameter. A view may be empty, or overlap another. An integer fits its
+        parameter's type. A float for a float32 parameter may still need rounding, while
+        one for a smaller float type is already rounded.
         """
 
 
@@ -138,37 +151,44 @@ class SourceModule(ABC):
 
     @abstractmethod
     def specialize(self, params: Sequence[ir.Param], block: ir.Dim3) -> Program:
-        """The program for these parameters and this block.
+        """Return a program that takes these parameters and runs with this block.
 
         Raises:
-            ArgumentError: The source does not take such parameters.
+            ArgumentError: The kernel does not take such parameters.
         """
 
 
 class Marker(ABC):
-    """A place in a driver's queue."""
+    """A place in a driver's queue. Events and timings are built on markers."""
 
     @abstractmethod
     def wait(self, timeout_s: float | None) -> bool:
-        """Block until all earlier work is done; False if time ran out first."""
+        """Block until all work before the marker is done, and return True.
+
+        Return False if `timeout_s` runs out first. None means no limit.
+        """
 
     @abstractmethod
     def time_s(self) -> float:
-        """When the queue reached the marker, on the device's own clock.
+        """Return the time at which the queue reached the marker.
 
-        Called only after `wait` has returned True.
+        The time is in seconds on the device's own clock. The core calls this only after
+        `wait` has returned True.
         """
 
     @abstractmethod
     def peek(self, data: memoryview, src: View) -> None:
         """Copy a few bytes to the host, without waiting for work after the marker.
 
-        Such work may or may not show in them. Called only after `wait` has returned
-        True: it is how an event looks for a fault within its time-out.
+        The bytes may or may not show the effects of such later work. The core calls
+        this only after `wait` has returned True. An event uses it to look for a fault
+        without exceeding its time-out.
         """
 
 
 class _Reached(Marker):
+    """The default marker, which is made once the queue is empty."""
+
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._time_s = time.perf_counter()
@@ -187,28 +207,34 @@ class Driver(ABC):
     """One device, as its plugin implements it.
 
     Launches, copies and fills take effect in the order of the calls, as if on one
-    queue, and may finish after the call returns. The core relies on that order to
-    reuse memory. The queue's depth must be bounded, by blocking.
+    queue, and may finish after the call returns. The core relies on that order to reuse
+    memory without waiting. When the queue is full, a call must block until there is
+    room; `QueueLimit` does that.
 
-    Any thread may call any method. The core has validated all arguments, and passes
-    no empty view to a copy or a fill. A blocking call lets Ctrl-C through. Once the
-    device has failed for good, or in a forked child that cannot use it, calls raise
-    `DeviceLost` with the first cause.
+    Any thread may call any method. The core has validated all arguments, and never
+    passes an empty view to a copy or a fill. A blocking call must let Ctrl-C through;
+    `wait_until` does that. After the device has failed for good, and in a forked child
+    that cannot use it, calls raise `DeviceLost` with the first cause.
 
     Attributes:
-        graph_runner: Replays batches. None for the core's `SequentialRunner`.
-        canonical_name: Set by a plugin that gives one driver for several specs. The
-            default is the spec that opened it.
-        queues_frees: Whether `free` takes its place in the queue, so that the core
-            need not wait first.
-        on_reuse: If set, gets the handle of cached memory that is about to serve
-            another buffer, and whose contents no longer matter.
+        capabilities: The device's limits and optional features.
+        graph_runner: The subclass of `GraphRunner` that replays batches. With None, the
+            core uses `SequentialRunner`.
+        canonical_name: The device's name, for a plugin that returns one driver for
+            several specs. By default the name is the spec that opened the device.
+        queues_frees: Whether `free` is queued like a command. If so, the core calls it
+            without first waiting for the work that uses the memory.
+        on_reuse: An optional function. The core calls it with the handle of cached
+            memory that is about to serve another buffer, so that its contents no longer
+            matter.
         ignores_float_mode: Whether launches and replays keep subnormals even if the
-            calling thread flushes them. If not, the core sees to that.
+            calling thread flushes them to zero. If not, the core sets IEEE's float mode
+            around those calls.
     """
 
     capabilities: Capabilities = Capabilities()
-    graph_runner: type[GraphRunner] | None = None
+    # `GraphRunner` is built on this module, so the annotation cannot name it.
+    graph_runner: type[Any] | None = None
     canonical_name: str | None = None
     queues_frees: bool = False
     ignores_float_mode: bool = False
@@ -216,10 +242,13 @@ class Driver(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """A handle to `nbytes` (at least 1) of memory, aligned to 64 bytes or more.
+        """Return a handle to `nbytes` of memory, aligned to at least 64 bytes.
+
+        `nbytes` is at least 1. The handle may be any object.
 
         Raises:
-            MemoryError: The core then empties its cache and tries once more.
+            MemoryError: There is not enough memory. The core then empties its cache and
+                tries once more.
         """
 
     @abstractmethod
@@ -238,7 +267,8 @@ class Driver(ABC):
     def compile(self, kernel: ir.Kernel) -> Program:
         """Compile a verified kernel that is within the device's limits.
 
-        Unless "checks" is native, they are already in place, and it has no `assert`.
+        Unless "checks" is in `capabilities.native`, the core has already turned the
+        kernel's bounds checks and `assert` ops into other ops.
 
         Raises:
             CompileError: The device cannot run this kernel.
@@ -249,78 +279,95 @@ class Driver(ABC):
         """Block until all work that was queued before the call is done."""
 
     def copy(self, dst: View, src: View) -> None:
-        """Queue a copy within the device. The views may overlap, as in `memmove`."""
+        """Queue a copy within the device. The views may overlap, as in `memmove`.
+
+        The default copies through the host.
+        """
         staging = memoryview(bytearray(src.nbytes))
         self.copy_out(staging, src)
         self.copy_in(dst, staging)
 
     def fill(self, dst: View, pattern: bytes) -> None:
-        """Queue the repetition over `dst` of an element of 1, 2, 4 or 8 bytes."""
+        """Queue a command that fills `dst` with one element of 1, 2, 4 or 8 bytes.
+
+        The default uploads the repeated bytes.
+        """
         data = memoryview(pattern * (min(dst.nbytes, _STAGING_NBYTES) // len(pattern)))
         for start in range(0, dst.nbytes, len(data)):
             part = dst.part(start, len(data))
             self.copy_in(part, data[: part.nbytes])
 
     def transfer(self, target: Driver, dst: View, src: View) -> bool:
-        """Queue a direct copy from this device to another, of any plugin.
+        """Queue a direct copy from `src` on this device to `dst` on `target`.
 
-        The copy takes its place in the order of both queues. False, with nothing
-        queued, if there is no direct way: the core then copies through the host.
+        `target` may belong to any plugin. The copy must be ordered with the other work
+        of both devices.
+
+        Returns:
+            False, with nothing queued, if there is no direct way to `target`. The core
+                then copies through the host.
         """
         return False
 
     def mark(self) -> Marker:
-        """Queue a marker.
+        """Put a marker at the end of the queue.
 
-        The default waits and reads the host's clock, so its events never time out.
+        The default waits for the queue and then reads the host's clock. With it, an
+        event blocks when it is made, and so never times out.
         """
         self.wait()
         return _Reached(self)
 
     def allocate_record(self, nbytes: int) -> Any:
-        """A handle for a fault record, or None to take ordinary memory.
+        """Return a handle to memory for a fault record, or None for ordinary memory.
 
-        Kernels rarely write a record, and the host reads it after every wait. The
-        handle is never passed to `free`: the core drops it once no work uses it.
+        Kernels rarely write to a fault record, but the host reads it after every wait,
+        so it is best placed where the host can read it cheaply. The handle is never
+        passed to `free`. The core drops it once no work uses it.
         """
         return None
 
     def should_reopen(self) -> bool:
-        """Whether it is lost, and its spec may now open a fresh device. Never waits."""
+        """Return whether the device is lost, and opening it again may give a new one.
+
+        If so, `rc.device` calls the plugin's `open_device` again. This must not block.
+        """
         return False
 
     def describe_queues(self) -> Sequence[str]:
-        """What each busy queue is doing or waiting for, to explain a time-out."""
+        """Return a line on what each busy queue is doing, to explain a time-out."""
         return ()
 
     def show_code(self, kernel: ir.Kernel) -> str | None:
-        """The text that `compile` generates for a kernel, if any, for the debug log."""
+        """Return the text that `compile` generates, if any, for the debug log."""
         return None
 
     def compile_source(self, text: str, name: str) -> SourceModule:
-        """Compile the kernel `name` from `capabilities.source_language`.
+        """Compile the kernel `name` of a text in `capabilities.source_language`.
 
         Raises:
-            CompileError: The text is wrong, or has no such kernel.
+            CompileError: The text does not compile, or defines no such kernel.
         """
         raise CompileError(
             "this device has no source language", hint="write the kernel in Python"
         )
 
     def address(self, handle: Any) -> int:
-        """An allocation's address. Needed only with `capabilities.dlpack_device`."""
+        """Return an allocation's address. Only `dlpack_device` requires this."""
         raise NotImplementedError
 
     def dlpack_stream(self) -> int | None:
-        """The `stream` that an import passes to `__dlpack__`, if the device has any.
+        """Return the `stream` to pass to `__dlpack__`, if the device has streams.
 
-        The producer then orders its work on the array before ours.
+        When an array is imported, its producer then orders its own work on the array
+        before the work of this driver.
         """
         return None
 
     def adopt(self, address: int, nbytes: int) -> Any:
-        """A handle to memory that others own, which the core keeps alive.
+        """Return a handle to memory that another library owns.
 
-        It is never passed to `free`. Needed only with `capabilities.dlpack_device`.
+        The core keeps the memory alive, and never passes the handle to `free`. Only a
+        driver with `capabilities.dlpack_device` needs this method.
         """
         raise NotImplementedError

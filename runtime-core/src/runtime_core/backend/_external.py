@@ -1,4 +1,4 @@
-"""The C functions that kernels call, for devices that run in this process."""
+"""Finds the C functions that kernels call, for devices that run in this process."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from runtime_core._base._errors import CompileError
 
 
 def find_function(op: ir.Op) -> Any:
-    """A new ctypes function for a `call` op, from the libraries that are loaded.
+    """Return a new ctypes object for the C function that a `call` op names.
 
     Raises:
-        CompileError: None of them has it.
+        CompileError: No library that is loaded globally in this process defines it.
     """
     try:
         return ctypes.CDLL(None)[str(op.attribute)]

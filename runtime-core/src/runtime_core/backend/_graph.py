@@ -1,4 +1,8 @@
-"""Batches of recorded commands, and the runners that replay them."""
+"""Batches of recorded commands, and the runners that replay them.
+
+A command in a batch is called a node. Each replay comes with a table, which holds the
+buffers and numbers that differ between replays. A node refers to them by `Slot`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,11 @@ _STAGING_NBYTES = 64 << 20
 
 
 class Slot(NamedTuple):
-    """A value that varies between replays: its position in the replay's table."""
+    """Stands for a value that varies between replays.
+
+    Attributes:
+        position: The index of the value in each replay's table.
+    """
 
     position: int
 
@@ -29,7 +37,15 @@ def _resolve(value: Any, table: Sequence[Argument]) -> Any:
 
 
 class Operand(NamedTuple):
-    """A view that may vary. It starts `offset + shift` bytes into `base`."""
+    """A view of which some parts may vary between replays.
+
+    Attributes:
+        base: The view that it lies in. It starts `offset + shift` bytes into that.
+        offset: The part of that distance which never varies.
+        shift: The part of that distance which may vary.
+        nbytes: Its size, which may be 0.
+        shape: The length of each axis, in elements.
+    """
 
     base: View | Slot
     offset: int
@@ -38,7 +54,7 @@ class Operand(NamedTuple):
     shape: tuple[int | Slot, ...]
 
     def resolve(self, table: Sequence[Argument]) -> View:
-        """The view in one replay."""
+        """Return the view for the replay that has this table."""
         base = _resolve(self.base, table)
         return View(
             base.handle,
@@ -60,7 +76,15 @@ class _OnOneDevice:
 
 @dataclass(frozen=True, slots=True)
 class LaunchNode(_OnOneDevice):
-    """A launch. If a slot makes a dimension of the grid 0, it does nothing."""
+    """A launch of a kernel.
+
+    Attributes:
+        driver: The device that runs it.
+        program: What `driver.compile` or `SourceModule.specialize` returned.
+        grid: The number of groups along each dimension. If one of them is 0 in a
+            replay, the node does nothing.
+        args: An `Operand` for each buffer, and a number or a `Slot` for each scalar.
+    """
 
     driver: Driver
     program: Program
@@ -68,7 +92,7 @@ class LaunchNode(_OnOneDevice):
     args: tuple[Operand | Slot | bool | int | float, ...]
 
     def run(self, table: Sequence[Argument]) -> None:
-        """Queue this command alone."""
+        """Queue this command by itself, with its slots filled from `table`."""
         x, y, z = (_resolve(length, table) for length in self.grid)
         if x and y and z:
             args = (
@@ -80,14 +104,14 @@ class LaunchNode(_OnOneDevice):
 
 @dataclass(frozen=True, slots=True)
 class CopyNode(_OnOneDevice):
-    """A copy within one device, whose views may overlap or be empty."""
+    """A copy from `src` to `dst` on one device. The views may overlap or be empty."""
 
     driver: Driver
     dst: Operand
     src: Operand
 
     def run(self, table: Sequence[Argument]) -> None:
-        """Queue this command alone."""
+        """Queue this command by itself, with its slots filled from `table`."""
         dst = self.dst.resolve(table)
         if dst.nbytes:
             self.driver.copy(dst, self.src.resolve(table))
@@ -95,14 +119,14 @@ class CopyNode(_OnOneDevice):
 
 @dataclass(frozen=True, slots=True)
 class FillNode(_OnOneDevice):
-    """A fill with one element. Its view may be empty."""
+    """A fill of `dst`, which may be empty, with the one element `pattern`."""
 
     driver: Driver
     dst: Operand
     pattern: bytes
 
     def run(self, table: Sequence[Argument]) -> None:
-        """Queue this command alone."""
+        """Queue this command by itself, with its slots filled from `table`."""
         dst = self.dst.resolve(table)
         if dst.nbytes:
             self.driver.fill(dst, self.pattern)
@@ -110,9 +134,9 @@ class FillNode(_OnOneDevice):
 
 @dataclass(frozen=True, slots=True)
 class TransferNode:
-    """A copy from `driver` to `target`, whose views may be empty.
+    """A copy from `src` on `driver` to `dst` on `target`. The views may be empty.
 
-    Only a runner that has `takes_transfers` gets one.
+    A runner gets one only if it asks to, with `node_types` or `takes_transfers`.
     """
 
     driver: Driver
@@ -121,14 +145,14 @@ class TransferNode:
     src: Operand
 
     def run(self, table: Sequence[Argument]) -> None:
-        """Queue this command alone."""
+        """Queue this command by itself, with its slots filled from `table`."""
         dst, src = self.dst.resolve(table), self.src.resolve(table)
         if dst.nbytes and not self.driver.transfer(self.target, dst, src):
             copy_through_host(self.target, dst, self.driver, src)
 
 
 def copy_through_host(target: Driver, dst: View, source: Driver, src: View) -> None:
-    """Wait for `source`, and queue the copy on `target`."""
+    """Read `src`, which waits for `source`, and queue its upload to `dst`."""
     staging = memoryview(bytearray(min(src.nbytes, _STAGING_NBYTES)))
     for start in range(0, src.nbytes, _STAGING_NBYTES):
         part = src.part(start, _STAGING_NBYTES)
@@ -136,11 +160,20 @@ def copy_through_host(target: Driver, dst: View, source: Driver, src: View) -> N
         target.copy_in(dst.part(start, part.nbytes), staging[: part.nbytes])
 
 
+# A command of a batch. Every node has `driver`, `target` and `run`.
 Node: TypeAlias = LaunchNode | CopyNode | FillNode | TransferNode
 
 
 class Timing(NamedTuple):
-    """When a node ran, on its device's clock, and on which of that device's queues."""
+    """When and where one node of a profiled replay ran.
+
+    Attributes:
+        node: The node's index in `Batch.nodes`.
+        driver: The device on whose clock the times were taken.
+        queue: The name of the queue that ran the node, which a profile shows.
+        start_s: When the node started.
+        end_s: When the node ended.
+    """
 
     node: int
     driver: Driver
@@ -149,12 +182,13 @@ class Timing(NamedTuple):
     end_s: float
 
 
+# A lock for each driver, which `between_markers` holds.
 _turns = WeakKeyDictionary[Driver, Any]()
 os.register_at_fork(after_in_child=_turns.clear)
 
 
 def between_markers(driver: Driver, run: Callable[[], None]) -> tuple[Marker, Marker]:
-    """Mark the queue around some work, with no other thread's timed work between."""
+    """Call `run` between two markers, keeping other threads' timed work out."""
     with _turns.setdefault(driver, threading.RLock()):
         start = driver.mark()
         run()
@@ -162,18 +196,19 @@ def between_markers(driver: Driver, run: Callable[[], None]) -> tuple[Marker, Ma
 
 
 def times_s(*markers: Marker) -> list[float]:
-    """Wait, and give the time at which each was reached."""
+    """Wait for the markers, and return the time at which each was reached."""
     for marker in markers:
         marker.wait(None)
     return [marker.time_s() for marker in markers]
 
 
 class Batch:
-    """Consecutive commands that one runner replays.
+    """Consecutive commands of a recorded step, which one runner replays.
 
     Attributes:
-        nodes: The commands. Running them in this order is always right.
-        slots: For each entry of a replay's table, the dtype of a scalar, or None for
+        nodes: The commands. Running them in this order is always correct. A runner may
+            use any other order that respects `dependencies`.
+        slots: The type of each entry of a replay's table: a scalar's dtype, or None for
             a `View`. Sizes, shifts and grids are int64.
     """
 
@@ -189,26 +224,31 @@ class Batch:
 
     @cached_property
     def dependencies(self) -> Sequence[Sequence[int]]:
-        """For each node, the earlier ones that must finish first, in any replay."""
+        """For each node, the indices of the earlier nodes that must finish before it.
+
+        They hold for every replay, whatever its table.
+        """
         return self._find_dependencies()
 
 
 class BatchRefused(Error, NotImplementedError):
-    """A runner cannot replay a batch, so the core runs its commands one by one.
+    """Raised by a runner's constructor if it cannot replay the batch.
 
-    If its cause is a `MemoryError`, the core first empties its caches and tries once
-    more.
+    The core then runs the batch's commands one by one. If the exception's cause is a
+    `MemoryError`, the core first empties its caches and tries the runner once more.
     """
 
 
 class GraphRunner(ABC):
-    """Replays one batch.
+    """Replays one batch. A driver names its own subclass in `Driver.graph_runner`.
 
-    The constructor takes the `Batch`, does all work that grows with its length, and
-    may raise `BatchRefused`. The core keeps the batch's fixed memory alive. A runner
-    may be dropped while replays are queued, and those must still finish.
+    The constructor should do all the work that grows with the length of the batch, so
+    that replays are cheap. It may raise `BatchRefused`. The core keeps alive the memory
+    that the nodes refer to without a slot. A runner may be dropped while its replays
+    are still queued, and those must then finish.
 
     Attributes:
+        batch: The batch that the runner was built for.
         node_types: The classes of the nodes that the runner can replay. It is never
             given another node: the core runs those itself, between the runner's
             batches. The default is `LaunchNode`, `CopyNode` and `FillNode`, plus
@@ -234,10 +274,12 @@ class GraphRunner(ABC):
 
     @classmethod
     def accepts(cls, first: Node, node: Node) -> bool:
-        """Whether `node` can be in a batch that starts with `first`.
+        """Return whether `node` can join a batch that starts with `first`.
 
-        Both are on drivers that have this runner. If a node is not accepted even as
-        its own first, it runs alone between batches.
+        Both nodes are among `node_types`, and their drivers have this runner. The
+        default accepts nodes of the same driver. The core also asks `accepts(node,
+        node)` before a node starts a batch, and runs the node alone if the answer is
+        False.
         """
         return node.driver is first.driver
 
@@ -245,12 +287,16 @@ class GraphRunner(ABC):
     def replay(self, table: tuple[Argument, ...], /) -> None:
         """Queue the batch, in order with the driver's other work.
 
-        `table` has a value for each slot. Any thread may call this, also while
-        earlier replays still run. Its cost should not grow with the batch.
+        `table` has a value for each slot. Any thread may call this, even while earlier
+        replays are still running. Its cost should not grow with the batch's length.
         """
 
     def replay_timed(self, table: tuple[Argument, ...], /) -> Callable[[], float]:
-        """Like `replay`. The result waits, and gives the most seconds on any device."""
+        """Replay the batch, and return a function that gives its duration.
+
+        That function waits for the replay, and returns the longest time in seconds that
+        the batch took on any of its devices.
+        """
         nodes = self.batch.nodes
         drivers = {driver for n in nodes for driver in (n.driver, n.target)}
         starts = [driver.mark() for driver in drivers]
@@ -261,9 +307,10 @@ class GraphRunner(ABC):
     def replay_profiled(
         self, table: tuple[Argument, ...], /
     ) -> Callable[[], Iterable[Timing]]:
-        """Like `replay`. The result waits, and gives the time of every node.
+        """Replay the batch, and return a function that gives each node's `Timing`.
 
-        By default the nodes run one by one, between markers.
+        That function waits for the replay. By default the nodes run one by one, each
+        between two markers.
         """
         marked = [
             (node.target, between_markers(node.target, partial(node.run, table)))
@@ -275,7 +322,7 @@ class GraphRunner(ABC):
         ]
 
     def explain(self, label: Callable[[int], str]) -> Iterable[str]:
-        """Lines for `Graph.explain`, in which `label(i)` stands for node `i`."""
+        """Return more lines for `Graph.explain`. `label(i)` gives node `i`'s name."""
         return ()
 
 

@@ -1,4 +1,4 @@
-"""How the core finds a plugin's devices."""
+"""The hooks through which the core finds and opens a plugin's devices."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from runtime_core.backend._driver import Driver
 if TYPE_CHECKING:
     from argparse import _SubParsersAction
 
-# Within one version the interface only gains optional parts with defaults.
+# The version of the plugin interface that this core loads. Within one version the
+# interface gains only optional parts that have defaults.
 INTERFACE_VERSION = 1
 PROJECT = "runtime_core"
 
+# The decorator that marks a function of a plugin as one of its `Hooks`.
 hookimpl = pluggy.HookimplMarker(PROJECT)
 _hookspec = pluggy.HookspecMarker(PROJECT)
 
@@ -32,7 +34,14 @@ _SPEC = re.compile(
 
 @dataclass(frozen=True)
 class DeviceSpec:
-    """A parsed device name: `scheme:index?key=value&…` or `scheme://address`."""
+    """A parsed device name: `scheme:index?key=value&…` or `scheme://address`.
+
+    Attributes:
+        scheme: The name of the plugin's entry point, in lower case.
+        index: The number of the device, which is 0 if the name has none.
+        options: The keys and their values, sorted by key.
+        address: The text after `://`, if the name has that form.
+    """
 
     scheme: str
     index: int = 0
@@ -41,7 +50,11 @@ class DeviceSpec:
 
     @staticmethod
     def parse(text: str) -> DeviceSpec:
-        """Raises `ArgumentError` unless `text` has one of the two forms."""
+        """Parse a device name.
+
+        Raises:
+            ArgumentError: The text has neither form, or repeats an option.
+        """
         if match := _SPEC.fullmatch(text.strip()):
             items = match["options"].split("&") if match["options"] else []
             options = {
@@ -68,53 +81,59 @@ class DeviceSpec:
 
 
 class Hooks:
-    """The hooks of a plugin, which is the module that its entry point names.
+    """The functions that a plugin can define, each decorated with `hookimpl`.
 
-    The module sets `INTERFACE_VERSION` to the literal number that it was written for.
-    It may set `PRIORITY` (default 0): the available plugin with the highest supplies
-    the default device. If its import or a hook finds a dependency, a driver or the
-    hardware missing, it raises `DeviceUnavailable` with the remedy as the hint.
-    A plugin with `add_commands` and no `open_device` only adds commands.
+    A plugin is the module that its entry point names. The module must set
+    `INTERFACE_VERSION` to the literal number of the version that it was written for. It
+    may set `PRIORITY`, which is 0 by default. The available plugin with the highest
+    priority supplies the default device.
+
+    If a dependency, a driver or the hardware is missing, the module's import or a hook
+    raises `DeviceUnavailable`, with the remedy as the hint. A plugin that has
+    `add_commands` and no `open_device` only adds commands.
     """
 
     @_hookspec
     def list_devices(self) -> Sequence[str]:
-        """The specs of the devices on offer. Optional: the default is device 0."""
+        """Return the specs of the plugin's devices. Optional; by default device 0."""
         raise NotImplementedError
 
     @_hookspec
     def open_device(self, spec: DeviceSpec) -> Driver:
-        """The driver of one device. Called once for each canonical name.
+        """Return the driver of one device.
 
-        It is called again once that driver's `should_reopen` is true.
+        The core calls this once for each canonical name, and again only after that
+        driver's `should_reopen` has returned True.
 
         Raises:
-            ArgumentError: The spec has an option or an address that makes no sense.
+            ArgumentError: The plugin does not understand the spec's options or address.
             DeviceUnavailable: There is no such device.
         """
         raise NotImplementedError
 
     @_hookspec
     def add_commands(self, commands: _SubParsersAction[Any]) -> None:
-        """Add subcommands to `runtime-core`. Optional.
+        """Add subcommands to the `runtime-core` command. Optional.
 
-        Each sets the default `run` to a function from parsed arguments to exit status.
+        Each subcommand calls `set_defaults(run=function)`. The function takes the
+        parsed arguments and returns the exit status.
         """
         raise NotImplementedError
 
     @_hookspec
     def conformance_devices(self, cleanup: ExitStack) -> Sequence[str]:
-        """The specs that the conformance suite tests. Optional.
+        """Return the specs that the conformance suite should test. Optional.
 
-        The default is the first device. A plugin may start a server for them, and
-        leave its end to `cleanup`.
+        The default is the first device. A plugin that starts a server for these devices
+        registers the server's shutdown with `cleanup`.
         """
         raise NotImplementedError
 
     @_hookspec
     def conformance_known_failures(self) -> Mapping[str, str]:
-        """Patterns of case ids that are known to fail, each with its reason. Optional.
+        """Return the conformance cases that are known to fail. Optional.
 
-        The patterns are those of `fnmatch`.
+        Each key is an `fnmatch` pattern for the ids of cases, and its value is the
+        reason why they fail.
         """
         raise NotImplementedError

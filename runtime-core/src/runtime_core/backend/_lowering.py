@@ -1,4 +1,4 @@
-"""From verified IR to what a driver's `compile` takes, and from its record back."""
+"""Prepares verified IR for `Driver.compile`, and decodes fault records."""
 
 from __future__ import annotations
 
@@ -34,10 +34,13 @@ _EXPANSIONS = {
 
 
 class Lowered(NamedTuple):
-    """A kernel for `Driver.compile`. If `has_record`, that is its last parameter.
+    """A kernel that is ready for `Driver.compile`, and what a launch must know of it.
 
     Attributes:
-        prints: Whether the kernel has a `print`, natively or through its record.
+        kernel: The kernel to compile.
+        access: Which of its buffers it reads and writes.
+        has_record: Whether a fault record has been added as its last parameter.
+        prints: Whether it prints, either natively or through the fault record.
     """
 
     kernel: ir.Kernel
@@ -47,11 +50,12 @@ class Lowered(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What kernels have left in a record.
+    """What kernels have written to a fault record.
 
     Attributes:
         text: What they printed, for standard output.
-        warning: A line for standard error, or nothing.
+        warning: A line for standard error if some output did not fit, and otherwise "".
+        fault: The first fault, if there was one.
     """
 
     text: str
@@ -62,10 +66,11 @@ class Report(NamedTuple):
 class Lowerer:
     """Prepares the kernels of one device as the core does. Any thread may use it.
 
-    Only a plugin that drives another plugin's driver needs one.
+    Only a plugin that forwards work to another plugin's driver needs one.
 
     Args:
-        device: Its name, for errors.
+        capabilities: The capabilities of the device.
+        device: The name of the device, for error messages.
     """
 
     def __init__(self, capabilities: Capabilities, device: str) -> None:
@@ -74,10 +79,10 @@ class Lowerer:
         self._lines: dict[int, Line] = {}
 
     def lower(self, kernel: ir.Kernel) -> Lowered:
-        """Add a verified kernel's checks, and expand all that is not native.
+        """Add a verified kernel's checks, and expand the features that are not native.
 
         Raises:
-            CompileError: It exceeds the device's limits.
+            CompileError: The kernel exceeds the device's limits.
         """
         capabilities = self._capabilities
         _check_arrays(kernel, capabilities, self._device)
@@ -93,7 +98,11 @@ class Lowerer:
 
     @keeping_subnormals
     def report(self, words: Sequence[int]) -> Report:
-        """What `Record.take` found, after kernels that this object lowered."""
+        """Decode the words from `Record.take`.
+
+        The kernels that wrote them must have been lowered by this object, which
+        remembers the source lines that the words refer to.
+        """
         at, texts = LOG_START, []
         while at < len(words):
             line = self._lines[words[at]]
@@ -172,10 +181,11 @@ def _check_op(
     is_wide_atomic = op.code in ir.ATOMICS and op.element.itemsize == 8
     prints = op.code == "print" and "print" not in capabilities.native
     if (is_wide_atomic or prints) and not capabilities.atomics64:
+        remedy = "remove the print()" if prints else "use an array of a 32-bit type"
         raise CompileError(
             f"{device} has no 64-bit atomics" + ", which print() needs" * prints,
             at=op.location,
-            hint="use a narrower type, or a device that has capabilities.atomics64",
+            hint=f"{remedy}, or use a device that has capabilities.atomics64",
         )
     if isinstance(mma := op.attribute, ir.Mma):
         if mma not in capabilities.mmas:

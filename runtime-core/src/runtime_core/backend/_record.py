@@ -1,4 +1,4 @@
-"""The host's side of a record, in which kernels leave faults and printed lines."""
+"""Reads the fault record, to which kernels write their faults and printed lines."""
 
 from __future__ import annotations
 
@@ -15,12 +15,16 @@ CLEAR_HEAD = bytes(_HEAD_NBYTES)
 
 
 class Record:
-    """A record in `NBYTES` of a driver's memory, which the caller keeps alive.
+    """The host's side of a fault record.
 
-    Only a plugin that drives another plugin's driver needs one.
+    Only a plugin that forwards work to another plugin's driver needs one.
+
+    Args:
+        driver: The device whose kernels write to it.
+        handle: `NBYTES` of that device's memory, which the caller keeps alive.
 
     Attributes:
-        view: The last argument of a kernel that has a record.
+        view: What to pass as the last argument of a kernel that has a fault record.
     """
 
     NBYTES = 8 * RECORD_LENGTH
@@ -35,7 +39,10 @@ class Record:
         self._clear()
 
     def take(self) -> Sequence[int] | None:
-        """Its words if it holds anything, which it then forgets. Call after a wait."""
+        """Return the words for `Lowerer.report`, and empty the fault record.
+
+        Call this after a wait. It returns None if no kernel has faulted or printed.
+        """
         if self._head is not None and self._head.raw == CLEAR_HEAD:
             return None
         head = bytearray(CLEAR_HEAD)
@@ -49,7 +56,10 @@ class Record:
         return words
 
     def shows_fault(self, marker: Marker) -> bool:
-        """Whether it has one, without waiting for work after a reached marker."""
+        """Return whether a kernel has faulted, without waiting for later work.
+
+        The queue must already have reached `marker`.
+        """
         site = bytearray(8)
         marker.peek(memoryview(site), self.view.part(0, len(site)))
         return any(site)

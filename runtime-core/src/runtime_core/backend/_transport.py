@@ -1,4 +1,8 @@
-"""Moving data between peer groups, which cannot reach each other's memory."""
+"""The interface of a network that moves data between peer groups.
+
+A peer group is a set of devices that can reach each other's memory. Devices of
+different groups cannot, so they exchange data through a `Transport`.
+"""
 
 from __future__ import annotations
 
@@ -9,43 +13,50 @@ from runtime_core.backend._driver import View
 
 
 class Signal(ABC):
-    """A signed 64-bit counter that starts at 0 and only grows, for any thread."""
+    """A signed 64-bit counter that starts at 0 and only grows. It is thread-safe."""
 
     @abstractmethod
     def value(self) -> int:
-        """The value now."""
+        """Return the current value."""
 
     @abstractmethod
     def set(self, value: int) -> None:
-        """Raise it from the host. Its waiters then see what the host has written."""
+        """Raise the value from the host.
+
+        Whoever waits for this value then sees all that the host wrote before the call.
+        """
 
     @abstractmethod
     def wait(self, value: int, timeout_s: float | None = None) -> bool:
-        """Block until it is at least `value`; False if time ran out first.
+        """Block until the signal is at least `value`. Return False if time runs out.
 
-        On success the host sees all that was written before it was set. Ctrl-C gets
-        through.
+        After a successful wait, the host sees all that was written before the signal
+        was set. The wait must let Ctrl-C through.
 
         Raises:
-            DeviceLost: What sets it has failed. Later waits report the same cause.
+            DeviceLost: The device or connection that sets the signal has failed. Later
+                waits report the same cause.
         """
 
     def free(self) -> None:  # noqa: B027
-        """Give up its resources. Nothing uses it any more."""
+        """Release the signal's resources. It is called once nothing uses the signal."""
 
 
 class Ring(ABC):
-    """One side of a queue pair: views to send, or to receive into.
+    """One side of a queue pair: a queue of views to send, or of views to receive into.
 
-    Positions count the postings from 0, and never wrap. Position `p` may be posted once
-    `doorbell` is `p` and `completed` is above `p - depth`.
+    Each view is posted at a position. Positions count from 0 and never wrap. Position
+    `p` may be posted once `doorbell` has reached `p` and `completed` is above `p -
+    depth`.
 
     Attributes:
-        position: The next that nobody has claimed. Whoever claims some advances it, on
-            both sides of the pair alike, and must post them all.
-        doorbell: How many have been posted.
-        completed: How many have ended, which they do in order. A send's view may then
-            be changed, and a receive's holds the data.
+        depth: The most views that can be posted and not yet completed.
+        position: The next position that nobody has claimed. A caller claims positions
+            by advancing this equally on both rings of the pair, and must then post all
+            of them.
+        doorbell: Counts the views that have been posted.
+        completed: Counts the views that have completed, which they do in order. After
+            that a sent view may be changed, and a receiving view holds the data.
     """
 
     def __init__(self, depth: int, doorbell: Signal, completed: Signal) -> None:
@@ -54,14 +65,16 @@ class Ring(ABC):
 
     @abstractmethod
     def post(self, position: int, view: View) -> None:
-        """Enter a view, which may be empty, and ring the doorbell. Never blocks."""
+        """Post a view, which may be empty, and advance `doorbell`. Never blocks."""
 
 
 class QueuePair(NamedTuple):
-    """Send `p` fills receive `p`, which has its size, and may have to wait for it.
+    """The two ends of a connection in one direction.
 
-    A receive's view is not written before its send is posted. Whoever sees the receive
-    end also sees what the send's poster had seen.
+    The send at position `p` fills the receive at position `p`, which has the same size.
+    The send may have to wait until that receive is posted, and the receiving view is
+    not written before the send is posted. Whoever sees the receive complete also sees
+    every write that the sender had seen when it posted.
     """
 
     send: Ring
@@ -73,8 +86,9 @@ class Transport(ABC):
 
     @abstractmethod
     def connect(self, source: object, target: object) -> QueuePair:
-        """The one pair from one peer group to another. Any thread may call this.
+        """Return the queue pair from the peer group `source` to the group `target`.
 
-        The send ring takes views of the source's devices, and its signals are that
-        group's; the receive ring likewise belongs to the target.
+        Every call with the same two groups returns the same pair, and any thread may
+        call. The send ring takes views of the source's devices, and its signals belong
+        to that group. The receive ring belongs to the target in the same way.
         """

@@ -1,4 +1,4 @@
-"""Helpers for a driver with its own queue: wait for work, and limit how much waits."""
+"""Helpers for a driver's queue: an interruptible wait, and a bound on its depth."""
 
 from __future__ import annotations
 

@@ -1,7 +1,9 @@
-"""Kernels as source text in C and its relatives. See `docs/plugins/interface.md`.
+"""Prints kernels as source text in C and related languages.
 
-The printer keeps the kernel semantics and avoids undefined behaviour. A `Dialect`
-supplies the few spellings in which the languages differ.
+The printer, `to_source`, writes what these languages have in common. Its text follows
+the kernel semantics and has no undefined behaviour. A `Dialect` supplies the few
+spellings in which a language differs. The function that a launch calls is the entry,
+and it takes its arguments as 64-bit words. `docs/plugins/interface.md` has the details.
 """
 
 from runtime_core.cfamily._arguments import argument_packer, count_words

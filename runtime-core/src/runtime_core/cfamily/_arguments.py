@@ -1,7 +1,7 @@
-"""A launch's arguments as 64-bit words, which is how a printed kernel takes them.
+"""Packs a launch's arguments into the 64-bit words that a printed kernel takes.
 
-A buffer has a word for its place and one for each axis. A scalar has one word: an
-integer's value, or a float's bits.
+A buffer has one word that locates it, and one for the length of each axis. A scalar has
+one word, which holds an integer's value or a float's bits.
 """
 
 from __future__ import annotations
@@ -19,19 +19,21 @@ from runtime_core.dtypes import F32, F64, U64, unsigned_like
 
 
 def count_words(params: Sequence[ir.Param]) -> int:
-    """How many words these parameters take."""
+    """Return the number of 64-bit words that the arguments for `params` take."""
     return sum(1 + p.rank if isinstance(p, ir.Array) else 1 for p in params)
 
 
 def argument_packer(
     params: Sequence[ir.Param], locate: Callable[[View], int]
 ) -> Callable[[Sequence[Argument]], bytes]:
-    """A function from a launch's arguments to their words, in little-endian bytes.
+    """Return a function that packs a launch's arguments into little-endian words.
 
-    `locate` gives a buffer's first word: its address, or whatever else the dialect's
-    `buffer` method turns into one.
+    Args:
+        params: The kernel's parameters.
+        locate: Returns the first word of a buffer. That is its address, or any number
+            that the dialect's `buffer` method turns into the address.
     """
-    # Flat code, as this is a part of every launch.
+    # Every launch calls the function, so it is generated without loops or branches.
     source, layout, words = Source(), "<", []
     names = [f"a{i}" for i in range(len(params))]
     for name, param in zip(names, params, strict=True):
@@ -49,11 +51,11 @@ def argument_packer(
 
 
 def _encode(source: Source, x: str, dtype: ir.DType) -> tuple[str, str]:
-    """The format of a scalar's word, and an expression for what goes in it."""
+    """Return the `struct` format of a scalar's word, and code for its value."""
     if dtype == F64:
         return "d", x
     if dtype == F32:
-        # `struct` refuses a number that rounds to infinity.
+        # Round first, because `struct` refuses a number that would round to infinity.
         return "f4x", f"{source.name(ctypes.c_float)}({x}).value"
     if dtype in ir.SMALL_FLOATS:
         array = f"{source.name(np.array)}({x}, {source.name(dtype)})"

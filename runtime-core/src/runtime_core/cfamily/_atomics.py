@@ -1,4 +1,4 @@
-"""Atomics of every type, and faults, from as little as a 32-bit compare-and-swap."""
+"""Prints atomics and faults, building what a dialect lacks from compare-and-swap."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ class Atomics:
         self._numbers, self._memory = numbers, memory
 
     def expression(self, op: ir.Op, pointer: str, values: Sequence[str]) -> str:
-        """An atomic op, as an expression for the old value."""
+        """Return an expression that performs an atomic op and gives the old value."""
         bitcast, dtype = self._numbers.bitcast, op.element
-        # Where only bits matter, one unsigned version serves all types of a width.
+        # These ops do not depend on what the bits mean, so one unsigned version serves
+        # all types of the same width.
         moves_bits = op.code in ("atomic_cas", "atomic_exchange")
         if moves_bits or (op.code == "atomic_add" and dtype in ir.INTEGERS):
             dtype = unsigned_like(dtype)
@@ -39,7 +40,11 @@ class Atomics:
         return old if dtype == op.element else bitcast(grouped(old), dtype, op.element)
 
     def fault(self, op: ir.Op, details: Sequence[str]) -> str:
-        """The statement of a `fault` op. It needs no 64-bit atomic."""
+        """Return the statement for a `fault` op.
+
+        It claims the fault record by swapping only half of the first word, so that it
+        works on devices without 64-bit atomics.
+        """
         names = [f"detail{i}" for i in range(len(details))]
 
         def body() -> str:
@@ -68,7 +73,7 @@ class Atomics:
         )
 
     def _loop(self, op: ir.Op, dtype: ir.DType) -> str:
-        """Try swaps of the word that holds the element until one succeeds."""
+        """Return a loop that swaps the word around the element until it succeeds."""
         numbers, space = self._numbers, op.target.space
         bits, wide = unsigned_like(dtype), wide_unsigned(dtype)
         pointer = self._memory.pointer_type(space, wide)
@@ -108,5 +113,6 @@ class Atomics:
         raise CompileError(
             f"this device has no {8 * dtype.itemsize}-bit atomics",
             at=op.location,
-            hint="use an array of a narrower type; print() needs these atomics too",
+            hint="Dialect.atomic must print atomic_cas on uint32, and on uint64 unless "
+            "the driver sets Capabilities(atomics64=False)",
         )

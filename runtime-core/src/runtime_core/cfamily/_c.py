@@ -1,4 +1,4 @@
-"""Plain C, for a processor on which one thread runs a whole group."""
+"""The dialect of plain C, in which one host thread runs a whole group."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from runtime_core import ir
 from runtime_core.cfamily._dialect import Dialect
 from runtime_core.ir import passes
 
-# Larger arrays could add up to more than a thread's stack.
+# Larger arrays are made thread-local, as together they could overflow the stack.
 _MAX_STACK_NBYTES = 256
 
 _TYPES = """\

@@ -1,4 +1,4 @@
-"""The passes that leave only ops which the printer can spell."""
+"""The passes that reduce a kernel to ops that the printer can print."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from runtime_core.ir.passes._math import _ExpandMath
 def lower(
     kernel: ir.Kernel, subgroup_size: int, kept: frozenset[str], float16_casts: bool
 ) -> ir.Kernel:
-    """`kept` names the float functions that stay as they are."""
+    """Expand what the printer cannot print. The float functions in `kept` stay."""
     ops = list(kernel.body.walk())
     if any(op.code in ir.ATOMICS for op in ops):
         kernel = passes.expand_float_atomics(kernel)
@@ -38,9 +38,10 @@ class _ExpandOtherMath(_ExpandMath):
 
 
 class _NarrowGuards(ir.Rewriter):
-    """Compares an int32 with a buffer's length in 32 bits.
+    """Makes comparisons of an int32 with a buffer's length use 32 bits.
 
-    Nearly every kernel starts so, and in 64 bits PoCL 7.1 ran saxpy 1.5 times as long.
+    Nearly every kernel starts with such a guard. When it compared in 64 bits, saxpy
+    took 1.5 times as long on PoCL 7.1.
     """
 
     def __init__(self, kernel: ir.Kernel) -> None:

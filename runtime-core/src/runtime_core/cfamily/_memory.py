@@ -1,4 +1,4 @@
-"""Arrays: their declarations, and the addresses of their elements."""
+"""Prints the declarations of arrays, and the addresses of their elements."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Memory:
     """The arrays of one kernel.
 
     Attributes:
-        names: Of the parameters and arrays.
+        names: The C name of each parameter and array.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Memory:
             for i, item in enumerate((*kernel.params, *kernel.arrays))
         }
         self._numbers = {item: i for i, item in enumerate(self.names)}
-        # The declarations of the buffers' lengths, which are printed only if used.
+        # The names of the buffer lengths that the body uses. Only those are declared.
         self.lengths_used: set[str] = set()
 
     def length(self, array: ir.Array, axis: int) -> str:
@@ -50,28 +50,28 @@ class Memory:
         return f"shape{self._numbers[array]}_{axis}"
 
     def pointer_type(self, space: str, dtype: ir.DType) -> str:
-        """Buffers of different dtypes can overlap, so the pointer may alias any."""
+        """Return a `may_alias` pointer type, as buffers of any dtypes can overlap."""
         stored = stored_type_of(dtype)
         name = f"any_{stored}"
         definition = f"typedef {stored} __attribute__((may_alias)) {name};"
         return self._pointer_to(space, self._definitions.add(name, definition))
 
     def declaration(self, array: ir.Array) -> str:
-        """The statement that declares a shared or local array, or defines a table."""
+        """Return the statement that declares a shared or local array or a table."""
         name, size = self.names[array], array.dtype.itemsize
         if array.space != "constant":
-            # Whole words, for narrow atomics.
+            # Round up to 4 bytes, as a narrow atomic swaps the word around its element.
             length = math.ceil(array.nbytes / 4) * 4 // size
             element = stored_type_of(array.dtype)
             return self._dialect.declare(array, element, name, length) + ";"
-        # As bits, which keeps the payloads of NaNs.
+        # A table is printed as bits, which preserves the payloads of NaNs.
         bits = np.frombuffer(array.data, unsigned_like(array.dtype))
         head = self._dialect.declare(array, stored_type_of(bits.dtype), name, len(bits))
         values = textwrap.fill(", ".join(f"{x:#x}u" for x in bits.tolist()), 84)
         return f"{head} = {{\n{textwrap.indent(values, INDENT)}\n}};"
 
     def element(self, op: ir.Op, indices: Sequence[str], extra: int = 0) -> str:
-        """The element that an access touches, or a later one, as an lvalue."""
+        """Return an lvalue for the element `extra` places after the one `op` names."""
         array, view = op.target, op.element
         # An index that is in range cannot overflow this type.
         dtype = I64 if array.space == "global" else I32
@@ -99,7 +99,7 @@ class Memory:
         return f"{flat} + {extra}" if extra else flat
 
     def _unaligned(self, array: ir.Array, view: ir.DType) -> str:
-        """A pointer to a wide element that is aligned only as the array's own are."""
+        """Return a pointer type for a wide `view` with only the array's alignment."""
         stored, alignment = stored_type_of(view), array.dtype.itemsize
         name = f"any_{stored}_at_{alignment}"
         attributes = f"__attribute__((packed, aligned({alignment}), may_alias))"

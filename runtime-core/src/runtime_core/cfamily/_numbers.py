@@ -1,4 +1,4 @@
-"""Arithmetic as expressions, with every case that C leaves undefined spelled out."""
+"""Prints arithmetic, with explicit code for every case that C leaves undefined."""
 
 from __future__ import annotations
 
@@ -20,12 +20,15 @@ _LIBRARY_NAMES = {"abs": "fabs", "round": "rint"}
 
 
 def wide_unsigned(dtype: ir.DType) -> ir.DType:
-    """The type in which an integer wraps. A narrower one would be promoted to int."""
+    """Return the unsigned type in which to compute an integer that may wrap.
+
+    C would promote a narrower type to int, whose overflow is undefined.
+    """
     return U64 if dtype.itemsize == 8 else U32
 
 
 class Numbers:
-    """Each method takes operands that can stand beside any operator."""
+    """Builds expressions. Callers put parentheses around operands that need them."""
 
     def __init__(
         self, dialect: Dialect, definitions: Definitions, ranges: ir.Ranges
@@ -47,7 +50,7 @@ class Numbers:
         return write(scalar, trim="0") + "f" * (dtype == F32)
 
     def expression(self, op: ir.Op, operands: Sequence[str]) -> str:
-        """A pure op that has operands."""
+        """Return the expression for a pure op that has operands."""
         code, source = op.code, op.operands[0].dtype
         if code == "select":
             return "{} ? {} : {}".format(*operands)
@@ -62,7 +65,7 @@ class Numbers:
         return self.apply(code, source, *operands)
 
     def apply(self, code: str, dtype: ir.DType, *operands: str) -> str:
-        """An op on any values of one type."""
+        """Return an expression for the op `code` that is right for all its operands."""
         if code in _BITWISE:
             return f" {_BITWISE[code]} ".join(operands)
         if dtype == BOOL:
@@ -81,7 +84,7 @@ class Numbers:
         return self._call(f"{new}_from_bits", dtype, source, [x], body)
 
     def trips(self, dtype: ir.DType, bounds: Sequence[str]) -> str:
-        """The length of a range, as an unsigned integer."""
+        """Return an unsigned expression for the length of `range(*bounds)`."""
         wide = wide_unsigned(dtype)
         u = f"({type_of(wide)})"
         body = f"if (c > 0 && a < b) return ({u}b - {u}a - 1) / {u}c + 1;\n"
@@ -97,7 +100,7 @@ class Numbers:
         operands: Sequence[str],
         body: str,
     ) -> str:
-        """A call of a helper whose parameters are `a`, `b` and `c`."""
+        """Define a helper with the parameters `a`, `b` and `c`, and return a call."""
         params = ", ".join(f"{type_of(dtype)} {p}" for p in "abc"[: len(operands)])
         function = self._definitions.function(
             type_of(result), f"{name}_{type_of(dtype)}", params, lambda: body
@@ -125,7 +128,8 @@ class Numbers:
         if code == "neg":
             return f"-{operands[0]}"
         if code in ("min", "max"):
-            # fmin and fmax may return either zero, and NaN for a signalling one.
+            # C's fmin and fmax will not do. They may return either of 0.0 and -0.0, and
+            # they return NaN if an operand is a signalling NaN.
             small, large = "ab" if code == "min" else "ba"
             bits = self.bitcast(small, dtype, np.dtype(f"i{dtype.itemsize}"))
             test = f"({small} < {large}) | (b != b) | ((a == b) & ({bits} < 0))"
@@ -134,9 +138,10 @@ class Numbers:
         return f"{function}({', '.join(operands)})"
 
     def _plain(self, op: ir.Op, operands: Sequence[str]) -> str | None:
-        """C's own operator, where the operands' ranges make it right.
+        """Use C's own operator, if the ranges of the operands show that it is right.
 
-        Compilers reason better about signed arithmetic that cannot wrap.
+        Compilers optimise signed arithmetic that cannot wrap better than the general
+        form, which goes through unsigned types.
         """
         if op.code in _ARITHMETIC and self._ranges.never_wraps(op.result):
             return f" {_ARITHMETIC[op.code]} ".join(operands)
@@ -191,7 +196,8 @@ class Numbers:
 def _integer(value: int, dtype: ir.DType) -> str:
     if dtype.itemsize < 4:
         return str(value)
-    # A negative literal is a negated positive one, which the type must hold.
+    # C reads a negative literal as a negated positive one. For the most negative value,
+    # that positive number would not fit the type.
     text = f"{value + 1} - 1" if value == LIMITS[dtype][0] < 0 else str(value)
     text += "u" * (dtype not in ir.SIGNED)
     return cast(dtype, text) if dtype.itemsize == 8 else text

@@ -1,4 +1,4 @@
-"""A kernel's statements and control flow, and the source text as a whole."""
+"""Prints a kernel's statements and control flow, and assembles the whole text."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ from runtime_core.cfamily._text import (
     type_of,
 )
 from runtime_core.dtypes import BOOL, I32, fits, unsigned_like
-from runtime_core.ir.passes._serialize import count_uses
 
-# A value with one use is printed there, if it is no longer than this. That reads
-# better, and lets a compiler contract the products of a `fast_math` kernel.
+# A value with one use is printed inline at that use, unless its text is longer than
+# this. The result is easier to read, and a compiler can then fuse the multiplications
+# and additions of a `fast_math` kernel.
 _MAX_INLINED_LENGTH = 60
 _MAX_UNROLLED_TRIPS = 32
 _MAX_UNROLLED_OPS = 256
@@ -37,9 +37,9 @@ class Source:
     """A printed kernel.
 
     Attributes:
-        name: Of its entry.
+        name: The name of the entry function.
         text: A whole translation unit, in ASCII.
-        block: What to launch it with, which `Dialect.lower` may have changed.
+        block: The block to launch it with, which `Dialect.lower` may have changed.
     """
 
     name: str
@@ -48,17 +48,20 @@ class Source:
 
 
 def to_source(kernel: ir.Kernel, dialect: Dialect) -> Source:
-    """Print a kernel as `Driver.compile` receives it.
+    """Print a kernel that `Driver.compile` has received.
 
-    It takes the features "faults", "tables", "vectors" and "views" as they are.
+    The printer handles the features "faults", "tables", "vectors" and "views", so a
+    driver that uses it can list them in `Capabilities.native`.
 
     Raises:
-        CompileError: The kernel has an op that the dialect cannot spell.
+        CompileError: The kernel has an op that the dialect cannot print, or its checks
+            have not been inserted yet.
     """
     if kernel.checked:
         raise CompileError(
-            f"kernel {kernel.name!r} still needs its checks",
-            hint='leave "checks" out of Capabilities.native, or run insert_checks',
+            f"kernel {kernel.name!r} still needs its checks to be inserted",
+            hint='leave "checks" out of Capabilities.native; outside a driver, run '
+            "passes.insert_checks first, or build the kernel with checked=False",
         )
     return _Printer(dialect.lower(kernel), dialect).source()
 
@@ -71,7 +74,7 @@ class _Printer:
         self._numbers = Numbers(dialect, definitions, self._ranges)
         self._memory = Memory(kernel, dialect, definitions)
         self._atomics = Atomics(dialect, definitions, self._numbers, self._memory)
-        self._uses = count_uses(kernel.body.ops)
+        self._uses = ir.count_uses(kernel.body.ops)
         self._texts = dict(self._memory.names)
         self._lines: list[str] = []
         self._depth = 1
@@ -144,7 +147,8 @@ class _Printer:
         return [grouped(self._texts[value]) for value in values]
 
     def _region(self, region: ir.Region) -> None:
-        # What moved into a loop or its test would be computed in every round.
+        # Only a value that this region uses itself may be printed inline. Inside a loop
+        # or its condition, it would be computed again in every round.
         local = {v for op in region.ops if op.code != "for" for v in op.operands}
         local.update(region.yields)
         for op in region.ops:
@@ -246,7 +250,8 @@ class _Printer:
             self._line(f"if ({enter}) " * (enter != "true") + "for (;;) {")
         with self._indented():
             self._region(loop.body)
-            # All are computed before any is assigned, as they may use each other.
+            # The next values may depend on the current ones, so compute all of them
+            # before assigning any.
             again, *nexts = [
                 texts[value]
                 if re.fullmatch(r"\w+", texts[value]) and texts[value] not in names

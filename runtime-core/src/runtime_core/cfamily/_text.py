@@ -1,4 +1,4 @@
-"""The spelling of names and types, and the definitions that precede a kernel."""
+"""Prints names and types, and collects the definitions that precede a kernel."""
 
 from __future__ import annotations
 
@@ -11,18 +11,21 @@ from runtime_core.dtypes import BOOL, unsigned_like
 
 INDENT = "    "
 
-# Some drivers use a kernel's name in a path.
+# Names are cut to this length, as some drivers use a kernel's name in a file path.
 _MAX_NAME_LENGTH = 40
 
 
 def identifier(prefix: str, name: str) -> str:
-    """The ASCII words of `name`, after a prefix that no keyword or macro has."""
+    """Return a C name made of `prefix` and the ASCII letters and digits of `name`.
+
+    The prefix keeps the name apart from keywords and macros.
+    """
     words = re.findall(r"[A-Za-z0-9]+", name[:_MAX_NAME_LENGTH])
     return "_".join([prefix, *(words or ["unnamed"])])
 
 
 def type_of(dtype: ir.DType) -> str:
-    """The type of a value."""
+    """Return the C type of a value. A small float is held as its bits."""
     if dtype == BOOL:
         return "bool"
     kind = "u" if dtype in ir.SMALL_FLOATS else dtype.kind
@@ -30,14 +33,15 @@ def type_of(dtype: ir.DType) -> str:
 
 
 def stored_type_of(dtype: ir.DType) -> str:
-    """The type of an element in memory, where a bool may be any byte."""
+    """Return the C type of an element in memory, where a bool may be any byte."""
     return type_of(unsigned_like(dtype) if dtype == BOOL else dtype)
 
 
 def grouped(expression: str) -> str:
-    """An expression, in parentheses unless it can stand beside any operator.
+    """Put an expression in parentheses, unless it is safe beside any operator.
 
-    Binary operators are always printed between spaces.
+    The printer puts spaces around every binary operator, so it is enough to look for a
+    space or a minus sign outside all brackets.
     """
     depth = 0
     for character in expression:
@@ -48,12 +52,12 @@ def grouped(expression: str) -> str:
 
 
 def cast(dtype: ir.DType, expression: str) -> str:
-    """C's own conversion."""
+    """Return a plain C cast of the expression."""
     return f"({type_of(dtype)}){grouped(expression)}"
 
 
 class Definitions:
-    """The helper functions and types that a kernel has asked for, each once."""
+    """The helper functions and types that a kernel uses, each defined once."""
 
     def __init__(self, helper: str) -> None:
         self._helper = helper
@@ -67,7 +71,10 @@ class Definitions:
     def function(
         self, result: str, name: str, params: str, body: Callable[[], str]
     ) -> str:
-        """Define a function after those that `body()` asks for; return its name."""
+        """Define a helper function, and return its name.
+
+        Any helpers that `body()` defines come before it in the text.
+        """
         name = f"rc_{name}"
         if name not in self.texts:
             lines = textwrap.indent(body(), INDENT)
