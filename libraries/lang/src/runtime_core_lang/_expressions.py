@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from runtime_core_lang import _arrays
 from runtime_core_lang._calls import call_builtin
 from runtime_core_lang._context import Context
 from runtime_core_lang._flow import Flow, Unusable, Variables
+from runtime_core_lang._ladder import Ladder, Rest
 from runtime_core_lang._print import Printer
 from runtime_core_lang._source import Definition
 from runtime_core_lang._values import (
@@ -153,16 +155,12 @@ class Expressions(ABC):
                 case ast.UnaryOp():
                     return self._unary(node)
                 case ast.BoolOp():
-                    return self._short_circuit(node.op, node.values, self.value)
+                    return self._short_circuit(node, self.value)
                 case ast.Compare():
-                    return self._chain(
-                        self.value(node.left), node.ops, node.comparators
-                    )
-                case ast.IfExp(test=test, body=body, orelse=orelse):
-                    sides = (partial(self.value, side) for side in (body, orelse))
-                    return self.usable(
-                        self.flow.branch(self.test(test), *sides), "this"
-                    )
+                    left = self.value(node.left)
+                    return self._chain(left, node.ops, node.comparators)
+                case ast.IfExp():
+                    return self._conditional(node)
                 case ast.Call():
                     return self._call(node, getattr(target, "id", ""))
             general = ("this expression is", "see docs/guide/kernels.md for what is")
@@ -172,9 +170,7 @@ class Expressions(ABC):
         """An expression as a condition."""
         with self.at(node):
             if isinstance(node, ast.BoolOp):
-                return self.numbers.truth(
-                    self._short_circuit(node.op, node.values, self.test)
-                )
+                return self.numbers.truth(self._short_circuit(node, self.test))
             value = self.value(node)
             return self.numbers.truth(self.context.items(value, "the list"))
 
@@ -285,21 +281,36 @@ class Expressions(ABC):
         self.numbers.require(value)
         return self.numbers.invert(value) if isinstance(node.op, ast.Invert) else value
 
-    def _short_circuit(
-        self, op: ast.boolop, nodes: Sequence[ast.expr], evaluate: Callable[..., Any]
-    ) -> Any:
-        first = evaluate(nodes[0])
-        if len(nodes) == 1:
-            return first
-        truth, is_or = self.numbers.truth(first), isinstance(op, ast.Or)
-        sides = [
-            lambda: self._short_circuit(op, nodes[1:], evaluate),
+    def _conditional(self, node: ast.IfExp) -> Any:
+        def rung(rest: Rest) -> Any:
+            nonlocal node
+            arm = node
+            if isinstance(arm.orelse, ast.IfExp):
+                node = arm.orelse
+            else:
+                rest = partial(self.value, arm.orelse)
+            with self.at(arm):
+                taken = partial(self.value, arm.body)
+                return self.flow.branch(self.test(arm.test), taken, rest)
+
+        return self.usable(Ladder(self.flow, rung).translate(), "this expression")
+
+    def _short_circuit(self, node: ast.BoolOp, evaluate: Callable[..., Any]) -> Any:
+        operands, is_or = deque(node.values), isinstance(node.op, ast.Or)
+
+        def rung(rest: Rest) -> Any:
+            first = evaluate(operands.popleft())
+            if not operands:
+                return first
+            truth = self.numbers.truth(first)
             # A constant here lets the branch become a plain `and` or `or`.
-            lambda: is_or if first is truth else first,
-        ]
-        return self.usable(
-            self.flow.branch(truth, *sides[:: -1 if is_or else 1]), "this"
-        )
+            decided = is_or if first is truth else first
+            if is_or:
+                return self.flow.branch(truth, lambda: decided, rest)
+            return self.flow.branch(truth, rest, lambda: decided)
+
+        value = Ladder(self.flow, rung).translate_guards()
+        return self.usable(value, "this expression")
 
     def _chain(
         self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]

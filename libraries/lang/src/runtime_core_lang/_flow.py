@@ -29,8 +29,8 @@ Variables: TypeAlias = dict[str, Any]
 
 # The flags: the next statement runs, the loop goes on, the function has not returned.
 RUNNING, LOOPING, ALIVE = "$running", "$looping", "$alive"
-# No arm of a long `elif` chain has been taken yet.
-PENDING = "$pending"
+# Between the sections of a ladder: whether the next runs, and the values that it needs.
+PENDING, HANDED_ON = "$pending", "$handed on"
 RESULT, _VALUE = "$result", "$value"
 
 # What a variable holds on a path that will never read it.
@@ -59,12 +59,13 @@ class Flow:
     """
 
     def __init__(self, numbers: Choices, arguments: Variables) -> None:
-        self._numbers, self._b = numbers, numbers.b
+        self.numbers, self.b = numbers, numbers.b
         flags = dict.fromkeys((RUNNING, LOOPING, ALIVE), True)
         self.variables: Variables = {
             **arguments,
             **flags,
             PENDING: False,
+            HANDED_ON: ANYTHING,
             RESULT: ANYTHING,
         }
         self._assigned_at_jumps: list[set[str]] = []
@@ -86,7 +87,7 @@ class Flow:
         """Translate both sides, or one if `condition` is known; return their value."""
         if isinstance(condition, bool):
             return then() if condition else otherwise()
-        b, before = self._b, self.variables
+        b, before = self.b, self.variables
         drafts, sides = [ir.Draft(), ir.Draft()], []
         for draft, translate in zip(drafts, (then, otherwise), strict=True):
             self.variables = dict(before)
@@ -98,9 +99,9 @@ class Flow:
             x, y = (_visible(side, name) for side in sides)
             if type(x) is bool is type(y) and x != y:
                 # The condition itself, so that what it implies stays known.
-                merged[name] = condition if x else self._numbers.negate(condition)
-            elif any(
-                a is ANYTHING and c is before.get(name) for a, c in ((x, y), (y, x))
+                merged[name] = condition if x else self.numbers.negate(condition)
+            elif name in before and any(
+                a is ANYTHING and c is before[name] for a, c in ((x, y), (y, x))
             ):
                 merged[name] = before[name]
             else:
@@ -130,7 +131,7 @@ class Flow:
         The body, which may assign the names in `assigned`, is translated again until
         the variables' layouts stop changing. `key` stands for the loop's statement.
         """
-        b, entry = self._b, self.variables
+        b, entry = self.b, self.variables
         counter = [controls[0].dtype] if len(controls) == 3 else []
         layouts, outer_jumps, arrays = (
             dict(entry),
@@ -150,7 +151,7 @@ class Flow:
                 with b.inside(draft):
                     body(*draft.args[: len(counter)])
                     self.variables[RUNNING] = looping = self.variables[LOOPING]
-                    goes_on = self._numbers.truth(looping)
+                    goes_on = self.numbers.truth(looping)
                     again = self.branch(goes_on, test, lambda: False)
             except CompileError as error:
                 if guess:
@@ -161,7 +162,7 @@ class Flow:
                 if not starts or not isinstance(error, TooNarrow):
                     raise
                 for name in starts:
-                    layouts[name] = Varying(self._numbers.own_type(entry[name]), True)
+                    layouts[name] = Varying(self.numbers.own_type(entry[name]), True)
                 continue
             end = self.variables | {RUNNING: True, LOOPING: True}
             # A variable that is new outlives the loop only if no exit can miss it.
@@ -183,7 +184,7 @@ class Flow:
         self._settled[key] = layouts
         self._assigned_at_jumps = outer_jumps
         with b.inside(draft):
-            again = self._numbers.cast(again, BOOL)
+            again = self.numbers.cast(again, BOOL)
             region = draft.close(again, *self._flatten(layouts, end))
         operands = [*controls, *self._flatten(layouts, entry)]
         results = b.emit("for" if counter else "while", operands, regions=[region])
@@ -215,7 +216,7 @@ class Flow:
             return _tuple_of(Vector if is_vector else tuple, map(self._join, x, y))
         x, y = (v.stand_in() if isinstance(v, Varying) else v for v in (x, y))
         if is_number(x) and is_number(y):
-            layout = self._numbers.join(x, y)
+            layout = self.numbers.join(x, y)
             if U64 not in layout.types or not any(
                 type(v) is int and v < 0 for v in (x, y)
             ):
@@ -234,7 +235,7 @@ class Flow:
     def _flatten(self, layouts: Variables, values: Variables) -> list[ir.Value]:
         def leaves(layout: Any, value: Any) -> Iterator[ir.Value]:
             if isinstance(layout, Varying):
-                yield from self._numbers.spread(
+                yield from self.numbers.spread(
                     0 if value is ANYTHING else value, layout
                 )
             elif isinstance(layout, tuple):
@@ -257,10 +258,10 @@ def _usable(variables: Variables) -> set[str]:
 def _visible(side: Variables, name: str) -> Any:
     """What a side of a branch contributes to a variable."""
     value = side.get(name, _UNASSIGNED)
+    if side[PENDING] is True and name not in (PENDING, HANDED_ON):
+        return ANYTHING
     if name.startswith("$"):
         return value
-    if side[PENDING] is True:
-        return ANYTHING
     if side[ALIVE] is False or (side[RUNNING] is False and value is _UNASSIGNED):
         return ANYTHING
     return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,8 @@ from runtime_core_lang import _arrays
 from runtime_core_lang._annotations import Either, honour, is_python_type
 from runtime_core_lang._context import Context
 from runtime_core_lang._expressions import OPERATORS, Expressions
-from runtime_core_lang._flow import ALIVE, LOOPING, PENDING, RESULT, RUNNING, Variables
+from runtime_core_lang._flow import ALIVE, LOOPING, RESULT, RUNNING, Variables
+from runtime_core_lang._ladder import Ladder, Rest
 from runtime_core_lang._numbers import promote
 from runtime_core_lang._source import Definition
 from runtime_core_lang._syntax import parse
@@ -29,8 +31,6 @@ from runtime_core_lang._values import (
 )
 from runtime_core_lang.passes._updates import Update
 
-_MAX_ARMS = 8
-_JUMPS = (ast.Return, ast.Break, ast.Continue)
 _OUTSIDE_HINT = "do that outside the kernel"
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Try: ("`try` is", "test with `if`, or use `assert`"),
@@ -117,19 +117,31 @@ class Statements(Expressions):
         return honour(self.numbers, annotation, value, repr(name))
 
     def _block(self, statements: Sequence[ast.stmt]) -> None:
-        flow = self.flow
-        for i, statement in enumerate(statements):
-            running = self.numbers.truth(flow.variables[RUNNING])
-            if running is not True:
-                self.b.location = self._last_jump or self.b.location
-                flow.branch(running, partial(self._resume, statements[i:]), self._skip)
-                return
-            with self.at(statement):
-                self._statement(statement)
+        """Translate statements. Those after a jump go under a branch on `RUNNING`."""
+        remaining = deque(statements)
 
-    def _resume(self, statements: Sequence[ast.stmt]) -> None:
+        def until_a_jump() -> None:
+            while remaining and self._is_running() is True:
+                with self.at(statement := remaining.popleft()):
+                    self._statement(statement)
+
+        def rung(rest: Rest) -> None:
+            until_a_jump()
+            if remaining:
+                self.b.location = self._last_jump or self.b.location
+                resume = partial(self._resume, rest)
+                self.flow.branch(self._is_running(), resume, self._skip)
+
+        until_a_jump()
+        if remaining:
+            Ladder(self.flow, rung).translate_guards()
+
+    def _is_running(self) -> ir.Value | bool:
+        return self.numbers.truth(self.flow.variables[RUNNING])
+
+    def _resume(self, rest: Rest) -> None:
         self.flow.variables.update(dict.fromkeys((RUNNING, LOOPING, ALIVE), True))
-        self._block(statements)
+        rest()
 
     def _skip(self) -> None:
         variables = self.flow.variables
@@ -270,37 +282,19 @@ class Statements(Expressions):
         self._assign(node.target, self.operate(node.op, old, operand))
 
     def _if(self, node: ast.If) -> None:
-        """A long `elif` chain becomes several in a row, which do not nest deeply."""
-        flow, arms = self.flow, [node]
-        while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
-            arms.append(rest[0])
-        # After a jump, the flags would not tell which variables are still needed.
-        is_long = len(arms) > _MAX_ARMS and not any(
-            isinstance(n, _JUMPS) for n in ast.walk(node)
-        )
-        length, before = _MAX_ARMS if is_long else len(arms), dict(flow.variables)
+        def rung(rest: Rest) -> None:
+            nonlocal node
+            arm = node
+            match arm.orelse:
+                case [ast.If() as following]:
+                    node = following
+                case statements:
+                    rest = partial(self._block, statements)
+            with self.at(arm):
+                taken = partial(self._block, arm.body)
+                self.flow.branch(self.test(arm.test), taken, rest)
 
-        def chain(i: int, stop: int) -> None:
-            if i == len(arms):
-                self._block(arms[-1].orelse)
-            elif i == stop:
-                flow.variables[PENDING] = True
-            else:
-                with self.at(arms[i]):
-                    taken = partial(self._block, arms[i].body)
-                    flow.branch(
-                        self.test(arms[i].test), taken, partial(chain, i + 1, stop)
-                    )
-
-        def resume(first: int) -> None:
-            flow.variables = dict(before)
-            chain(first, first + length)
-
-        chain(0, length)
-        for first in range(length, len(arms), length):
-            is_pending = self.numbers.truth(flow.variables[PENDING])
-            flow.variables[PENDING] = False
-            flow.branch(is_pending, partial(resume, first))
+        Ladder(self.flow, rung).translate()
 
     def _return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else None
@@ -384,8 +378,11 @@ def _assigned(loop: ast.stmt) -> set[str]:
 
 def _breaks(statements: Sequence[ast.stmt]) -> bool:
     """Whether a loop's body has a `break` of its own."""
-    return any(
-        isinstance(node, ast.Break)
-        or (isinstance(node, ast.If) and _breaks([*node.body, *node.orelse]))
-        for node in statements
-    )
+    pending = list(statements)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Break):
+            return True
+        if isinstance(node, ast.If):
+            pending += node.body + node.orelse
+    return False

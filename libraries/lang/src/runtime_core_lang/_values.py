@@ -6,6 +6,8 @@ any of these, or some other Python object that is known at compile time.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -84,6 +86,23 @@ def is_dtype(value: object) -> bool:
     """Whether calling, or annotating with, `value` means a cast."""
     is_type = isinstance(value, type) and issubclass(value, np.generic)
     return is_type or isinstance(value, np.dtype)
+
+
+def replace_values(value: Any, new: Callable[[ir.Value], ir.Value]) -> Any:
+    """`value` with `new(v)` in place of each IR value `v` in it.
+
+    If that changes nothing, the result is the same object.
+    """
+    if isinstance(value, ir.Value):
+        return new(value)
+    if isinstance(value, Choice | ArrayView):
+        parts = tuple(vars(value).values())
+        replaced = replace_values(parts, new)
+        return value if replaced is parts else type(value)(*replaced)
+    if type(value) in (tuple, Vector):
+        items = type(value)(replace_values(item, new) for item in value)
+        return value if all(map(operator.is_, items, value)) else items
+    return value
 
 
 def describe(value: Any) -> str:

@@ -11,8 +11,8 @@ from runtime_core.dtypes import BOOL, FLOATS, SMALL_FLOATS, DType, unsigned_like
 from runtime_core.frontend import Request
 from runtime_core.ir import ATOMICS, Kernel, Op, Rewriter, Value
 from runtime_core.ir.passes._simplify import drop_dead_code
-from runtime_core_lang._choices import Choices, Varying
-from runtime_core_lang._values import Choice
+from runtime_core_lang._choices import Choices
+from runtime_core_lang._values import replace_values
 from runtime_core_lang.passes._ownership import Ownership
 
 
@@ -88,7 +88,8 @@ class _Atomics(Rewriter):
         self, store: Op, indices: Sequence[Value], update: Update, is_own: Value
     ) -> None:
         b, numbers, array, dtype = self.b, self._numbers, store.target, store.element
-        code, operand = update.code, self._carried_over(update.operand)
+        code = update.code
+        operand = replace_values(update.operand, self.values.__getitem__)
 
         def apply(old: Value) -> Value:
             return numbers.cast(numbers.arithmetic(code, old, operand), dtype)
@@ -156,11 +157,3 @@ class _Atomics(Rewriter):
                 hint=hint,
             )
         self.b.assert_(is_own, f"each thread updates its own {subject} ({hint})")
-
-    def _carried_over(self, operand: Any) -> Any:
-        """An operand as a number of the new kernel."""
-        if isinstance(operand, Choice):
-            layout = Varying.of(operand)
-            carriers = (operand.value, *(operand.integer or ()), operand.wide)
-            return layout.assemble(self.values[v] for v in carriers if v)
-        return self.values[operand] if isinstance(operand, Value) else operand
