@@ -10,7 +10,7 @@ import numpy as np
 
 from runtime_core import CompileError, ir
 from runtime_core.dtypes import BOOL, FLOATS, INTEGERS, U64, DType, convert
-from runtime_core.ir._nodes import MAX_WIDTH
+from runtime_core.ir import MAX_WIDTH
 from runtime_core_lang._context import Context
 from runtime_core_lang._outside import External, Pointer, Table
 from runtime_core_lang._values import (

@@ -12,8 +12,8 @@ import numpy as np
 import runtime_core as rc
 from runtime_core import ArgumentError, CompileError, ir
 from runtime_core.dtypes import BOOL, FLOATS, I32, INTEGERS, DType, as_dtype
-from runtime_core.ir._nodes import MAX_RANK
-from runtime_core.ir.passes._cover import needs_groups
+from runtime_core.ir import MAX_RANK
+from runtime_core.ir.passes import needs_groups
 from runtime_core_lang import _arrays, _intrinsics, _mma
 from runtime_core_lang._context import Context
 from runtime_core_lang._intrinsics import Intrinsic
@@ -202,7 +202,7 @@ def _call(context: Context, name: str, args: list[Any], target: str) -> Any:
 def _position(context: Context, name: str, args: Sequence[Any]) -> ir.Value:
     b = context.b
     if context.is_over and name not in ("global_id", "subgroup_size"):
-        raise needs_groups(f"{name}()", None)
+        raise needs_groups(f"{name}()")
     if not args:
         return b.position(name)
     axis = context.integer(args[0], "the dimension")
@@ -217,7 +217,7 @@ def _declare(
     context: Context, space: Any, shape: Any, dtype: DType, target: str
 ) -> ArrayView:
     if context.is_over and space == "shared":
-        raise needs_groups("shared memory", None)
+        raise needs_groups("shared memory")
     shape = context.items(shape, "the shape")
     items = shape if isinstance(shape, tuple) else (shape,)
     lengths = tuple(context.integer(n, f"the length of a {space} array") for n in items)

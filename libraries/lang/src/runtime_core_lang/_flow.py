@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, TypeAlias
 
 from runtime_core import CompileError, ir
@@ -94,8 +95,14 @@ class Flow:
             with b.inside(draft):
                 value = translate()
             sides.append({**self.variables, _VALUE: value})
-        merged, passing = {}, {}
-        for name in {**sides[0], **sides[1]}:
+        # Most variables are untouched, and a long kernel has many.
+        merged = {
+            name: value
+            for name, value in before.items()
+            if sides[0].get(name) is value is sides[1].get(name)
+        }
+        passing = {}
+        for name in filterfalse(merged.__contains__, sides[0] | sides[1]):
             x, y = (_visible(side, name) for side in sides)
             if type(x) is bool is type(y) and x != y:
                 # The condition itself, so that what it implies stays known.

@@ -29,7 +29,7 @@ from runtime_core.frontend import (
     default_float,
     travels_by_value,
 )
-from runtime_core.ir._uniformity import find_divergence
+from runtime_core.ir import find_divergence
 from runtime_core_lang._annotations import as_parameter
 from runtime_core_lang._choices import Choices
 from runtime_core_lang._context import Context

@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_core import CompileError, ir
 from runtime_core.dtypes import I64, DType
-from runtime_core.ir.passes._cover import needs_groups
+from runtime_core.ir.passes import needs_groups
 from runtime_core_lang._arrays import writable
 from runtime_core_lang._context import Context
 from runtime_core_lang._values import (
@@ -76,7 +76,7 @@ def mma_store(
 
 def _operand(context: Context, op: Any, name: Any) -> tuple[ir.Layout, DType]:
     if context.is_over:
-        raise needs_groups("tensor cores", None)
+        raise needs_groups("tensor cores")
     if not isinstance(op, ir.Mma):
         raise CompileError(
             f"an instruction is needed first, not {describe(op)}",

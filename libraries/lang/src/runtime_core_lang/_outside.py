@@ -11,8 +11,7 @@ import numpy as np
 from runtime_core import ArgumentError, CompileError
 from runtime_core.dtypes import SMALL_FLOATS, DType, as_dtype
 from runtime_core.frontend import caller, host_array, keeping_subnormals
-from runtime_core.ir._nodes import MAX_RANK
-from runtime_core.ir._ops import SYMBOL
+from runtime_core.ir import MAX_RANK
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def external(symbol: str, params: Sequence[Any] = (), returns: Any = None) -> Ex
         params: For each parameter, a dtype or a `pointer`.
         returns: A dtype, or None for `void`.
     """
-    if not isinstance(symbol, str) or not SYMBOL.fullmatch(symbol):
+    if not (isinstance(symbol, str) and symbol.isascii() and symbol.isidentifier()):
         _refuse(f"{symbol!r} is not a C identifier")
     if not isinstance(params, list | tuple):
         _refuse(f"the parameters of {symbol} are not a list")

@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_core import CompileError, ir
 from runtime_core.dtypes import F64
-from runtime_core.ir._template import template_problem
+from runtime_core.ir import template_problem
 from runtime_core_lang._context import Context
 from runtime_core_lang._values import (
     ArrayView,

@@ -1,7 +1,13 @@
-"""Typed SSA with structured control flow: the form in which backends get kernels.
+"""The IR: the form in which front ends make kernels and backends receive them.
 
-`docs/reference/ir.md` lists the ops.
-`docs/reference/semantics.md` defines what they compute.
+It is typed SSA with structured control flow, and describes one thread. A `Kernel` has
+a body, which is a `Region`: a sequence of `Op`s that use and define `Value`s. Branches
+and loops are ops with regions of their own. An *access* is an op that reads or writes
+an `Array`.
+
+`Builder` makes a kernel, and `Rewriter` makes a new one from an old one. `Ranges`,
+`Uniformity` and `find_access` analyse a kernel. `docs/reference/ir.md` lists the ops,
+and `docs/reference/semantics.md` defines what they compute.
 """
 
 import typing as _typing
@@ -20,6 +26,8 @@ from runtime_core.ir._access import Access, find_access
 from runtime_core.ir._builder import Builder, Draft
 from runtime_core.ir._mma import Layout, Mma, portable_mmas
 from runtime_core.ir._nodes import (
+    MAX_RANK,
+    MAX_WIDTH,
     Array,
     Dim3,
     Kernel,
@@ -45,11 +53,18 @@ from runtime_core.ir._ops import (
     SUBGROUP_COLLECTIVES,
     WRITES,
 )
-from runtime_core.ir._ranges import Ranges
+from runtime_core.ir._ranges import (
+    MAX_LENGTH,
+    Comparison,
+    Interval,
+    Ranges,
+    implied_comparisons,
+    unwrapped_interval,
+)
 from runtime_core.ir._rewrite import Rewriter
-from runtime_core.ir._template import fill_template
+from runtime_core.ir._template import fill_template, template_problem
 from runtime_core.ir._text import digest, to_text
-from runtime_core.ir._uniformity import Scope, Uniformity
+from runtime_core.ir._uniformity import Divergence, Scope, Uniformity, find_divergence
 from runtime_core.ir._verify import verify
 
 # A program that only runs kernels need not load the readers.
@@ -77,6 +92,9 @@ __all__ = [
     "INTEGERS",
     "LOOPS",
     "MATH_FUNCTIONS",
+    "MAX_LENGTH",
+    "MAX_RANK",
+    "MAX_WIDTH",
     "POINTERS",
     "POSITIONS",
     "PURE",
@@ -87,9 +105,12 @@ __all__ = [
     "Access",
     "Array",
     "Builder",
+    "Comparison",
     "DType",
     "Dim3",
+    "Divergence",
     "Draft",
+    "Interval",
     "Kernel",
     "Layout",
     "Location",
@@ -107,10 +128,14 @@ __all__ = [
     "digest",
     "fill_template",
     "find_access",
+    "find_divergence",
     "from_json",
     "from_text",
+    "implied_comparisons",
     "portable_mmas",
+    "template_problem",
     "to_json",
     "to_text",
+    "unwrapped_interval",
     "verify",
 ]

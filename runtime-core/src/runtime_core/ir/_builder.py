@@ -21,6 +21,7 @@ from runtime_core.dtypes import (
     Number,
     as_dtype,
     convert,
+    unsigned_like,
 )
 from runtime_core.ir._fold import fold
 from runtime_core.ir._mma import Mma
@@ -241,6 +242,31 @@ class Builder:
         """An atomic such as `atomic_add`. Returns the old value."""
         name = _view_name(array, view)
         return self.emit(code, [*indices, *values], array=array, attribute=name)[0]
+
+    def atomic_update(
+        self,
+        array: Array,
+        indices: Sequence[Value],
+        change: Callable[[Value], Value],
+        guess: Value,
+    ) -> Value:
+        """Replace an element by `change(element)` atomically. Returns the old value.
+
+        This emits a compare-and-swap loop. `guess` is the value that it expects at
+        first, and a wrong one only costs another round. The array is viewed as the
+        dtype of `guess`.
+        """
+        view, bits = guess.dtype, unsigned_like(guess.dtype)
+
+        # Each lane leaves when its own swap succeeds, so lanes that share an element
+        # finish one by one. Bits are compared because a NaN never equals itself.
+        def attempt(expected: Value) -> list[Value]:
+            new = change(expected)
+            seen = self.atomic("atomic_cas", array, indices, expected, new, view=view)
+            pair = self.bitcast(seen, bits), self.bitcast(expected, bits)
+            return [self.op("ne", *pair), seen]
+
+        return self.while_(self.const(True, BOOL), attempt, [guess])[0]
 
     def pointer(
         self,

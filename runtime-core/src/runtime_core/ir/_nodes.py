@@ -16,7 +16,9 @@ Dim3: TypeAlias = tuple[int, int, int]
 Space: TypeAlias = Literal["global", "shared", "local", "constant"]
 Attribute: TypeAlias = bool | int | float | str | Mma | None
 
+# The most axes that an array can have.
 MAX_RANK = 32
+# The most elements that one load or store can access.
 MAX_WIDTH = 16
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence, Set
 
 from runtime_core.dtypes import (
@@ -75,8 +74,6 @@ PURE = ARITHMETIC | COMPARISONS | CONVERSIONS | POSITIONS | {"const", "shape", "
 EFFECTS = ATOMICS | _codes("store barrier assert fault print call")
 
 _WITH_ATTRIBUTE = AXIS_POSITIONS | _codes("const assert print call mma")
-
-SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class TypingError(Exception):
@@ -151,7 +148,7 @@ def result_types(
             return []
         case "call", _ if isinstance(attribute, str):
             results = [] if dtype is None else [dtype]
-            _need(SYMBOL.fullmatch(attribute), "a C identifier")
+            _need(attribute.isascii() and attribute.isidentifier(), "a C identifier")
             _need(SMALL_FLOATS.isdisjoint(types + results), "types that C has")
             return results
     raise TypingError("is not a known op for these operands")

@@ -1,18 +1,62 @@
-"""What is known about the sizes of integers, and where."""
+"""The bounds of integers, as far as they are known at compile time.
+
+`passes/_intervals.py` covers the bounds that depend on a launch, by emitting ops.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 from runtime_core.dtypes import I32, INTEGERS, LIMITS, fits
 from runtime_core.ir._nodes import Kernel, Loop, Op, Region, Value
-from runtime_core.ir._ops import ACCESSES, POSITIONS, PURE
+from runtime_core.ir._ops import ACCESSES, COMPARISONS, NEGATED, POSITIONS, PURE
 
+# The least and the greatest value of an integer, both included.
 Interval: TypeAlias = tuple[int, int]
 
-_MAX_SUBGROUP_SIZE = 128
+# The analyses assume that no axis of a buffer is longer than this.
 MAX_LENGTH = 2**56
+
+_MAX_SUBGROUP_SIZE = 128
+
+
+class Comparison(NamedTuple):
+    """`x code y` for two integers, where `code` is one of `COMPARISONS`."""
+
+    code: str
+    x: Value
+    y: Value
+
+
+def implied_comparisons(
+    definitions: Mapping[Value, Op], condition: Value, holds: bool = True
+) -> Iterator[Comparison]:
+    """The comparisons that are true wherever the bool `condition` equals `holds`.
+
+    `definitions` gives the op that defines each value. It may leave out any of them,
+    and then less is implied.
+    """
+    op = definitions.get(condition)
+    if op is None:
+        return
+    if op.code == "not":
+        yield from implied_comparisons(definitions, op.operands[0], not holds)
+    elif op.code == ("and" if holds else "or"):
+        for operand in op.operands:
+            yield from implied_comparisons(definitions, operand, holds)
+    elif op.code in COMPARISONS and op.operands[0].dtype in INTEGERS:
+        x, y = op.operands
+        yield Comparison(op.code, x, y) if holds else Comparison(NEGATED[op.code], y, x)
+    elif op.code == "if":
+        # Python's `a and b` is a branch in which one side yields a constant.
+        yields = [side.yields[op.results.index(condition)] for side in op.regions]
+        for taken, (own, other) in ((True, yields), (False, yields[::-1])):
+            constant = definitions.get(other)
+            if constant and constant.code == "const" and constant.attribute != holds:
+                yield from implied_comparisons(definitions, op.operands[0], taken)
+                yield from implied_comparisons(definitions, own, holds)
 
 
 class Ranges:
@@ -30,7 +74,8 @@ class Ranges:
         self._exact: set[Value] = set()
         self._proved: set[tuple[Op, int]] = set()
         self._true: set[Value] = set()
-        # What the conditions around the current op add.
+        # The tighter bounds, and the pairs `a < b`, that follow from the conditions
+        # around the current op.
         self._refined: dict[Value, Interval] = {}
         self._below: set[tuple[Value, Value]] = set()
         self._region(kernel.body)
@@ -130,17 +175,11 @@ class Ranges:
             self._intervals[carried] = bounds
 
     def _assume(self, condition: Value, holds: bool) -> None:
-        op = self._definitions.get(condition)
-        if op is None:
-            return
-        if op.code == "not":
-            self._assume(op.operands[0], not holds)
-        elif op.code == ("and" if holds else "or"):
-            for operand in op.operands:
-                self._assume(operand, holds)
-        elif op.code in ("lt", "le") and op.operands[0].dtype in INTEGERS:
-            small, large = op.operands if holds else reversed(op.operands)
-            gap = int((op.code == "lt") == holds)
+        comparisons = implied_comparisons(self._definitions, condition, holds)
+        for code, small, large in comparisons:
+            if code not in ("lt", "le"):
+                continue
+            gap = int(code == "lt")
             low, high = self.of(small)[0], self.of(large)[1]
             for value in (small, self._origin(small)):
                 self._refine(value, low, high - gap)
@@ -156,7 +195,7 @@ class Ranges:
             self._refined[value] = (low, high)
 
     def _origin(self, value: Value) -> Value:
-        """The same number, from before any casts that kept it."""
+        """The value before any casts that did not change the number."""
         while (op := self._definitions.get(value)) and op.code == "cast":
             if value not in self._exact:
                 break
@@ -213,7 +252,10 @@ class Ranges:
 
 
 def unwrapped_interval(op: Op, operands: list[Interval]) -> Interval | None:
-    """The bounds of an integer op's result in exact arithmetic, if they are known."""
+    """The bounds that an integer op's result would have if nothing wrapped.
+
+    `operands` has the bounds of each operand. The result is None if no rule applies.
+    """
     bits = 8 * op.result.dtype.itemsize
     match op.code, operands:
         case "cast", [a]:

@@ -15,7 +15,7 @@ _LONG_NUMBER = re.compile(r"\d{4}")
 
 
 def fill_template(template: str, values: Sequence[Any]) -> str:
-    """What a `print` op writes for these NumPy scalars."""
+    """The text that a `print` op writes for `values`, which are NumPy scalars."""
     remaining, parts = iter(values), []
     for text, field, spec, _ in string.Formatter().parse(template):
         parts.append(text)
@@ -28,7 +28,7 @@ def fill_template(template: str, values: Sequence[Any]) -> str:
 
 
 def template_problem(template: str, dtypes: Sequence[DType]) -> str | None:
-    """Why a template cannot print every value of these types, if it cannot."""
+    """Why a `print` op cannot use `template` for values of `dtypes`; None if it can."""
     try:
         fields = [part[1:] for part in string.Formatter().parse(template)]
         fields = [field for field in fields if field[0] is not None]

@@ -1,4 +1,4 @@
-"""Which values the threads of a group or subgroup must agree on."""
+"""Which values are the same in all the threads of a group, or of a subgroup."""
 
 from __future__ import annotations
 
@@ -77,7 +77,8 @@ class Uniformity:
         for carried, init in zip(loop.carried, loop.inits, strict=True):
             self._narrow([carried], self.of(init))
         self._region(loop.body)
-        # The threads still in a loop agree on more than those that have left it.
+        # Threads may leave a loop in different rounds. So a result can differ between
+        # them even if the carried value is uniform within each round.
         control = self.of_control(op)
         for carried, new, result in zip(
             loop.carried, loop.nexts, op.results, strict=True
@@ -108,7 +109,12 @@ def required_scope(op: Op) -> Scope:
 
 
 class Divergence(NamedTuple):
-    """A barrier or collective `op` that `control` lets only some threads reach."""
+    """A barrier or a collective that only some of the threads it needs would reach.
+
+    Attributes:
+        op: The barrier or collective.
+        control: The branch or loop around it, whose condition differs between threads.
+    """
 
     op: Op
     control: Op
@@ -133,7 +139,10 @@ class Divergence(NamedTuple):
 
 
 def find_divergence(kernel: Kernel) -> Divergence | None:
-    """The first barrier or collective under a condition that is not uniform."""
+    """The first barrier or collective under a condition that is not uniform, if any.
+
+    `verify` raises for it. A front end can ask first, to give a hint of its own.
+    """
     if not any(op.code in CONVERGENT for op in kernel.body.walk()):
         return None
     uniformity = Uniformity(kernel)

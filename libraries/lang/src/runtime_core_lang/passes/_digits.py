@@ -12,8 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from runtime_core.dtypes import BOOL, I64, INTEGERS
 from runtime_core.ir import Builder, Kernel, Op, Value
-from runtime_core.ir.passes._expr import Expr, select
-from runtime_core.ir.passes._intervals import Bounds, LaunchIntervals
+from runtime_core.ir.passes import Bounds, Expr, LaunchIntervals, select
 from runtime_core_lang.passes._facts import Facts, Survey
 from runtime_core_lang.passes._wraps import Wraps, is_allowance
 
@@ -93,14 +92,14 @@ class Digits(LaunchIntervals):
         self._progressions = {
             variable: progression
             for variable, progression in self.survey.progressions.items()
-            if self._point(progression.step)
+            if self.point(progression.step)
         }
         self._narrowed: dict[Facts, dict[Value, Bounds]] = {}
 
     def constant(self, value: Value) -> Expr | None:
         """As int64, an integer that is the same in the whole launch."""
-        own = self._point(value) if value.dtype in INTEGERS else None
-        return Expr(self._b, own).cast(I64) if own else None
+        own = self.point(value) if value.dtype in INTEGERS else None
+        return Expr(self.b, own).cast(I64) if own else None
 
     def split(self, value: Value, facts: Facts, opened: set[Value]) -> Sum:
         """An integer as a sum.
@@ -133,7 +132,7 @@ class Digits(LaunchIntervals):
         if is_opened and (progression := self._progressions.get(value)):
             rounds = Sum(self.zero, {Rounds(value): self._fixed(progression.step)})
             return visit(progression.start).plus(rounds)
-        op = self._definitions.get(value)
+        op = self.definitions.get(value)
         if not op or not self._is_sum(op) or (is_bounded and op.code != "cast"):
             return Sum(self.zero, {value: self.zero.like(1)})
         if op.code == "shl":
@@ -145,7 +144,7 @@ class Digits(LaunchIntervals):
                 return first.plus(last)
             case "sub":
                 return first.plus(last.times(-1))
-            case "mul" if self._point(op.operands[0]):
+            case "mul" if self.point(op.operands[0]):
                 return last.times(first.constant)
             case "mul":
                 return first.times(last.constant)
@@ -156,13 +155,13 @@ class Digits(LaunchIntervals):
         if isinstance(digit, Rounds):
             return False
         if progression := self._progressions.get(digit):
-            return not self._point(progression.start)
-        op = self._definitions.get(digit)
+            return not self.point(progression.start)
+        op = self.definitions.get(digit)
         return bool(op and self._is_sum(op))
 
     def division(self, value: Value) -> tuple[Value, Expr] | None:
         """The dividend and the divisor of a quotient or a remainder."""
-        op = self._definitions.get(value)
+        op = self.definitions.get(value)
         if not op or op.code not in ("floordiv", "mod", "shr", "and"):
             return None
         if (by := self.constant(op.operands[1])) is None:
@@ -178,18 +177,18 @@ class Digits(LaunchIntervals):
     def traced_bounds(self, value: Value, facts: Facts) -> Bounds:
         """Bounds that are valid only if nothing on the way to the value wraps."""
         if facts not in self._narrowed:
-            self._assume({})
+            self.assume({})
             for code, x, y in facts:
-                self._narrow_pair((x, y), gap=int(code == "lt"))
-            self._narrowed[facts] = self._guarded
-        self._assume(self._narrowed[facts])
-        return self._of(value) or Bounds(self.zero, self.zero, self.false)
+                self.assume_below((x, y), gap=int(code == "lt"))
+            self._narrowed[facts] = self.assumed
+        self.assume(self._narrowed[facts])
+        return self.of(value) or Bounds(self.zero, self.zero, self.false)
 
     def bounds(self, digit: Digit, facts: Facts) -> Bounds:
         """The least and the greatest that a digit can be where `facts` hold."""
         if isinstance(digit, Rounds):
             return Bounds(self.zero, self._last_round(digit.variable), self.true)
-        traced, (low, high) = self.traced_bounds(digit, facts), self._ranges.of(digit)
+        traced, (low, high) = self.traced_bounds(digit, facts), self.ranges.of(digit)
         if traced.valid.constant is False and max(-low, high) < HUGE:
             return Bounds(self.zero.like(low), self.zero.like(high), self.true)
         return traced
@@ -205,7 +204,7 @@ class Digits(LaunchIntervals):
         return most
 
     def _upper_limits(self, value: Value | None) -> Iterator[Value]:
-        op = self._definitions.get(value) if value else None
+        op = self.definitions.get(value) if value else None
         if op and op.code == "min":
             for operand in op.operands:
                 yield from self._upper_limits(operand)
@@ -217,17 +216,17 @@ class Digits(LaunchIntervals):
         if op.code == "cast":
             source = op.operands[0].dtype
             is_wider = source.itemsize < op.result.dtype.itemsize
-            is_kept = is_wider or self._ranges.never_wraps(op.result)
+            is_kept = is_wider or self.ranges.never_wraps(op.result)
             return source in INTEGERS and is_kept
         if is_allowance(op):
             return not self.wraps.may_wrap(op.operands[0])
         factors = {"mul": op.operands, "shl": op.operands[1:]}.get(op.code, ())
-        return op.code in ("add", "sub", "neg") or any(map(self._point, factors))
+        return op.code in ("add", "sub", "neg") or any(map(self.point, factors))
 
     def _compared(self, facts: Facts) -> Iterator[Value]:
         for value in (value for fact in facts for value in (fact.x, fact.y)):
             yield value
-            while (op := self._definitions.get(value)) and op.code == "cast":
+            while (op := self.definitions.get(value)) and op.code == "cast":
                 yield (value := op.operands[0])
 
     def _fixed(self, value: Value) -> Expr:

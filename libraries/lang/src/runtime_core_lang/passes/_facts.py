@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from runtime_core.dtypes import INTEGERS
-from runtime_core.ir import LOOPS, Kernel, Loop, Op, Region, Value
+from runtime_core.ir import (
+    LOOPS,
+    Comparison,
+    Kernel,
+    Loop,
+    Op,
+    Region,
+    Value,
+    implied_comparisons,
+)
 
-
-class Fact(NamedTuple):
-    """`x code y`, where the code is `lt`, `le` or `eq`."""
-
-    code: str
-    x: Value
-    y: Value
-
-
-Facts: TypeAlias = tuple[Fact, ...]
+# The `lt`, `le` and `eq` comparisons that are true at some op.
+Facts: TypeAlias = tuple[Comparison, ...]
 
 
 class Progression(NamedTuple):
@@ -29,7 +29,7 @@ class Progression(NamedTuple):
 
 
 class Survey:
-    """One walk through a kernel.
+    """Collects a kernel's facts and progressions.
 
     Attributes:
         facts: The comparisons that hold at each op.
@@ -65,31 +65,6 @@ class Survey:
                     if own is carried:
                         self.progressions[carried] = Progression(init, step, None)
 
-    def _implied(self, condition: Value, holds: bool) -> Iterator[Fact]:
-        op = self._definitions.get(condition)
-        if op is None:
-            return
-        if op.code == "not":
-            yield from self._implied(op.operands[0], not holds)
-        elif op.code == ("and" if holds else "or"):
-            for operand in op.operands:
-                yield from self._implied(operand, holds)
-        elif op.code == "if":
-            # `a and b` is a branch, of which one side gives a constant.
-            yields = [side.yields[op.results.index(condition)] for side in op.regions]
-            for taken, (own, other) in ((True, yields), (False, yields[::-1])):
-                constant = self._definitions.get(other)
-                if (
-                    constant
-                    and constant.code == "const"
-                    and constant.attribute != holds
-                ):
-                    yield from self._implied(op.operands[0], taken)
-                    yield from self._implied(own, holds)
-        elif op.operands and op.operands[0].dtype in INTEGERS:
-            x, y = op.operands[0], op.operands[-1]
-            if op.code == ("eq" if holds else "ne"):
-                yield Fact("eq", x, y)
-            elif op.code in ("lt", "le"):
-                opposite = "le" if op.code == "lt" else "lt"
-                yield Fact(op.code, x, y) if holds else Fact(opposite, y, x)
+    def _implied(self, condition: Value, holds: bool) -> list[Comparison]:
+        implied = implied_comparisons(self._definitions, condition, holds)
+        return [comparison for comparison in implied if comparison.code != "ne"]

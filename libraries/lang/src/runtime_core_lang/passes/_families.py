@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from runtime_core.dtypes import I64, SIGNED
 from runtime_core.ir import Builder, Op, Value
-from runtime_core.ir.passes._expr import Expr
+from runtime_core.ir.passes import Expr
 from runtime_core_lang.passes._digits import Column, Digits
 from runtime_core_lang.passes._facts import Facts
 

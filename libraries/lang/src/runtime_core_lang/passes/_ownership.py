@@ -15,8 +15,7 @@ from itertools import combinations_with_replacement
 
 from runtime_core.dtypes import SIGNED
 from runtime_core.ir import POSITIONS, Builder, Kernel, Op, Value
-from runtime_core.ir.passes._expr import Expr, select
-from runtime_core.ir.passes._intervals import Bounds
+from runtime_core.ir.passes import Bounds, Expr, select
 from runtime_core_lang.passes._digits import (
     HUGE,
     Column,

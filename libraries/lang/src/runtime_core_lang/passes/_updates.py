@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from runtime_core import CompileError
 from runtime_core.backend import Capabilities
-from runtime_core.dtypes import BOOL, FLOATS, SMALL_FLOATS, DType, unsigned_like
+from runtime_core.dtypes import BOOL, FLOATS, SMALL_FLOATS, DType
 from runtime_core.frontend import Request
 from runtime_core.ir import ATOMICS, Kernel, Op, Rewriter, Value
-from runtime_core.ir.passes._simplify import drop_dead_code
+from runtime_core.ir.passes import drop_dead_code
 from runtime_core_lang._choices import Choices
 from runtime_core_lang._values import replace_values
 from runtime_core_lang.passes._ownership import Ownership
@@ -106,14 +106,9 @@ class _Atomics(Rewriter):
             amount = numbers.cast(operand, dtype)
             atomic("atomic_add", amount if code == "add" else b.op("neg", amount))
 
-        def swap(guess: Value) -> list[Value]:
-            seen = atomic("atomic_cas", guess, apply(guess))
-            bits = (b.bitcast(x, unsigned_like(dtype)) for x in (seen, guess))
-            return [b.op("ne", *bits), seen]
-
         def retry() -> None:
             zero = b.const(0, dtype)
-            b.while_(b.const(True, BOOL), swap, [atomic("atomic_cas", zero, zero)])
+            b.atomic_update(array, indices, apply, atomic("atomic_cas", zero, zero))
 
         def overwrite() -> None:
             # Either both old values give the same new one, or nothing changes.

@@ -15,17 +15,20 @@ from runtime_core.dtypes import BOOL, F32, I32, I64, INTEGERS, LIMITS, SIGNED, U
 from runtime_core.ir import (
     ACCESSES,
     LOOPS,
+    MAX_LENGTH,
     Builder,
+    Draft,
+    Interval,
     Kernel,
     Loop,
     Op,
+    Ranges,
     Region,
+    Rewriter,
     Value,
+    unwrapped_interval,
 )
-from runtime_core.ir._builder import Draft
-from runtime_core.ir._ranges import MAX_LENGTH, Interval, Ranges, unwrapped_interval
-from runtime_core.ir._rewrite import Rewriter
-from runtime_core.ir.passes._expr import Expr
+from runtime_core.ir.passes import Expr
 
 # Where these wrap on the way but not in the end, the result is still right.
 _MODULAR = ("add", "sub", "mul", "neg", "shl", "pow")

@@ -1,9 +1,12 @@
-"""Passes from kernel to kernel.
+"""Passes, which make a new kernel from an old one, and tools for writing more.
 
 The core runs `simplify` and `insert_checks` itself, and expands whatever is not in a
 driver's `Capabilities.native`. A backend calls the others for what it lacks, in this
 order: `expand_float_atomics`, `widen_small_floats`, `expand_math`,
 `expand_collectives`, `serialize_groups`.
+
+A pass is a subclass of `ir.Rewriter`. It can write its formulas with `Expr`, and emit
+tests on a launch's integers with `LaunchIntervals`.
 """
 
 import typing as _typing
@@ -11,6 +14,9 @@ import typing as _typing
 from runtime_core._base import _names
 from runtime_core.ir.passes._accesses import expand_tables, expand_vectors, expand_views
 from runtime_core.ir.passes._checks import insert_checks, open_loops
+from runtime_core.ir.passes._cover import needs_groups
+from runtime_core.ir.passes._expr import Expr, select
+from runtime_core.ir.passes._intervals import Bounds, Intervals, LaunchIntervals
 from runtime_core.ir.passes._mma import expand_mma
 from runtime_core.ir.passes._record import (
     RECORD_LENGTH,
@@ -18,7 +24,7 @@ from runtime_core.ir.passes._record import (
     expand_faults,
     write_fault,
 )
-from runtime_core.ir.passes._simplify import simplify
+from runtime_core.ir.passes._simplify import drop_dead_code, simplify
 
 # A backend's passes are not needed for a kernel that is in the cache.
 _LAZY = {
@@ -42,7 +48,12 @@ else:
 
 __all__ = [
     "RECORD_LENGTH",
+    "Bounds",
+    "Expr",
+    "Intervals",
+    "LaunchIntervals",
     "Site",
+    "drop_dead_code",
     "expand_collectives",
     "expand_faults",
     "expand_float_atomics",
@@ -52,7 +63,9 @@ __all__ = [
     "expand_vectors",
     "expand_views",
     "insert_checks",
+    "needs_groups",
     "open_loops",
+    "select",
     "serialize_groups",
     "simplify",
     "split_checks",

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from runtime_core.dtypes import BOOL, FLOATS, I64, U64, DType, unsigned_like
+from runtime_core.dtypes import FLOATS, I64, U64, DType, unsigned_like
 from runtime_core.ir._nodes import Array, Kernel, Op, Value
 from runtime_core.ir._ops import ACCESSES, POINTERS
 from runtime_core.ir._rewrite import Rewriter
@@ -97,7 +97,8 @@ class _ExpandViews(Rewriter):
         """Apply a store or an atomic to part of an element; return the old element."""
         b, array = self.b, op.target
 
-        def changed(whole: Expr) -> Value:
+        def changed(element: Value) -> Value:
+            whole = Expr(b, element)
             old, new = _part(whole, shift, op.element), values[-1]
             if op.code == "atomic_cas":
                 new = select(old.bits().eq(values[0].bits()), new, old)
@@ -106,15 +107,10 @@ class _ExpandViews(Rewriter):
             flips = (old.bits() ^ new.bits()).cast(shift.dtype) << shift
             return (whole.bits() ^ flips).bitcast(array.dtype).value
 
-        def attempt(expected: Value) -> list[Value]:
-            new = changed(Expr(b, expected))
-            seen = b.atomic("atomic_cas", array, place, expected, new)
-            return [Expr(b, seen).bits().ne(Expr(b, expected).bits()).value, seen]
-
         if array.space == "local":
-            b.store(array, place, changed(guess))
+            b.store(array, place, changed(guess.value))
             return guess
-        return Expr(b, *b.while_(b.const(True, BOOL), attempt, [guess.value]))
+        return Expr(b, b.atomic_update(array, place, changed, guess.value))
 
 
 def _part(whole: Expr, shift: Expr | int, dtype: DType) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runtime_core.dtypes import BOOL, FLOATS, SMALL_FLOATS, unsigned_like
+from runtime_core.dtypes import FLOATS, SMALL_FLOATS
 from runtime_core.ir._nodes import Kernel, Op, Value
 from runtime_core.ir._rewrite import Rewriter
 
@@ -14,8 +14,8 @@ _EXPANDED = {"atomic_min": FLOATS, "atomic_max": FLOATS, "atomic_add": SMALL_FLO
 def expand_float_atomics(kernel: Kernel) -> Kernel:
     """Replace `atomic_min` and `atomic_max` on floats, and `atomic_add` on small ones.
 
-    Run this after checks are lowered, which would let a thread that has faulted leave
-    the loop with its update undone, and before `widen_small_floats`.
+    Run this before `widen_small_floats`, and after `insert_checks`. That pass would
+    let a thread that has faulted leave the new loop before its update is done.
     """
     return _ExpandAtomics(kernel).run()
 
@@ -24,17 +24,11 @@ class _ExpandAtomics(Rewriter):
     def rewrite(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         if op.code not in _EXPANDED or op.element not in _EXPANDED[op.code]:
             return self.copy(op, operands)
-        b, array, view = self.b, op.target, op.element
+        b, code = self.b, op.code.removeprefix("atomic_")
         *indices, operand = operands
-        bits = unsigned_like(view)
 
-        # Each lane leaves when its own swap succeeds, so lanes that share an element
-        # finish one by one. Bits are compared because a NaN never equals itself.
-        def attempt(expected: Value) -> list[Value]:
-            new = b.op(op.code.removeprefix("atomic_"), expected, operand)
-            seen = b.atomic("atomic_cas", array, indices, expected, new, view=view)
-            return [b.op("ne", b.bitcast(seen, bits), b.bitcast(expected, bits)), seen]
+        def change(old: Value) -> Value:
+            return b.op(code, old, operand)
 
-        # The load is only a first guess: a stale one costs another attempt.
-        guess = b.load(array, indices, view=view)
-        return b.while_(b.const(True, BOOL), attempt, [guess])
+        guess = b.load(op.target, indices, view=op.element)
+        return [b.atomic_update(op.target, indices, change, guess)]

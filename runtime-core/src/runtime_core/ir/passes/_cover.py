@@ -15,8 +15,13 @@ _GROUP_OPS = (CONVERGENT | POSITIONS) - {"global_id", "subgroup_size"}
 _MAX_JOINED_OPS = 100
 
 
-def needs_groups(what: str, at: Location | None) -> CompileError:
-    """The error for a kernel that `over` cannot launch."""
+def needs_groups(what: str, at: Location | None = None) -> CompileError:
+    """The error for a kernel that `over` launches, and that depends on its groups.
+
+    Args:
+        what: The feature that the kernel uses, such as "shared memory".
+        at: Where the kernel uses it.
+    """
     return CompileError(
         f"over() chooses the groups itself, so its kernel cannot use {what}",
         at=at,
@@ -25,9 +30,10 @@ def needs_groups(what: str, at: Location | None) -> CompileError:
 
 
 def gains_by_joining(kernel: Kernel) -> bool:
-    """Whether a version for short rows repays compiling it.
+    """Whether it pays to compile a second version, which joins short rows.
 
-    Its accesses are gathers, which in a loop cost as much as the full groups save.
+    In that version every access is a gather. Inside a loop, gathers cost as much time
+    as the fuller groups save.
     """
     ops = list(kernel.body.walk())
     if len(ops) > _MAX_JOINED_OPS:

@@ -20,7 +20,15 @@ def _binary(code: str, *, swap: bool = False) -> Callable[[Expr, Operand], Expr]
 
 
 class Expr:
-    """A value and its builder. Each operator emits one op; numbers adopt its type."""
+    """An IR value with Python's operators, each of which emits one op through `b`.
+
+    A Python number as the other operand becomes a constant of this value's type.
+    `==` and `!=` keep their usual meaning, so use `eq` and `ne` to emit comparisons.
+
+    Attributes:
+        b: The builder that gets the ops.
+        value: The IR value.
+    """
 
     __slots__ = ("b", "value")
 
@@ -30,6 +38,7 @@ class Expr:
 
     @property
     def dtype(self) -> DType:
+        """The value's type."""
         return self.value.dtype
 
     @property
@@ -38,6 +47,7 @@ class Expr:
         return self.b.constant_of(self.value)
 
     def const(self, number: Number, dtype: DType) -> Expr:
+        """A constant of any type, from the same builder."""
         return Expr(self.b, self.b.const(number, dtype))
 
     def like(self, other: Operand) -> Expr:
@@ -45,13 +55,16 @@ class Expr:
         return other if isinstance(other, Expr) else self.const(other, self.dtype)
 
     def op(self, code: str, *others: Operand) -> Expr:
+        """Emit the op `code`, with this value as its first operand."""
         values = (self.like(other).value for other in others)
         return Expr(self.b, self.b.op(code, self.value, *values))
 
     def cast(self, dtype: DType) -> Expr:
+        """This value, converted to `dtype`."""
         return Expr(self.b, self.b.cast(self.value, dtype))
 
     def bitcast(self, dtype: DType) -> Expr:
+        """The same bits, as another type of the same width."""
         return Expr(self.b, self.b.bitcast(self.value, dtype))
 
     def bits(self) -> Expr:
@@ -59,9 +72,11 @@ class Expr:
         return self.bitcast(unsigned_like(self.dtype))
 
     def eq(self, other: Operand) -> Expr:
+        """Emit `self == other`."""
         return self.op("eq", other)
 
     def ne(self, other: Operand) -> Expr:
+        """Emit `self != other`."""
         return self.op("ne", other)
 
     def __neg__(self) -> Expr:
@@ -74,7 +89,9 @@ class Expr:
         return self.op("not")
 
     def __bool__(self) -> bool:
-        raise TypeError("a kernel's value is not known yet: use `select` or `branch`")
+        raise TypeError(
+            "an Expr has no truth value until the kernel runs: use `select`"
+        )
 
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
@@ -87,7 +104,7 @@ class Expr:
     __le__, __ge__ = _binary("le"), _binary("le", swap=True)
 
 
-class Layout:
+class FloatLayout:
     """The fields of a float type's bits.
 
     Attributes:
@@ -118,14 +135,14 @@ def fma(a: Expr, b: Operand, c: Operand) -> Expr:
 
 
 def two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The rounded sum, and exactly what it lacks."""
+    """The rounded sum, and its exact rounding error."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
 def two_product(a: Expr, b: Operand) -> tuple[Expr, Expr]:
-    """The rounded product, and exactly what it lacks."""
+    """The rounded product, and its exact rounding error."""
     product = a * b
     return product, fma(a, b, -product)
 

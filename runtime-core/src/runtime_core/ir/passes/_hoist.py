@@ -70,22 +70,22 @@ class Hoister(Intervals):
             for value in values
         }
         self._scope = Scope.GROUP
-        self._assume({})
+        self.assume({})
         is_own = self._uniformity.of_control(loop) == Scope.THREAD
         if is_own and loop.code == "for" and not self._counter(Loop.of(loop)):
             self._scope = Scope.THREAD
-            self._assume({})
+            self.assume({})
         tests, checks = [], set()
         for op in self._checked(loop.regions[0]):
             if op.code not in ACCESSES:
-                test = self._surely(op.operands[0]) if is_needed((op, 0)) else None
+                test = self.surely(op.operands[0]) if is_needed((op, 0)) else None
                 if test is not None:
                     tests.append(test)
                     checks.add((op, 0))
                 continue
             for axis, index in enumerate(op.indices):
-                if is_needed((op, axis)) and (x := self._of(index)):
-                    length = Expr(self._b, index_limit(self._b, op, axis))
+                if is_needed((op, axis)) and (x := self.of(index)):
+                    length = Expr(self.b, index_limit(self.b, op, axis))
                     tests.append(x.valid & (x.low >= 0) & (x.high < length))
                     checks.add((op, axis))
         return (reduce(Expr.__and__, tests).value, checks) if tests else None
@@ -105,7 +105,7 @@ class Hoister(Intervals):
                 yield op
                 yield from self._checked(op.regions[0])
             elif op.code == "if" and any(inner.code in _CHECKED for inner in op.walk()):
-                with self._under(op.operands[0]) as is_understood:
+                with self.under(op.operands[0]) as is_understood:
                     if is_understood:
                         yield from self._checked(op.regions[0])
 
@@ -117,17 +117,17 @@ class Hoister(Intervals):
             and self._uniformity.of(condition) == Scope.GROUP
         )
 
-    def _point(self, value: Value) -> Value | None:
+    def point(self, value: Value) -> Value | None:
         if value in self._inside or self._uniformity.of(value) < self._scope:
             return None
         return self._values[value]
 
     def _groups(self, axis: int) -> tuple[Expr, Expr]:
-        own = Expr(self._b, self._b.position("group_id", axis)).cast(I64)
+        own = Expr(self.b, self.b.position("group_id", axis)).cast(I64)
         return own, own
 
     def _is_short(self, op: Op) -> bool:
         if op.code != "for" or sum(inner.code in LOOPS for inner in op.walk()) > 1:
             return False
-        start, stop, step = map(self._ranges.of, Loop.of(op).controls)
+        start, stop, step = map(self.ranges.of, Loop.of(op).controls)
         return step[0] > 0 and stop[1] - start[0] < _MIN_TRIPS * step[0]

@@ -1,4 +1,8 @@
-"""Interval arithmetic, done at run time, by which one test stands for many checks."""
+"""Interval arithmetic that a kernel does at run time.
+
+One test on the bounds of an index can then replace a check at each access.
+`ir.Ranges` has the bounds that are already known at compile time.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,10 @@ from runtime_core.ir.passes._expr import Expr
 
 
 class Bounds(NamedTuple):
-    """The least and greatest value in any thread and round, as int64, if `valid`."""
+    """The least and the greatest value of an integer in any thread and round.
+
+    `low` and `high` are int64. They have a meaning only where the bool `valid` is true.
+    """
 
     low: Expr
     high: Expr
@@ -25,20 +32,28 @@ class Bounds(NamedTuple):
 
     @property
     def is_point(self) -> bool:
+        """Whether the two bounds are known to be the same value."""
         return self.low.value is self.high.value
 
 
 class Intervals(ABC):
-    """Emits the bounds of a kernel's integers, over some groups and all their rounds.
+    """Emits ops that compute the bounds of a kernel's integers.
 
-    Every interval must fit int32, which rules out wrapping in the kernel and overflow
-    in the test.
+    The bounds cover every round of every loop, in the groups that a subclass chooses.
+    They are valid only if they fit int32, which rules out both wrapping in the kernel
+    and overflow in the emitted ops.
+
+    Attributes:
+        b: The builder of a new kernel with the same parameters, which gets the ops.
+        ranges: The old kernel's bounds at compile time.
+        definitions: The op that defines each pure value of the old kernel.
+        assumed: The tighter bounds that follow from the current assumptions.
     """
 
     def __init__(self, kernel: Kernel, b: Builder, ranges: Ranges) -> None:
-        self._b, self._ranges = b, ranges
+        self.b, self.ranges = b, ranges
         ops = list(kernel.body.walk())
-        self._definitions = {op.result: op for op in ops if op.code in PURE}
+        self.definitions = {op.result: op for op in ops if op.code in PURE}
         self._counters = {
             op.regions[0].args[0]: Loop.of(op) for op in ops if op.code == "for"
         }
@@ -46,28 +61,31 @@ class Intervals(ABC):
             op.result: op for op in ops if op.code == "if" and self._is_lazy_or(op)
         }
         self._known: dict[Value, Bounds | None] = {}
-        self._guarded: dict[Value, Bounds] = {}
+        self.assumed: dict[Value, Bounds] = {}
 
     @abstractmethod
-    def _point(self, value: Value) -> Value | None:
-        """The value in the new kernel, if the test can use it as it is."""
+    def point(self, value: Value) -> Value | None:
+        """`value` in the new kernel, if it is the same in every thread and round."""
 
     @abstractmethod
     def _groups(self, axis: int) -> tuple[Expr, Expr]:
         """The least and the greatest `group_id(axis)` that the test is for."""
 
-    def _surely(self, condition: Value, holds: bool = True) -> Expr | None:
-        """A test that implies a condition, or its opposite, in all threads."""
-        if own := self._point(condition):
-            return Expr(self._b, own) if holds else ~Expr(self._b, own)
+    def surely(self, condition: Value, holds: bool = True) -> Expr | None:
+        """A test which implies that `condition` equals `holds` in all the threads.
+
+        The result is None if no such test can be found.
+        """
+        if own := self.point(condition):
+            return Expr(self.b, own) if holds else ~Expr(self.b, own)
         if holds and (lazy := self._alternatives.get(condition)):
-            return self._surely(lazy.operands[0], not lazy.regions[0].ops)
-        op = self._definitions.get(condition)
+            return self.surely(lazy.operands[0], not lazy.regions[0].ops)
+        op = self.definitions.get(condition)
         if op and op.code == "not":
-            return self._surely(op.operands[0], not holds)
+            return self.surely(op.operands[0], not holds)
         if op and op.code in ("and", "or"):
             code = op.code if holds else {"and": "or", "or": "and"}[op.code]
-            found = (self._surely(operand, holds) for operand in op.operands)
+            found = (self.surely(operand, holds) for operand in op.operands)
             tests = [test for test in found if test is not None]
             if len(tests) < (2 if code == "and" else 1):
                 return None
@@ -78,8 +96,9 @@ class Intervals(ABC):
         return None
 
     def _compare(self, code: str, left: Value, right: Value) -> Expr | None:
-        x, y = self._of(left), self._of(right)
-        # Two ranges may overlap though the numbers of any one thread do not.
+        x, y = self.of(left), self.of(right)
+        # With two true ranges the test would often fail, as they can overlap even
+        # though the comparison holds in each thread.
         if not (x and y and (x.is_point or y.is_point)):
             return None
         # The limit of an index may lie beyond int32.
@@ -95,32 +114,36 @@ class Intervals(ABC):
         empty, full = sorted(branch.regions, key=lambda side: len(side.ops))
         if len(branch.results) != 1 or empty.ops or not full.ops:
             return False
-        given = self._definitions.get(empty.yields[0])
+        given = self.definitions.get(empty.yields[0])
         return bool(given and given.code == "const" and given.attribute is True)
 
     @contextmanager
-    def _under(self, condition: Value) -> Iterator[bool]:
-        """Assume a condition in the block. Gives whether all of it is understood."""
-        outer = self._guarded
+    def under(self, condition: Value) -> Iterator[bool]:
+        """Assume `condition` in a `with` block. Yields whether all of it was usable."""
+        outer = self.assumed
         yield self._narrow(condition)
-        self._assume(outer)
+        self.assume(outer)
 
-    def _assume(self, guarded: dict[Value, Bounds]) -> None:
-        self._guarded, self._known = guarded, dict(guarded)
+    def assume(self, assumed: dict[Value, Bounds]) -> None:
+        """Replace all assumptions by `{}`, or by an earlier value of `self.assumed`."""
+        self.assumed, self._known = assumed, dict(assumed)
 
     def _narrow(self, condition: Value) -> bool:
         """Assume the parts of a condition that compare integers that have bounds."""
-        op = self._definitions.get(condition)
+        op = self.definitions.get(condition)
         if op and op.code == "and":
             first, second = map(self._narrow, op.operands)
             return first and second
         if not op or op.code not in ("lt", "le"):
             return False
-        return self._narrow_pair(op.operands, gap=int(op.code == "lt"))
+        return self.assume_below(op.operands, gap=int(op.code == "lt"))
 
-    def _narrow_pair(self, pair: Sequence[Value], gap: int) -> bool:
-        """Assume that the second of two integers is at least `gap` above the first."""
-        small, large = map(self._of, pair)
+    def assume_below(self, pair: Sequence[Value], gap: int) -> bool:
+        """Also assume that the first of two integers is `gap` or more below the second.
+
+        Returns False, and assumes nothing, if either of them has no bounds.
+        """
+        small, large = map(self.of, pair)
         if not (small and large):
             return False
         valid = small.valid & large.valid
@@ -128,19 +151,20 @@ class Intervals(ABC):
             Bounds(small.low, small.high.op("min", large.high - gap), valid),
             Bounds(large.low.op("max", small.low + gap), large.high, valid),
         )
-        guarded = dict(self._guarded)
+        assumed = dict(self.assumed)
         for value, old, new in zip(pair, (small, large), narrowed, strict=True):
-            # A valid cast keeps its number, and a point says all there is to know.
+            # The operand of a cast has the same bounds. A point cannot get tighter.
             while not old.is_point:
-                guarded[value] = new
-                cast = self._definitions.get(value)
+                assumed[value] = new
+                cast = self.definitions.get(value)
                 if not cast or cast.code != "cast":
                     break
                 (value,) = cast.operands
-        self._assume(guarded)
+        self.assume(assumed)
         return True
 
-    def _of(self, value: Value) -> Bounds | None:
+    def of(self, value: Value) -> Bounds | None:
+        """Emit the bounds of `value`. The result is None if they cannot be found."""
         if value not in self._known:
             x = self._find(value) if value.dtype in INTEGERS else None
             if x:
@@ -151,25 +175,25 @@ class Intervals(ABC):
         return self._known[value]
 
     def _find(self, value: Value) -> Bounds | None:
-        if own := self._point(value):
-            point = Expr(self._b, own).cast(I64)
+        if own := self.point(value):
+            point = Expr(self.b, own).cast(I64)
             return Bounds(point, point, point.const(True, BOOL))
         if loop := self._counters.get(value):
             return self._counter(loop)
-        op = self._definitions.get(value)
+        op = self.definitions.get(value)
         if op is None:
             return None
         if op.code in POSITIONS:
             return self._position(op)
-        operands = [x for x in map(self._of, op.operands) if x]
+        operands = [x for x in map(self.of, op.operands) if x]
         if not operands or len(operands) < len(op.operands):
             return None
         valid = reduce(Expr.__and__, (x.valid for x in operands))
         return _apply(op, operands[0], operands[-1], valid)
 
     def _position(self, op: Op) -> Bounds:
-        b = self._b
-        low, high = (Expr(b, b.const(end, I64)) for end in self._ranges.of(op.result))
+        b = self.b
+        low, high = (Expr(b, b.const(end, I64)) for end in self.ranges.of(op.result))
         if op.code == "group_id":
             low, high = self._groups(op.axis)
         elif op.code == "global_id":
@@ -178,21 +202,22 @@ class Intervals(ABC):
         return Bounds(low, high, low.const(True, BOOL))
 
     def _counter(self, loop: Loop) -> Bounds | None:
-        start, stop, step = map(self._of, loop.controls)
+        start, stop, step = map(self.of, loop.controls)
         if not (start and stop and step):
             return None
         valid = start.valid & stop.valid & step.valid
-        if self._ranges.of(loop.controls[2])[1] < 0:
+        if self.ranges.of(loop.controls[2])[1] < 0:
             return Bounds(stop.low + 1, start.high, valid)
         high = stop.high - 1
         if start.is_point and step.is_point:
-            # The exact last value, as a loop over tiles adds up to a step to it.
+            # The counter's exact last value matters, because a loop over tiles adds
+            # an offset of up to one step to it.
             high = start.low + (high - start.low) // step.low * step.low
         return Bounds(start.low, high, valid & (step.low > 0))
 
 
 class LaunchIntervals(Intervals):
-    """Bounds over a whole launch, in terms of its grid, its shapes and its scalars."""
+    """`Intervals` over a whole launch, from its grid, its shapes and its scalars."""
 
     def __init__(self, kernel: Kernel, b: Builder, ranges: Ranges) -> None:
         super().__init__(kernel, b, ranges)
@@ -200,14 +225,14 @@ class LaunchIntervals(Intervals):
             param: param for param in kernel.params if isinstance(param, Value)
         }
 
-    def _point(self, value: Value) -> Value | None:
+    def point(self, value: Value) -> Value | None:
         if value not in self._points:
             self._points[value] = None
-            op = self._definitions.get(value)
+            op = self.definitions.get(value)
             if op and op.code not in POSITIONS - {"num_groups", "subgroup_size"}:
-                operands = [own for own in map(self._point, op.operands) if own]
+                operands = [own for own in map(self.point, op.operands) if own]
                 if len(operands) == len(op.operands):
-                    (self._points[value],) = self._b.emit(
+                    (self._points[value],) = self.b.emit(
                         op.code,
                         operands,
                         array=op.array,
@@ -217,7 +242,7 @@ class LaunchIntervals(Intervals):
         return self._points[value]
 
     def _groups(self, axis: int) -> tuple[Expr, Expr]:
-        count = Expr(self._b, self._b.position("num_groups", axis)).cast(I64)
+        count = Expr(self.b, self.b.position("num_groups", axis)).cast(I64)
         return count.like(0), count - 1
 
 

@@ -22,7 +22,10 @@ def simplify(kernel: Kernel) -> Kernel:
 
 
 def drop_dead_code(kernel: Kernel) -> Kernel:
-    """An equivalent kernel without unused values."""
+    """An equivalent kernel without the ops and results on which no effect depends.
+
+    In a checked kernel an unused load stays, because it can still fault.
+    """
     return _DropDeadCode(kernel).run()
 
 

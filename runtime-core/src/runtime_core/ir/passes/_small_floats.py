@@ -28,7 +28,7 @@ from runtime_core.ir._ops import (
     SUBGROUP_COLLECTIVES,
 )
 from runtime_core.ir._rewrite import Rewriter
-from runtime_core.ir.passes._expr import Expr, Layout, select, two_sum
+from runtime_core.ir.passes._expr import Expr, FloatLayout, select, two_sum
 
 _REDUCTIONS = (GROUP_COLLECTIVES | SUBGROUP_COLLECTIVES) - {
     "shuffle",
@@ -37,7 +37,7 @@ _REDUCTIONS = (GROUP_COLLECTIVES | SUBGROUP_COLLECTIVES) - {
 _WIDENED = ARITHMETIC | COMPARISONS | _REDUCTIONS
 # These have no infinity, and their one NaN has the bits of -0.
 _FNUZ = frozenset({"float8_e4m3fnuz", "float8_e5m2fnuz"})
-_SINGLE = Layout(F32)
+_SINGLE = FloatLayout(F32)
 
 
 def widen_small_floats(kernel: Kernel, *, native_float16_casts: bool = False) -> Kernel:
@@ -112,7 +112,7 @@ class _Widen(Rewriter):
 
 
 def _widen_finite(x: Expr) -> Expr:
-    small = Layout(x.dtype)
+    small = FloatLayout(x.dtype)
     bits = x.bits().cast(U32)
     magnitude = bits & small.sign - 1
     rebias = _SINGLE.bias - small.bias << _SINGLE.mantissa
@@ -127,12 +127,12 @@ def _widen_finite(x: Expr) -> Expr:
 def _widen_e4m3_through_float16(x: Expr) -> Expr:
     # Sign extension also sets the top exponent bit, which e4m3 lacks.
     half = (x.bitcast(I8).cast(I16) << 7 & ~0x4000).bitcast(F16)
-    return half.cast(F32) * 2.0 ** (Layout(F16).bias - Layout(x.dtype).bias)
+    return half.cast(F32) * 2.0 ** (FloatLayout(F16).bias - FloatLayout(x.dtype).bias)
 
 
 def _with_specials(x: Expr, finite: Expr) -> Expr:
     """`finite`, except where the bits of `x` mean NaN or infinity."""
-    small = Layout(x.dtype)
+    small = FloatLayout(x.dtype)
     bits = x.bits().cast(U32)
     magnitude = bits & small.sign - 1
     if NAMES[x.dtype] in _FNUZ:
@@ -154,7 +154,7 @@ def _to_bfloat16(x: Expr) -> Expr:
 
 def _narrow(x: Expr, dtype: DType) -> Expr:
     """The bits, in a uint32, of float32 `x` rounded to a type of smaller range."""
-    small = Layout(dtype)
+    small = FloatLayout(dtype)
     dropped = _SINGLE.mantissa - small.mantissa
     size = abs(x)
     rebias = _SINGLE.bias - small.bias << _SINGLE.mantissa

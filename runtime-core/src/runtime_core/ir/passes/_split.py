@@ -51,11 +51,11 @@ class _Prover(LaunchIntervals):
     def tests(self, region: Region) -> Iterator[tuple[Op, Expr | None]]:
         """Each gate, and a condition under which it is open for every thread."""
         for op in region.ops:
-            if _fault_of(op) or (avoids_atomics(op) and self._point(op.operands[0])):
-                yield op, self._surely(op.operands[0])
+            if _fault_of(op) or (avoids_atomics(op) and self.point(op.operands[0])):
+                yield op, self.surely(op.operands[0])
                 yield from self.tests(op.regions[0])
             elif op.code == "if":
-                with self._under(op.operands[0]):
+                with self.under(op.operands[0]):
                     yield from self.tests(op.regions[0])
                 yield from self.tests(op.regions[1])
             elif op.regions:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from runtime_core.ir.passes._expr import Expr, Layout, fma, loop, select
+from runtime_core.ir.passes._expr import Expr, FloatLayout, fma, loop, select
 from runtime_core.ir.passes._math._common import (
     at_least,
     copysign,
@@ -20,7 +20,7 @@ def rsqrt(x: Expr) -> Expr:
 
 def hypot(x: Expr, y: Expr) -> Expr:
     # Scaling keeps the larger square well inside the normal range.
-    bias = Layout(x.dtype).bias
+    bias = FloatLayout(x.dtype).bias
     limit, factor = 2.0 ** (bias // 3), 2.0 ** (bias * 3 // 4)
     larger = at_least(abs(x), abs(y))
 
@@ -35,7 +35,7 @@ def hypot(x: Expr, y: Expr) -> Expr:
 
 def fmod(x: Expr, y: Expr) -> Expr:
     """Long division, which takes almost a whole mantissa of the quotient at a time."""
-    layout = Layout(x.dtype)
+    layout = FloatLayout(x.dtype)
     dividend, divisor = abs(x), abs(y)
     defined = (dividend < math.inf) & (divisor > 0)
     lifted = divisor * 2.0**layout.mantissa

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from runtime_core.dtypes import DType, convert
-from runtime_core.ir.passes._expr import Expr, Layout, Operand, fma, select
+from runtime_core.ir.passes._expr import Expr, FloatLayout, Operand, fma, select
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254")
 LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976")
@@ -45,7 +45,7 @@ def at_least(x: Expr, limit: Operand) -> Expr:
 
 
 def sign_bit(x: Expr) -> Expr:
-    return x.bits() & Layout(x.dtype).sign
+    return x.bits() & FloatLayout(x.dtype).sign
 
 
 def flip_sign(x: Expr, sign: Expr) -> Expr:
@@ -66,11 +66,11 @@ def nearest_integer(x: Expr, factor: float, offset: int = 0) -> tuple[Expr, Expr
 
     Adding a number whose last place is 1 does the rounding, with no cast.
     """
-    shifter = 1.5 * 2.0 ** Layout(x.dtype).mantissa + offset
+    shifter = 1.5 * 2.0 ** FloatLayout(x.dtype).mantissa + offset
     shifted = fma(x, factor, shifter)
     return shifted - shifter, shifted.bits()
 
 
 def from_exponent(field: Expr, dtype: DType) -> Expr:
     """The power of two whose biased exponent is in the low bits of `field`."""
-    return (field << Layout(dtype).mantissa).bitcast(dtype)
+    return (field << FloatLayout(dtype).mantissa).bitcast(dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from runtime_core.dtypes import F32, F64
-from runtime_core.ir.passes._expr import Expr, Layout, fma, select, two_sum
+from runtime_core.ir.passes._expr import Expr, FloatLayout, fma, select, two_sum
 from runtime_core.ir.passes._math._coefficients import ERF, EXP, SINH
 from runtime_core.ir.passes._math._common import (
     LN2,
@@ -42,7 +42,7 @@ def _clamp(x: Expr, unit: float) -> Expr:
     At the lower end its factors are 0, so that the `exp(-inf)` of a masked softmax
     does not take the processor's slow path for underflow.
     """
-    limit = (2 * Layout(x.dtype).bias - 1) * unit
+    limit = (2 * FloatLayout(x.dtype).bias - 1) * unit
     return at_least(at_most(x, limit), -limit)
 
 
@@ -54,7 +54,7 @@ def _scale(x: Expr, field: Expr) -> Expr:
 
 def _exp_times_power(x: Expr, power: int) -> Expr:
     """`exp(x) * 2**power`, which may be finite where `exp(x)` is not."""
-    r, field = _reduce(_clamp(x, math.log(2)), 2 * Layout(x.dtype).bias + power)
+    r, field = _reduce(_clamp(x, math.log(2)), 2 * FloatLayout(x.dtype).bias + power)
     return _scale(polynomial(r, (1, 1, *EXP[x.dtype])), field)
 
 
@@ -64,7 +64,7 @@ def exp(x: Expr) -> Expr:
 
 def exp2(x: Expr) -> Expr:
     x = _clamp(x, 1)
-    n, field = nearest_integer(x, 1, 2 * Layout(x.dtype).bias)
+    n, field = nearest_integer(x, 1, 2 * FloatLayout(x.dtype).bias)
     terms = [c * float(LN2**k) for k, c in enumerate((1, 1, *EXP[x.dtype]))]
     return _scale(polynomial(x - n, terms), field)
 
@@ -74,7 +74,7 @@ def exp_of_sum(high: Expr, low: Expr) -> Expr:
     x = _clamp(high, math.log(2))
     low = select(x.eq(high), low, 0)
     ln2_high, ln2_low = split(LN2, x.dtype)
-    n, field = nearest_integer(x, float(1 / LN2), 2 * Layout(x.dtype).bias)
+    n, field = nearest_integer(x, float(1 / LN2), 2 * FloatLayout(x.dtype).bias)
     r, r_low = two_sum(fma(n, -ln2_high, x), fma(n, -ln2_low, low))
     head = 1 + r
     tail = fma(r * r, polynomial(r, EXP[x.dtype]), fma(r_low, head, 1 - head + r))
@@ -83,13 +83,13 @@ def exp_of_sum(high: Expr, low: Expr) -> Expr:
 
 def _expm1_times_power(x: Expr, power: int) -> Expr:
     """`expm1(x) * 2**power`, provided that `2**(n + power)` is a normal number."""
-    r, field = _reduce(x, Layout(x.dtype).bias + power)
+    r, field = _reduce(x, FloatLayout(x.dtype).bias + power)
     scale = from_exponent(field, x.dtype)
     return fma(fma(r * r, polynomial(r, EXP[x.dtype]), r), scale, scale - 2.0**power)
 
 
 def expm1(x: Expr) -> Expr:
-    layout = Layout(x.dtype)
+    layout = FloatLayout(x.dtype)
     overflows = (layout.bias + 1.25) * math.log(2)
     clamped = at_least(at_most(x, overflows), -_NEGLIGIBLE[x.dtype])
     # Halving keeps `2**n` finite next to overflow, but would round a tiny result.

@@ -8,7 +8,7 @@ from fractions import Fraction
 from runtime_core.dtypes import F32, I32
 from runtime_core.ir.passes._expr import (
     Expr,
-    Layout,
+    FloatLayout,
     fma,
     select,
     two_product,
@@ -20,7 +20,7 @@ from runtime_core.ir.passes._math._common import LN2, LN10, polynomial, split
 
 def _reduce_normal(x: Expr, bias: Expr) -> tuple[Expr, Expr]:
     """`e` and `f`, with `sqrt(1/2) <= 1 + f < sqrt(2)`."""
-    layout = Layout(x.dtype)
+    layout = FloatLayout(x.dtype)
     lowest = x.like(math.sqrt(0.5)).bits()
     shifted = x.bits() + (x.like(1).bits() - lowest)
     # Through int32, since few vector units convert 64-bit or unsigned integers.
@@ -30,7 +30,7 @@ def _reduce_normal(x: Expr, bias: Expr) -> tuple[Expr, Expr]:
 
 
 def _reduce(x: Expr) -> tuple[Expr, Expr]:
-    layout = Layout(x.dtype)
+    layout = FloatLayout(x.dtype)
     subnormal = x < layout.smallest_normal
     return _reduce_normal(
         select(subnormal, x * 2.0**layout.mantissa, x),
@@ -77,7 +77,7 @@ def _log1p_in_base(f: Expr, log_of_base: Fraction) -> Expr:
 
 def log1p(x: Expr) -> Expr:
     total = 1 + x
-    e, f = _reduce_normal(total, x.like(Layout(x.dtype).bias))
+    e, f = _reduce_normal(total, x.like(FloatLayout(x.dtype).bias))
     # What rounding took from the sum, times the logarithm's slope there.
     lost = (x - (total - 1)) / total
     result = fma(e, float(LN2), f + _plus_tail(f, lost))

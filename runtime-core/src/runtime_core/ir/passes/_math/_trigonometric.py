@@ -10,7 +10,7 @@ from functools import cache
 from runtime_core.dtypes import F32, F64, I32, U64, DType
 from runtime_core.ir.passes._expr import (
     Expr,
-    Layout,
+    FloatLayout,
     branch,
     fma,
     loop,
@@ -66,7 +66,7 @@ def _sin_and_cos(r: Expr) -> tuple[Expr, Expr]:
 
 
 def _sine(r: Expr, n: Expr) -> Expr:
-    layout = Layout(r.dtype)
+    layout = FloatLayout(r.dtype)
     sine, cosine = _sin_and_cos(r)
     sign = n << layout.width - 2 & layout.sign
     return flip_sign(select((n & 1).eq(0), sine, cosine), sign)
@@ -80,12 +80,12 @@ def _tangent(r: Expr, n: Expr) -> Expr:
 
 def _reduce_huge(x: Expr) -> tuple[Expr, Expr]:
     """`r` and `n` from `x * 2/pi` modulo 4, summed digit by digit in two float64."""
-    double = Layout(F64)
+    double = FloatLayout(F64)
     wide = x.cast(F64)
     # The digits before `first` would add only multiples of 4.
     exponent = (abs(wide).bits() >> double.mantissa).cast(I32) - double.bias
     first = (exponent - (double.mantissa + 2)).op("max", 0) // _DIGIT_BITS
-    last_first = (Layout(x.dtype).bias - (double.mantissa + 2)) // _DIGIT_BITS
+    last_first = (FloatLayout(x.dtype).bias - (double.mantissa + 2)) // _DIGIT_BITS
 
     def step(i: Expr, scaled: Expr, n: Expr, high: Expr, low: Expr) -> tuple[Expr, ...]:
         scaled = scaled * 2.0**-_DIGIT_BITS
@@ -129,7 +129,7 @@ def _half_pi_parts(dtype: DType) -> tuple[float, ...]:
     """Three floats that sum to pi/2. All are positive, so that `r` keeps a -0."""
     parts, rest = [], _half_pi()
     for _ in range(3):
-        place = Fraction(2) ** (math.frexp(rest)[1] - 1 - Layout(dtype).mantissa)
+        place = Fraction(2) ** (math.frexp(rest)[1] - 1 - FloatLayout(dtype).mantissa)
         parts.append(float(rest - rest % place))
         rest %= place
     return tuple(parts)
