@@ -115,3 +115,22 @@ def test_a_tuned_grid_is_checked_on_the_fast_path_too(dev):
         with pytest.raises(rc.ArgumentError):
             kernel[grid](x, x)
     assert x.numpy().tolist() == [3] * 4
+
+
+def test_constants_that_alternate_each_keep_a_fast_path(dev, general):
+    kernel, x = rc.kernel(affine), dev.zeros(1, "i4")
+    for b in [1, 2, 3] * 4:
+        kernel[(1, 1), (2, 1)](x, x, 1, b=b)
+    assert (x.numpy()[0], general()) == (24, 3)
+
+
+@pytest.mark.parametrize(
+    "value", [True, np.True_, np.int8(-3), np.uint32(7), np.float64(0.1), 5, 2**24 + 1]
+)
+@pytest.mark.parametrize("annotation", ["", ": kl.f32", ": kl.f64"])
+def test_a_number_is_converted_alike_on_both_paths(dev, value, annotation):
+    kernel = rc.kernel_from_source(f"def k(out, a{annotation}): out[0] = a")
+    expected = np.float32(value) if annotation == ": kl.f32" else value
+    for _ in range(2):
+        kernel[1, 1](out := dev.zeros(1, "f8"), value)
+        assert out.numpy()[0] == np.float64(expected)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from runtime_core._base._errors import ArgumentError
 from runtime_core._device._state import DeviceState, Kind
-from runtime_core._launch._parameters import Parameter, Trait, default_float
+from runtime_core._launch._parameters import Constant, Parameter, Trait, default_float
 from runtime_core._launch._rules import rule_for
 
 # From a call's arguments, gives the parameters and the argument for each.
@@ -55,6 +55,14 @@ class Binding:
         count, keywords = self._call
         given = [*map(Given, range(count))], {key: Given(key) for key in keywords}
         return self._bind(*given)[1]
+
+    def constant_places(self) -> set[int | str]:
+        """The positions and keywords of the arguments that are compiled in."""
+        return {
+            origin.place
+            for origin, trait in zip(self.origins(), self.traits, strict=True)
+            if type(origin) is Given and type(trait) is Constant
+        }
 
     def device(self) -> DeviceState | None:
         """The device of the buffers, if there are any."""

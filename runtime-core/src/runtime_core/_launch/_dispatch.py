@@ -47,6 +47,7 @@ class FastPaths:
     Attributes:
         entry: Takes the extent and the arguments. It is the fast path of the latest
             call, which passes on the calls that do not fit it.
+        constants: The positions and keywords whose values choose a fast path.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class FastPaths:
         self._general, self._usage = general, usage
         self._by_usage: dict[object, _FastPath] = {}
         self._latest: _FastPath | None = None
+        self.constants: frozenset[int | str] = frozenset()
         self.entry: Callable[..., Any] = self._first
 
     def make(self, generate: Callable[[Callable[..., Any]], Any]) -> _FastPath:
@@ -70,8 +72,20 @@ class FastPaths:
         """Send calls like this one to a fast path."""
         if len(self._by_usage) > _MAX_USAGES:
             self._by_usage = {}
-        self._by_usage[self._usage(args, kwargs)] = path
+        self._by_usage[self._key(args, kwargs)] = path
         self._latest, self.entry = path, path.function
+
+    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+        key = self._usage(args, kwargs)
+        for place in self.constants:
+            try:
+                key = (
+                    key,
+                    hash(args[place] if type(place) is int else kwargs[str(place)]),
+                )
+            except Exception:  # it is not given, or the general path will refuse it
+                continue
+        return key
 
     def _first(self, extent: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -87,7 +101,7 @@ class FastPaths:
         # it was made, so the newest one is tried first.
         path = self._latest
         if path and path.token is tried:
-            path = self._by_usage.get(self._usage(args, kwargs))
+            path = self._by_usage.get(self._key(args, kwargs))
             if path and path.token is not tried:
                 self._latest, self.entry = path, path.function
             else:

@@ -55,13 +55,13 @@ class Kernel(ABC):
                 hint=_HOW_TO_LAUNCH.format(self.name),
             )
         grid, block = config
-        # This repeats the start of `_resolve`, as a call would add 5% to a launch.
+        # The commonest launch finds its site here, as calls would double its cost.
         if type(block) is int is type(grid) and grid > 0 < block:
             site = self._sites.get(~block if grid > 1 else block)
             if site and grid * block <= MAX_THREADS:
                 # A bound method is the cheapest partial application that Python has.
                 return MethodType(site.paths.entry, (grid, 1, 1))
-        site, grid = self._resolve(grid, as_block(block))
+        site, grid = self._resolve(grid, as_block(block) if block is None else block)
         return MethodType(site.paths.entry, grid)
 
     def over(self, shape: Any) -> Callable[..., None]:
@@ -130,30 +130,25 @@ class Kernel(ABC):
 
     def _resolve(self, extent: Any, block: Any) -> tuple[Site, Shape]:
         """The site and the checked extent of a launch. With no block, it is `over`."""
-        if type(extent) is int is type(block) and extent > 0 < block:
-            site = self._sites.get(~block if extent > 1 else block)
-            if site and extent * block <= MAX_THREADS:
-                return site, (extent, 1, 1)
-        elif block is None:
-            shape = (extent,) if type(extent) is int else extent
-            if plain_size(shape):
-                return self._site(None, shape), shape
+        # Plain ints within the limits need none of the checks below.
+        lengths = (extent,) if type(extent) is int else extent
+        if size := plain_size(lengths):
+            if block is None:
+                return self._site(None, lengths), lengths
+            threads = (block,) if type(block) is int else block
+            if 0 < size * plain_size(threads) <= MAX_THREADS:
+                padded: Any = (*threads, 1, 1)[:3]
+                site = self._sites.get(_site_key(padded, len(lengths) * (size > 1)))
+                return site or self._site(padded, lengths), (*lengths, 1, 1)[:3]
         dims = None if block is None else as_block(block)
         given = as_lengths(extent, "the grid") if dims else as_covered(extent)
         extent = as_grid(given, dims) if dims else given
         return self._site(dims, given), extent
 
     def _site(self, block: ir.Dim3 | None, extent: Shape) -> Site:
-        """The site for a block, or for `over` if that is None.
-
-        The usual keys are quick to make: the block for one group, its complement for a
-        row of groups, and "over" once for each axis of a shape.
-        """
+        """The site for a block, or for `over` if that is None."""
         spread = spread_of(extent)
-        key: object = "over" * spread or extent
-        if block:
-            is_row = block[1:] == (1, 1) and spread < 2
-            key = (~block[0] if spread else block[0]) if is_row else (block, spread)
+        key = _site_key(block, spread) if block else "over" * spread or extent
         if key not in self._sites:
             over_rank = None if block else len(extent)
             self._sites.setdefault(key, Site(self, block, over_rank, spread))
@@ -163,3 +158,10 @@ class Kernel(ABC):
         """Where a launch with no buffers runs."""
         device: DeviceState = registry.find()
         return device
+
+
+def _site_key(block: ir.Dim3, spread: int) -> object:
+    """For a row of threads, the key is an int, which `__getitem__` makes quickly."""
+    if block[1] == block[2] == 1 and spread < 2:
+        return ~block[0] if spread else block[0]
+    return block, spread

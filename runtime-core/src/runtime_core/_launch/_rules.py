@@ -39,6 +39,8 @@ from runtime_core.dtypes import (
     convert,
 )
 
+_EXACT_IN_FLOAT32 = 2**24
+
 
 class ArgumentRule(ABC):
     """The rule for one parameter, made from a valid argument, for arguments like it.
@@ -126,11 +128,22 @@ class NumberRule(ArgumentRule):
         return wrong
 
     def expressions(self, source: Source, variable: str) -> list[str]:
-        # A driver takes these two as they are.
-        if self.trait in {int: INTEGERS, float: (F32, F64)}.get(self._type, ()):
+        kind, dtype, name = self._type, self.trait, source.name
+        is_float = dtype in (F32, F64)
+        if (kind is int and dtype in INTEGERS) or (kind is float and is_float):
             return [variable]
-        name = source.name
-        call = f"{name(as_scalar)}({variable}, {name(self.trait)}, {name(self.label)})"
+        # Conversions that can neither fail nor round need no call of `as_scalar`.
+        if kind in (bool, np.bool_) and dtype == BOOL:
+            return [f"bool({variable})"]
+        if kind is np.float64 and dtype == F64:
+            return [f"float({variable})"]
+        if issubclass(kind, np.integer) and dtype in INTEGERS:
+            if np.can_cast(kind, dtype):
+                return [f"int({variable})"]
+        call = f"{name(as_scalar)}({variable}, {name(dtype)}, {name(self.label)})"
+        if kind is int and is_float:
+            is_exact = f"abs({variable}) <= {_EXACT_IN_FLOAT32}"
+            call = f"float({variable}) if {is_exact} else {call}"
         return [source.let(call)]
 
 

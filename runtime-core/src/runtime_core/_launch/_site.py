@@ -127,6 +127,7 @@ class Site:
         key = paths, usage_of(args, kwargs), types, detail, *versions[1:]
         if key not in known:
             parts = [Part(each, own.kernel, own.guards) for each, own in found]
+            paths.constants |= found[0][0].constant_places()
             known[key] = paths.make(
                 lambda otherwise: FastPathWriter(mode, otherwise, preset).write(
                     parts, extent, args, kwargs
