@@ -14,6 +14,7 @@ import runtime_core as rc
 import runtime_core.lang as kl
 from runtime_core.backend import View
 from runtime_core_hcq.cpu import _signals
+from runtime_core_queues._submission import Submitter
 
 LARGE = 1 << 16
 
@@ -107,7 +108,11 @@ def test_an_eager_copy_between_devices_is_queued_in_order_on_both(options, held)
 
 
 @pytest.mark.parametrize("start", [2**31 - 9, 2**32 - 9, 2**63 - 99])
-def test_signals_and_ring_positions_have_63_bits(start):
+def test_signals_and_ring_positions_have_63_bits(start, monkeypatch):
+    def start_late(self, layout, init=Submitter.__init__):
+        init(self, layout)
+        self._epochs = itertools.count(start, layout.stride)
+
     source, target = fresh(f"?group=a{start}"), fresh(f"?group=b{start}")
     groups = source.driver.peer_group, target.driver.peer_group
     for ring in source.driver.transport.connect(*groups):
@@ -115,9 +120,8 @@ def test_signals_and_ring_positions_have_63_bits(start):
         ring.doorbell.set(start)
         ring.completed.set(start)
     x, y = source.zeros(4, "i4"), target.zeros(4, "i4")
+    monkeypatch.setattr(Submitter, "__init__", start_late)
     graph = rc.jit(relay).capture(x, y)
-    runner = graph._capture.stages[0].runner
-    runner._submitter._epochs = itertools.count(start, runner._layout.stride)
     seen, gate = np.from_dlpack(y), hold(source)
     for _ in range(12):
         graph(x, y)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from queue_support import fresh
 
 import runtime_core as rc
 from runtime_core_hcq.cpu.codegen._emission._function import Function, Ref
@@ -30,9 +31,9 @@ TRANSPOSE = """def k(out, a):
 
 
 @pytest.fixture
-def marking(dev, monkeypatch):
+def marking(monkeypatch):
     """A device whose prefetches store 1 where they point."""
-    call = Function.call
+    dev, call = fresh(), Function.call
 
     def mark(f, result, name, overloads, *args):
         if name != "prefetch":
@@ -40,7 +41,6 @@ def marking(dev, monkeypatch):
         return f.store(Ref("i32", "1"), args[0])
 
     monkeypatch.setattr(Function, "call", mark)
-    monkeypatch.setattr(dev, "_programs", {})
     monkeypatch.setattr(dev.driver._cache, "get", lambda key, build: build())
     return dev
 

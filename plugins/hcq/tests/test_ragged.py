@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from queue_support import fresh
 
 import runtime_core as rc
 from runtime_core_hcq.cpu.codegen._emission import _subgroup
@@ -96,11 +97,11 @@ def test_many_more_rows_and_types(cpu, body):
     ],
 )
 def test_a_loop_is_split_only_if_its_reads_can_go_first_and_vectors_are_fast(
-    dev, written, body, splits_vectors, applies, monkeypatch
+    written, body, splits_vectors, applies, monkeypatch
 ):
+    dev = fresh()
     target = replace(dev.driver._target, splits_vectors=splits_vectors)
     monkeypatch.setattr(dev.driver, "_target", target)
-    monkeypatch.setattr(dev, "_programs", {})
     monkeypatch.setattr(dev.driver._cache, "get", lambda key, build: build())
     ints, floats = dev.zeros(1, np.int32), dev.zeros((3, 1), np.float32)
     rc.kernel_from_source(TEXT.format(body))[0, 64](floats, ints, ints, ints, floats[0])

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from queue_support import fresh
 
 import runtime_core as rc
 from runtime_core_conformance.cases.differential.kernels import Program
@@ -14,12 +15,11 @@ from runtime_core_hcq.cpu.codegen import generate
 
 
 @pytest.fixture
-def assembly(dev, monkeypatch):
+def assembly(monkeypatch):
     """The assembly for a target of a kernel, given a launch that runs nothing."""
 
     def compile_for(name, text, block, *args):
-        spy, target = Mock(), TARGETS[name]
-        monkeypatch.setattr(dev, "_programs", {})
+        dev, spy, target = fresh(), Mock(), TARGETS[name]
         monkeypatch.setattr(_driver.CpuDriver, "compile", spy)
         args = [dev.array(a) if isinstance(a, np.ndarray) else a for a in args]
         rc.kernel_from_source(text)[0, block](*args)
