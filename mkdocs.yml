@@ -48,6 +48,7 @@ nav:
   - API:
       - reference/api.md
   - Project:
+      - project/architecture.md
       - project/development.md
 
 # With --strict, each of these warnings fails the build.

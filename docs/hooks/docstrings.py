@@ -21,10 +21,16 @@ class UsersView(griffe.Extension):
         if pkg.name != "runtime_core":
             return
         for name in MADE_BY_THE_RUNTIME:
-            pkg[name].final_target.members.pop("__init__", None)
+            _hide_constructor(pkg[name].final_target)
         for name in rc.__all__:
             if pkg[name].is_class:
                 _adopt_from_private_bases(pkg[name].final_target)
+
+
+def _hide_constructor(cls: griffe.Class) -> None:
+    private_bases = [base for base in cls.mro() if base.name not in rc.__all__]
+    for each in (cls, *private_bases):
+        each.members.pop("__init__", None)
 
 
 def _adopt_from_private_bases(cls: griffe.Class) -> None:
