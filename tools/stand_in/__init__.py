@@ -1,4 +1,9 @@
-"""A strict stand-in for `libcuda.so.1`, for tests on machines with no GPU."""
+"""A strict stand-in for `libcuda.so.1`, for tests on machines without a GPU.
+
+`driver/` implements the driver's entry points, `translator/` turns a cubin's PTX into
+C, and `machine/` runs the result. A violation is a call or a kernel that breaks one of
+CUDA's rules. `README.md` says what the stand-in enforces.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +20,19 @@ __all__ = ["Settings", "StandIn", "environment", "load"]
 
 
 class Settings(TypedDict, total=False):
-    """What the stand-in pretends to be. One left out is inherited, or has its default.
+    """What the stand-in pretends to be.
+
+    A setting that is left out comes from the parent process's environment, or else has
+    the default that is given in parentheses.
 
     Attributes:
         seed: Decides the order of streams, graph nodes, blocks and threads (0).
         capability: The compute capability of every device ("9.0").
-        devices: How many there are (2). With 0, `cuInit` gives NO_DEVICE.
-        peer_access: Whether one device can be given access to another's memory (True).
-        driver_version: As `cuDriverGetVersion` gives it (13000).
-        memory_nbytes: Each device's memory (16 GiB). Only what is written costs any.
+        devices: The number of devices (2). With 0, `cuInit` returns NO_DEVICE.
+        peer_access: Whether a device can be given access to another's memory (True).
+        driver_version: What `cuDriverGetVersion` reports (13000).
+        memory_nbytes: Each device's memory (16 GiB). Only written pages use host
+            memory.
         log: A file to which every process appends its violations (none).
     """
 
@@ -37,7 +46,7 @@ class Settings(TypedDict, total=False):
 
 
 class StandIn:
-    """The library that this process has loaded, as a test sees it."""
+    """Lets a test observe and control the library that this process has loaded."""
 
     def __init__(self, path: str) -> None:
         self._library = library = ctypes.CDLL(path)
@@ -47,24 +56,27 @@ class StandIn:
         library.stand_in_has.restype = ctypes.c_bool
 
     def calls(self) -> Counter[str]:
-        """How often each entry point was called, by its name with no `_v2`."""
+        """Count the calls of each entry point. Names have no `_v2` suffix."""
         return Counter(_counts(self._library.stand_in_calls()))
 
     def reset_calls(self) -> None:
         self._library.stand_in_reset_calls()
 
     def inject(self, name: str, code: int, after: int = 0) -> None:
-        """Make an entry point fail once, after `after` successes. Sticky codes stay."""
+        """Make an entry point fail once with `code`, after `after` successes.
+
+        A sticky error, which CUDA never clears, makes later calls fail too.
+        """
         if not self._library.stand_in_has(name.encode()):
             raise ValueError(f"the stand-in has no entry point named {name!r}")
         self._library.stand_in_inject(name.encode(), int(code), after)
 
     def live(self) -> dict[str, int]:
-        """How many objects of each kind have been made and not destroyed."""
+        """Count the objects of each kind that have been made and not destroyed."""
         return _counts(self._library.stand_in_live())
 
     def violations(self) -> list[str]:
-        """Each rule that has been broken, in words, oldest first."""
+        """Describe each violation so far, oldest first."""
         texts = map(self._library.stand_in_violation, count())
         return [text.decode(errors="replace") for text in takewhile(bool, texts)]
 
@@ -73,7 +85,7 @@ _loaded: StandIn | None = None
 
 
 def environment(**settings: Unpack[Settings]) -> dict[str, str]:
-    """The variables to add to a child's environment for it to use the stand-in."""
+    """Return the environment variables that make a child process use the stand-in."""
     variables = _variables(settings)
     folders = [str(_build.library().parent), os.environ.get("LD_LIBRARY_PATH")]
     return variables | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
@@ -100,7 +112,7 @@ def load(**settings: Unpack[Settings]) -> StandIn:
 
 
 def _inherited_library() -> str | None:
-    """The build that `environment` chose for this process, even if it is outdated."""
+    """Return the build that the parent process chose, even if it is outdated."""
     for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep):
         if folder.startswith(str(_build.BUILD)):
             return os.path.join(folder, _build.SONAME)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 
 def main() -> None:
-    # Run as a folder, this file is in no package.
+    # `python tools/stand_in` runs this file outside its package, so make the package
+    # importable.
     sys.path[0] = str(Path(__file__).resolve().parents[1])
     import stand_in
 

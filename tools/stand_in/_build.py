@@ -1,4 +1,4 @@
-"""Building the library, once for each version of its sources."""
+"""Builds the library, once for each version of its sources."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ _SERVE = (
 
 
 def library() -> Path:
-    """The library's path. Processes may ask at once: one builds, and the rest wait."""
+    """Return the library's path, building it if needed.
+
+    If several processes ask at once, one builds it and the others wait.
+    """
     # Imported here, because the translator runs without installed packages.
     from unittest import SkipTest
 
@@ -61,7 +64,7 @@ def library() -> Path:
 
 
 def digest(files: list[Path], *texts: str) -> str:
-    """A name for what this kind of machine makes of these files and texts."""
+    """Return a cache key for building these files and texts on this architecture."""
     parts = [*(file.read_text(encoding="utf-8") for file in files), *texts]
     joined = "\0".join([platform.machine(), *parts])
     return hashlib.sha256(joined.encode()).hexdigest()[:20]
@@ -83,7 +86,7 @@ def _compile(path: Path, headers: str) -> None:
     includes = ["-isystem", headers, "-I", str(path.parent)]
 
     def compile_folder(name: str) -> str:
-        """As one unit, since most of the time goes to the standard templates."""
+        """Compile a folder as one unit, as the standard headers take most time."""
         output = str(path.with_name(f"{name}.o"))
         sources = sorted((FOLDER / name).glob("*.cpp"))
         options = [*_OPTIONS, _OPTIMISATION[name], *includes]

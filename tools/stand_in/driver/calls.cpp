@@ -33,7 +33,7 @@ Driver &make_driver() {
     return *new Driver{settings, Random{settings.seed}};
 }
 
-// Those after which cuda.h says that the process or the context is unusable.
+// The errors after which, according to cuda.h, the process or the context is unusable.
 bool is_sticky(CUresult code) {
     return code == CUDA_ERROR_ILLEGAL_ADDRESS || code == CUDA_ERROR_LAUNCH_TIMEOUT ||
            code == CUDA_ERROR_ASSERT ||
@@ -63,7 +63,7 @@ void admit(EntryPoint &entry_point, Needs needs) {
     if (needs >= CONTEXT) current_context();
 }
 
-// Text for Python, which is valid until this thread asks again.
+// Returns text to Python. It stays valid until this thread's next such call.
 const char *hand_over(std::string text) {
     thread_local std::string kept;
     kept = std::move(text);
@@ -133,7 +133,7 @@ EXPORT const char *stand_in_live() {
                driver.executables.objects.size()));
 }
 
-// Null after the last.
+// Returns null if there is no violation with this index.
 EXPORT const char *stand_in_violation(int index) {
     std::lock_guard lock(driver.mutex);
     if (size_t(index) >= driver.violations.size()) return nullptr;

@@ -6,7 +6,7 @@
 
 namespace {
 
-// The bytes at an address when the work runs. They stay in being while this is held.
+// Looks an address up when the work runs. The result keeps the memory alive.
 std::shared_ptr<u8> bytes_at(u64 address, u64 nbytes) {
     std::lock_guard lock(driver.mutex);
     try {
@@ -100,8 +100,8 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t nbytes, CUstream h
         on_device(from, nbytes);
         if (!is_pageable(to))
             return submit_copy(stream, {pinned(to, nbytes), from, nbytes});
-        // Staged, because a sticky error ends the wait and the caller may then free
-        // `to`.
+        // Copy through a buffer of our own. A sticky error ends the wait early, and the
+        // caller may then free `to` while the copy is still pending.
         std::shared_ptr<u8[]> staged(new u8[nbytes]);
         wait_for(submit(stream, [=](Random &) {
             std::memcpy(staged.get(), bytes_at(from, nbytes).get(), nbytes);

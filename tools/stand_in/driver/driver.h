@@ -37,7 +37,8 @@ struct Allocation : Region {
     ~Allocation();
 };
 
-// The point in a stream after its first `count` operations. With no stream, the past.
+// The point in a stream after its first `count` operations. A mark without a stream
+// counts as already reached.
 struct Mark {
     std::shared_ptr<Stream> stream;
     u64 count = 0;
@@ -45,7 +46,8 @@ struct Mark {
     bool reached() const;
 };
 
-// It runs without the mutex, and throws `Failure` for a sticky error.
+// One operation's work. It runs without the mutex, and throws `Failure` for a sticky
+// error.
 using Work = std::function<void(Random &)>;
 
 struct Operation {
@@ -191,7 +193,7 @@ struct Driver {
 // It is never destroyed, because work may still run while the process exits.
 extern Driver &driver;
 
-// Lets go of the mutex for a scope.
+// Releases the mutex until the end of the scope.
 struct Unlocked {
     Unlocked() { driver.mutex.unlock(); }
     ~Unlocked() { driver.mutex.lock(); }
@@ -199,10 +201,11 @@ struct Unlocked {
 
 // calls.cpp
 
-// What a call needs before it looks at its arguments. Each implies those before it.
+// What an entry point requires before it looks at its arguments. Each value includes
+// the earlier ones.
 enum Needs { NOTHING, INIT, HEALTH, CONTEXT };
 
-// Notes a violation, if the failure is one.
+// Records a violation, if the failure was caused by a broken rule.
 void report(const std::string &where, const Failure &);
 CUresult enter(const char *symbol, EntryPoint *&cached, Needs, void (*run)(void *),
                void *body);
@@ -236,7 +239,7 @@ Allocation &allocate(Allocation::Kind, Context &, u64 nbytes);
 void free_allocation(u64 address);
 // The allocation that holds all of these bytes; it throws if none does.
 const std::shared_ptr<Allocation> &allocation_at(u64 address, u64 nbytes);
-// Likewise, and `context` must be able to touch it.
+// Like `allocation_at`, but it also throws if `context` has no access to the memory.
 const std::shared_ptr<Allocation> &reachable_from(const Context &context, u64 address,
                                                   u64 nbytes);
 bool is_pageable(const void *);
@@ -250,7 +253,8 @@ Mark submit(const std::shared_ptr<Stream> &, Work, std::vector<Mark> waits = {})
 Mark end_of(const std::shared_ptr<Stream> &);
 // Lets the work before a mark run, in the background.
 void release(const Mark &);
-// Lets go of the mutex meanwhile. Throws the sticky error, if there is one.
+// Blocks until the mark is reached, releasing the mutex meanwhile. Throws the sticky
+// error, if there is one.
 void wait_for(Mark);
 
 // streams.cpp

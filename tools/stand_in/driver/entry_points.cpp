@@ -102,8 +102,8 @@ void name_error(CUresult code, const char **name) {
 
 }  // namespace
 
-// The bindings ask for every function at once, so one that we lack is no error. They
-// raise when it is called.
+// The bindings ask for every function at once, so it is not an error if we lack one.
+// They raise an exception only if that function is called.
 CUresult cuGetProcAddress(const char *name, void **address, int version,
                           cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
     *address = nullptr;

@@ -103,7 +103,8 @@ Action fill_action(const CUDA_MEMSET_NODE_PARAMS &given, CUcontext context) {
     return {fill, {&context_of(context), owner_of(fill.to, 1)}};
 }
 
-// What a node names may have been destroyed since it was added.
+// Checks a node again, as the objects that it uses may have been destroyed since it was
+// added.
 void check_again(const Action &action) {
     if (const Copy *copy = std::get_if<Copy>(&action.work)) check(*copy);
     if (const Fill *fill = std::get_if<Fill>(&action.work))
@@ -149,7 +150,8 @@ Step &step_to_change(CUgraphExec handle, CUgraphNode node_handle) {
     return own_steps(executable)[node.index];
 }
 
-// Refusals of copies and fills break no rule: a caller must expect them.
+// A refused update of a copy or a fill is not a violation, since callers must expect
+// it.
 void update(CUgraphExec executable, CUgraphNode node, Action action) {
     Step &step = step_to_change(executable, node);
     const Action &original = *driver.nodes[node]->action;
@@ -271,7 +273,8 @@ CUresult cuGraphExecDestroy(CUgraphExec handle) {
     return call(__func__, HEALTH, [&] { driver.executables.remove(handle); });
 }
 
-// Its events get the times of their nodes, but are complete only with the whole launch.
+// The graph's events get the times of their nodes, but they complete only when the
+// whole launch does.
 CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
     return call(__func__, CONTEXT, [&] {
         Executable &executable = *driver.executables[handle];

@@ -9,13 +9,13 @@
 
 namespace {
 
-// Device addresses are not the host's, so the host crashes if it reads one. Linux puts
-// nothing between these two on x86-64 or aarch64.
+// Device addresses are not mapped on the host, so a host that reads one crashes. Linux
+// maps nothing between these two addresses on x86-64 or aarch64.
 constexpr u64 FIRST_ADDRESS = 0x1000'0000'0000, LAST_ADDRESS = 0x5000'0000'0000;
 constexpr u64 GAP_NBYTES = 1 << 20, POISON_NBYTES = 8 << 20;
 constexpr int RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-// Aligned to 256 bytes, which is all that is promised, and to no more.
+// An address is aligned to exactly the 256 bytes that CUDA promises, and never to more.
 u64 new_address(u64 nbytes) {
     static u64 next = FIRST_ADDRESS + 256;
     if (nbytes > LAST_ADDRESS - next - 2 * GAP_NBYTES)
@@ -32,7 +32,8 @@ int poison_file() {
     throw Failure{CUDA_ERROR_OPERATING_SYSTEM, "cannot make the file of poison"};
 }
 
-// Copy-on-write views of one poisoned file, so that untouched gigabytes cost nothing.
+// Maps memory that is filled with POISON. All of it is copy-on-write views of one file,
+// so untouched gigabytes cost nothing.
 u8 *map_poison(u64 nbytes) {
     static int file = poison_file();
     u8 *data = static_cast<u8 *>(mmap(nullptr, nbytes, PROT_NONE, RESERVED, -1, 0));

@@ -15,7 +15,8 @@ void open_library(Module &module, const void *cubin) {
     module.contents = static_cast<const PtxModule *>(dlsym(library, "ptx_module"));
 }
 
-// A cubin runs on its own major architecture, from its own minor one up.
+// A cubin runs on cards of the same major version and the same or a later minor
+// version.
 void check_compatible(const PtxModule &contents) {
     u32 built = contents.architecture, device = driver.settings.architecture;
     bool fits = built / 10 == device / 10 && built <= device;
@@ -57,7 +58,8 @@ int function_attribute(const Function &function, CUfunction_attribute attribute)
 
 }  // namespace
 
-// Nothing promises that this waits for queued launches, so they fault instead.
+// CUDA does not promise that unloading waits for queued launches. This does not wait,
+// so such launches fault.
 void unload(CUmodule handle) {
     auto module = driver.modules.remove(handle);
     module->unloaded = true;
@@ -124,7 +126,7 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute,
     });
 }
 
-// As for a multiprocessor that has room for just one block of the largest kind.
+// Answers as if a multiprocessor had room for exactly one block of the largest size.
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction handle,
                                                      int threads,
                                                      size_t shared_nbytes) {

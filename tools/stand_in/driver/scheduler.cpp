@@ -1,4 +1,5 @@
-// When work runs: as late as is legal, in a random order, on background threads.
+// Decides when work runs: as late as CUDA allows, in a random order, on background
+// threads.
 #include <signal.h>
 
 #include <algorithm>
@@ -59,7 +60,7 @@ void run_next(const std::shared_ptr<Stream> &stream) {
 void keep_a_worker_idle();
 
 void work() {
-    // A thread inherits these from its maker, which may be flushing subnormals.
+    // A thread inherits the float mode of its creator, which may flush subnormals.
     std::fesetenv(FE_DFL_ENV);
     sigset_t all;
     sigfillset(&all);
@@ -109,8 +110,9 @@ Mark submit(const std::shared_ptr<Stream> &stream, Work work, std::vector<Mark> 
 
 void release(const Mark &wanted) {
     if (wanted.reached() || wanted.stream->released >= wanted.count) return;
-    // Usually only what the mark needs, which shows a missing wait for a writer. But
-    // sometimes more, which shows a missing wait for a reader.
+    // Usually release only the work that the mark depends on, which exposes a caller
+    // that forgot to wait for a write. Sometimes release other streams too, which
+    // exposes a caller that forgot to wait for a read.
     std::vector<Mark> marks{wanted};
     for (auto &stream : driver.busy)
         if (stream != wanted.stream && driver.random.below(4) == 0)

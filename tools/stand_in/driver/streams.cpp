@@ -3,7 +3,8 @@
 
 namespace {
 
-// Asking counts as waiting, or a caller that polls would never see the work done.
+// A query lets the work run, as a wait does. Otherwise a caller that polls would never
+// see it finish.
 void query(const Mark &mark) {
     release(mark);
     if (!mark.reached()) throw Failure{CUDA_ERROR_NOT_READY};
@@ -30,7 +31,7 @@ CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
     });
 }
 
-// Its work still runs.
+// Work that is already queued on the stream still runs.
 CUresult cuStreamDestroy(CUstream handle) {
     return call(__func__, CONTEXT,
                 [&] { release(end_of(driver.streams.remove(handle))); });

@@ -1,4 +1,4 @@
-// The way to the translator, a Python process that lives as long as this one.
+// Talks to the translator, a Python process that lives as long as this one.
 #include <elf.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -41,7 +41,8 @@ public:
         posix_spawn_file_actions_init(&actions);
         posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
         posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-        // In a group of its own it does not get the terminal's Ctrl-C.
+        // Start it in its own process group, so that it does not get the terminal's
+        // Ctrl-C.
         posix_spawnattr_t attributes;
         posix_spawnattr_init(&attributes);
         posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -75,7 +76,8 @@ public:
     }
 };
 
-// The caller gives no size. A cubin ends with its tables of sections and segments.
+// The caller gives no size, so find where the cubin's ELF tables of sections and
+// segments end. They are the last things in the file.
 u32 size_of_cubin(const void *cubin) {
     REQUIRE(!std::strncmp(static_cast<const char *>(cubin), ELFMAG, SELFMAG),
             INVALID_IMAGE, "the image is not a cubin, and only those load here");

@@ -41,8 +41,8 @@ struct Block {
 // Throws a `Failure` that says which thread did `what`.
 [[noreturn]] void fault(const Thread &, CUresult, u32 line, const std::string &what);
 
-// Resumes those who waited only for a thread that has now ended.
+// Resumes the threads that were waiting only for this one, which has now ended.
 void leave_collectives(Thread &);
-// For when no thread can run: resumes some, or reports the deadlock.
+// Called when no thread can run. It resumes some threads, or reports a deadlock.
 void resolve_standstill(Block &);
 void multiply_matrices(Thread *lanes, const PtxCollective &);

@@ -29,7 +29,8 @@ std::string whereabouts(const Thread &thread) {
                   thread.operand, thread.waiting_at->line);
 }
 
-// Without `.aligned`, two instructions with the same qualifiers meet each other.
+// Whether two threads wait at the same collective. Without `.aligned`, two different
+// instructions count as the same if they have the same qualifiers.
 bool together(const Thread &one, const Thread &other) {
     const PtxCollective *a = one.waiting_at, *b = other.waiting_at;
     return one.operand == other.operand &&
@@ -151,7 +152,7 @@ void leave_collectives(Thread &thread) {
     try_barrier(block);
 }
 
-// Only now is it known which lanes reach an `activemask` together.
+// Which lanes reach an `activemask` together is known only once no thread can run.
 void resolve_standstill(Block &block) {
     const Thread *stuck = nullptr;
     for (Thread &thread : block.threads) {

@@ -38,7 +38,8 @@ void ptx_set_rounding(int rounding) {
 
 f32 ptx_flush(f32 x) { return std::fabs(x) < 0x1p-126f ? std::copysign(0.f, x) : x; }
 
-// A card gives this one NaN, whose full fraction breaks careless bit tricks.
+// A card gives this one NaN for every f32 result. All its fraction bits are set, which
+// exposes careless bit tricks.
 f32 ptx_finish_f32(f32 x, int flags) {
     if (flags) x = ptx_clamp(flags & FTZ ? ptx_flush(x) : x, flags);
     return x == x ? x : Register{.u32 = 0x7FFFFFFF}.f32;
@@ -93,8 +94,8 @@ u32 ptx_narrow(long double x, int type, int rounding, int flags) {
     return (magnitude | (negative ? format.sign() : 0)) << format.padding_bits;
 }
 
-// For 16-bit operands. An odd last bit stands for what was lost, so that rounding the
-// result again gives what rounding the exact one would.
+// An fma of 16-bit operands. An inexact result gets an odd last bit, so that rounding
+// it to 16 bits gives the same as rounding the exact result.
 f64 ptx_fma_to_odd(f64 a, f64 b, f64 c) {
     f64 product = a * b, sum = product + c, from_c = sum - product;
     f64 lost = (product - (sum - from_c)) + (c - from_c);

@@ -85,7 +85,7 @@ enum { FTZ = 1, SAT = 2, RELU = 4, SATFINITE = 8 };
 enum { UP, DOWN, BFLY, IDX };
 enum { ADD, AND, OR, XOR, MIN_U32, MAX_U32, MIN_S32, MAX_S32 };
 
-/* All that wait at one barrier or warp collective must name the same of these. */
+/* Describes a barrier or warp collective. Threads that meet must agree on it. */
 typedef struct {
     enum { BARRIER, WARP_SYNC, SHUFFLE, MATCH, REDUX, MMA, ACTIVEMASK } kind;
     const char *opcode;

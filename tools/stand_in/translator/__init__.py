@@ -1,6 +1,6 @@
-"""From a cubin to a host library, by way of its PTX and C.
+"""Turns a cubin into a host library, by translating its PTX to C and compiling that.
 
-The stand-in starts `serve` in a process of its own, with the standard library only.
+The stand-in runs `serve` in a separate process, which has only the standard library.
 """
 
 from ._server import serve

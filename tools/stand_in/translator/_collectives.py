@@ -8,7 +8,7 @@ from ._op import Handler, Op
 from ._syntax import Unsupported, elements
 
 _ALL_LANES = "~0u"
-# The depths that each input type has, with m16n8.
+# The values of k that each input type allows, for the shape m16n8.
 _MMA_DEPTHS = {
     "f16": (8, 16),
     "bf16": (8, 16),
@@ -28,7 +28,7 @@ def _join(
     *,
     aligned: bool = False,
 ) -> str:
-    """Bring `values` to a collective, and wait until `t->out` holds its results."""
+    """Return C that joins a collective with `values`; its results go to `t->out`."""
     fields = f'{kind}, "{op.opcode}", {op.line}, {int(aligned)}, {{{details}}}'
     stores = "".join(f"t->in[{i}] = {value};" for i, value in enumerate(values))
     return (

@@ -38,7 +38,11 @@ _CLASSES = {
 
 
 def _outcomes(op: Op, type: str) -> tuple[str, str]:
-    """Both outcomes for a pair of halves, or else the outcome and its opposite."""
+    """Return the two predicates of a comparison.
+
+    For a pair of halves there is one for each half. Otherwise they are the result and
+    its negation.
+    """
     relation, flush = _RELATIONS[op.need(*_RELATIONS)], bool(op.take("ftz"))
     combiner = op.take(*_COMBINERS)
     a, b, *c = op.sources(type, type, *["pred"] * bool(combiner))

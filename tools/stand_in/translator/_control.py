@@ -6,7 +6,8 @@ from ._frame import Symbol, lay_out
 from ._op import Handler, Op
 from ._syntax import Unsupported, elements
 
-# The library's function for each that the driver provides, and its parameters' types.
+# For each function that the real driver supplies to kernels, the function of our
+# library that replaces it, and the types of its parameters.
 _PROVIDED = {
     "vprintf": ("ptx_printf", ("u64", "u64")),
     "__assertfail": ("ptx_assertfail", ("u64", "u64", "u32", "u64")),
@@ -51,7 +52,10 @@ def _call(op: Op) -> str:
 def _call_function(
     op: Op, name: str, results: list[Symbol], arguments: list[Symbol]
 ) -> str:
-    """The callee's frame follows the caller's. Resuming the caller calls it again."""
+    """Return C that calls a device function, whose frame lies after the caller's.
+
+    If the callee suspends, resuming the caller calls it again, which resumes it.
+    """
     module = op.frame.module
     op.frame.callees.add(name)
     function = module.functions[name]

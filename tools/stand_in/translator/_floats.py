@@ -12,7 +12,8 @@ _ROUNDINGS = ("rn", "rz", "rm", "rp")
 _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _CONVERTIBLE = (*INTEGERS, *FLOATS, "tf32", "e4m3x2", "e5m2x2")
 
-# The number of sources, and the C. `f` is the suffix of C's functions for the type.
+# For each instruction, its number of source operands and its formula in C. `f` is the
+# suffix that C's math functions have for the type.
 _FORMULAS = {
     "add": (2, "{0} + {1}"),
     "sub": (2, "{0} - {1}"),
@@ -37,7 +38,7 @@ _APPROXIMABLE = ("div", "rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tan
 
 
 def numbers(value: str, type: str, flush: bool = False) -> list[str]:
-    """The one or two numbers that a value holds, from the low bits up."""
+    """Return the one or two numbers that are packed in a value, low bits first."""
     if type in INTEGERS or type == "f64":
         return [value]
     if type == "f32":
@@ -51,7 +52,7 @@ def numbers(value: str, type: str, flush: bool = False) -> list[str]:
 
 
 def packed(values: list[str], type: str, flags: str = "0", rounding: str = "rn") -> str:
-    """The reverse of `numbers`. For f32 and f64, C's mode does the rounding."""
+    """Undo `numbers`. For f32 and f64, C's current rounding mode applies."""
     if type == "f32":
         return f"ptx_finish_f32({values[0]}, {flags})"
     if type == "f64":
@@ -88,7 +89,7 @@ def _arithmetic(op: Op) -> str:
     if type == "f64" and flush:
         return _from_high_word(op, formula)
     if (op.name, accuracy) == ("div", "approx"):
-        # It multiplies by a reciprocal, which is 0 for so large a divisor.
+        # The instruction multiplies by a reciprocal, which is 0 for a huge divisor.
         formula = "__builtin_fabsf({1}) > 0x1p126f ? {0} * (0 / {1}) : {0} / {1}"
     suffix = "f" * (type == "f32")
     words = {
@@ -130,7 +131,7 @@ def _convert(op: Op) -> str:
         limited = f"ptx_limit({value}, {bits}, {signed})"
         return op.result(to, limited if op.take("sat") else value)
 
-    # Only an f32 is flushed, on either side.
+    # `.ftz` flushes only f32 values, whether they are the source or the result.
     flush = bool(op.take("ftz"))
     count = 2 if to.endswith("x2") and source == "f32" else 1
     values = [
@@ -141,7 +142,7 @@ def _convert(op: Op) -> str:
     if to_whole := op.take(*_TO_WHOLE):
         values = [f"__builtin_{_TO_WHOLE[to_whole]}({value})" for value in values]
     if to in INTEGERS:
-        op.take("sat")  # it always does
+        op.take("sat")  # A conversion to an integer always saturates.
         nan = 1 << bits - 1 if source == "f64" or bits == 64 else 0
         return op.result(to, f"ptx_to_integer({values[0]}, {bits}, {signed}, {nan:#x})")
     flags = _take_flags(op, "sat", "relu", "satfinite") + " | FTZ" * (

@@ -28,7 +28,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def lay_out(variables: Iterable[Variable]) -> list[int]:
-    """Where each starts, in a struct of them all."""
+    """Return the offset of each variable in a struct of them all."""
     starts, end = [], 0
     for variable in variables:
         starts.append(round_up(end, variable.alignment))
@@ -49,7 +49,8 @@ class Globals:
         if variable.space == "shared" and variable.extern:
             return Symbol("shared", "DYNAMIC_SHARED", 0)
         if variable.space == "shared":
-            # Aligned as it was declared, and no more.
+            # The array gets exactly the alignment that it declares, so that code which
+            # assumes more is caught.
             address = f"(SHARED_ARRAY({self._shared_count}) + {variable.alignment})"
             self._shared_count += 1
             return Symbol("shared", address, variable.nbytes)
@@ -92,7 +93,7 @@ class Frame:
         self.names = self.names.parents
 
     def new_number(self) -> int:
-        """For a label, or a point at which to resume."""
+        """Return an unused number for a label, or for a point at which to resume."""
         self._last_number += 1
         return self._last_number
 

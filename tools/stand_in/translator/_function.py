@@ -21,7 +21,7 @@ _HANDLERS = {
 
 
 def define(frame: Frame) -> str:
-    """The C definition. `frame` then holds the function's needs."""
+    """Return the function in C. Afterwards `frame` says how much memory it needs."""
     number = frame.module.numbers[frame.function.name]
     body = "\n".join(_statements(frame.function.body, frame))
     return (

@@ -17,7 +17,8 @@ _FORMULAS = {
     "min": ("T", "T T", "{0} < {1} ? {0} : {1}"),
     "max": ("T", "T T", "{0} > {1} ? {0} : {1}"),
     "sad": ("T", "T T T", "{2} + ({0} < {1} ? {1} - {0} : {0} - {1})"),
-    # The manual leaves the result for a divisor of 0 open. Neither case may trap here.
+    # The manual leaves the result unspecified for a divisor of 0. C would trap on that,
+    # and on dividing the most negative value by -1, so both are handled first.
     "div": ("T", "T T", "!{1} ? -1 : {signed} && {1} == -1 ? -{0} : {0} / {1}"),
     "rem": ("T", "T T", "!{1} ? -1 : {signed} && {1} == -1 ? 0 : {0} % {1}"),
     "shl": ("T", "T u32", "{1} < {bits} ? (u64){0} << {1} : 0"),
@@ -68,7 +69,7 @@ def _multiply(op: Op) -> str:
     a, b, *c = op.sources(type, type, *[result] * adds)
     if op.name.endswith("24"):
         a, b, bits = f"({a} << 8 >> 8)", f"({b} << 8 >> 8)", 16
-    # In 64 bits at least, which keeps C from promoting unsigned halves to int.
+    # Multiply in at least 64 bits, so C does not promote unsigned 16-bit values to int.
     product = f"(({wide if bits == 64 and part != 'lo' else type[0] + '64'}){a} * {b})"
     if part == "hi":
         product = f"(({type})({product} >> {bits}))"

@@ -12,7 +12,7 @@ INTEGERS = tuple(f"{kind}{bits}" for kind in "bsu" for bits in (8, 16, 32, 64))
 HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 FLOATS = ("f32", "f64", *HALVES)
 
-# The C type that holds each, which is also its member of a Register.
+# The C type that holds each PTX type. It is also the name of a member of `Register`.
 HOLDERS = {name: name.replace("b", "u") for name in INTEGERS} | {
     "pred": "u8",
     "f32": "f32",

@@ -97,7 +97,10 @@ def _is_within(symbol: Symbol, offset: int, nbytes: int) -> bool:
 
 
 def _take_order(op: Op) -> bool:
-    """Whether it synchronises. Accesses take effect at once, as any order allows."""
+    """Consume an access's ordering modifiers, and return whether it synchronises.
+
+    Every access takes effect at once here, which satisfies any ordering.
+    """
     op.take(*_SCOPES)
     while op.take(*_HINTS):
         pass
@@ -112,7 +115,7 @@ def _transfer(op: Op) -> str:
     parts, holder = elements(data), HOLDERS[as_bits(type)]
     if len(parts) != count:
         raise Unsupported(f"it is unknown with {len(parts)} values")
-    # A thread may be spinning on this address, until another runs.
+    # This thread may be spinning until another writes the address, so let others run.
     pause = op.suspend() if _take_order(op) else ""
     *_, pointer = _address(op, place, count * width(type) // 8)
     moves = "".join(
@@ -135,7 +138,7 @@ def _atomic(op: Op) -> str:
     elif update != "add":
         raise Unsupported("only .add is known on floats")
     elif type == "f32":
-        # It flushes subnormals in global memory, but not in shared memory.
+        # The instruction flushes subnormals in global memory, but not in shared memory.
         where = f"ptx_space_of({address})" if space == "GENERIC" else space
         flushed, kept = (_float_sum(values[0], type, flush) for flush in (True, False))
         new = f"{where} == SHARED ? {kept} : {flushed}"

@@ -17,7 +17,7 @@ _RECURSION_DEPTH = 64
 
 
 def translate(cubin: Cubin) -> str:
-    """C source, to be compiled after ptx.h."""
+    """Return the module as C source, which is compiled after ptx.h."""
     ptx = parse(cubin.ptx)
     target = re.fullmatch(r"sm_(\d+)([af]?)", ptx.header[".target"])
     if target is None or ptx.header[".address_size"] != "64":
@@ -77,7 +77,10 @@ def _ranges(symbols: Iterable[Symbol]) -> str:
 
 
 def _reachable(start: Frame, frames: Mapping[str, Frame]) -> list[Frame]:
-    """The functions that it calls, directly or not. It is among them if it recurses."""
+    """Return the functions that `start` calls, directly or through others.
+
+    `start` itself is among them only if it is recursive.
+    """
     found, names = [], sorted(start.callees)
     while names:
         if (frame := frames[names.pop()]) not in found:

@@ -26,9 +26,11 @@ _SPECIAL_REGISTERS = {
 
 
 class Op:
-    """A handler takes each modifier that it honours. Any left over is unknown.
+    """One PTX instruction, which a handler translates to C.
 
-    In the C that it returns, `t` is the thread and `r` the frame of registers.
+    The handler calls `take` for each modifier that it honours. A modifier that is left
+    over is reported as unsupported. In the C that a handler returns, `t` is the thread
+    and `r` is its frame of registers.
     """
 
     def __init__(self, instruction: Instruction, frame: Frame) -> None:
@@ -64,7 +66,7 @@ class Op:
         return f"(({holder})({self.frame.symbol(name).address} + {int(offset or 0)}))"
 
     def read_bits(self, operand: str, type: str) -> str:
-        """Likewise, but a float's bits, which no NaN can lose on the way."""
+        """Like `read`, but give a float as bits, which preserves a NaN's payload."""
         if type[0] != "f":
             return self.read(operand, type)
         if is_literal(operand):
@@ -78,7 +80,7 @@ class Op:
         return list(map(self.read, self.operands[1:], types))
 
     def write(self, operand: str, type: str, value: str) -> str:
-        """The statement that sets a register, which an integer fills by extension."""
+        """Return a statement that sets a register, extending an integer to fill it."""
         if operand == "_":
             return ""
         number, holder = self.frame.names.get(operand), HOLDERS[type]

@@ -1,4 +1,4 @@
-"""Answering the library's requests, from a cache where possible."""
+"""Answers the library's requests for translations, from a cache where possible."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""`make gpu-check`: all that only a card can show, in one offline run."""
+"""`make gpu-check`: runs the checks that need a real card, without a network."""

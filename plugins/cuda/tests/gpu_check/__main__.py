@@ -15,7 +15,7 @@ from . import _checks
 from ._checks import Check, Outcome
 from ._site import ROOT, make_site
 
-# By these shares of the limit the benchmarks, and then the plugin's tests, must end.
+# The benchmarks and the plugin's tests must end by these fractions of the time limit.
 _BENCHMARKS_END, _OWN_TESTS_END = 0.35, 0.55
 _MAX_OUTPUT_LENGTH = 30_000
 
@@ -25,8 +25,20 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--report", type=Path, default=ROOT / "out/gpu-check.md", metavar="FILE")
     add("--wheels", type=Path, default=ROOT / ".whl", metavar="DIR")
-    add("--limit", type=float, default=540, metavar="S", help="for the whole run")
-    add("--sample", type=float, default=1, metavar="SHARE", help="of the suite")
+    add(
+        "--limit",
+        type=float,
+        default=540,
+        metavar="S",
+        help="the time limit of the whole run, in seconds",
+    )
+    add(
+        "--sample",
+        type=float,
+        default=1,
+        metavar="SHARE",
+        help="the fraction of the conformance suite to run",
+    )
     return parser.parse_args()
 
 
@@ -51,7 +63,7 @@ def main() -> int:
             for outcome in (each.result() for each in as_completed(running)):
                 print(f"{outcome.title}: {outcome.verdict}", flush=True)
                 outcomes.append(outcome)
-                # Each time, so that a run which is cut off leaves what it had.
+                # Write after each check, so that a run that is cut off has a report.
                 options.report.write_text(render(outcomes, options.sample), "utf-8")
 
     with tempfile.TemporaryDirectory() as folder:

@@ -49,7 +49,7 @@ class Check(NamedTuple):
     command: Sequence[str]
 
     def run(self, variables: Mapping[str, str], deadline: float) -> Outcome:
-        """`deadline` is on the monotonic clock."""
+        """Run the command, and stop it when `time.monotonic()` reaches `deadline`."""
         if not shutil.which(self.command[0]):
             return Outcome(self.title, "not run", 0, f"there is no {self.command[0]}")
         start = time.monotonic()
@@ -79,7 +79,7 @@ class Check(NamedTuple):
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    # Ctrl-C first, on which the suite ends its own workers.
+    # Send Ctrl-C first, which lets the conformance suite stop its own workers.
     for number in (signal.SIGINT, signal.SIGKILL):
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(process.pid, number)
@@ -100,12 +100,12 @@ def benchmarks() -> list[Check]:
 
 
 def own_tests() -> Check:
-    """One of them takes most of the card's memory, so nothing may run beside them."""
+    """The plugin's tests. They run alone, as one takes most of the card's memory."""
     return Check("The plugin's tests and assumptions", [*_PYTEST, "-rsP", _ON_DRIVER])
 
 
 def concurrent(share: float) -> list[Check]:
-    """The conformance suite, by area since compiling is what takes its time."""
+    """The checks that can run in parallel, as they spend most time compiling."""
     suite = [sys.executable, "-m", "runtime_core", "conformance", "cuda"]
     areas = sorted(init.parent.name for init in _CASES.glob("*/__init__.py"))
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]

@@ -20,7 +20,10 @@ _CARRIED = ["importlib_metadata", "pluggy"]
 def make_site(folder: Path, wheels: Path) -> dict[str, str]:
     """Fill a folder, and return the variables with which a child process uses it."""
     for name in filter(_is_missing, _MODULES):
-        raise SystemExit(f"this Python lacks {name}; name another with PYTHON=...")
+        raise SystemExit(
+            f"this Python lacks {name}; install it, or choose another Python with "
+            "`make gpu-check PYTHON=...`"
+        )
     for wheel in wheels.glob("*.whl"):
         if _is_missing(wheel.name.partition("-")[0]):
             with zipfile.ZipFile(wheel) as archive:
@@ -29,7 +32,7 @@ def make_site(folder: Path, wheels: Path) -> dict[str, str]:
         if not (folder / name).exists():
             raise SystemExit(
                 f"this Python lacks {name}; run `make gpu-wheels` on a machine with a "
-                f"network, and bring {wheels.name}/ along"
+                f"network, and copy {wheels.name}/ to this one"
             )
     for member in _MEMBERS:
         _write_metadata(ROOT / member, folder)

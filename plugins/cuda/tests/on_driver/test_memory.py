@@ -89,7 +89,7 @@ def test_small_uploads_do_not_wait_or_overwrite_each_other(dev, stand_in):
     dev.synchronize()
     calls = calls_of(stand_in, lambda: [x[i].copy_from(i) for i in range(50)])
     assert calls["cuMemcpyHtoDAsync"] == 50
-    # At most a look at the queue's depth, and one at the ring.
+    # The limit on the queue's depth may query one event, and so may the upload ring.
     assert calls["cuEventQuery"] <= 2
     assert items(x) == list(range(50))
 
@@ -142,7 +142,8 @@ def test_the_device_survives_running_out_of_memory(dev):
 def test_the_queues_depth_is_bounded(dev):
     x = dev.zeros(1, "i4")
     add.over(1)(x, x, 1)
-    # The stand-in runs nothing that nobody waits for, and a wait here would hide that.
+    # The stand-in runs work only when something waits for it. So the marker is reached
+    # only if one of the launches has waited for room.
     marker = dev.driver.mark()
     for _ in range(_stream.MAX_DEPTH + _stream.MAX_DEPTH // 4):
         add.over(1)(x, x, 1)
@@ -150,7 +151,7 @@ def test_the_queues_depth_is_bounded(dev):
 
 
 def test_a_long_kernel_lets_time_outs_and_ctrl_c_through(dev):
-    # It gives up after 30 s, as a card need not run the side stream beside it.
+    # The kernel gives up after 30 s, as a card need not run another stream beside it.
     text = """
         __device__ unsigned long long now() {
             unsigned long long ns;
@@ -190,7 +191,7 @@ def test_ctrl_c_during_copies_between_cards_leaves_no_lock_held(dev, other):
         for i in range(300):
             with suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, 1e-4 + i * 1e-6)
-                # Python swallows one that strikes inside a finaliser.
+                # Repeat, as Python ignores an interrupt that arrives in a finaliser.
                 for _ in range(100):
                     y.copy_from(x)
                 signal.setitimer(signal.ITIMER_REAL, 0)
@@ -212,7 +213,7 @@ def test_times_add_up_across_changes_of_the_clocks_anchor(dev, monkeypatch):
     for _ in range(1500):
         events.append(dev.event())
         dev.synchronize()
-    # In reverse, which would recurse through a chain of anchors if there were one.
+    # Ask in reverse order. If anchors formed a chain, this would recurse through it.
     times = [-events[-1].elapsed_s(event) for event in reversed(events)]
     assert times == sorted(times)
     assert 0 < times[-1] <= time.perf_counter() - start
