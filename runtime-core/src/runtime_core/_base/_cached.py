@@ -1,6 +1,7 @@
 """A cached property that takes no lock.
 
-Python 3.11's has one for all instances, which a forked child may inherit locked.
+In Python 3.11, `functools.cached_property` shares one lock between all instances. A
+child that is forked while another thread holds that lock would wait for ever.
 """
 
 from __future__ import annotations

@@ -11,10 +11,11 @@ _PASSED_OVER = tuple(f"{name}." for name in (*OWN_PACKAGES, "contextlib"))
 
 
 def caller() -> Location:
-    """The innermost line that is not the runtime's own."""
+    """The innermost line on the stack that is not in one of our own packages."""
     frame = sys._getframe(1)
-    # This runs for each recorded command, and under a tracer any call is slow. Our
-    # context managers are entered through contextlib.
+    # This runs for each recorded command. It calls no helper, because calls are slow
+    # while a recording traces them. contextlib is skipped as it enters our `with`
+    # blocks.
     while f"{frame.f_globals.get('__name__')}.".startswith(_PASSED_OVER) and (
         outer := frame.f_back
     ):

@@ -1,8 +1,8 @@
-"""Keeping `torch.compile` out of the runtime's code. Torch is never imported for it.
+"""Keeping `torch.compile` out of the runtime's code, without importing torch.
 
-Its tracer would rewrite every Python function that compiled code reaches. The public
-`torch.compiler.disable` wraps a function, which would double the cost of a launch for
-all who import torch, so this sets the same marks in place.
+Torch's tracer, Dynamo, would rewrite every Python function that a compiled model calls.
+`torch.compiler.disable` prevents that with a wrapper, which would double the cost of a
+launch. So this module sets the same marks on the functions themselves.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _DYNAMO = "torch._dynamo"
 
 
 def hide(function: Any) -> None:
-    """Make compiled code call a function, and all that it calls, as plain Python."""
+    """Make `torch.compile` run a function, and all that it calls, as plain Python."""
     if frames := sys.modules.get(f"{_DYNAMO}.eval_frame"):
         function._torchdynamo_disable = True
         with suppress(AttributeError):  # these names are torch's private ones
@@ -35,14 +35,14 @@ def hide_package(package: ModuleType) -> None:
         sys.meta_path.insert(0, _AfterDynamo(package))
         return
     for name in package.__all__:
-        getattr(package, name)  # some are loaded late
+        getattr(package, name)  # import the lazy names, so that their functions exist
     for each in gc.get_objects():
         if type(each) is FunctionType and is_own(each.__globals__.get("__name__")):
             hide(each)
 
 
 class _AfterDynamo:
-    """An import hook, which leaves all other modules alone."""
+    """An import hook that calls `hide_package` right after Dynamo is imported."""
 
     def __init__(self, package: ModuleType) -> None:
         self._package = package

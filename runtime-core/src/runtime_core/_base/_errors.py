@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Text that cannot steer a terminal: control characters but `keep` are escaped."""
+    """Escape control characters, except those in `keep`, so a terminal shows them."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
@@ -29,7 +29,7 @@ class Location(NamedTuple):
         return f"{printable(self.file)}:{self.line}"
 
     def excerpt(self) -> str:
-        """The source line with a caret under the column, or "" with no source."""
+        """The source line with a caret under the column, or "" if it cannot be read."""
         # The name may come from a stored kernel, and reading a pipe would never end.
         if os.path.exists(self.file) and not os.path.isfile(self.file):
             return ""
@@ -42,7 +42,7 @@ class Location(NamedTuple):
 
 
 class Inlined(Location):
-    """A place in a helper. `calls` are the lines that lead there, innermost first."""
+    """A place in an inlined helper, and the `calls` that led there, innermost first."""
 
     calls: tuple[Location, ...]
 
@@ -62,17 +62,19 @@ class Inlined(Location):
 
 
 def calls_to(location: Location | None) -> tuple[Location, ...]:
-    """The lines that lead to a place, if it is in a helper."""
+    """The calls that led to a place in an inlined helper. Empty for any other place."""
     return location.calls if isinstance(location, Inlined) else ()
 
 
 class Error(Exception):
-    """The base of every error of the runtime.
+    """The base class of every error that the runtime raises.
+
+    `str(error)` shows the location, the message, the line of source and the hint.
 
     Attributes:
-        message: The cause.
-        location: The place in the user's source, where there is one.
-        hint: A way forward, where there is one.
+        message: What went wrong.
+        location: The `file` and `line` in your source that caused it, or None.
+        hint: What you can do about it, or None.
     """
 
     def __init__(
@@ -93,11 +95,11 @@ class Error(Exception):
 
 
 class CompileError(Error, ValueError):
-    """A kernel cannot be compiled."""
+    """A kernel breaks a rule of the language, or its device cannot compile it."""
 
 
 class ArgumentError(Error, TypeError, ValueError):
-    """A call was refused, and nothing of it ran."""
+    """A call was given an argument that it cannot take, and none of its work ran."""
 
 
 class OutOfRange(ArgumentError, IndexError):
@@ -109,7 +111,9 @@ class ExchangeError(ArgumentError, BufferError):
 
 
 class KernelFault(Error, RuntimeError):
-    """A kernel indexed out of range or failed an assertion.
+    """A kernel indexed out of range or failed an assertion while it ran.
+
+    Launches are asynchronous, so a later wait or read raises this, and not the launch.
 
     Attributes:
         index: The offending index, or None for an assertion.
@@ -122,36 +126,40 @@ class KernelFault(Error, RuntimeError):
     def __init__(
         self, message: str, *, at: Location | None = None, hint: str | None = None
     ) -> None:
-        # In the message, the calls reach the host by any way that a fault can.
+        # The calls go into the message, because a plain location and a message are all
+        # that survives when a fault is pickled or sent from a remote device.
         message += "".join(f", called from {call}" for call in calls_to(at))
         super().__init__(message, at=at and Location(*at), hint=hint)
 
 
 class CaptureError(Error, RuntimeError):
-    """A jitted function did something that a replay could not repeat."""
+    """A jitted function did something that a replay could not repeat.
+
+    Examples are reading a buffer, and branching on a number that is an argument.
+    """
 
 
 class OutOfMemory(Error, MemoryError):
-    """A device cannot supply an allocation."""
+    """A device has too little free memory for an allocation."""
 
 
 class DeviceUnavailable(Error, RuntimeError):
-    """A device's plugin, driver or hardware is missing or broken."""
+    """A device cannot open: its plugin, driver or hardware is missing or broken."""
 
 
 class DeviceLost(Error, RuntimeError):
-    """A device has failed for good, and its buffers with it."""
+    """A device has failed permanently. Neither it nor its buffers can be used again."""
 
 
 class WaitTimeout(Error, TimeoutError):
-    """A wait ran out of time. The work goes on."""
+    """A wait reached its timeout. The work continues, and you can wait for it again."""
 
 
 class FormatError(Error, ValueError):
-    """Stored data is damaged, foreign or from a newer version."""
+    """A saved graph or stored IR is damaged, in another format, or too new to read."""
 
 
-# Tracebacks then show the public name. Pickle looks a class up by it, so the private
-# subclasses keep their own.
+# Make tracebacks show `runtime_core.Error` and so on. Pickle finds a class by its
+# module, so the subclasses that `runtime_core` does not export keep their real one.
 for _class in (Error, *Error.__subclasses__()):
     _class.__module__ = "runtime_core"

@@ -13,7 +13,7 @@ from runtime_core._base._errors import ArgumentError
 
 
 def require_plain(path: Path) -> None:
-    """Raise for a folder, a pipe or a device."""
+    """Raise `ArgumentError` if `path` is a folder, a pipe or a device file."""
     if path.exists() and not path.is_file():
         raise ArgumentError(
             f"{path} is a folder or a special file", hint="give the name of a file"
@@ -22,7 +22,7 @@ def require_plain(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once it is whole and on the disk."""
+    """Open a temporary file, which replaces `path` once it is complete and on disk."""
     target = Path(os.path.realpath(path))
     require_plain(path)
     draft = target.with_name(f".{os.urandom(8).hex()}.saving")
@@ -35,7 +35,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        # The draft's name would mean nothing to the user.
+        # Report the user's path, and not the name of the temporary file.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         with suppress(OSError):

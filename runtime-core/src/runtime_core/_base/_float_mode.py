@@ -1,4 +1,7 @@
-"""Keeping subnormals on a host thread that another library has set to flush them."""
+"""Computing with subnormal floats, even if another library has switched them off.
+
+Loading code that was built with `-ffast-math` can make a thread flush them to zero.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,14 @@ from typing import Any, ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-# Half of it is subnormal, and so 0 on a thread that flushes operands or results.
+# Half of this number is subnormal, so it comes out as 0 on a thread that flushes.
 _LEAST_NORMAL = 2.0**-1022
-# The C library's FE_DFL_ENV, and more room than its fenv_t takes.
+# The C library's FE_DFL_ENV, and a size that is large enough for its fenv_t.
 _DEFAULT_ENVIRONMENT, _ENVIRONMENT_NBYTES = -1, 256
 
 
 def keeping_subnormals(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """A function that runs in IEEE's default mode, and then restores the thread's."""
+    """Decorate a function to run in IEEE's default mode, then restore the thread's."""
 
     @wraps(function, assigned=("__name__", "__qualname__", "__doc__", "__module__"))
     def kept(*args: Any, **kwargs: Any) -> _T:

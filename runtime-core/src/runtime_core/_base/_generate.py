@@ -1,4 +1,7 @@
-"""Generated Python: one flat function is far cheaper than a lean general one."""
+"""Generating Python functions for the fast paths.
+
+Straight-line code for one case runs far faster than a general loop over all cases.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from runtime_core._base._dynamo import hide
 
 
 class Source:
-    """The lines of one function, and the objects that they name."""
+    """Collects the lines of one function, and the objects that those lines refer to."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -23,27 +26,27 @@ class Source:
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
-        """Append a compound statement, whose body is what is appended meanwhile."""
+        """Append a header such as `if x:`, and indent the lines added in the `with`."""
         self._lines.append(header)
         body = len(self._lines)
         yield
         self._lines[body:] = [f"    {line}" for line in self._lines[body:] or ["pass"]]
 
     def name(self, value: object) -> str:
-        """An expression for an object, which the function keeps alive."""
+        """A global name for an object, which the generated function keeps alive."""
         if id(value) not in self._names:
             self._names[id(value)] = name = f"k{len(self._names)}"
             self._namespace[name] = value
         return self._names[id(value)]
 
     def own_name(self, value: object) -> str:
-        """Like `name`, but a global that nothing else uses, so it can be rebound."""
+        """Like `name`, but the name is never shared, so it can be rebound later."""
         name = f"g{len(self._namespace)}"
         self._namespace[name] = value
         return name
 
     def let(self, expression: str) -> str:
-        """Append an assignment to a new variable, and return that."""
+        """Append an assignment to a new local variable, and return its name."""
         name = f"t{len(self._lines)}"
         self._lines.append(f"{name} = {expression}")
         return name
@@ -53,12 +56,13 @@ class Source:
         body = "".join(f"\n    {line}" for line in self._lines)
         code = compile(f"def {name}({parameters}):{body}", "<runtime_core>", "exec")
         exec(code, self._namespace)
-        # Left in its own globals, it would keep what it names until a collection.
+        # If it stayed in its own globals, that cycle would keep all the named objects
+        # alive until the next garbage collection.
         function: Callable[..., Any] = self._namespace.pop(name)
         hide(function)
         return function
 
 
 def tuple_of(items: Any) -> str:
-    """The display of a tuple of expressions."""
+    """The source of a tuple of these expressions, such as `(a, b, )`."""
     return f"({''.join(f'{item}, ' for item in items)})"

@@ -21,7 +21,8 @@ from runtime_core._base._names import OWN_PACKAGES
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<unset>"})()
 
-# The ways of reading, as expressions over an owner and a key.
+# A *way* is how a guard reads: an expression in which {0} is the object that is read
+# (the *owner*), and {1} is the name, index or other *key*.
 NAME = "{0}.get({1}, {missing})"
 CELL = "{0}.cell_contents"
 ATTRIBUTE = "getattr({0}, {1}, {missing})"
@@ -31,14 +32,15 @@ CONTEXT = "{0}.get({missing})"
 ITEM = "{0}[{1}]"
 LENGTH = "len({0})"
 MEMBER = "({1} in {0})"
-# The key of these two is the built-in class, so that no method of a subclass runs.
+# For ITEMS and PAIRS the key is the built-in base class, so that no method of the
+# user's subclass runs. PAIRS gives a mapping's keys, followed by its values.
 ITEMS = "tuple({1}.__iter__({0}))"
 PAIRS = "(*{1}.keys({0}), *{1}.values({0}))"
 CALL = "{1}({0})"
 
-# Up to so many items are compared one by one, which is twice as fast as a loop.
+# Containers of up to this many items get a test for each: twice as fast as a loop.
 _MAX_UNROLLED = 64
-# From so many guards on, one test of them all saves a third of the time.
+# With this many guards or more, one `try` around them all saves a third of the time.
 _MIN_JOINED = 12
 
 _bits = struct.Struct("d").pack
@@ -49,18 +51,18 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 @lru_cache(maxsize=1024)
 def is_trusted(module_name: object) -> bool:
-    """Whether a module belongs to Python, NumPy or us, so that guards stop at it."""
+    """Whether a module is Python's, NumPy's or ours. Guards do not follow its code."""
     top = str(module_name).partition(".")[0]
     if top in sys.stdlib_module_names:
         # A user's own module may share a name with a standard one.
         file = getattr(sys.modules.get(top), "__file__", None)
         return file is None or file.startswith(_STANDARD_LIBRARY)
-    # Each named tuple's `__new__` has such a module of its own.
+    # The `__new__` that Python generates for a named tuple has a made-up module name.
     return top in _TRUSTED or top.startswith("namedtuple_")
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether two objects are one, or are immutable and cannot be told apart."""
+    """Whether two objects are identical, or are immutable and cannot be told apart."""
     if a is b:
         return True
     kind = type(a)
@@ -82,14 +84,19 @@ def same(a: Any, b: Any) -> bool:
 
 @cache
 def reader(way: str) -> Callable[[Any, Any], Any]:
-    """The function of an owner and a key that reads in that way."""
+    """A function `read(owner, key)` for one of the ways above."""
     source = Source()
     source.line("return " + way.format("owner", "key", missing=source.name(MISSING)))
     return source.function("owner, key")
 
 
 class Guard:
-    """One read, and what it gave. `label` names it for people."""
+    """Remembers one read of the user's state and its value, to check it again later.
+
+    Args:
+        label: How messages spell the read, such as `self.weights`.
+        way: One of the ways above, which is applied to `owner` and `key`.
+    """
 
     __slots__ = ("key", "label", "owner", "value", "way")
 
@@ -104,7 +111,7 @@ class Guard:
 
     @property
     def change(self) -> str:
-        """What has happened when it does not hold, in words."""
+        """A phrase for messages, which says what has happened if the guard fails."""
         is_name = self.way not in (LENGTH, MEMBER, ITEMS, PAIRS, CALL)
         return f"{self.label} {'was rebound' if is_name else 'has changed'}"
 
@@ -122,6 +129,7 @@ class Guard:
         return guard
 
     def holds(self) -> bool:
+        """Whether the read still gives the remembered value."""
         return same(self.read(), self.value)
 
 
@@ -137,7 +145,9 @@ def write_guards(
 ) -> None:
     """Append checks that run the statement `on_failure(guard)` at the first change.
 
-    `name` gives the expression for an owner or a value, if not `source.name`.
+    `name` gives the expression for an owner or a value. The default is `source.name`.
+    With many guards, quick identity tests run first, and the exact checks only if one
+    of those fails.
     """
     name = name or source.name
     missing, is_same = source.name(MISSING), source.name(same)
@@ -173,15 +183,16 @@ def write_guards(
 
 
 class _Check:
-    """A guard as source code.
+    """The source code that checks one guard.
 
     Args:
-        unpacked: By id, the local name of each item that earlier checks have tested.
+        unpacked: The local variables that earlier checks have unpacked container items
+            into, by each item's id.
 
     Attributes:
-        read: The expression for what it reads.
+        read: The expression that repeats the guard's read.
         tests: Quick conditions, which may raise. If all are true, the guard holds.
-        unpacking: The statements that must run before them.
+        unpacking: The statements that must run before `tests`.
     """
 
     def __init__(
@@ -199,7 +210,7 @@ class _Check:
         self.read = way.format(owner, text, missing=source.name(MISSING))
         self.tests: list[str] = []
         self.unpacking: list[str] = []
-        # Operators are several times as fast as calls, unless they raise.
+        # Prefer operators, which are several times as fast as calls unless they raise.
         if guard.value is MISSING:
             if way == OWN_ATTRIBUTE or (way == NAME and kind is dict):
                 table = owner if way == NAME else f"{owner}.__dict__"
@@ -217,11 +228,13 @@ class _Check:
                 self._unroll(source, owner, unpacked)
         elif way == LENGTH:
             self.tests = [f"{self.read} == {value}"]
-        # An array's shape is a new tuple each time, as is a variable of `os.environ`.
+        # `is` cannot test a read that makes a new object each time, as an array's
+        # `shape` and an item of `os.environ` do.
         elif way != CALL and guard.read() is guard.value:
             self.tests = [f"{quick} is {value}"]
 
     def _unroll(self, source: Source, owner: str, unpacked: dict[int, str]) -> None:
+        """Test each item of a small container on a line of its own."""
         items, runs = self.guard.value, {owner: self.guard.value}
         if self.guard.way == PAIRS:
             half = len(items) // 2
@@ -229,8 +242,8 @@ class _Check:
         if len(runs[owner]) > _MAX_UNROLLED:
             return
         for iterable, run in runs.items():
-            # Equality is far quicker, but it cannot tell 1 from 1.0 or from True. It
-            # serves for keys that are names, which a dict itself tells apart by it.
+            # `==` on a list is far quicker, but cannot tell 1 from 1.0 or from True. So
+            # it is used only for an empty container, and for keys that are all strings.
             are_keys = self.guard.way == PAIRS and iterable == owner
             if not run or (are_keys and all(type(item) is str for item in run)):
                 self.tests.append(f"[*{iterable}] == {source.name(list(run))}")

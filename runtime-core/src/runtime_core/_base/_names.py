@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-# The core, and the libraries whose names it offers. Their lines are not the user's.
+# The core, and the libraries whose names it exports. Errors never point into these.
 OWN_PACKAGES = frozenset(
     {
         "runtime_core",
@@ -25,24 +25,24 @@ def is_own(module_name: object) -> bool:
 
 
 def importable_name(value: Any) -> str | None:
-    """A name by which an object's module has it, if there is one."""
+    """The name under which an object can be imported from its module, if it has one."""
     name: str = getattr(value, "__qualname__", "")
     found = module = sys.modules.get(value.__module__)
     for part in name.split("."):
         found = getattr(found, part, None)
     if found is value:
         return name
-    # As after `fast = rc.jit(slow)`.
+    # It may have been assigned to another name, as in `fast = rc.jit(slow)`.
     members = list(getattr(module, "__dict__", {}).items())
     return next((name for name, member in members if member is value), None)
 
 
 def travels_by_value(value: Any) -> bool:
-    """Whether cloudpickle is at work on an object that its receiver cannot import."""
+    """Whether cloudpickle is pickling an object that the receiver could not import."""
     if value.__module__ != "__main__" and importable_name(value):
         return False
     frame: FrameType | None = sys._getframe()
-    # joblib and Ray have copies of it under their own names.
+    # joblib and Ray bundle cloudpickle inside their own packages.
     while frame and "cloudpickle" not in str(frame.f_globals.get("__name__")).split(
         "."
     ):
@@ -53,7 +53,10 @@ def travels_by_value(value: Any) -> bool:
 def lazy_names(
     package: str, homes: Mapping[str, Sequence[str]]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `homes` has names by their module."""
+    """Make a package's `__getattr__` and `__dir__`, which import names at first use.
+
+    `homes` maps each module to the names that it provides.
+    """
     namespace = vars(sys.modules[package])
 
     def load(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""What IPython needs to treat kernels as it treats functions. It is never imported."""
+"""Support for IPython's `%autoreload` and `%%time`, without importing IPython."""
 
 from __future__ import annotations
 
@@ -9,18 +9,19 @@ from typing import Any
 
 
 class Reloadable:
-    """A decorated function, which `%autoreload` updates where others hold it."""
+    """The base of decorated functions that `%autoreload` should update in place."""
 
     def __init__(self) -> None:
-        # A reload decorates the new functions before it applies these rules.
+        # A reload runs the decorators again before it applies its update rules, so this
+        # is early enough to add ours.
         autoreload = sys.modules.get("IPython.extensions.autoreload")
         rules = getattr(autoreload, "UPDATE_RULES", [_RULE])
         if _RULE not in rules:
             rules.append(_RULE)
 
     def _reload(self, new: Any) -> None:
-        """Become like `new`, which is of the same class."""
-        # Whatever was compiled or recorded from the old code has a guard on it.
+        """Take the code of `new`, which is the reloaded version of this object."""
+        # Kernels and captures guard `__code__`, so they notice the change themselves.
         with suppress(AttributeError, ValueError):
             vars(self)["__wrapped__"].__code__ = new.__wrapped__.__code__
 
@@ -32,7 +33,7 @@ _RULE = (
 
 
 def timed_cell(file: str) -> list[str]:
-    """The lines of the `%%time` cell that is running, if `file` stands for that."""
+    """The source lines of the running `%%time` cell, if `file` is that cell's name."""
     frame: FrameType | None = sys._getframe() if file == "<timed exec>" else None
     while frame:
         if frame.f_globals.get("__name__") == "IPython.core.magics.execution":

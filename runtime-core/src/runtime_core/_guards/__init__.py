@@ -7,9 +7,11 @@ user's code, and else `UNKNOWN`. Each read of an *outside* object, which is one 
 function did not make, becomes a guard.
 
 An object *escapes* when it goes where shadows cannot follow, such as into a builtin.
-All that the builtin could then read is guarded, and what no guard can cover is a *gap*,
-which keeps the step out of the cache. One rule makes this safe: every outside object
-that can hide in an `UNKNOWN` has escaped.
+Everything that the builtin could read from it is then guarded. One rule makes this
+safe: an outside object may be inside an `UNKNOWN` only after it has escaped.
+
+A use that no guard can cover is a *gap*, which keeps the step out of the cache. "The
+user's code" means all Python outside the standard library, NumPy and our own packages.
 
 Each module imports only those listed before it:
 
@@ -21,6 +23,6 @@ Each module imports only those listed before it:
 - `_escapes`: the guards for an object that has escaped.
 - `_calls`: what a call does with its arguments.
 - `_bytecode`, `_stack`, `_frame`: instructions, and what each does to the shadows.
-- `_instructions`, `_tracer`: hearing from Python what is about to run.
-- `_watcher`: all of these together.
+- `_instructions`, `_tracer`: the hooks through which Python reports what runs next.
+- `_watcher`: all of these together, for the JIT to use.
 """

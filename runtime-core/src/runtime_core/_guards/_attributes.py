@@ -33,17 +33,18 @@ _LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 
 class Attributes:
-    """Each method that reads returns a shadow, which is `Hidden` if it cannot tell.
+    """Guards reads and stores of attributes, following Python's rules for lookup.
 
-    Owners are real objects. Those that the function made need guards only on their
-    classes.
+    A method that reads returns the value's shadow, which is `Hidden` if the value
+    cannot be found without running code. An `owner` is always a real object. If the
+    function made it, only its class needs guards.
     """
 
     def __init__(self, reads: Reads, items: Items) -> None:
         self._reads, self._items = reads, items
 
     def read(self, owner: Any, name: str) -> Any:
-        """`owner.name`. A method of any kind comes as a `MethodType`."""
+        """Guard `owner.name`. A method of any kind is returned as a `MethodType`."""
         kind = type(owner)
         if kind in ATOMS:
             return UNKNOWN if kind is Var else getattr(owner, name, UNKNOWN)
@@ -68,7 +69,7 @@ class Attributes:
         return value if is_plain else Hidden((value,))
 
     def special(self, owner: Any, name: str) -> Any:
-        """A special method, which Python looks for on the class alone."""
+        """Guard a special method, which Python looks up on the class alone."""
         self.type_of(owner)
         return self._inherited(owner, name, type(owner).__mro__)
 
@@ -91,7 +92,7 @@ class Attributes:
                 return None
         elif home is object or role_of(kind) is not Role.OPAQUE:
             return None
-        # The setter may do anything, as that of a dict which sets its items does.
+        # A compiled `__setattr__` may do anything, such as set an item of a dict.
         self._items.change(owner)
         return Hidden((owner,))
 
@@ -103,7 +104,7 @@ class Attributes:
         return kind
 
     def namespace(self, owner: Any) -> Any:
-        """`vars(owner)`, or the dict behind that of a class."""
+        """Guard `vars(owner)`. For a class, give the real dict and not its proxy."""
         reads, table = self._reads, own_attributes(owner)
         label = f"vars({reads.label(owner)})"
         if issubclass(type(owner), type):
@@ -116,7 +117,7 @@ class Attributes:
         return reads.read(label, _guard.CALL, owner, own_attributes)
 
     def all_of(self, owner: Any) -> list[Any]:
-        """Shadows that lead to every attribute that an object has itself."""
+        """Guard an object's slots and its `__dict__`, and return their shadows."""
         slots = [self._own(owner, name, True) for name, _ in slots_of(type(owner))]
         return [*slots, self.namespace(owner)]
 
@@ -141,7 +142,8 @@ class Attributes:
             if name in own or (is_data and is_outside):
                 if self._is_direct(owner, name):
                     return self._own(owner, name, is_direct=True)
-            # Standard classes and ours have methods that nobody shadows.
+            # An instance attribute could later hide a member of the class. That is
+            # guarded against only for the user's classes.
             if name in own or member is MISSING or is_users(kind):
                 value = self._own(owner, name, is_direct=False)
                 if name in own:
@@ -149,7 +151,7 @@ class Attributes:
         return self.special(owner, name)
 
     def _is_direct(self, owner: Any, name: str) -> bool:
-        """Whether a guard can read an attribute as Python code does, which is fast."""
+        """Whether a guard can use the fast `owner.name`, as that runs no user code."""
         kind = type(owner)
         if issubclass(kind, type) or hasattr(kind, "__getattr__"):
             return False
@@ -172,14 +174,14 @@ class Attributes:
         return UNKNOWN if value is MISSING else value
 
     def _inherited(self, owner: Any, name: str, classes: Sequence[type]) -> Any:
-        """An attribute that an instance, or with `super` a class, gets from classes."""
+        """Guard an attribute that `owner` gets from one of `classes`."""
         kind, member = type(owner), self.guard_member(classes, name)
         if member is MISSING:
             fallback = self.guard_member(classes, "__getattr__")
             if is_users_function(fallback):
                 return self._reads.result_of(fallback)
-            # CompiledKernel code may answer for any name, as a weak proxy does.
-            is_absent = role_of(kind) in (Role.INSTANCE, Role.RECORD, Role.CODE)
+            # Compiled code may answer for any name, as a weak proxy does.
+            is_absent = role_of(kind) in (Role.INSTANCE, Role.NAMESPACE, Role.CODE)
             return UNKNOWN if is_absent and fallback is MISSING else Hidden((owner,))
         if not hasattr(type(member), "__get__"):
             return member
@@ -241,7 +243,7 @@ class Attributes:
 def is_library_code(value: Any) -> bool:
     """Whether this is a standard or compiled function, class or module.
 
-    Where a standard module has one, no guard checks that it stays there.
+    Such members of standard modules are assumed never to be replaced, and get no guard.
     """
     kind = type(value)
     if issubclass(kind, type):
@@ -253,6 +255,7 @@ def is_library_code(value: Any) -> bool:
 
 
 def _home(classes: Sequence[type], name: str) -> type | None:
+    """The first of `classes` that defines `name`."""
     return next((each for each in classes if name in vars(each)), None)
 
 

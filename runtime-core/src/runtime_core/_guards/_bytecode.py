@@ -1,7 +1,8 @@
-"""A code object's instructions, in terms that do not depend on Python's version.
+"""Translating bytecode into *actions*, which are the same for each Python version.
 
-An instruction that is not listed here becomes "flush", which makes the whole stack
-escape. A new version of Python therefore guards more, and never less.
+An action is the name of a method of `Stack`, and its argument. An instruction that is
+not listed here becomes "flush", which makes the whole stack escape. So a new version of
+Python may cause more guards than are needed, but never fewer.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-# Each action is a method of `Stack`. These get the instruction's own argument.
+# The instructions for each action. These actions get the instruction's own argument.
 _ACTIONS = {
     "skip": "NOP RESUME PRECALL EXTENDED_ARG KW_NAMES NOT_TAKEN MAKE_CELL DELETE_FAST "
     "COPY_FREE_VARS JUMP_FORWARD JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT "
@@ -45,7 +46,7 @@ _ACTIONS = {
     "give_back": "RETURN_VALUE",
     "match_class": "MATCH_CLASS",
 }
-# These push one value, and get the number of values that they pop.
+# These actions push one value. Their argument is the number of values that they pop.
 _CONSUMERS = {
     "build_tuple": "BUILD_TUPLE",
     "build_slice": "BUILD_SLICE",
@@ -81,7 +82,8 @@ class Instruction(NamedTuple):
     Attributes:
         successors: The offsets at which the next traced instruction may be. None if
             it may jump to any handler.
-        rest: The offsets of the rest of a long instruction, which come after a prefix.
+        rest: For an `EXTENDED_ARG` prefix, the offsets of the instruction that it
+            extends. The prefix has that one's actions, which must not run twice.
     """
 
     actions: tuple[Action, ...]
@@ -101,9 +103,9 @@ class Listing:
 
     Attributes:
         instructions: By offset.
-        assigned: The local variables that it assigns.
+        assigned: The local variables that the code assigns.
         first: The offsets at which a new frame's first traced instruction may be.
-        blocks: For each line, those that it has a part in.
+        blocks: For each line number, the blocks that contain its instructions.
     """
 
     def __init__(self, code: CodeType) -> None:
@@ -181,7 +183,8 @@ def _actions(raw: Sequence[dis.Instruction], i: int) -> Iterator[Action]:
         for verb, variable in zip(verbs, variables, strict=True):
             yield (load if verb == "LOAD" else "store_local"), variable
     elif name == "LOAD_GLOBAL":
-        # A call finds its empty slot on either side, and an attribute may come next.
+        # Where an empty slot is pushed too, put it first, as an attribute may be read
+        # from the value next. `Stack.call` accepts the slot on either side.
         yield from [("null", None)] * (effect - 1)
         yield "load_global", value
     elif name in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -234,7 +237,7 @@ def _rare_actions(name: str, value: Any) -> Iterator[Action]:
 
 
 def _unpacking_depth(following: Sequence[dis.Instruction]) -> int:
-    """How often a `for` unpacks each item. -1 unless all goes into local variables."""
+    """How often a `for` unpacks each item, or -1 if it stores into more than locals."""
     names = [each for each in following if each.opname != "EXTENDED_ARG"]
     if not names or names[0].opname != "FOR_ITER":
         return -1

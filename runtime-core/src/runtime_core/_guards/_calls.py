@@ -1,8 +1,8 @@
 """What a call reads of its arguments.
 
-The user's functions are followed, so nothing escapes into them. A few builtins are
-worked out here, as all that they would guard otherwise is far more than they read.
-Every other callable makes its arguments escape.
+The watcher follows the user's functions, so their arguments do not escape. A few
+builtins, such as `len` and `getattr`, have rules here that guard only what they really
+read. The arguments of every other callable escape.
 """
 
 from __future__ import annotations
@@ -58,11 +58,13 @@ Comparison = Callable[[Any, Iterable[Any]], bool]
 
 
 class Calls:
-    """Works on shadows of any kind. What it returns is never a pending escape.
+    """Guards calls, and the other operations whose operands may be any shadow.
+
+    A shadow that a method returns needs no further escape by the caller.
 
     Args:
-        on_comparison: Gets a value, and those that it is about to be compared with. It
-            says whether the answer depends on all of them.
+        on_comparison: Is called with a value, and the values that it is about to be
+            compared with. It returns whether all of those need a guard.
     """
 
     def __init__(
@@ -111,7 +113,7 @@ class Calls:
         self._rules = {id(function): rule for function, rule in rules.items()}
 
     def settle(self, shadow: Any) -> Any:
-        """The shadow, or `UNKNOWN` once what it hides has escaped."""
+        """Let a `Hidden` shadow escape and return `UNKNOWN`. Others pass through."""
         if type(shadow) is Hidden:
             self._escapes.escape(shadow)
             return UNKNOWN
@@ -129,7 +131,8 @@ class Calls:
             self._reads.note_opaque(owner, f"the method {name}")
         self._escapes.escape(owner)
         self._escapes.use_name(name, how)
-        # Only here does the name tell that standard code will read attributes.
+        # `str.format` reads attributes, as in "{0.gain}", so its call must be
+        # recognised even if the string is unknown.
         is_format = name in ("format", "format_map")
         return MethodType(str.format, UNKNOWN) if is_format else UNKNOWN
 
@@ -173,13 +176,13 @@ class Calls:
             reads.see(module, name)
             return module
         if module is None:
-            # Nothing else would tell the guard that this import is what changed it.
+            # Guard the module's absence, so that the import counts as a change.
             reads.read(f"the module {name}", _guard.NAME, sys.modules, name)
             return UNKNOWN
         return reads.read(name, _guard.NAME, sys.modules, name)
 
     def call(self, callee: Any, args: Sequence[Any]) -> Any:
-        """`callee(*args)`, in which keyword arguments come last."""
+        """Guard `callee(*args)`. Keyword arguments come last in `args`."""
         kind = type(callee)
         if kind is MethodType:
             return self.call(callee.__func__, (callee.__self__, *args))
@@ -218,7 +221,7 @@ class Calls:
         return self._call_pure(callee, args)
 
     def _is_deferred(self, callee: Any) -> bool:
-        """Whether a call only keeps its arguments, for a later one."""
+        """Whether a callable only stores its arguments, without reading them yet."""
         is_item = type(callee) is type and is_host_call_item(callee)
         return is_item or callee is host_call or callee is partial
 
@@ -247,7 +250,7 @@ class Calls:
         return UNKNOWN
 
     def _reflect(self, method: str, args: Sequence[Any]) -> None:
-        """A call that uses attributes whose names no instruction spells."""
+        """Guard a call that reads attributes by computed names, such as `copy.copy`."""
         escapes = self._escapes
         if method not in ("attrgetter", "methodcaller"):
             escapes.escape(*args[:1], opens=True)
@@ -331,7 +334,7 @@ class Calls:
 
 
 def _on_plain_values(function: Callable[..., Any], *args: Any) -> Any:
-    """The result of a builtin, which may then serve as a key."""
+    """Evaluate a builtin on plain values, so that its result can be a known key."""
     if not PLAIN.issuperset(map(type, args)) or range in map(type, args):
         raise TypeError
     return function(*args)

@@ -1,8 +1,9 @@
 """Guards for objects that have gone where shadows cannot follow.
 
-Pure code can read all that a container holds, so that is guarded at once. It reads the
-attributes of the user's objects only through the user's code. There the owner may be
-`UNKNOWN`, and the name is then tried on every object that has escaped.
+Pure code can read any item of a container, so all its items are guarded at once. It
+reads the attributes of the user's objects only by calling the user's code, which is
+followed. If the owner of an attribute is `UNKNOWN` there, it could be any object that
+has escaped, so that attribute is guarded on all of them.
 """
 
 from __future__ import annotations
@@ -55,17 +56,20 @@ REFLECTIVE = words("""
 
 
 class Escapes:
-    """To *open* an object is to guard all its attributes, whatever their names."""
+    """Guards the objects that have escaped, and everything that they lead to.
+
+    To *open* an object is to guard all its attributes, whatever their names.
+    """
 
     def __init__(
         self, reads: Reads, items: Items, attributes: Attributes, functions: Functions
     ) -> None:
         self._reads, self._items = reads, items
         self._attributes, self._functions = attributes, functions
-        # By id and by whether it was outside: each object, and whether it was opened.
+        # Each escaped object and whether it was opened, by its id and by `is_outside`.
         self._done: dict[tuple[int, bool], tuple[object, bool]] = {}
         self._owners: list[Any] = []
-        # The names that are tried on them, and how: "read", "probe" or "store".
+        # The attributes to guard on each of `_owners`, with "read", "probe" or "store".
         self._names: dict[tuple[str, str], None] = {}
         self._opens_all = False
         self._pending: list[tuple[Any, bool]] = []
@@ -79,9 +83,9 @@ class Escapes:
         return (id(value), self._reads.is_outside(value)) in self._done
 
     def use_name(self, name: str, how: str = "read") -> None:
-        """Try an attribute on each object that has escaped, or will.
+        """Guard an attribute on every object that has escaped, or escapes later.
 
-        A "probe" also depends on the attribute's absence.
+        With `how="probe"`, as for `hasattr`, the attribute's absence is guarded too.
         """
         if name == "__dict__":
             self.escape(UNKNOWN, opens=True)
@@ -111,7 +115,8 @@ class Escapes:
     def _visit(self, value: Any, opens: bool) -> None:
         reads, role = self._reads, role_of(type(value))
         is_outside = reads.touch(value)
-        # These depend on the commands before them, so each use counts.
+        # Arrays and opaque objects may depend on the commands recorded so far, so they
+        # are checked at each use, and not only at the first.
         if role is Role.ARRAY:
             elements = self._items.elements(value)
         elif is_outside and not self._is_covered(value, role):
@@ -137,10 +142,10 @@ class Escapes:
         is_users_object = is_users(type(value)) and role is not Role.CODE
         if is_users_object:
             self._add([self._attributes.type_of(value)], opens)
-        is_record = role is Role.RECORD or (
+        is_read_whole = role is Role.NAMESPACE or (
             role is Role.ARRAY and has_dict(type(value))
         )
-        if is_record or (is_users_object and (opens or not is_outside)):
+        if is_read_whole or (is_users_object and (opens or not is_outside)):
             self._add(self._attributes.all_of(value), opens)
         if is_new and is_outside and type(value) not in (list, dict, tuple, set):
             self._owners.append(value)
@@ -154,7 +159,7 @@ class Escapes:
         )
         if not is_namespace:
             return items
-        # Python's own entries lead to the builtins and to the import system.
+        # Skip entries such as `__builtins__`, which lead to the whole interpreter.
         return [v for k, v in list(container.items()) if not str(k).endswith("__")]
 
     def _is_covered(self, value: Any, role: Role) -> bool:
@@ -170,7 +175,7 @@ class Escapes:
                 or role_of(base) is Role.INSTANCE
                 for base in value.__mro__
             )
-        # A method is as pure as the object that it is bound to, which is a fixed part.
+        # A bound method is judged by its object, which `fixed_parts` makes escape too.
         return is_bound(value) or value is os.getenv or is_pure(full_name(value))
 
     def _visit_code(self, code: Any, opens: bool) -> None:
@@ -191,9 +196,8 @@ class Escapes:
         elif code is os.getenv:
             reads.see(os.environ, "os.environ")
             self._add([os.environ])
-        elif not is_users_function(code) and full_name(code) in REFLECTIVE:
-            self._add([UNKNOWN], opens=True)
-        if isinstance(code, type) and full_name(code) in REFLECTIVE:
+        is_followed = isinstance(code, ModuleType) or is_users_function(code)
+        if not is_followed and full_name(code) in REFLECTIVE:
             self._add([UNKNOWN], opens=True)
 
     def _visit_wrapper(self, value: Any, opens: bool) -> None:

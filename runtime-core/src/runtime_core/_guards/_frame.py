@@ -1,9 +1,10 @@
 """Following one frame of the user's code, instruction by instruction.
 
-Each instruction costs about a microsecond to follow, which a long loop would notice.
-Code that has long shown nothing new is therefore *summarised*: each line is followed
-once more, the first time that it runs, in a way that holds for every later run. A
-variable that is assigned is then `UNKNOWN`, so all that is stored in it escapes.
+Following an instruction takes about a microsecond, which adds up in a long loop. So
+code that has found no new guard for a while is *summarised*: each line is followed only
+once more, cautiously enough that its guards cover every later run of that line. Any
+variable that the code assigns then counts as `UNKNOWN`, so what is stored in it
+escapes.
 """
 
 from __future__ import annotations
@@ -27,8 +28,8 @@ class Progress:
 
     Attributes:
         inputs: The variables that may have a value when a frame starts.
-        summaries: The starts of the blocks that are summarised, for each set of outside
-            objects that a frame started with.
+        summaries: The start offsets of the blocks that have been summarised. Frames
+            share a set only if their inputs were the same outside objects.
     """
 
     is_summarised = False
@@ -42,7 +43,7 @@ class Progress:
         self.patience, self._found = PATIENCE, -1
 
     def is_idle(self, reads: Reads) -> bool:
-        """Whether to summarise, now that its patience has run out."""
+        """Whether to summarise: nothing new was found since the last such check."""
         found = len(reads.guards) + len(reads.seen)
         self.is_summarised |= found == self._found
         self.patience, self._found = 0 if self.is_summarised else PATIENCE, found
@@ -50,7 +51,7 @@ class Progress:
 
 
 class Frame:
-    """Hears what one frame is about to run, and passes that on to its `Stack`."""
+    """Follows one frame: passes the actions of its instructions to its `Stack`."""
 
     def __init__(self, tools: Tools, progress: Progress, frame: FrameType) -> None:
         self._tools, self._progress, self._listing = tools, progress, progress.listing
@@ -70,7 +71,7 @@ class Frame:
 
     @property
     def is_summarised(self) -> bool:
-        """Whether it needs to hear of lines, and not of instructions."""
+        """Whether the frame needs an event only for each line, not each instruction."""
         return self._stack.is_summarised
 
     def interrupt(self) -> None:
@@ -125,9 +126,10 @@ class Frame:
         self._summarised = self._progress.summaries.setdefault(tuple(key), set())
 
     def _check_continuity(self, offset: int) -> None:
+        """Note a gap if Python has skipped the report of an instruction."""
         if self._expected is not None and offset not in self._expected:
             self._stack.flush(None)
             self._tools.reads.note_gap(
                 "Python did not report every instruction here",
-                "run without the debugger or tracing tool that took the reports",
+                "run without the debugger or other tool that traces this code",
             )

@@ -1,6 +1,7 @@
-"""Guards on what running code takes from its function, such as closure variables.
+"""Guards on a running function's closure variables, defaults and code.
 
-A frame does not show its function, so each outside function with that code counts.
+A frame shows its code object but not its function. So the guards go on every outside
+function that has that code.
 """
 
 from __future__ import annotations
@@ -18,11 +19,11 @@ from runtime_core._guards._reads import Reads, nested
 
 
 class Functions:
-    """Code objects are keyed by their ids, as two functions' code may be equal."""
+    """Adds those guards. Tables use a code object's id, as two may compare equal."""
 
     def __init__(self, reads: Reads, items: Items, attributes: Attributes) -> None:
         self._reads, self._items, self._attributes = reads, items, attributes
-        # For code that has started: how many of its functions have guards so far.
+        # For each code object that has run: how many of its functions have guards.
         self._guarded: dict[int, int] = {}
         self._defined: set[int] = set()
         # The closure variables that each code object has used, and if it stores them.
@@ -35,7 +36,7 @@ class Functions:
         return id(function.__code__) in self._defined
 
     def start(self, code: CodeType) -> None:
-        """Guard what a frame that starts has got from its function."""
+        """Guard the functions of a code object whose frame is starting."""
         if id(code) not in self._guarded:
             self._guarded[id(code)] = 0
             self._defined.update(map(id, nested(code)[1:]))
@@ -68,7 +69,7 @@ class Functions:
                     self._methods[id(function.__code__)].append((kind, name))
 
     def _find(self, code: CodeType) -> None:
-        """Look for the function of code that nothing seen so far has led to."""
+        """If a closure's function is not known yet, ask the garbage collector."""
         reads = self._reads
         if reads.functions[id(code)] or id(code) in self._defined:
             return
@@ -79,7 +80,7 @@ class Functions:
             if not found:
                 reads.note_gap(
                     f"gc.freeze has hidden the closure of {code.co_qualname}",
-                    "call that function by its name",
+                    "call that function through a variable, or call gc.unfreeze()",
                 )
 
     def _guard_function(self, function: FunctionType, code: CodeType) -> None:

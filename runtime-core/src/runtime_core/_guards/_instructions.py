@@ -1,8 +1,9 @@
 """Asking Python to report each instruction of a frame to its trace function.
 
-Python 3.11 does that for `f_trace_opcodes`. Later versions have that flag too, but 3.12
-then reports the instructions of all code and crashes with threads, and from 3.13 any
-thread that runs the same code switches the reports off. They have `sys.monitoring`.
+Python 3.11 does that when `f_trace_opcodes` is set. Later versions use `sys.monitoring`
+instead, because the flag is unreliable there: 3.12 reports the instructions of all code
+and crashes with threads, and from 3.13 another thread that runs the same code switches
+the reports off.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# The reports are for code, not frames: who wants them, by the id of the code.
+# `sys.monitoring` is switched per code object, for all threads. This has the tracers
+# that want reports, by the id of the code.
 _listeners: dict[int, set[Reports]] = defaultdict(set)
 
 
@@ -46,7 +48,7 @@ class Reports:
                 _switch(code, _monitoring.events.INSTRUCTION)
 
     def stop(self, frame: FrameType, is_last: bool) -> None:
-        """With `is_last`, no new frame of the same code will need reports."""
+        """Stop one frame's reports. `is_last` says that no later frame needs any."""
         frames = self._frames[id(frame.f_code)]
         frames.discard(id(frame))
         if not _monitoring:
@@ -68,14 +70,14 @@ class Reports:
 
 
 def _switch(code: CodeType, events: int) -> None:
-    # With no tool there are no reports, which each frame notices.
+    # If no tool id is free, there are no reports, and `Frame` notes that as a gap.
     if (tool := _tool()) is not None:
         _monitoring.set_local_events(tool, code, events)
 
 
 @cache
 def _tool() -> int | None:
-    """Python has six places for tools, of which 3 and 4 are not reserved."""
+    """Claim a free tool id. Of Python's six, 3 and 4 are not reserved for others."""
     for tool in (4, 3, 5, 2):
         if _monitoring.get_tool(tool) is None:
             _monitoring.use_tool_id(tool, "runtime-core")

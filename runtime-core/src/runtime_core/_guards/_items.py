@@ -27,22 +27,28 @@ from runtime_core._guards._kinds import (
 from runtime_core._guards._reads import Reads
 from runtime_core._guards._shadows import UNKNOWN, Hidden
 
-# Comparing this much takes about 0.2 ms, and recording a small step takes 1 ms.
+# The most that a step's guards may compare. That takes about 0.2 ms in each replay,
+# against 1 ms to record a small step again.
 MAX_ITEMS = 10_000
 MAX_NBYTES = 1 << 20
 
 _KEYED = (dict, OrderedDict, defaultdict, Counter, ENVIRONMENT)
 _INDEXED = (list, deque)
-# One guard on a whole array or list is cheaper than more guards on its parts than this.
+# Beyond this many guards on its parts, one guard on a whole array or list is cheaper.
 _MAX_PARTS = 8
 
 
 class Items:
-    """Each method that reads returns a shadow, which is `Hidden` if it cannot tell."""
+    """Guards single items where it can, and otherwise a whole container or array.
+
+    A method that reads returns the value's shadow, which is `Hidden` if the value
+    cannot be found without running code.
+    """
 
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
-        # For each container, the guards on single items. A whole one replaces them.
+        # The guards on single items of each container. A guard on all of it replaces
+        # them.
         self._itemwise: dict[int, list[Guard]] = defaultdict(list)
         self._whole: set[int] = set()
         # The parts of arrays that have guards, by the id of the owner of their memory.
@@ -121,7 +127,7 @@ class Items:
             self._reads.store(container)
 
     def contents(self, container: Any) -> Sequence[Any]:
-        """All the items of a container. Of a mapping, the keys and then the values."""
+        """Guard and return all items. For a mapping, the keys precede the values."""
         reads, kind = self._reads, type(container)
         base = next(
             each
@@ -141,7 +147,7 @@ class Items:
         return items
 
     def layout(self, array: Any, name: str) -> Any:
-        """An attribute of an array that does not depend on its elements."""
+        """Guard and return an array's `shape`, `dtype` or a similar attribute."""
         if self._reads.is_outside(array):
             label = f"{self._reads.label(array)}.{name}"
             self._reads.keep(Guard(label, _guard.ATTRIBUTE, array, name))
@@ -198,7 +204,7 @@ class Items:
         return sequence[key]
 
     def _element(self, array: Any, key: Any) -> Any:
-        """An element or a view of an array, so that only that part is guarded."""
+        """Index an array, so that only the part that is read gets a guard."""
         indices = key if type(key) is tuple else (key,)
         if (
             type(array) is not np.ndarray
@@ -260,7 +266,7 @@ class Items:
             if single.holds():
                 del reads.guards[single.identity]
             elif at := reads.is_stored(single):
-                # Only an item that is present is ever stored on its own.
+                # Storing a new key guards the whole container, so this key exists.
                 is_mapping = guard.way == _guard.PAIRS
                 place = half + items.index(single.key) if is_mapping else single.key
                 items[place] = single.value
@@ -336,7 +342,10 @@ def _is_read_only(array: Any) -> bool:
 
 
 def _cached_results(function: Any) -> tuple[object, ...]:
-    """Only the collector sees them. They are sorted, as each use reorders them."""
+    """The keys and results of a `functools.cache`, found through the collector.
+
+    They are sorted by id, because each use of the cache reorders them.
+    """
     own = (type(function), function.__wrapped__, vars(function))
     found: list[object] = []
     for each in gc.get_referents(function):

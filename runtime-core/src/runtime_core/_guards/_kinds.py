@@ -50,7 +50,7 @@ _ROUTINES = (
     types.ClassMethodDescriptorType,
     type(np.sum),
 )
-# Their state is what `fixed_parts` gives.
+# These only wrap other objects, which `fixed_parts` lists.
 _WRAPPERS = (
     *_VIEWS,
     *ProxyTypes,
@@ -85,15 +85,15 @@ _HEAP_TYPE = 1 << 9
 
 
 class Role(Enum):
-    """How guards cover an object, apart from attributes that the code names."""
+    """How an object that escapes is guarded, besides attributes that code names."""
 
-    VALUE = auto()  # it is immutable, as are the parts that `fixed_parts` gives
-    CONTAINER = auto()  # by its items
-    ARRAY = auto()  # by its bytes
-    INSTANCE = auto()  # only the user's code reads it, and that is followed
-    RECORD = auto()  # pure standard code reads its attributes, so by all of them
-    CODE = auto()  # a function, class or module, which is the user's, pure or impure
-    OPAQUE = auto()  # they cannot
+    VALUE = auto()  # immutable: only its `fixed_parts` need guards
+    CONTAINER = auto()  # its items are guarded
+    ARRAY = auto()  # its bytes are guarded
+    INSTANCE = auto()  # only the user's code reads it, and that code is followed
+    NAMESPACE = auto()  # standard code reads its attributes, so all are guarded
+    CODE = auto()  # a function, class or module: the user's, pure or impure
+    OPAQUE = auto()  # no guard can cover it, so using it is a gap
 
 
 _roles = WeakKeyDictionary[type, Role]()
@@ -129,19 +129,20 @@ def _find_role(kind: type) -> Role:
     ]
     if not bases:
         return Role.INSTANCE
-    is_record = all(
+    is_namespace = all(
         base is types.SimpleNamespace
         or (is_pure(full_name(base)) and not is_compiled(base))
         for base in bases
     )
-    return Role.RECORD if is_record else Role.OPAQUE
+    return Role.NAMESPACE if is_namespace else Role.OPAQUE
 
 
 def is_users(kind: type) -> bool:
     """Whether a class is Python code that the watcher follows."""
     if (found := _users.get(kind)) is None:
         module = kind.__module__
-        # A class that these make for their caller has their name as its module.
+        # A class that these modules make for the user, as `make_dataclass` does, has
+        # their name as its `__module__`.
         if module in ("types", "abc"):
             found = kind not in vars(sys.modules[module]).values()
         else:
@@ -151,6 +152,7 @@ def is_users(kind: type) -> bool:
 
 
 def is_compiled(kind: type) -> bool:
+    """Whether a class is implemented in C or another compiled language."""
     return not kind.__flags__ & _HEAP_TYPE or any(
         getattr(member, "__objclass__", getattr(member, "__self__", None)) is kind
         for member in list(vars(kind).values())
@@ -175,7 +177,7 @@ def is_users_module(module: types.ModuleType) -> bool:
 def is_bound(function: Any) -> bool:
     """Whether a compiled function is a method of the object in its `__self__`."""
     owner = getattr(function, "__self__", None)
-    # pybind11 keeps a record of its own there.
+    # A plain function has its module there, or with pybind11 an internal object.
     is_own = issubclass(type(owner), types.ModuleType) or owner is None
     return not is_own and hasattr(owner, function.__name__)
 
@@ -222,7 +224,7 @@ def slots_of(kind: type) -> Iterator[tuple[str, Any]]:
 
 
 def fixed_parts(value: Any, label: str) -> Iterator[tuple[object, str]]:
-    """The objects that a wrapper holds for good, with their labels."""
+    """The objects inside a wrapper that cannot be replaced, each with its label."""
     kind = type(value)
     if kind is types.MethodType:
         yield value.__func__, label

@@ -49,7 +49,7 @@ _IMPURE = words("""
 """)
 _VERDICTS = dict.fromkeys(_PURE | OWN_PACKAGES, True) | dict.fromkeys(_IMPURE, False)
 
-# Makers of generators, which are pure when they are given a seed.
+# These make random generators, and are pure when they are given a seed.
 SEEDED = {
     "numpy.random.default_rng",
     "numpy.random._generator.default_rng",
@@ -78,7 +78,8 @@ def full_name(code: Any) -> str:
         # A decorator's wrapper has taken the names of what it wraps.
         return f"{code.__globals__.get('__name__')}.{code.__code__.co_qualname}"
     name = getattr(code, "__qualname__", None) or getattr(code, "__name__", "")
-    if name.startswith(("PyCapsule.", "pybind11_")):  # the record that it is bound to
+    # drop the name of pybind11's own object
+    if name.startswith(("PyCapsule.", "pybind11_")):
         name = code.__name__
     return f"{getattr(code, '__module__', None)}.{name}"
 

@@ -26,13 +26,13 @@ PASS_IT_IN = (
 
 
 class Order(Protocol):
-    """Hears of Python whose result may depend on the commands before it.
+    """Is told of Python code whose result may depend on earlier commands.
 
     Those have only been recorded, so both methods may raise `CaptureError`.
     """
 
     def before_array(self, array: Any, label: str, at: Location) -> bool:
-        """Whether a guard, which is checked before the step, can stand for the read."""
+        """The code is about to use an array. Returns whether a guard can cover that."""
 
     def before_opaque(self, value: Any, label: str, at: Location) -> None:
         """The code is about to use something that guards cannot cover."""
@@ -50,7 +50,7 @@ class Reads:
             the owner and the key. A key of None stands for a whole container.
         gap: Why the guards do not cover the function, if they do not.
         handed_over: The ids of the new objects that host calls were given.
-        read_again: Those ids, of objects that the function went on to read.
+        read_again: Those of `handed_over` that the function has read since.
         frame: The frame whose instruction is about to run.
         awaited: The result of the call that the instruction is about to make.
     """
@@ -83,7 +83,7 @@ class Reads:
         return id(value) in self.seen
 
     def touch(self, value: object) -> bool:
-        """Note that the function reads an object's state. Says if it is outside."""
+        """Note that the function reads an object. Returns whether it is outside."""
         if id(value) in self.handed_over:
             self.read_again.add(id(value))
         return id(value) in self.seen
@@ -119,7 +119,7 @@ class Reads:
         return UNKNOWN if now.value is MISSING else now.value
 
     def keep(self, now: Guard) -> Guard:
-        """The first guard that was made for the same read, which may be this one."""
+        """Add a guard, unless one exists for the same read. Returns the one in use."""
         first = self.guards.setdefault(now.identity, now)
         if first is now:
             self._read_at[now] = self.location()
@@ -147,17 +147,21 @@ class Reads:
 
     def note_change(self, guard: Guard) -> None:
         """Note that what a guard reads has changed, and a replay cannot do the same."""
-        at = self.line_of(guard)
-        self.gap = self.gap or (
-            f"{f'{at}: ' if at else ''}{guard.label} changes during the call in a way "
-            "that a replay cannot repeat, so the step is not cached; if that happens "
-            "in every call, do it outside the function or in rc.host_call"
+        self.note_gap(
+            f"{guard.label} changes during the call in a way that a replay cannot "
+            "repeat",
+            "if that happens in every call, do it outside the function or in "
+            "rc.host_call",
+            at=self.line_of(guard) or "",
         )
 
-    def note_gap(self, cause: str, repair: str) -> None:
-        """Keep the step out of the cache, because of the present line."""
+    def note_gap(
+        self, cause: str, repair: str, at: Location | str | None = None
+    ) -> None:
+        """Keep the step out of the cache. `at` defaults to the line that is running."""
+        at = self.location() if at is None else at
         self.gap = self.gap or (
-            f"{self.location()}: {cause}, so the step is not cached; {repair}"
+            f"{f'{at}: ' if at else ''}{cause}, so the step is not cached; {repair}"
         )
 
     def note_opaque(self, value: object, label: str | None = None) -> None:
@@ -166,7 +170,7 @@ class Reads:
         self.order.before_opaque(value, label, self.location())
         self.note_gap(
             f"guards cannot tell what {label} will give or do in a later call",
-            f"{PASS_IT_IN}; to freeze the step on purpose, use its capture method",
+            f"{PASS_IT_IN}; to freeze the step on purpose, use f.capture(…)",
         )
 
 

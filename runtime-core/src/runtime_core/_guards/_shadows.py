@@ -11,7 +11,7 @@ class _Marker:
     pass
 
 
-# A value in which each outside object has escaped already.
+# A value that the watcher does not know. Any outside object in it has already escaped.
 UNKNOWN: Any = _Marker()
 # The empty slot that Python keeps beside a callable.
 NULL: Any = _Marker()
@@ -19,9 +19,10 @@ NULL: Any = _Marker()
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Display:
-    """A new list, set or dict, whose `parts` have not escaped.
+    """A list, set or dict that the code has just built. Its `parts` have not escaped.
 
-    It may be stored in a local variable, as the real object is found there later.
+    Storing it in a local variable needs no escape, as the watcher finds the real object
+    when that variable is read.
     """
 
     parts: tuple[Any, ...]
@@ -31,11 +32,11 @@ class Display:
 class Hidden:
     """A value that gives access to `parts`, which have not escaped, such as a `zip`.
 
-    The real object would not show its parts, so they escape before it is stored.
+    The watcher could not find the parts from the real object, so they must escape
+    before it is stored in a variable.
 
     Attributes:
-        tuples: How many levels of tuples it puts around their items when it is
-            iterated.
+        tuples: How many levels of tuples it wraps the parts' items in, as 1 for `zip`.
     """
 
     parts: tuple[Any, ...]
@@ -43,10 +44,11 @@ class Hidden:
 
 
 class Result:
-    """What the user's function, which is about to be called, will return.
+    """Stands for the result of a call of the user's function that is about to be made.
 
     Attributes:
-        code: The function's. None once nobody waits for the result, which then escapes.
+        code: The function's code. It is set to None if this shadow escapes, and the
+            real result then escapes when the function returns.
         is_instance: Whether the function is an `__init__`, whose `self` is the result.
         shadow: Set by the function's frame when it returns.
     """

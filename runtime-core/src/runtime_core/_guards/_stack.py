@@ -42,7 +42,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class Tools(NamedTuple):
-    """What the frames of one recording share.
+    """The objects that all frames of one recording share.
 
     Attributes:
         cells_read: The names of the closure variables read since it was last cleared.
@@ -57,14 +57,15 @@ class Tools(NamedTuple):
 
 
 class Stack:
-    """The public methods without a docstring are the actions that `_bytecode` names.
+    """The shadows on one frame's value stack.
 
-    Below the shadows lie values that are all `UNKNOWN`.
+    The methods from `skip` on are the actions that `_bytecode` names. Only the top of
+    the real stack has shadows; every value below them counts as `UNKNOWN`.
 
     Attributes:
-        result: Where the caller waits for the result, which then need not escape.
-        looping: What the frame's loops iterate over, which has not escaped.
-        assigned: In a summary, the variables that later runs may find changed.
+        result: Receives the shadow of the return value, which then need not escape.
+        looping: The iterables of the frame's loops, which have not escaped.
+        assigned: In a summary, the variables whose values may differ in later runs.
     """
 
     def __init__(self, tools: Tools, code: CodeType) -> None:
@@ -107,14 +108,14 @@ class Stack:
         return found
 
     def _push(self, shadow: Any) -> None:
-        """Push what was read. In a summary, a later run may read another number."""
+        """Push a value. In a summary, a number is `UNKNOWN`, as it may differ later."""
         if self.is_summarised and (type(shadow) in ATOMS or type(shadow) is Result):
             self._escapes.escape(shadow)
             shadow = UNKNOWN
         self._stack.append(shadow)
 
     def _attempt(self, read: Callable[..., Any], *args: Any) -> Any:
-        """A read, or `UNKNOWN` if it fails, as the instruction itself then will."""
+        """Call `read`. If it raises, the real instruction will too: give `UNKNOWN`."""
         try:
             return read(*args)
         except (ArithmeticError, LookupError, TypeError, ValueError):
@@ -129,7 +130,7 @@ class Stack:
         return value
 
     def _key(self, key: Any) -> Any:
-        """A key. In a summary only a literal is sure to be the same in later runs."""
+        """The shadow to use as a key. In a summary, only a literal stays known."""
         if self.is_summarised and type(key) not in PLAIN:
             return self._calls.settle(Hidden((key,)))
         return key
@@ -224,7 +225,9 @@ class Stack:
         if self.is_summarised:
             self._escapes.use_name(name, "store")
         elif self.result and self.result.code and self.result.shadow is owner:
-            # The caller gets this new instance itself, so it hides nothing yet.
+            # This is `self.x = value` in an `__init__`. The caller gets the real
+            # instance as its shadow, so the value can still be found and need not
+            # escape.
             if not self._escapes.has_escaped(owner) and type(value) is not Hidden:
                 return
         self._calls.store_attribute(owner, name, value)
@@ -326,7 +329,7 @@ class Stack:
         )
 
     def _add_to(self, depth: int, values: Iterable[Any]) -> None:
-        """Put values into the display that lies so deep in the stack."""
+        """Add values to the list, set or dict that is `depth` places down the stack."""
         container, *above = self._pop_all(depth)
         if type(container) is dict:
             container = Display((*container, *container.values()))
@@ -409,7 +412,8 @@ class Stack:
                 args += values.parts
             else:
                 args.append(self._calls.settle(Hidden((values,))))
-        # Positions may have shifted, so enough is added that no builtin's rule fits.
+        # With `*args`, an argument's position is uncertain. The padding makes sure that
+        # no builtin's rule in `Calls` fits.
         self._push(self._attempt(self._call, callee, *args, *[UNKNOWN] * 4))
 
     def match_class(self, _: object) -> None:

@@ -1,4 +1,4 @@
-"""Following the Python that runs on this thread, beside any debugger or other tool."""
+"""Tracing the Python that runs on this thread, alongside debuggers and coverage."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from runtime_core._guards._purity import is_console
 from runtime_core._guards._reads import PASS_IT_IN, Reads
 from runtime_core.backend import Driver
 
-# What these run is no part of a step, even if it is the user's code.
+# Whatever these modules call is not followed, even if it is the user's code.
 _MUTED_MODULES = {
     *("importlib._bootstrap", "_frozen_importlib"),
     *("logging", "warnings", "_py_warnings"),
@@ -23,14 +23,14 @@ _MUTED_MODULES = {
 
 
 class Tracer:
-    """Tells each frame of the user's code what it is about to run.
+    """Installs a trace function, and passes each user frame's events to its `Frame`.
 
     Args:
         follow: Makes the shadows for a new frame.
         on_exception: Gets an exception, and the code of a frame that it has reached.
 
     Attributes:
-        is_complete: Whether no code can have run unseen, once `trace` has ended.
+        is_complete: After `trace`, whether every frame was seen.
         is_muted: Whether frames that start now are passed over.
     """
 
@@ -47,7 +47,7 @@ class Tracer:
         self.reports = Reports()
         self._trace = self._on_call
         self._outer_trace: Any = None
-        # By the ids of objects that these keep alive.
+        # Code that is not followed, by id. Keeping the objects keeps their ids valid.
         self._trusted: dict[int, CodeType] = {}
         self._has_run = False
 
@@ -56,7 +56,8 @@ class Tracer:
         self._outer_trace, self.is_tracing = sys.gettrace(), True
         last: Any = self._trace
         try:
-            # Ctrl-C can strike after any call, so none comes before the restoring one.
+            # Ctrl-C can raise after any call. The nested `try` makes sure that the old
+            # trace function is restored even then.
             try:
                 sys.settrace(self._trace)
                 return function(*args)
@@ -68,7 +69,9 @@ class Tracer:
             self.reports.close()
             # At a debugger's prompt, Python calls no trace function at all.
             is_complete = self._has_run and last is self._trace
-            vars(self).clear()  # it refers to itself, and suspended generators to it
+            # Release everything now. The tracer is in a cycle, and suspended generators
+            # may keep referring to it.
+            vars(self).clear()
             self.is_complete = is_complete
 
     def unwatched_trace(self) -> Any:
@@ -81,7 +84,8 @@ class Tracer:
             is_passed_over = id(frame.f_code) in self._trusted or self.is_muted
             return None if is_passed_over else self._enter(frame, None, frame.f_trace)
         earlier = frame.f_trace
-        # A coverage tool goes on working, though it may install itself again.
+        # Call the earlier trace function too, so that coverage keeps working. It may
+        # install itself again, so ours is put back.
         outer = self._outer_trace(frame, event, arg)
         sys.settrace(self._trace)
         if id(frame.f_code) in self._trusted or self.is_muted:
@@ -95,7 +99,7 @@ class Tracer:
         if module not in _MUTED_MODULES and is_trusted(module):
             self._trusted[id(code)] = code
             return outer
-        self.has_failed = True  # if this raises, Python stops all tracing
+        self.has_failed = True  # stays set if the lines below raise, which ends tracing
         self.reads.frame = frame
         local = getattr(earlier, "__self__", None)
         if type(local) is _Local and local.tracer is self and local.shadows:
@@ -113,7 +117,7 @@ class Tracer:
 
 
 class _Local:
-    """The trace function of one frame. With no shadows, it mutes all that it calls."""
+    """The trace function of one frame. Without `shadows`, its callees are muted."""
 
     def __init__(self, tracer: Tracer, shadows: Frame | None) -> None:
         self.tracer, self.shadows = tracer, shadows
@@ -145,14 +149,16 @@ class _Local:
                 self._follow(shadows, frame, event, arg)
             except CaptureError:
                 raise
-            except Exception as error:  # from an object that Python's own rules miss
+            # an object behaved in a way that no rule expects
+            except Exception as error:
                 shadows.interrupt()
                 cause = f"guards cannot follow this line ({error!r})"
                 tracer.reads.note_gap(cause, PASS_IT_IN)
             tracer.has_failed = False
             if frame.f_code.co_freevars:
-                # Before 3.13, Python now writes `f_locals` back to the variables. It is
-                # refreshed last, so that no other thread's assignment is undone.
+                # Before 3.13, Python copies `f_locals` back to the variables when a
+                # trace function returns. Refresh it last, or that would undo another
+                # thread's assignment to a closure variable.
                 frame.f_locals  # noqa: B018
         return frame.f_trace
 
@@ -174,7 +180,7 @@ class _Local:
 
 
 def _is_plumbing(frame: FrameType) -> bool:
-    """Whether a frame is an import's, a driver's, or that of a notebook's console."""
+    """Whether a frame belongs to an import, a driver or a notebook's output stream."""
     code = frame.f_code
     if code.co_varnames[:1] != ("self",):
         return code.co_name == "<module>"

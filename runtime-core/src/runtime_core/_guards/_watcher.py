@@ -1,4 +1,4 @@
-"""The watcher, which is all that the rest of the JIT uses of this package."""
+"""The watcher, which connects the parts of this package for one recording."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ class Watcher:
     Attributes:
         reads: What it has found.
         cells_read: The names of the closure variables read since it was last cleared.
-        refusal: A `CaptureError` that reached a handler which does not name it.
+        refusal: A `CaptureError` that reached a handler which does not name that class.
+            It is raised again later, so that a broad `except` cannot hide it.
     """
 
     def __init__(self, order: Order, on_comparison: Comparison) -> None:
@@ -58,13 +59,16 @@ class Watcher:
             return self._tracer.trace(call, args)
         finally:
             if not self._tracer.is_complete:
-                self.reads.gap = "a debugger took over the tracing that finds guards"
+                self.reads.gap = (
+                    "a debugger took over the tracing that finds guards; run without "
+                    "it to have the step cached"
+                )
 
     def unwatched_trace(self) -> Any:
         return self._tracer.unwatched_trace()
 
     def close(self) -> None:
-        """Let go of all objects now, as the parts refer to each other."""
+        """Release all objects now. The parts form cycles, which would delay that."""
         for part in (*self._tools[:5], self._tracer, self):
             vars(part).clear()
 

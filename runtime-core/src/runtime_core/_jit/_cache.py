@@ -12,7 +12,8 @@ from runtime_core._jit._outside import Miss
 from runtime_core._jit._signature import difference
 
 _MAX_CAPTURES = 64
-# Captures for the same arguments differ by guards, and may hold buffers long replaced.
+# The limit for captures that have the same arguments and differ only in their guards.
+# It is low, as each may keep alive buffers that the user has long since replaced.
 _MAX_CAPTURES_BY_GUARD = 4
 _MAX_LOSSES = 256
 
@@ -20,18 +21,18 @@ _MISS = Miss()
 
 
 class _Loss(NamedTuple):
-    """A capture that is not in the cache: its arguments' description, and the cause."""
+    """The arguments of a capture that was dropped or never cached, and the reason."""
 
     arguments: Mapping[str, str]
     cause: str
 
 
 class Cache:
-    """Its tuples are replaced, never changed, so that it needs no lock.
+    """The captures of one function. Tuples are replaced whole, so it needs no lock.
 
     Attributes:
         captures: Most recently used first.
-        latest: The entry of the first of them.
+        latest: The entry of `captures[0]`, which each call tries first.
     """
 
     def __init__(self) -> None:
@@ -39,13 +40,15 @@ class Cache:
         self._hold(())
 
     def replay_older(self, values: tuple[Any, ...], tried: object) -> Any:
-        """Replay any capture whose entry is not `tried`, or return a `Miss`."""
+        """Try each entry except `tried`. Return the first result, or else a `Miss`."""
         recent = self.captures[:_MAX_CAPTURES_BY_GUARD]
         for capture in self.captures:
             if capture.entry is not tried:
                 result = capture.entry(values)
                 if type(result) is not Miss:
-                    # One that changes what its guards read will not fit the next call.
+                    # A capture that changes what its own guards read, as a swap does,
+                    # will not fit the next call, so it is not worth moving to the
+                    # front.
                     if not (capture.changes_state and capture in recent):
                         self._put_first(capture)
                     return result
@@ -67,8 +70,9 @@ class Cache:
         self._losses = self._losses_but(capture.arguments)
 
     def lose(self, capture: Capture, cause: str) -> None:
-        """Note why a capture is not kept, for the next call that needs it."""
-        # An argument that has died cannot come again, so one note serves for all such.
+        """Remember why a capture is not cached, to explain a later recording."""
+        # An argument that has been freed cannot be passed again. Its address is
+        # dropped, so that one entry serves for all such objects.
         arguments = {
             path: "gone" if cause == _has_died(path) else text
             for path, text in capture.arguments.items()
@@ -77,20 +81,20 @@ class Cache:
         self._losses = (_Loss(arguments, cause), *others)
 
     def on_death(self) -> Callable[[object], None]:
-        """The callback for a capture's weak references."""
+        """A weak reference callback, which drops the captures that need the object."""
         return partial(_forget, weakref.ref(self))
 
     def failed_guard(self, values: tuple[Any, ...]) -> str | None:
-        """What has changed, if a guard alone keeps a capture from replaying a call."""
+        """What has changed, if some capture fits the arguments but fails a guard."""
         misses = (capture.match(values) for capture in self.captures)
         return next((miss.cause for miss in misses if miss and miss.cause), None)
 
     def reason(
         self, arguments: Mapping[str, str], failed_guard: str | None
     ) -> str | None:
-        """Why a call had to be recorded, unless it was the first.
+        """Why a call had to be recorded, or None if it was the first.
 
-        `failed_guard` is what that method gave before the function ran.
+        `failed_guard` is the result of `self.failed_guard` before the function ran.
         """
 
         def differing(known: _Loss) -> list[str]:
@@ -114,7 +118,7 @@ class Cache:
         return tuple(loss for loss in self._losses if loss.arguments != arguments)
 
     def _put_first(self, capture: Capture) -> None:
-        # The replay may have run Python that ended the capture's place in the cache.
+        # A host call in the replay may have removed the capture from the cache.
         if capture in (cached := self.captures):
             self._hold((capture, *(other for other in cached if other is not capture)))
 

@@ -1,4 +1,4 @@
-"""A capture: one recording as a flat function that checks, binds and replays."""
+"""A capture: one recording, compiled to a function that checks and replays a call."""
 
 from __future__ import annotations
 
@@ -15,12 +15,18 @@ from runtime_core._jit._stats import Stats
 class Capture:
     """One recording, ready to replay.
 
+    Args:
+        on_death: If given, the capture checks guards and refers to the user's objects
+            weakly. It calls `on_death` when one is freed, as it can then never match.
+        is_single_use: The capture is replayed once, straight after its recording. It
+            checks guards only after host calls.
+
     Attributes:
-        entry: Takes the bound arguments, and replays or returns a `Miss`.
-        match: Only checks them: returns None or a `Miss`.
-        arguments: What selects this capture, by path, for people.
+        entry: Takes the tuple of arguments, and replays or returns a `Miss`.
+        match: Makes the same checks without replaying. Returns None or a `Miss`.
+        arguments: A description of each argument by its path, for messages.
         changes_state: Whether a replay changes something outside, as a swap does.
-        transcript: What `verify` compares later recordings with.
+        transcript: What `RUNTIME_CORE_JIT=verify` compares later recordings with.
     """
 
     transcript: Sequence[Any] = ()
@@ -33,11 +39,6 @@ class Capture:
         on_death: Callable[[Any], None] | None,
         is_single_use: bool = False,
     ) -> None:
-        """With `on_death`, the capture has guards, and holds the user's objects weakly.
-
-        It calls `on_death` when one of them has gone, as it can then never match again.
-        One that `is_single_use` needs no guards for its start, only for host calls.
-        """
         writer = ReplayWriter(recording, batched, on_death)
         self._references = writer.outside.references
         self.match = writer.source.function("args")
@@ -47,5 +48,5 @@ class Capture:
         self.changes_state = bool(recording.changes.before(None))
 
     def needs(self, reference: object) -> str | None:
-        """The label of the object, if this is one of the capture's weak references."""
+        """If `reference` is one of this capture's weak ones, its object's label."""
         return next((text for own, text in self._references if own is reference), None)

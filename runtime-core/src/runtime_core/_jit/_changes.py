@@ -1,8 +1,9 @@
-"""What a function changes outside, which each replay changes again.
+"""Changes that a function makes to outside objects, which each replay must repeat.
 
-A guard holds what a place had before the call, and reading it afterwards gives what the
-function put there. The same guards then lead to the same changes. They are undone after
-the recording, so that the first replay finds what every later one does.
+A guard remembers what a place held before the call, and reading the place afterwards
+shows what the function stored there. A later call whose guards hold would store the
+same, so a replay can repeat those stores. They are undone after the recording, so that
+the first replay starts from the same state as every later one.
 """
 
 from __future__ import annotations
@@ -32,7 +33,10 @@ _STORABLE = (*_WHOLE, *_ATTRIBUTES, _guard.NAME, _guard.ITEM, _guard.CELL)
 
 
 class Changes:
-    """A *store* is a guard whose value is to be put in its place.
+    """Finds a recording's changes, and when a replay must make each of them.
+
+    A *store* is a guard that is used for writing: its value is put in the place that it
+    reads. A *point* is the number of a host call, or None for the function's end.
 
     Attributes:
         replaced: The guards whose objects the function replaces with new ones.
@@ -41,9 +45,10 @@ class Changes:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self.replaced: list[Guard] = []
-        # What the function had stored by each host call, and by its end (None).
+        # At each point: the values that the function had stored by then.
         self._states: dict[int | None, dict[Guard, Any]] = {}
-        # At each host call: the context variables, and the data that no store can set.
+        # At each point, the context variables. At each host call, the contents of the
+        # lists and arrays that have guards.
         self._contexts: dict[int | None, Context] = {}
         self._data: list[dict[Guard, Any]] = []
         self._changed: list[Guard] = []
@@ -51,7 +56,7 @@ class Changes:
         self._stores: dict[int | None, list[Guard]] = {}
 
     def before_host_call(self, command: int) -> None:
-        """Note what a host call is to see, though the function goes on."""
+        """Remember the present state, which the host call must see in each replay."""
         guards = self._reads.guards.values()
         self._contexts[command] = copy_context()
         self._data.append({guard: guard.read() for guard in filter(_is_data, guards)})
@@ -61,7 +66,7 @@ class Changes:
     def finish(self, recipe: Callable[[Any], Recipe | None]) -> None:
         """Find the changes, and note a gap if a replay cannot repeat them.
 
-        `recipe` tells which objects the function has made.
+        `recipe` returns None except for objects that the function itself has made.
         """
         reads, has_host_calls = self._reads, bool(self._states)
         now = {guard: guard.read() for guard in reads.guards.values()}
@@ -73,9 +78,11 @@ class Changes:
             if all(same(value, guard.value) for value in later):
                 continue
             self._changed.append(guard)
-            # Appending is safe on several threads at once, and storing all is not.
+            # A replay stores a container's whole contents. Repeating an `append` in
+            # that way would lose what other threads append meanwhile.
             is_resized = guard.way in _WHOLE and len(now[guard]) != len(guard.value)
-            # A recheck after a host call can compare only with objects that last.
+            # The guards that run again after a host call compare by identity, so they
+            # cannot expect an object that each replay makes anew.
             is_unchecked = has_host_calls and any(map(recipe, _items(guard, later)))
             is_plain = self._is_storable(guard) and type(guard.owner) is not ENVIRONMENT
             if is_resized or is_unchecked or not is_plain:
@@ -84,7 +91,7 @@ class Changes:
             self.replaced = [g for g in self._changed if self._is_replaced(g, recipe)]
 
     def rewind(self, kernel_guards: Iterable[Guard]) -> None:
-        """Decide which stores a replay makes, and undo them for the first one."""
+        """Work out the stores at each point, and undo them before the first replay."""
         reads = self._reads
         self._repeated = list(filter(self._is_storable, self._changed))
         if not reads.gap:
@@ -98,7 +105,8 @@ class Changes:
                 restore(g.expecting(self._at(None, g)) for g in self._repeated)
                 reads.note_change(failed)
         if reads.gap:
-            # It runs once, so only what host calls must not see yet is undone.
+            # The capture is replayed only once, so the changes can stay. Undo only
+            # those that a host call must not see yet.
             self._repeated = [
                 guard
                 for guard in self._repeated
@@ -120,7 +128,7 @@ class Changes:
         return self._stores.get(command, ())
 
     def temporary_at(self, command: int) -> list[Guard]:
-        """The stores that end what the function has changed only around a host call."""
+        """The stores that undo changes meant to last only around this host call."""
         return [
             guard
             for guard in self._repeated
@@ -145,7 +153,7 @@ class Changes:
         return [guard for guard in self._reads.guards.values() if guard not in changed]
 
     def expected_at(self, command: int) -> list[Guard]:
-        """The other guards, with their values at a host call."""
+        """The guards that `constant` leaves out, with their values at a host call."""
         stored = filter(self._is_storable, self._changed)
         return [guard.expecting(self._at(command, guard)) for guard in stored]
 
@@ -156,8 +164,8 @@ class Changes:
         return (
             f"{self._reads.is_stored(guard)}: the function {what_it_does(guard)}, and "
             "each of its states needs one of the few captures kept; if it is new in "
-            "every call, as a counter is,"
-            " change it outside and pass it in as an argument"
+            "every call, as a counter is, change it outside and pass it in as an "
+            "argument"
         )
 
     def _at(self, point: int | None, guard: Guard) -> Any:
@@ -169,11 +177,12 @@ class Changes:
     def _is_replaced(
         self, guard: Guard, recipe: Callable[[Any], Recipe | None]
     ) -> bool:
+        """Whether the function puts a new object of the same type in this place."""
         old, new = guard.value, guard.read()
         return (
             type(new) is type(old)
             and not isinstance(old, tuple)
-            and role_of(type(old)) in (Role.CONTAINER, Role.INSTANCE, Role.RECORD)
+            and role_of(type(old)) in (Role.CONTAINER, Role.INSTANCE, Role.NAMESPACE)
             and recipe(new) is not None
             and id(old) not in self._reads.aliased
             and self._is_storable(guard)
@@ -186,8 +195,8 @@ class Changes:
                 same(data.get(guard, guard.value), final) for data in self._data
             ):
                 raise CaptureError(
-                    f"the function changes {guard.label} in place after a host call, "
-                    "which would see that change, as it runs after the recording",
+                    f"the function changes {guard.label} in place after a host call. "
+                    "Host calls run after the recording, so it would see that change",
                     at=self._reads.line_of(guard),
                     hint="make the change in a host call too, or outside the function",
                 )
@@ -204,12 +213,12 @@ def what_it_does(guard: Guard) -> str:
 
 
 def restore(guards: Iterable[Guard]) -> None:
-    """Put back what the guards hold, where that is possible."""
+    """Write each guard's remembered value back to its place, where that is possible."""
     for guard in guards:
         cached: Any = guard.owner if guard.way == _guard.CALL else None
         if type(cached) is CACHED_FUNCTION:
-            guard.owner.cache_clear()  # nothing else takes a result out of it
-        # Only the token of its first `set` could unset a context variable.
+            guard.owner.cache_clear()  # single results cannot be removed
+        # A context variable can be unset only with the token of its first `set`.
         is_set = guard.way == _guard.CONTEXT and guard.value is not MISSING
         # Another guard on the same place may have restored it.
         if (guard.way in _STORABLE or is_set) and not guard.holds():
@@ -220,13 +229,13 @@ def restore(guards: Iterable[Guard]) -> None:
 
 
 def _items(guard: Guard, values: Iterable[Any]) -> Iterator[Any]:
-    """The objects in some of a guard's values, apart from the guard's own tuples."""
+    """Flatten some values of a guard: a tuple of contents gives each of its items."""
     for value in values:
         yield from value if guard.way in _WHOLE or type(value) is tuple else (value,)
 
 
 def store_statement(source: Source, guard: Guard, owner: str, value: str) -> str:
-    """Code that puts a guard's value in its place, and runs none of the user's."""
+    """A statement that writes `value` to a guard's place, bypassing user setters."""
     way, key, is_absent = guard.way, source.name(guard.key), guard.value is MISSING
     if way == _guard.ITEMS and type(guard.owner) is list:
         return f"{owner}[:] = {value}"
@@ -253,7 +262,7 @@ def _replace_items(base: Any, container: Any, items: Sequence[Any]) -> None:
         (deque.extend if base is deque else set.update)(container, items)
     else:
         table = pairs(items)
-        # Other threads may be reading, and a dict of globals must never be empty.
+        # Do not clear it first: it may be a module's globals, which other threads read.
         for key in [key for key in base.keys(container) if key not in table]:
             base.__delitem__(container, key)
         is_in_order = list(base.keys(container)) == list(table)

@@ -12,7 +12,8 @@ from typing import ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-# The thread of each pause under way, and whether the last must start the collector.
+# `_pauses` has the thread id of each pause in progress. `_was_enabled` says whether the
+# last pause to end must enable the collector again.
 _pauses: dict[object, int] = {}
 _was_enabled = False
 
@@ -20,13 +21,15 @@ _was_enabled = False
 def without_collection(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Pause the collector during each call.
 
-    It makes a long capture superlinear, and runs finalisers, which would be guarded.
+    Collections make the time to record a long step grow faster than its length. They
+    also run finalisers, whose reads would be mistaken for the function's.
     """
 
     @wraps(function)
     def paused(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        # Python raises for Ctrl-C and switches threads only at calls and loops. So no
-        # call may come between the changes to `_pauses` and `try` or `gc.enable`.
+        # Python handles Ctrl-C and switches threads only at calls and loops. So there
+        # must be no call between adding the token and `try`, or between removing it and
+        # `gc.enable`.
         global _was_enabled
         token = object()
         _pauses[token] = threading.get_ident()
@@ -46,6 +49,7 @@ def without_collection(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 @without_collection
 def _end_those_of_other_threads() -> None:
+    """End the pauses of the threads that do not exist in a forked child."""
     for token, thread in list(_pauses.items()):
         if thread != threading.get_ident():
             del _pauses[token]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from runtime_core._base._errors import printable
 from runtime_core._commands._commands import (
     Command,
     CopyCommand,
@@ -14,9 +15,9 @@ from runtime_core._graph._batch import extents
 from runtime_core._graph._hazards import Extent, find_dependencies, without_implied
 from runtime_core._jit._explain import Outline, heading
 
-# Graphviz reads entities in any label, and gives a backslash several meanings.
+# Graphviz expands HTML entities in any label, and treats a backslash as an escape.
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "&": "&amp;"}
-# Older versions refuse a string of 16 KiB, and no line that long could be read.
+# Labels are cut to this size. Older versions of Graphviz refuse a string of 16 KiB.
 _MAX_LINE, _MAX_LINES = 120, 16
 
 
@@ -59,10 +60,11 @@ def _title(command: Command) -> str:
 
 
 def _edges(outline: Outline) -> Iterator[str]:
-    """Solid where data flows, and dashed where memory is only written again."""
+    """An edge is solid where data flows, and dashed where memory is only reused."""
     commands = outline.step.commands
     touched = [extents(command, outline.plan) for command in commands]
-    # Without the plan, temporaries that share bytes are apart.
+    # Before planning, temporaries have separate addresses even if they later share
+    # bytes.
     unplanned = [_uses(command.command) for command in commands]
     for later, earlier in enumerate(without_implied(find_dependencies(touched))):
         for i in earlier:
@@ -80,13 +82,13 @@ def _uses(command: Command) -> list[tuple[Extent, bool]]:
 
 
 def _quote(*lines: str) -> str:
-    """A string that shows as these lines, whatever is in them."""
+    """A quoted DOT label that shows these lines literally."""
     shown = [*lines[: _MAX_LINES - 1], "..."] if len(lines) > _MAX_LINES else lines
     return '"' + "\\n".join(map(_escape, shown)) + '"'
 
 
 def _escape(line: str) -> str:
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    text = printable(line)
     if len(text) > _MAX_LINE:
         text = f"{text[: _MAX_LINE // 2]}...{text[-_MAX_LINE // 2 :]}"
     return "".join(_ESCAPES.get(c, c) for c in text)

@@ -1,4 +1,4 @@
-"""A capture in words."""
+"""Describing a capture in words, for `graph.explain()` and for error messages."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from runtime_core._symbolic import Var, bounds
 
 
 class Namer:
-    """Spells the commands of a recording the same way whenever they are the same."""
+    """Spells commands and buffers, so that equal recordings give equal text."""
 
     def __init__(self, recording: Recording) -> None:
         step = recording.step
@@ -71,7 +71,7 @@ class Namer:
 class Outline:
     """What a graph keeps of its recording, to explain itself.
 
-    It holds none of the caller's arguments, and spells no command until it is asked.
+    It keeps none of the caller's arguments alive, and formats commands only on demand.
     """
 
     def __init__(self, recording: Recording, batched: BatchedStep) -> None:
@@ -95,7 +95,7 @@ class Outline:
         )
 
     def text(self) -> str:
-        """What selects the capture, its memory, and its batches."""
+        """The report of `graph.explain()`: arguments, guards, memory and batches."""
         arguments = [f"{path}: {text}" for path, text in self._arguments.items()]
         lines = [
             self.title(),
@@ -138,7 +138,7 @@ class Outline:
 
 
 def heading(stage: Stage) -> tuple[str, str]:
-    """What a stage is, and why it is no longer."""
+    """Two phrases: what kind of stage this is, and why it ends where it does."""
     if stage.runner is None:
         return "between batches", stage.ending
     runner, slots = type(stage.runner).__name__, _count(len(stage.table), "slot")
@@ -154,7 +154,10 @@ def _section(title: str, lines: Sequence[str]) -> list[str]:
 
 
 def _describe(guards: Sequence[Guard]) -> list[str]:
-    """A line for each number or buffer, and a list of the rest. No user's code runs."""
+    """A line for each guarded number, string or buffer, then the names of the rest.
+
+    Other values are not shown, because their `repr` could run the user's code.
+    """
     lines, objects, unset = list[str](), list[str](), list[str]()
     for guard in guards:
         value, kind = guard.value, type(guard.value)

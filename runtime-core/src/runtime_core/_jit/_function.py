@@ -36,8 +36,8 @@ from runtime_core._symbolic import Var
 _MISSES_BEFORE_WARNING = 8
 _MAX_REASONS = 1000
 
-# Every call looks for the variable, and `os.environ` takes a microsecond to find that
-# it is not set. The dict behind it does not.
+# Every call checks this variable. `os.environ` takes a microsecond to find that it is
+# not set, so look in the plain dict behind it.
 _MODE_KEY: Any = "RUNTIME_CORE_JIT"
 _variables: Any = os.environ
 if hasattr(_variables, "_data"):
@@ -72,11 +72,14 @@ def _make_binder(signature: inspect.Signature, name: str) -> Callable[..., Any]:
 
 
 class Jitted(Reloadable):
-    """A function that records its commands once, and then replays them.
+    """A function that records its commands once and then replays them. See `rc.jit`.
+
+    Call it as you would the original function. It also works as a method.
 
     Attributes:
-        stats: `captures` and `replays` so far, and the `reasons` for recording again.
-            The call that records also replays.
+        stats: `stats.captures` counts recordings, and `stats.replays` counts replays,
+            including the one that follows each recording. `stats.reasons` lists why the
+            function had to be recorded again.
     """
 
     def __init__(
@@ -108,7 +111,7 @@ class Jitted(Reloadable):
         self._self_name: str | None = None
         parameters = self._signature.parameters.values()
         is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
-        # So many positional arguments are the parameters' values as they stand.
+        # A call with exactly this many positional arguments can skip `_bind`.
         self._arity = len(parameters) if is_plain else -1
         self._cache, self._verified = Cache(), Cache()
         self._misses = 0
@@ -134,7 +137,7 @@ class Jitted(Reloadable):
 
     @without_collection
     def capture(self, /, *args: Any, **kwargs: Any) -> Graph:
-        """Record a call without running it."""
+        """Record a call without running its commands, and return it as a `Graph`."""
         refuse_while_recording("capture()", "call the function, which is then inlined")
         with self._recorded(self._values(args, kwargs), True) as recording:
             graph = Graph(self, recording)
@@ -148,7 +151,7 @@ class Jitted(Reloadable):
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        # Captures stay behind, as they belong to this process's devices.
+        # Captures are not pickled, because they belong to this process's devices.
         options = self._function, self._static, self._bounds
         state = {"_self_name": self._self_name}
         name = not travels_by_value(self) and importable_name(self)
@@ -175,7 +178,8 @@ class Jitted(Reloadable):
                 and pair[0] <= pair[1]
             ):
                 raise ArgumentError(
-                    f"the bounds of {path} are {pair!r}", hint="give (lowest, highest)"
+                    f"the bounds of {path} are {pair!r}, which is not a valid range",
+                    hint="give (lowest, highest), with math.inf for no limit",
                 )
             low, high = (int(n) if n % 1 == 0 else float(n) for n in pair)
             self._bounds[path] = low, high
@@ -194,11 +198,16 @@ class Jitted(Reloadable):
         return dict(zip(self._signature.parameters, values, strict=True))
 
     def _inline(self, values: Iterable[Any]) -> Any:
+        """Call the function as part of another one that is being recorded."""
         arguments = self._by_name(values).items()
         return self._call([self._limited(x, name, name) for name, x in arguments])
 
     def _limited(self, value: Any, path: str, root: str) -> Any:
-        """An inlined call's argument. Of containers, only a tuple may be copied."""
+        """Apply `bounds` to an argument of an inlined call.
+
+        Only tuples are entered. Other containers would have to be copied, and the
+        caller would then miss the function's changes to them.
+        """
         if isinstance(value, Var | Real):
             for key in {path, root} & self._bounds.keys():
                 value = limit(value, path, *self._bounds[key], is_inlined=True)
@@ -235,7 +244,8 @@ class Jitted(Reloadable):
         """Record a call and replay it."""
         cache = self._verified if verifies else self._cache
         known = cache.find(values) if verifies else None
-        # The capture may hold the guards' objects only weakly, and must match once.
+        # `_guards` keeps the guarded objects alive until the first replay, as the
+        # capture may refer to them only weakly.
         capture, single_use, _guards = self._new_capture(values, cache, known)
         if single_use:
             cache.lose(capture, single_use)
@@ -249,7 +259,7 @@ class Jitted(Reloadable):
             raise CaptureError(
                 f"{result.cause or 'an argument has changed'} while {self._name} was "
                 "being recorded, or changes whenever it is read",
-                hint="pass it in as an argument",
+                hint="read it once before the call, and pass the value as an argument",
             )
         if capture is not known and not single_use:
             cache.add(capture, values)
@@ -274,11 +284,11 @@ class Jitted(Reloadable):
                 recording, batched, self.stats, on_death, bool(single_use)
             )
             capture.transcript = lines
-            self._count(cache.reason(capture.arguments, failed_guard))
+            self._count(cache.reason(capture.arguments, failed_guard), failed_guard)
             return capture, single_use, recording.guards
 
-    def _count(self, reason: str | None) -> None:
-        """Count a call's capture, and warn once if there is nothing else."""
+    def _count(self, reason: str | None, failed_guard: str | None) -> None:
+        """Count a recording, and warn once if many calls in a row have needed one."""
         stats = self.stats
         stats.captures += 1
         if reason:
@@ -293,11 +303,22 @@ class Jitted(Reloadable):
             warnings.warn_explicit(
                 f"{self._name} has been captured {self._misses} times in a row, last "
                 f"because {reason}. Recording is slow"
-                + ("" if "; " in str(reason) else ": pass what varies as an argument"),
+                + _advice(str(reason), failed_guard),
                 RuntimeWarning,
                 file,
                 line,
             )
+
+
+def _advice(reason: str, failed_guard: str | None) -> str:
+    if "; " in reason:  # the reason has its own advice after the semicolon
+        return ""
+    if reason == failed_guard:
+        return ": if that is a number or a buffer, pass it as an argument"
+    return (
+        ": reuse the same objects and shapes, and pass what varies as a number that "
+        "is not `static` (a length needs `bounds`)"
+    )
 
 
 class _Method(partial[Any]):
@@ -352,12 +373,19 @@ def jit(
 ) -> Any:
     """Record a function's commands at its first call, and replay them from then on.
 
-    Buffers and numbers are parameters of the replay. `docs/guide/jit.md` has the rules.
+    Use it as `@rc.jit`, `@rc.jit(static=…)` or `rc.jit(fn)`. A replay takes new buffers
+    and numbers as arguments, and does not run the function's Python. The function is
+    recorded again if an argument's shape, dtype or device differs, if an argument of
+    any other kind differs, or if something that it read from outside has changed. The
+    guide's page on the JIT has the rules.
 
     Args:
-        static: Parameters whose values select the capture instead.
-        bounds: Inclusive limits for numbers, by name. A size that depends on a number
-            needs them.
+        fn: The function or method.
+        static: The names of parameters whose real values the function needs, as for
+            `if` or `range`. It is recorded once for each value.
+        bounds: Inclusive limits for numbers, such as `{"n": (1, 4096)}`. A key is a
+            parameter, or a path into one such as `"shape[0]"`. A number needs bounds if
+            the size of a buffer depends on it.
     """
     if fn is None:
         return partial(jit, static=static, bounds=bounds)

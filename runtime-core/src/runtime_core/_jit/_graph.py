@@ -1,4 +1,4 @@
-"""A capture on its own, without guards."""
+"""`rc.Graph`: one capture, which is replayed without guards."""
 
 from __future__ import annotations
 
@@ -34,9 +34,10 @@ class _Function(Protocol):
 
 
 class Graph:
-    """One capture, called like its function. `jitted.capture(…)` makes it.
+    """One recorded call, which `jitted.capture(…)` and `rc.load` return.
 
-    It has no guards: it keeps the buffers and constants that it was recorded with.
+    Call it like the function that it was recorded from. It has no guards, so it keeps
+    using the outside buffers and constants that it was recorded with.
     """
 
     def __init__(self, jitted: _Function, recording: Recording) -> None:
@@ -45,20 +46,26 @@ class Graph:
         self._capture = Capture(recording, batched, jitted.stats, None)
         self._outline = Outline(recording, batched)
         self._step, self._result = recording.step, recording.result
-        # These are the stand-ins, so the caller's buffers are not kept.
+        # Keep the stand-ins and not the arguments, so the caller's buffers can be
+        # freed.
         self._arguments = {
             root.path: root.stand_in for root in recording.signature.roots
         }
         self._leading: tuple[object, ...] = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Replay. Arguments that would need a new capture raise `ArgumentError`."""
+        """Replay the graph, and return what its function would.
+
+        Raises:
+            ArgumentError: The arguments differ from the recorded ones in more than the
+                contents of buffers and the values of numbers that are not static.
+        """
         return self._replay(self._capture.entry, args, kwargs)
 
     def time(self, /, *args: Any, **kwargs: Any) -> float:
-        """Replay and wait, and return the seconds that the devices took.
+        """Replay the graph, wait for it, and return the seconds that the devices took.
 
-        That is the sum over the batches, without host calls and earlier work.
+        That is the sum over its batches. Host calls and earlier work do not count.
         """
         entry, seconds = timed(self._capture.entry)
         self._replay(entry, args, kwargs)
@@ -67,7 +74,11 @@ class Graph:
     def _replay(
         self, entry: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        refuse_while_recording("a graph", "call its jitted function, which is inlined")
+        refuse_while_recording(
+            "a graph",
+            "call the graph outside the jitted function, or call the function that it "
+            "was captured from, which is then inlined",
+        )
         jitted = self._jitted
         try:
             values = jitted._bind(*self._leading, *args, **kwargs)
@@ -80,21 +91,29 @@ class Graph:
             reason = difference(self._capture.arguments, recording.signature.describe())
         raise ArgumentError(
             f"the arguments do not fit this graph of {jitted._name}: {reason}",
-            hint="capture another graph, or call the jitted function itself",
+            hint="pass arguments like the recorded ones, which graph.explain() lists, "
+            "or capture another graph for these",
         )
 
     def explain(self) -> str:
-        """The arguments, guards and memory, and each batch with why it ends."""
+        """Describe the graph's arguments, memory and batches, and why each ends."""
         return printable(self._outline.text(), keep="\n")
 
     def dot(self) -> str:
-        """The commands, batches and dependencies, in Graphviz's DOT language."""
+        """Return the commands, batches and dependencies in Graphviz's DOT language."""
         from runtime_core._jit._dot import to_dot
 
         return to_dot(self._outline)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph, with its buffers' present contents, for `rc.load`."""
+        """Write the graph to a file for `rc.load`, with its held buffers' contents.
+
+        An existing file is replaced only when the new one is complete.
+
+        Raises:
+            ArgumentError: The graph has something that a file cannot hold, such as a
+                host call or a kernel in native source.
+        """
         from runtime_core._saved import Interface, save
 
         parameters = [*self._jitted._signature.parameters.values()][

@@ -1,4 +1,7 @@
-"""Comparisons that a stand-in would answer otherwise than the argument itself."""
+"""Comparisons whose answer for a stand-in differs from that for the real argument.
+
+Examples are `type(n) is int`, and `x in params` where `params` holds the buffer `x`.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,11 @@ _STOOD_FOR = (int, float, np.generic, Buffer)
 
 
 class Identities:
-    """Refuses such comparisons.
+    """Raises for such comparisons, and notes those that a later call could get wrong.
 
     Attributes:
-        distinct: By an argument's path, the ids of outside objects that it must not be.
+        distinct: For each argument's path, the ids of outside objects. A call that
+            passes one of those objects there must not reuse the capture.
     """
 
     def __init__(self) -> None:
@@ -35,16 +39,18 @@ class Identities:
         self._containers = [node for node in signature.nodes if node.container]
 
     def compare(self, value: Any, others: Iterable[Any]) -> bool:
-        """The function is about to look for `value` among `others`.
+        """Check a comparison of `value` with `others`, which is about to be made.
 
-        Says whether it is a stand-in or its `id`, so that all of them matter.
+        Returns whether `value` is a buffer's stand-in or the `id` of one. The answer
+        then depends on all of `others`, so they need a guard.
         """
         if value is Var or value is RecordedBuffer:
             if any(_is_stood_for(other) and other is not value for other in others):
                 raise CaptureError(
-                    "this is the type of a stand-in, and not that of the argument",
+                    "type() is compared here, but while the function is recorded it "
+                    "gives the type of a stand-in, and not that of the argument",
                     at=caller(),
-                    hint="use isinstance, which answers as for the argument",
+                    hint="use isinstance, which treats a stand-in like the argument",
                 )
             return False
         is_id = type(value) is int
@@ -66,13 +72,13 @@ class Identities:
         return True
 
     def check_changed(self, owners: Iterable[object]) -> None:
-        """Raise if the function has changed an argument, which it reached outside."""
+        """Raise if a changed outside object is also an argument, and so was copied."""
         for owner, node in product(owners, self._containers):
             if owner is node.value:
                 raise CaptureError(
                     f"the function changes its argument {node.path}, which it also "
                     "reaches from outside, but it was given a copy",
-                    hint="use it in one of the two ways only",
+                    hint="stop passing it as an argument, or do not change it",
                 )
             if type(owner) is type(node.value):
                 self.distinct[node.path].add(id(owner))

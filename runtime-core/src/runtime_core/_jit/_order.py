@@ -1,4 +1,8 @@
-"""Python that depends on the commands before it, which have only been recorded."""
+"""Python code that may depend on the results of earlier commands.
+
+Eagerly, such code runs after those commands. In a recording it would run before them,
+as they have only been recorded, so it raises `CaptureError`.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +20,11 @@ from runtime_core._guards._kinds import root_array
 
 
 class HostOrder:
-    """Refuses what eager execution would run between two commands, and we cannot.
+    """Tracks the memory and the waits of the commands so far, to detect such code.
 
     Args:
-        commands: Those recorded so far. The list grows.
-        is_frozen: Whether the user asked for the commands alone, so nothing is refused.
+        commands: The recording's own list of commands, which keeps growing.
+        is_frozen: Whether the recording is for a `Graph`. Nothing is then refused.
 
     Attributes:
         synchronized: The devices that the function has waited for. A replay waits for
@@ -39,7 +43,7 @@ class HostOrder:
         self._used: set[tuple[int, int, bool]] = set()
         self._scanned = 0
         self._arrays: set[tuple[int, int]] = set()
-        # The arrays that Python used after a command read them, by their root's id.
+        # Arrays that Python used after a command read them, by the id of `root_array`.
         self._read_before: dict[int, tuple[str, Location]] = {}
 
     def wait(self, device: DeviceState | None) -> None:
@@ -54,7 +58,11 @@ class HostOrder:
         return iter(() if self._is_frozen else self._arrays)
 
     def before_array(self, array: Any, label: str, at: Location) -> bool:
-        """Whether a guard, which is checked before the step, can stand for the use."""
+        """Raise if Python is about to use an array that an earlier command writes.
+
+        Returns whether a guard can cover the use. After a wait it cannot, because
+        guards are checked before the step, while earlier work may still be running.
+        """
         start, end = np.lib.array_utils.byte_bounds(np.asarray(array))
         self._arrays.add((start, end))
         for first, last, writes in self._used_so_far():
@@ -93,7 +101,7 @@ class HostOrder:
         return self._used
 
     def _finish_earlier_work(self) -> None:
-        """Do the waits that the function asked for, now that it may look at memory."""
+        """Really wait where the function asked to, before its Python reads memory."""
         while self._unfinished:
             self._unfinished.pop()._driver.wait()
 

@@ -1,4 +1,4 @@
-"""The lines of a replay that check and change Python objects from outside."""
+"""Writing the lines of a replay that check and change outside Python objects."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _HELD_STRONGLY = (type, Buffer, CodeType, Kernel, MethodType, ModuleType)
 
 
 class Miss:
-    """What an entry returns, in place of a result, for a call that is not its own.
+    """What an entry returns in place of a result, if the call does not fit it.
 
     Attributes:
         cause: What has changed, if the arguments did fit and a guard failed.
@@ -35,14 +35,14 @@ class Miss:
 
 
 class OutsideWriter:
-    """Appends those lines to an entry function.
+    """Appends the guards and the stores to the source of an entry.
 
     Args:
-        on_death: The callback of weak references. Without it, all is held strongly.
+        on_death: The callback for weak references. If None, all references are strong.
         remade: Gives the expression for a value that the function may have made.
 
     Attributes:
-        variables: The variable that has each outside object in a replay, by its id.
+        variables: The entry's local variable for each outside object, by its id.
         references: The weak references, each with its object's label.
     """
 
@@ -71,7 +71,8 @@ class OutsideWriter:
         source, reads = self._source, self._recording.reads
         if id(value) in self.variables:
             return self.variables[id(value)]
-        # Nothing else would keep a guard's owner that is not outside, such as a view.
+        # An owner that is not outside, such as a view of an array, is held strongly,
+        # because nothing else would keep it alive.
         if (
             self._on_death is None
             or not reads.is_outside(value)
@@ -87,11 +88,12 @@ class OutsideWriter:
         return name
 
     def write_arguments(self, variables: Mapping[str, str]) -> None:
-        """Check and note the arguments that matter as objects. They come by path."""
+        """Check the arguments whose identity matters. `variables` has each by path."""
         source, recording = self._source, self._recording
         for path, ids in recording.identities.distinct.items():
             source.line(f"if id({variables[path]}) in {source.name(ids)}: {self.miss}")
-        # An equal argument takes the recorded one's place, with its own attributes.
+        # A later call may pass an equal object whose attributes differ. So the guards
+        # read the object that was passed, and not the recorded one.
         for node in recording.signature.by_value:
             value, variable = node.value, variables[node.path]
             if not recording.reads.is_outside(value):
@@ -109,7 +111,7 @@ class OutsideWriter:
         write_guards(source, recording.kernel_guards.values(), self._missed)
 
     def define_recheck(self) -> None:
-        """Prepare for `host_call`, with the guards that the function leaves alone."""
+        """Define `recheck`, which tests the guards again after a host call."""
         recording = self._recording
         # The function may have rebound some of a kernel's constants itself.
         constants = [g.expecting(g.read()) for g in recording.kernel_guards.values()]
@@ -119,7 +121,7 @@ class OutsideWriter:
 
     @contextmanager
     def host_call(self, call: StepCommand, rechecks: bool) -> Iterator[None]:
-        """Around a host call, which must not change what the function has read."""
+        """Wrap a host call in the stores before it, and the checks after it."""
         source, recording, command = self._source, self._recording, call.number
         self.write_stores(command)
         states = {
@@ -145,7 +147,10 @@ class OutsideWriter:
 
     @contextmanager
     def _scoped(self, command: int) -> Iterator[None]:
-        """Put a host call in the function's `with` blocks, which end if it raises."""
+        """Give a host call the state of the `with` blocks that the function was in.
+
+        That state is undone if the call raises, as those blocks would undo it.
+        """
         source, changes = self._source, self._recording.changes
         with ExitStack() as blocks:
             if settings := changes.context_at(command):
@@ -155,7 +160,7 @@ class OutsideWriter:
             if not (temporary := changes.temporary_at(command)):
                 yield
                 return
-            # The lines that make their values must not land in the handler.
+            # Making a value may append lines, which must not land in the handler.
             statements = list(map(self._statement, temporary))
             with source.block("try:"):
                 yield
@@ -167,11 +172,11 @@ class OutsideWriter:
         return store_statement(self._source, store, owner, value)
 
     def _write_replaced(self) -> None:
-        """Let any object of its type stand for one that the function replaces.
+        """Accept any object of the same type in place of one that each call replaces.
 
-        Each replay makes a new one, as in `self.grids = [new, old]`, so guards on the
-        recorded one would never hold again. They go to the present one instead, which
-        must not be an object that the function also reaches in another way.
+        After `self.grids = [new, old]`, each replay leaves a new list, so guards on the
+        recorded list would never hold again. They read the present list instead. That
+        must not be an object which the function also reaches in another way.
         """
         source, replaced = self._source, self._recording.changes.replaced
         others = self._recording.reads.seen.copy() if replaced else {}
@@ -220,5 +225,6 @@ def _refuse_change(change: str, at: Location) -> NoReturn:
         f"{change} during this host call, but the function may have read it "
         "beforehand, so the rest of the step has not run",
         at=at,
-        hint="change it between steps, or pass the value on in a buffer, with `writes`",
+        hint="change it outside the jitted function, or keep the value in a buffer "
+        "and name that in the host call's `writes`",
     )

@@ -9,7 +9,7 @@ from runtime_core._api._buffer import Buffer
 
 
 class Held:
-    """The address ranges of held buffers, merged."""
+    """The address ranges of the held buffers, merged so that they can be searched."""
 
     def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
         # Starts and ends in turn, so an odd position lies inside a range.
@@ -28,9 +28,9 @@ class Held:
 
 
 def overlap_pattern(buffers: Sequence[Buffer], held: Held) -> list[tuple[int, ...]]:
-    """Equal for two calls only if every hazard of one is a hazard of the other.
+    """Describe how buffers overlap each other and the held ones. Empty if none do.
 
-    It is empty if nothing overlaps.
+    Calls with equal patterns have the same hazards, so they can share a capture.
     """
     pattern: list[tuple[int, ...]] = []
     leader = origin = reach = -1

@@ -1,13 +1,17 @@
-"""Timing replays. A capture's entry names what runs each stage as a global, so another
-function can take its place, and an ordinary replay checks nothing."""
+"""Timing replays, for profiles, the debug log and `graph.time`.
+
+An entry runs each stage by calling one of its own globals. To time a stage, that global
+is rebound to a timing function, so an ordinary replay pays nothing for the feature.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from runtime_core._base._cached import cached_property
 from runtime_core._base._float_mode import keeping_subnormals
 from runtime_core._commands._hook import divert
 from runtime_core.backend import Argument, GraphRunner
@@ -19,10 +23,10 @@ if TYPE_CHECKING:
 
 
 class Probe:
-    """One stage of a capture, which is described only if somebody listens.
+    """Makes the function that runs one stage of a capture while timing is on.
 
     Args:
-        runner: None for a command that runs alone. It is then the global's argument.
+        runner: The stage's runner, or None for a single command that the core runs.
         unlogged: The numbers of the capture's commands that stay out of the debug log.
     """
 
@@ -35,7 +39,7 @@ class Probe:
         unlogged: frozenset[int],
     ) -> None:
         self.runner, self._origin = runner, (graph, first, unlogged)
-        # A host call would keep the user's objects alive.
+        # A single command is not kept, as a host call refers to the user's objects.
         self._commands = commands if runner else ()
 
     def divert_to(self, timer: CommandTimer) -> Callable[..., None]:
@@ -60,14 +64,14 @@ class Probe:
 
 
 def register(entry: Any, probes: Mapping[str, Probe]) -> None:
-    """Let listeners see an entry. `probes` are by the global that runs each stage."""
+    """Let timers take over an entry's stages. `probes` is by each one's global."""
     entry.probes = probes
     for name, probe in probes.items():
         divert(entry, name, probe.divert_to)
 
 
 def timed(entry: Any) -> tuple[Callable[..., Any], Callable[[], float]]:
-    """A twin of an entry, and a function that waits and sums its batches' times."""
+    """A timed copy of an entry, and a function that waits and sums its times."""
     reads: list[Callable[[], float]] = []
 
     @keeping_subnormals

@@ -37,7 +37,10 @@ from runtime_core._symbolic import Trace, Var
 
 
 class Recording:
-    """What one call did. It is the thread's recorder while `run` lasts.
+    """The commands, result and guards of one call of a function.
+
+    While `run` lasts, this is the thread's recorder: commands come to `add` instead of
+    running.
 
     Attributes:
         step: The commands, once `run` has returned.
@@ -47,7 +50,7 @@ class Recording:
             a host call, by the number of that command.
 
     Args:
-        is_frozen: Whether it is for a graph, which repeats the commands alone.
+        is_frozen: Whether it is for a `Graph`, which repeats only the commands.
     """
 
     signature: Signature
@@ -56,7 +59,7 @@ class Recording:
     def __init__(self, name: str, is_frozen: bool) -> None:
         self.name = name
         self.trace = Trace()
-        # A call is slow under the tracer, so these become `StepCommand`s only later.
+        # Calls are slow while tracing, so `StepCommand`s are made only afterwards.
         self._issued: list[tuple[Command, Location, bool]] = []
         self._log_pauses = log.pauses
         self.definition: Location | None = None
@@ -69,12 +72,12 @@ class Recording:
         self.order = HostOrder(self._issued, is_frozen)
         self.identities = Identities()
         self._is_frozen = is_frozen
-        # If not all new objects are made anew in a replay: the ids of those that are.
+        # The ids of the objects that a replay makes anew. None means all new objects.
         self._remade: set[int] | None = None
         self._watcher = Watcher(self.order, self.identities.compare)
         self.reads = self._watcher.reads
         self.changes = Changes(self.reads)
-        # What host calls were given: each object, its state then, and the command.
+        # For each new object given to a host call: it, its state then, and the command.
         self._handed_over: list[tuple[Any, object, int]] = []
 
     def run(
@@ -94,8 +97,10 @@ class Recording:
             raise
         self.single_use = None if self._is_frozen else self.reads.gap
         if self.single_use:
-            # Impure code may have given an outside object that looks like a new one,
-            # and a copy would not have the id that the function has kept.
+            # The only replay can hand out the recorded objects, so it copies just those
+            # that contain stand-ins. Copying others could be wrong: impure code may
+            # have returned an outside object, or the function may have kept an object's
+            # id.
             ints = (part for part in self.handed_out() if type(part) is int)
             self._remade = self._holders(self._given_out()).difference(ints)
         self.step = self._as_step()
@@ -128,10 +133,11 @@ class Recording:
         self.guards = list(reads.guards.values())
 
     def _check(self) -> None:
-        """Raise if no replay could do what the function did, or else prepare one."""
+        """Raise if a replay could not repeat the call, and work out its changes."""
         if refusal := self._watcher.refusal:
             refusal.add_note(
-                "The function caught this and went on, as eager execution would not."
+                "The function caught this error and went on. It is raised again, as "
+                "eager execution would not have entered that handler."
             )
             raise refusal
         self.signature.ensure_unchanged()
@@ -156,26 +162,27 @@ class Recording:
             self.changes.rewind(self.kernel_guards.values())
 
     def _undo(self) -> None:
-        """Undo the changes that are wrong now that no command will run."""
+        """After an error, undo the changes that relied on the commands running."""
         changed = [guard for guard in self.reads.guards.values() if not guard.holds()]
         if any(map(self._has_leaked, changed)):
             restore(changed)
         elif self._issued:
-            # A swap would leave as the newest buffer one that nothing has written.
+            # Undo swaps, or the "latest" buffer would be one that nothing has written.
             swaps = (guard for guard in changed if self.reads.is_stored(guard))
             restore(g for g in swaps if Buffer in map(type, walk([g.value])))
 
     def _has_leaked(self, guard: Guard) -> bool:
+        """Whether the function has left a stand-in in the place that a guard reads."""
         return id(value := guard.read()) in self._holders([value])
 
     def close(self) -> None:
-        """Make stand-ins that have escaped unusable, and let go of all objects."""
+        """Make any stand-ins that the user kept unusable, and release all objects."""
         self.trace.is_open = False
         self._watcher.close()
         vars(self).clear()
 
     def recipe(self, value: Any) -> Recipe | None:
-        """How a replay makes an object, unless it is from outside or can be shared."""
+        """How a replay makes an object anew. None if it uses the object itself."""
         is_shared = self._remade is not None and id(value) not in self._remade
         return None if is_shared or self._is_outside(value) else recipe_for(value)
 
@@ -194,7 +201,7 @@ class Recording:
         return found
 
     def handed_out(self) -> Iterator[Any]:
-        """All that the user's Python gets from a replay, but for host calls' arrays."""
+        """The result and the host calls' objects, with all their parts."""
         return walk(self._given_out(), self.recipe)
 
     def _given_out(self) -> list[Any]:
@@ -221,7 +228,7 @@ class Recording:
                     self.reads.handed_over.add(id(value))
 
     def relocate(self, location: Location) -> None:
-        """Give the latest command another line, such as one from a saved graph."""
+        """Replace the latest command's location, as with one from a saved graph."""
         command, _, is_logged = self._issued[-1]
         self._issued[-1] = command, location, is_logged
 
@@ -257,14 +264,14 @@ class Recording:
         """Keep the step out of the cache if replays would share a new object."""
         roots = [*self._given_out(), *self.changes.values()]
         if shared := find_shared(roots, self.recipe, self._is_outside):
-            self.reads.gap = self.reads.gap or (
-                f"{self.definition or self.name}: the function makes {shared}, which "
-                "a replay cannot make anew, so the step is not cached; make it outside "
-                "the function, from plain results"
+            self.reads.note_gap(
+                f"the function makes {shared}, which a replay cannot make anew",
+                "return plain values, and build that object outside the function",
+                at=self.definition or self.name,
             )
 
     def _note_read_later(self) -> None:
-        """Note which objects of earlier host calls were read since the last one."""
+        """Note which objects given to host calls the function has read since."""
         read, names = self.reads.read_again, self._watcher.cells_read
         for value, _, command in self._handed_over if read or names else ():
             later = [value] if id(value) in read else []
@@ -292,6 +299,6 @@ class Recording:
 
 
 def objects_of(call: HostCallCommand) -> list[Any]:
-    """The function of a host call, and the arguments that reach it as they are."""
+    """A host call's function, and those of its arguments that are not buffers."""
     others = (arg for i, arg in enumerate(call.args) if i not in call.buffers)
     return [call.function, *others]

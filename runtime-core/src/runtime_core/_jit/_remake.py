@@ -1,7 +1,7 @@
 """Python objects that a function makes, and that each replay must make anew.
 
-These are its results, what it stores outside, and what it gives to host calls:
-closures included.
+These are its results, what it stores outside, and what it gives to host calls,
+including closures. A *recipe* takes such an object apart, and can build another.
 """
 
 from __future__ import annotations
@@ -46,9 +46,9 @@ class Recipe(NamedTuple):
 
 
 def recipe_for(value: Any) -> Recipe | None:
-    """None for an object that all replays share."""
+    """The recipe for an object, or None if all replays have to share it."""
     kind = type(value)
-    # A `Container` would share the keys of a dict, and not only its names.
+    # A `Container` reuses a dict's keys, which is right only if they are strings.
     has_names = kind not in (dict, OrderedDict) or all(type(k) is str for k in value)
     if has_names and (container := Container.of(value)):
         return Recipe(container.build, container.items(value))
@@ -92,10 +92,10 @@ def _array_recipe(array: Any) -> Recipe:
 
 
 def _instance_recipe(value: Any) -> Recipe | None:
-    """That of an object whose state is its attributes, and perhaps items."""
+    """The recipe for an object that consists of its attributes, and perhaps items."""
     kind = type(value)
     role = role_of(kind)
-    if role not in (Role.INSTANCE, Role.RECORD, Role.CONTAINER) or kind is object:
+    if role not in (Role.INSTANCE, Role.NAMESPACE, Role.CONTAINER) or kind is object:
         return None
     base = next(
         each for each in kind.__mro__ if is_compiled(each) and each is not Generic
@@ -116,7 +116,7 @@ def kind_in_words(value: object) -> str:
 
 
 def state_of(value: Any) -> object:
-    """What `same` can compare, to tell whether an object with a recipe has changed."""
+    """A snapshot of an object that has a recipe, to compare later with `same`."""
     if isinstance(value, np.ndarray):
         return value.tobytes()
     recipe = recipe_for(value)
@@ -128,7 +128,7 @@ def find_shared(
     recipe: Callable[[Any], Recipe | None],
     is_outside: Callable[[Any], bool],
 ) -> str | None:
-    """In words, a new object among `values` that can change and cannot be made anew."""
+    """Describe a new, mutable object that replays would have to share, if any."""
     made: set[int] = set()
     numbers: set[int] = set()
     for value, found in bottom_up(values, recipe):
@@ -150,7 +150,7 @@ def find_shared(
 def bottom_up(
     values: Iterable[Any], recipe: Callable[[Any], Recipe | None]
 ) -> Iterator[tuple[Any, Recipe | None]]:
-    """`values` and all their parts, with recipes. Outside cycles, parts come first."""
+    """`values` and all their parts, each with its recipe. Parts precede their whole."""
     pending: list[tuple[Any, Recipe | None]] = [(value, None) for value in values]
     entered: dict[int, object] = {}
     while pending:
@@ -168,7 +168,7 @@ def bottom_up(
 def walk(
     values: Iterable[Any], recipe: Callable[[Any], Recipe | None] = recipe_for
 ) -> Iterator[Any]:
-    """`values` and all their parts, in order. What has parts is entered only once."""
+    """`values` and all their parts, in order. Each object is taken apart only once."""
     pending = list(values)[::-1]
     entered: dict[int, object] = {}
     while pending:
@@ -189,7 +189,7 @@ def _is_set(slot: Any, value: object) -> bool:
 def _instance(
     kind: type, base: Any, names: Sequence[str], slots: Sequence[Any], parts: Any
 ) -> Any:
-    """`__init__` has run already, when the function was recorded."""
+    """Build an instance without `__init__`, which already ran in the recording."""
     value, rest = base.__new__(kind), iter(parts)
     own_attributes(value).update(zip(names, rest, strict=False))
     for slot in slots:

@@ -32,7 +32,8 @@ from runtime_core._jit._stats import Stats
 from runtime_core._symbolic import Check, Var, definition, variable_name
 from runtime_core.backend import View
 
-# More held buffers than this are marked in a loop, which is quicker to compile.
+# Up to this many held buffers get lines of their own. More are marked in a loop, which
+# compiles faster.
 _MAX_UNROLLED = 4
 
 
@@ -45,7 +46,11 @@ def _buffer(
 
 
 class ReplayWriter:
-    """Writes an entry function: first all checks, then allocation, then the work."""
+    """Writes the source of a capture's entry.
+
+    The constructor writes the checks of arguments and guards, which alone make up
+    `Capture.match`. `finish` appends the arithmetic, the allocations and the work.
+    """
 
     def __init__(
         self,
@@ -68,10 +73,10 @@ class ReplayWriter:
             for buffer, _, _ in each.uses
             if isinstance(buffer._storage, Storage)
         ]
-        # The runners know held memory only by its handles.
+        # Runners have only the handles of held memory, so the entry keeps it alive.
         source.name({buffer._storage for buffer in held})
         signature = recording.signature
-        # An argument must not come to share memory with an array that Python uses.
+        # Arguments are also checked for overlap with arrays that the Python code used.
         ranges = Held([*((b._start, b._end) for b in held), *recording.order.ranges()])
         variables = signature.write_match(source, ranges, outside.miss, outside.name)
         self._arguments: dict[Any, str] = {}
@@ -95,7 +100,7 @@ class ReplayWriter:
                 self._write_check(number)
             elif expression := definition(number, self._number):
                 source.line(f"{variable_name(number)} = {expression}")
-        # A replay has an arena of its own, so that two never use one at once.
+        # Each replay allocates its own arenas, so concurrent replays never share one.
         wanted: list[tuple[Any, VirtualMemory | Arena]] = [
             *((t.device, t) for t in self._step.outputs),
             *self._plan.arenas.items(),
@@ -111,7 +116,8 @@ class ReplayWriter:
         calls = [
             each.number for each in commands if type(each.command) is HostCallCommand
         ]
-        # What follows a host call may depend on something that the call has changed.
+        # A host call may change something that the rest of the step was recorded from,
+        # so the guards run again after it, unless nothing follows.
         rechecked = set(calls if has_guards else ())
         if rechecked and not (
             recording.fixes_result() or recording.changes.before(None)
@@ -129,7 +135,7 @@ class ReplayWriter:
         for device in recording.order.synchronized if has_guards else ():
             source.line(f"{source.name(device._wait)}()")
         source.line(f"return {self._value(recording.result)}")
-        del self.outside  # it refers to this writer, and both to the user's objects
+        del self.outside  # break the cycle, which would keep the user's objects alive
         return source.function("args", "replay")
 
     def _number(self, value: Any) -> str:
@@ -154,11 +160,7 @@ class ReplayWriter:
         command = commands[0]
         run = source.own_name(stage.replay if stage.runner else type(command).run)
         self.probes[run] = Probe(
-            stage.runner,
-            span.start,
-            commands if stage.runner else (),
-            recording.name,
-            self._unlogged,
+            stage.runner, span.start, commands, recording.name, self._unlogged
         )
         if not isinstance(command, HostCallCommand):
             self._write_uses(own)
@@ -178,7 +180,7 @@ class ReplayWriter:
         source.line(f"{run}({source.name(type(command))}({', '.join(fields)}))")
 
     def _write_uses(self, commands: Sequence[StepCommand]) -> None:
-        """Mark the memory that outlasts the replay, so that faults follow the data."""
+        """Mark the buffers that outlast the replay, so that faults follow the data."""
         source = self.source
         uses: dict[DeviceState, dict[Any, tuple[bool, bool]]] = defaultdict(dict)
         for each in commands:
@@ -188,7 +190,7 @@ class ReplayWriter:
             for buffer, reads, writes in each.uses:
                 own, memory = uses[buffer._kind.device], buffer._storage
                 before = own.get(memory, (False, False))
-                # What the stage reads after it has written there is its own result.
+                # A read counts only if the stage has not already written that memory.
                 own[memory] = (
                     before[0] or (reads and not before[1]),
                     before[1] or writes,
@@ -216,7 +218,7 @@ class ReplayWriter:
                         write_use(source, issuer, "storage", *use)
 
     def _write_following(self, commands: Sequence[Command]) -> None:
-        """Let a wait for data hear of a fault on the device that it came from."""
+        """Make a wait on a copy's target also raise the faults of its source device."""
         sources: dict[DeviceState, set[Faults]] = defaultdict(set)
         for copy in commands:
             if isinstance(copy, CopyCommand) and copy.src.device is not copy.dst.device:
@@ -260,7 +262,7 @@ class ReplayWriter:
         return known or self.source.name(value)
 
     def _rebuilt(self, buffer: Buffer) -> str:
-        """The real buffer for a stand-in."""
+        """The expression that makes the real buffer for a stand-in."""
         name, memory, view = self.source.name, buffer._storage, buffer._view
         offset = self._number(view.offset)
         if not isinstance(memory, VirtualMemory):

@@ -1,4 +1,8 @@
-"""A call's arguments: which become parameters, and which select the capture."""
+"""A call's arguments, and the checks that a later call must pass to reuse its capture.
+
+Buffers and numbers are *parameters*: each replay supplies its own. Every other value
+must stay the same. A *path* spells a part of an argument, such as `batch['x']`.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +56,7 @@ class Node:
             yield from child.walk()
 
     def describe(self) -> str:
-        """What about this node selects the capture."""
+        """Describe what must stay the same here for the capture to be reused."""
         value = self.value
         if self.container:
             keys = self.container.keys
@@ -75,7 +79,7 @@ class Node:
 
 
 def limit(value: Any, path: str, low: Any, high: Any, is_inlined: bool = False) -> Any:
-    """`value`, checked against inclusive bounds: now, or before each replay."""
+    """Check `value` against inclusive bounds, now or before each replay."""
     error = partial(_out_of_bounds, is_inlined)
     require(low, value, error, path, value, low, high)
     require(value, high, error, path, value, low, high)
@@ -95,9 +99,9 @@ def _out_of_bounds(
 ) -> Error:
     return ArgumentError(
         f"{path} is {value}, outside its bounds ({low}, {high})",
-        # The call at fault is seldom the one that was recorded.
+        # Point at the call that is being replayed, and not at the recorded one.
         at=None if is_inlined else caller(),
-        hint="pass a value within them, or widen `bounds` in rc.jit",
+        hint="pass a value within them, or record the function with wider `bounds`",
     )
 
 
@@ -132,7 +136,7 @@ class Signature:
 
     Attributes:
         buffers: The parameters that are buffers, each object once.
-        by_value: The objects that an equal one may stand for in a replay.
+        by_value: The fixed arguments that are compared by equality, not by identity.
         inputs: The variable for each parameter that is a number, by its path.
     """
 
@@ -166,11 +170,12 @@ class Signature:
             if arguments.get(path, 0) is not None:
                 raise ArgumentError(
                     f"`bounds` names {path}, which is not a number in this call",
-                    hint=f"the numbers are: {', '.join(self.inputs) or 'none'}",
+                    hint="remove it from `bounds`; the numbers that are not static "
+                    f"are: {', '.join(self.inputs) or 'none'}",
                 )
 
     def describe(self) -> dict[str, str]:
-        """What selects the capture, by path."""
+        """For each path, a description of what must stay the same there."""
         return {node.path: node.describe() for node in self.nodes}
 
     def ensure_unchanged(self) -> None:
@@ -190,7 +195,7 @@ class Signature:
     def write_match(
         self, source: Source, held: Held, miss: str, name: Callable[[Any], str]
     ) -> dict[str, str]:
-        """Append checks that run `miss` unless `args` fit. Gives variables by path.
+        """Append checks that run `miss` unless `args` fit. Returns variables by path.
 
         `name` gives the expression for an object that is compared by identity.
         """
@@ -217,7 +222,8 @@ class Signature:
     def _write_overlaps(
         self, source: Source, held: Held, miss: str, variables: Mapping[str, str]
     ) -> None:
-        # Equal views overlap just as one buffer passed twice does, but `is` differs.
+        # Two equal views overlap exactly as one buffer passed twice does, but the
+        # function can tell them apart with `is`. So they must stay distinct objects.
         twins: dict[object, list[str]] = {}
         for node in self.buffers:
             b = node.value
@@ -325,7 +331,8 @@ class Signature:
         return Node(path, value, value)
 
     def _buffer(self, buffer: Buffer) -> Buffer:
-        # The real address stands for all those with the same overlaps.
+        """Make the stand-in for a buffer."""
+        # It borrows the real address, as every call that fits overlaps in the same way.
         memory = VirtualMemory(buffer.device, buffer.nbytes, buffer._start)
         view = View(None, 0, buffer.nbytes, buffer.shape)
         return RecordedBuffer(memory, buffer._kind, view, buffer._start, buffer._end)

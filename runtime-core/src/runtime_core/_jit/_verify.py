@@ -33,7 +33,7 @@ _TOLD_BY_REPR = (Number, str, bytes, range, type, Enum, Var, np.generic, np.dtyp
 
 
 class Line(NamedTuple):
-    """A command or the result. `detail` has what its text does not show."""
+    """One command, or the result, of a transcript. `detail` is compared, not shown."""
 
     text: str
     detail: tuple[object, ...]
@@ -63,7 +63,7 @@ def _digest(array: Any) -> object:
 
 
 def _summary(value: Any, recording: Recording, namer: Namer) -> object:
-    """What tells a Python object from another, apart from its parts."""
+    """A value that is equal for two objects if they are alike, ignoring their parts."""
     if isinstance(value, Buffer):
         return namer.value(value), _identity(value)
     if isinstance(value, _TOLD_BY_REPR):
@@ -112,6 +112,6 @@ def _stale(name: str, where: str, old: Line, new: Line) -> CaptureError:
         f"a replay of {name} would be stale {where}\n"
         f"  captured: {old.text}{moved}\n  now:      {new.text}{unseen}",
         at=location,
-        hint="the function depends on something that no guard sees, which "
-        "docs/guide/jit.md lists; pass that in as an argument",
+        hint='the function depends on something that no guard sees (see "What no '
+        'guard can see" in the guide to the JIT); pass that in as an argument',
     )

@@ -1,8 +1,11 @@
 """Saved graphs. `docs/guide/saved-graphs.md` is the format's specification.
 
-`_file` frames a manifest and the held bytes, and `_manifest` checks the manifest.
-`_save` writes one from a graph. `_load` records a new graph from one, by having
-`_program` issue each command as a user's code would: a file is trusted no further.
+A file has a JSON *manifest*, which describes a step, and then the bytes of the held
+buffers. The manifest's table "steps" lists the variables and checks (`Step.numbers`).
+
+`_save` writes the manifest, `_manifest` checks it, and `_file` adds the header and the
+checksums. To load a file, `_load` records `_program`, which issues each saved command
+as a user's code would. So a file passes through all the checks that user code does.
 """
 
 from runtime_core._saved._describe import describe

@@ -1,4 +1,4 @@
-"""The arithmetic on variables, by the names that a file has for it."""
+"""The operations on variables, and their names in a file."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from runtime_core._symbolic import Var, bounds, call, maximum, minimum, type_of
 from runtime_core._symbolic._var import _power
 from runtime_core.dtypes import BY_NAME, FLOATS, as_dtype
 
-# Of any integer in a file, and of any that loading derives from those.
+# The most bits that an integer may have, in a file or computed while loading one.
 MAX_BITS = 1000
-# These have a type as well as their operand.
+# The operations that take a type as well as an operand.
 TYPED = ("convert", "narrow")
 
 _UNARY: dict[str, Callable[..., Any]] = {
@@ -130,7 +130,8 @@ def _apply(op: str, operands: Sequence[Any], kind: str | None) -> Any:
             raise ValueError(f"narrow needs a float dtype, not {kind}")
         return call(_rounded, x, BY_NAME[kind], kind=float)
     goal = named_type(kind)
-    # The bounds of the result, which spare checks, would be those of the float.
+    # The result would inherit the float's bounds, and wrong bounds could remove a
+    # check.
     if issubclass(goal, int | np.integer) and not _is_integer(x):
         raise ValueError(f"a float cannot be converted to {kind}")
     return call(goal, x, kind=goal)

@@ -35,8 +35,8 @@ def describe(path: Path) -> tuple[str, list[ir.Kernel]]:
         f"{kind} buffers: {len(own)}, of {sum(own):,} bytes"
         for kind, own in sizes.items()
     ]
-    lines += ["steps:"] if words.steps else []
-    lines += [f"  {step}" for step in words.steps]
+    lines += ["steps:"] if words.numbers else []
+    lines += [f"  {number}" for number in words.numbers]
     lines.append("commands:")
     lines += [f"  {i}: {words.command(c)}" for i, c in enumerate(manifest["commands"])]
     lines.append(f"returns {words.value(manifest['result'])}")
@@ -44,6 +44,8 @@ def describe(path: Path) -> tuple[str, list[ir.Kernel]]:
 
 
 class _Words:
+    """Spells the parts of a manifest."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._names: dict[tuple[str, int], str] = {}
@@ -52,10 +54,10 @@ class _Words:
             for i, reference in enumerate(parts):
                 name = parameter["name"] + f".{i}" * (len(parts) > 1)
                 self._names.setdefault(reference, name)
-        self.steps = [
-            self._step(i, step)
-            for i, step in enumerate(manifest["steps"])
-            if step["kind"] != "argument"
+        self.numbers = [
+            self._number(i, entry)
+            for i, entry in enumerate(manifest["steps"])
+            if entry["kind"] != "argument"
         ]
 
     def parameter(self, parameter: Any) -> str:
@@ -109,21 +111,21 @@ class _Words:
     def _values(self, values: Any, declares: bool = False) -> str:
         return ", ".join(self.value(value, declares) for value in values)
 
-    def _step(self, i: int, step: Any) -> str:
-        if step["kind"] == "check":
-            return f"check {self.value(step['low'])} <= {self.value(step['high'])}"
-        if step["op"] == "sum":
-            constant, *rest = map(self.value, step["operands"])
+    def _number(self, i: int, entry: Any) -> str:
+        if entry["kind"] == "check":
+            return f"check {self.value(entry['low'])} <= {self.value(entry['high'])}"
+        if entry["op"] == "sum":
+            constant, *rest = map(self.value, entry["operands"])
             pairs = zip(rest[::2], rest[1::2], strict=True)
             terms = [x if factor == "1" else f"{factor} * {x}" for factor, x in pairs]
             return f"v{i} = {' + '.join([*terms, constant]).removesuffix(' + 0')}"
-        kind = f" to {step['type']}" if step["type"] else ""
-        return f"v{i} = {step['op']}({self._values(step['operands'])}){kind}"
+        kind = f" to {entry['type']}" if entry["type"] else ""
+        return f"v{i} = {entry['op']}({self._values(entry['operands'])}){kind}"
 
     def _declared_variable(self, i: int) -> str:
-        step = self._manifest["steps"][i]
-        limits = " from {} to {}".format(*map(self.value, step["bounds"] or [0, 0]))
-        return f"{step['type']}{limits if step['bounds'] else ''}"
+        entry = self._manifest["steps"][i]
+        limits = " from {} to {}".format(*map(self.value, entry["bounds"] or [0, 0]))
+        return f"{entry['type']}{limits if entry['bounds'] else ''}"
 
     def _declared_buffer(self, i: int) -> str:
         entry = self._manifest["buffers"][i]

@@ -13,11 +13,11 @@ from typing import Any
 from runtime_core._base._errors import FormatError
 from runtime_core._base._files import replacing, require_plain
 
-# As in PNG, a transfer that takes the file for text spoils these bytes.
+# As in PNG, these bytes change if the file is copied as text, which reveals the damage.
 MAGIC = b"\x89RCG\r\n\x1a\n"
 FORMAT_VERSION = 1
 MAX_MANIFEST_NBYTES = 256 << 20
-# Small enough to be still in the cache when it is copied after its checksum.
+# A chunk is small enough to stay in the CPU's cache between its checksum and its copy.
 CHUNK_NBYTES = 4 << 20
 
 # The magic, the version, and the length and checksum of the manifest and of the data.
@@ -28,7 +28,7 @@ _COPY_HINT = "copy the file again, as binary, or save the graph again"
 
 
 def is_graph(start: bytes) -> bool:
-    """Whether a file with these first bytes is, or once was, a saved graph."""
+    """Whether these are the first bytes of a saved graph, even of a damaged one."""
     return MAGIC.startswith(start[: len(MAGIC)]) or start[1:4] == MAGIC[1:4]
 
 
@@ -58,7 +58,8 @@ def write_file(path: Path, manifest: bytes, held: Iterable[Iterable[Any]]) -> No
 class GraphFile:
     """A file whose header and manifest are intact. Its data is checked as it is read.
 
-    It is not mapped, as a mapping ends the process if another truncates the file.
+    It is read and not memory-mapped, because a mapping would crash this process if
+    another one truncated the file.
 
     Raises:
         FormatError: It is foreign, truncated, altered or newer, or over a limit.
@@ -86,7 +87,7 @@ class GraphFile:
         self._room = memoryview(bytearray(min(CHUNK_NBYTES, self.data_nbytes)))
 
     def chunks(self, nbytes: int) -> Iterator[tuple[int, memoryview]]:
-        """The next held buffer: each chunk's offset, and its bytes until the next."""
+        """The next held buffer, as (offset, bytes). Each chunk overwrites the last."""
         for offset in range(0, nbytes, CHUNK_NBYTES):
             yield offset, self._read(min(CHUNK_NBYTES, nbytes - offset))
         self._read(padded(nbytes) - nbytes)
@@ -99,7 +100,7 @@ class GraphFile:
         return chunk
 
     def check_data(self) -> None:
-        """Raise unless the chunks, which have all been read, were as saved."""
+        """After all chunks have been read, raise unless they match their checksum."""
         if self._checksum != self._data_checksum:
             raise self._altered("its buffers' bytes do not match their checksum")
 

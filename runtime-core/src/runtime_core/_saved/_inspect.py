@@ -35,7 +35,7 @@ def inspect_file(path: Path, with_ir: bool) -> str:
 
 
 def _is_json(path: Path, start: bytes) -> bool:
-    """Whether IR that starts so is JSON and not text. Raises for a foreign file."""
+    """Whether a file of IR with this start is JSON or text. Raises if it is neither."""
     text = start.decode(json.detect_encoding(start), "replace")
     sign = _FIRST_SIGN.search(text.replace("\r", "\n"))
     if not sign or sign[1] not in ("{", "kernel"):
@@ -57,7 +57,7 @@ def _read_kernel(path: Path, content: bytes, is_json: bool) -> ir.Kernel:
 
 
 def _describe(kernel: ir.Kernel) -> str:
-    """The text form under a comment, so that it parses back."""
+    """A kernel's text form, with a summary as a comment so that it still parses."""
     access = ir.find_access(kernel)
     reads, writes = (
         ", ".join(kernel.params[i].name or str(i) for i in sorted(own)) or "nothing"

@@ -41,14 +41,18 @@ def load(
     path: str | os.PathLike[str],
     device: _Spec | Sequence[_Spec] | Mapping[Any, _Spec] | None = None,
 ) -> Graph:
-    """Read a graph that `graph.save` wrote. `docs/guide/saved-graphs.md` has the rules.
+    """Read a graph that `graph.save` wrote, and compile it for the chosen devices.
+
+    The guide's page on saved graphs has the rules.
 
     Args:
+        path: The file.
         device: One device for everything, a list with one for each saved device, or a
             dict from saved devices to their replacements. By default, the saved ones.
 
     Raises:
-        FormatError: The file is truncated, altered, foreign, newer or invalid.
+        FormatError: The file is damaged, invalid, too new, or not a saved graph.
+        DeviceUnavailable: A device cannot be opened.
         CompileError: A device cannot run one of the kernels.
     """
     refuse_while_recording("loading a graph", "load it outside the jitted function")
@@ -71,7 +75,7 @@ def load(
 
 
 def read(path: Path) -> tuple[GraphFile, Manifest]:
-    """A file whose data is still to be read, and its checked manifest."""
+    """Open a file and check its manifest. The held buffers' bytes are not read yet."""
     file = GraphFile(path)
     with _blaming(path):
         return file, parse(file.manifest, file.data_nbytes)
@@ -79,7 +83,10 @@ def read(path: Path) -> tuple[GraphFile, Manifest]:
 
 @contextmanager
 def _blaming(path: Path) -> Iterator[None]:
-    """What the core or Python refuses here, the file has asked for."""
+    """Report errors in this block as `FormatError`, as the file's contents caused them.
+
+    `CompileError` passes through, because it depends on the device.
+    """
     try:
         yield
     except CompileError:
@@ -126,7 +133,7 @@ def _saved_device(path: Path, name: str) -> Device:
     if DeviceSpec.parse(name).address and not is_open:
         raise DeviceUnavailable(
             f"{path} was saved on {name}, and a file alone opens no connection",
-            hint=hint,
+            hint="open that device first with rc.device(…), or " + hint,
         )
     try:
         return find_device(name)
@@ -137,7 +144,7 @@ def _saved_device(path: Path, name: str) -> Device:
 
 
 def _check_shards(manifest: Manifest, devices: Sequence[Device]) -> None:
-    """The parts of a sharded argument or result cannot be brought onto one device."""
+    """Raise if the chosen devices would put two parts of a `Sharded` on one device."""
     buffers = manifest["buffers"]
     values = [manifest["result"], *(p["value"] for p in manifest["parameters"])]
     for _, _, parts in tagged(["tuple", values], "sharded"):
@@ -146,7 +153,7 @@ def _check_shards(manifest: Manifest, devices: Sequence[Device]) -> None:
             raise ArgumentError(
                 f"the graph has a buffer that is sharded over {len(saved)} devices, "
                 "which must stay different",
-                hint="pass a list of devices, or a dict",
+                hint="give `device` a list with a different device for each saved one",
             )
 
 

@@ -1,6 +1,6 @@
-"""Reading a manifest: after `parse`, each field has its type and each index an item.
+"""Parsing a manifest, and checking that its fields have valid types and indices.
 
-Whether the commands make sense is left to the checks that any recording gets.
+The commands themselves are checked later, when loading records them.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ KINDS = {kind.name.lower(): kind for kind in inspect._ParameterKind}
 
 
 def parse(text: bytes, data_nbytes: int) -> Manifest:
-    """Raises `ValueError` with the field at fault."""
+    """Parse and check a manifest. Raises `ValueError`, naming the field at fault."""
     try:
         data = json.loads(text.decode())
     except (ValueError, RecursionError) as error:
@@ -64,7 +64,7 @@ def references(value: Any) -> list[tuple[str, int]]:
 
 
 def external_op(kernel: ir.Kernel) -> ir.Op | None:
-    """The first op that reaches beyond the kernel's arrays."""
+    """The first external call or pointer op, which could reach any memory."""
     ops = kernel.body.walk()
     return next((op for op in ops if op.code in ("call", *ir.POINTERS)), None)
 
@@ -121,7 +121,7 @@ def _is_dtype(value: object) -> bool:
 
 
 def _is_name(value: object) -> bool:
-    """Names become those of parameters and fields in generated code."""
+    """Whether a name is safe as a parameter or a field in generated code."""
     return (
         isinstance(value, str)
         and value.isidentifier()
@@ -135,6 +135,8 @@ _is_size = _within(0, MAX_NBYTES)
 
 
 class _Checker:
+    """Checks each entry of a manifest against the tests for its fields."""
+
     def __init__(self, data: Any) -> None:
         self._data = data
         # The entries so far, as an entry may refer only to those before it.
@@ -146,7 +148,7 @@ class _Checker:
             "devices": self._device,
             "files": lambda file: self._need(type(file) is str, "is not a string"),
             "kernels": lambda kernel: None,
-            "steps": self._step,
+            "steps": self._number_entry,
             "buffers": self._buffer,
             "parameters": self._parameter,
             "commands": self._command,
@@ -180,7 +182,7 @@ class _Checker:
         self._fields(entry, name=_is(str), subgroup_size=_within(1, MAX_SUBGROUP_SIZE))
         self._need(entry["subgroup_size"].bit_count() == 1, "has a bad subgroup_size")
 
-    def _step(self, entry: Any) -> None:
+    def _number_entry(self, entry: Any) -> None:
         number = self._number
         self._variant(
             entry,

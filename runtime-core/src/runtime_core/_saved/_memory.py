@@ -24,11 +24,12 @@ class Region:
         self.end = first._end
 
     def contents(self) -> Iterator[Any]:
-        """The bytes of real buffers, in chunks. None from outside them is read."""
+        """Read the region in chunks. The padding before its first buffer is zeros."""
         position = self.buffers[0]._start
         yield bytes(position - self.start)
         kind = self.device._kind(U8, 1)
-        # Two imports of one array overlap, yet each has a handle of its own.
+        # Read through each buffer in turn, because two imports of one array overlap but
+        # have different handles.
         for buffer in self.buffers:
             while position < buffer._end:
                 n = min(CHUNK_NBYTES, buffer._end - position)

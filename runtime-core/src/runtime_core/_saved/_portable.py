@@ -1,7 +1,7 @@
-"""Making a saved kernel mean on any device what it meant on its own.
+"""Rewriting a saved kernel to give the same results on another device.
 
-The function that launched it may have chosen blocks and grids by its device's subgroup
-size, and that choice is in the file. So a kernel keeps that size.
+The saved blocks and grids may have been chosen for the original device's subgroup size.
+So the kernel keeps that size, which is emulated if the new device has another.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _POSITIONS = frozenset({"lane_id", "subgroup_id", "subgroup_size"})
 
 
 def port(kernel: ir.Kernel, lanes: int, capabilities: Capabilities) -> ir.Kernel:
-    """A kernel from a device with subgroups of `lanes`, for one with `capabilities`."""
+    """Adapt a kernel that was saved with subgroups of `lanes` to another device."""
     mmas = {op.attribute for op in kernel.body.walk() if op.code == "mma"}
     if mmas and not mmas.issubset(capabilities.mmas):
         if not mmas.issubset(ir.portable_mmas(lanes)):
@@ -36,7 +36,7 @@ def port(kernel: ir.Kernel, lanes: int, capabilities: Capabilities) -> ir.Kernel
 
 
 class _OneSubgroup(ir.Rewriter):
-    """The group is one subgroup on both devices, and only the absent lanes differ."""
+    """Ports a kernel whose whole block fits in one subgroup on both devices."""
 
     def __init__(self, kernel: ir.Kernel, lanes: int, own: int) -> None:
         super().__init__(kernel)
@@ -55,10 +55,11 @@ class _OneSubgroup(ir.Rewriter):
 
 
 class _Emulation(ir.Rewriter):
-    """Lanes exchange values through shared memory, between barriers.
+    """Emulates subgroups, by exchanging values through shared memory.
 
-    A whole group must reach those. So where subgroups would part ways around a
-    collective, all threads go both ways, and only the `_active` ones have effects.
+    That needs barriers, which all threads of a group must reach. So where subgroups
+    could diverge around a collective, all threads run both branches, and only those for
+    which `_active` is true have effects.
     """
 
     def __init__(self, kernel: ir.Kernel, lanes: int) -> None:
@@ -105,7 +106,7 @@ class _Emulation(ir.Rewriter):
         return self._select(taken, first, second)
 
     def _loop(self, op: ir.Op, operands: Sequence[Expr]) -> Sequence[ir.Value]:
-        """The group goes round for as long as any of its subgroups would."""
+        """Emit a loop that the whole group repeats until its last subgroup is done."""
         b, is_counted = self.b, op.code == "for"
         enters, state = operands[0], [x.value for x in operands[1:]]
         if is_counted:

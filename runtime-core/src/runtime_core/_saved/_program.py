@@ -36,7 +36,7 @@ from runtime_core.dtypes import BY_NAME, U8
 
 
 class _PlacedKernel(IrKernel):
-    """A launch with no buffers still runs on the device that the file gives."""
+    """A kernel that runs on a given device, even if a launch has no buffers."""
 
     def __init__(self, kernel: ir.Kernel, device: Device) -> None:
         super().__init__(kernel)
@@ -50,7 +50,7 @@ class SavedFunction:
     """Called with the saved function's arguments, it issues the saved commands.
 
     Args:
-        devices: The device for each of the manifest's.
+        devices: The device to use for each entry of the manifest's "devices".
         held: The bytes of each held buffer, by its index.
     """
 
@@ -81,16 +81,19 @@ class SavedFunction:
     def example_numbers(self) -> dict[int, Any]:
         """A number for each variable that is an argument, by its index."""
         return {
-            i: _arithmetic.named_type(step["type"])(1)
-            for i, step in enumerate(self._manifest["steps"])
-            if step["kind"] == "argument"
+            i: _arithmetic.named_type(entry["type"])(1)
+            for i, entry in enumerate(self._manifest["steps"])
+            if entry["kind"] == "argument"
         }
 
     def compute(self, inputs: Mapping[Any, Any]) -> Any:
-        """The tables, with every variable. `inputs` has the arguments by reference."""
+        """Compute every variable, and return the tables that `decode` takes.
+
+        `inputs` has the arguments by their references, such as `("variable", 0)`.
+        """
         tables: Any = {"device": self._devices, "variable": [], "buffer": []}
-        for i, step in enumerate(self._manifest["steps"]):
-            made = self._step(step, inputs.get(("variable", i)), tables)
+        for i, entry in enumerate(self._manifest["steps"]):
+            made = self._number(entry, inputs.get(("variable", i)), tables)
             tables["variable"].append(made)
         return tables
 
@@ -139,20 +142,20 @@ class SavedFunction:
                 buffer._kind = buffer.device._kind(dtype, buffer.ndim, False)
             yield i, buffer
 
-    def _step(self, step: Any, argument: Any, tables: Any) -> Any:
-        if step["kind"] == "argument":
-            if not step["bounds"]:
+    def _number(self, entry: Any, argument: Any, tables: Any) -> Any:
+        if entry["kind"] == "argument":
+            if not entry["bounds"]:
                 return argument
-            low, high = (decode(end, tables) for end in step["bounds"])
+            low, high = (decode(end, tables) for end in entry["bounds"])
             if {type(low), type(high)} - {int, float} or not low <= high:
                 raise ValueError(f"{argument!r} has the bounds ({low!r}, {high!r})")
             return limit(argument, repr(argument), low, high)
-        if step["kind"] == "operation":
-            operands = [decode(operand, tables) for operand in step["operands"]]
-            return _arithmetic.apply(step["op"], operands, step["type"])
-        low, high = decode(step["low"], tables), decode(step["high"], tables)
-        kind = OutOfRange if step["error"] == "index" else ArgumentError
-        error = partial(_unmet, kind, step["message"], self._location(step["at"]))
+        if entry["kind"] == "operation":
+            operands = [decode(operand, tables) for operand in entry["operands"]]
+            return _arithmetic.apply(entry["op"], operands, entry["type"])
+        low, high = decode(entry["low"], tables), decode(entry["high"], tables)
+        kind = OutOfRange if entry["error"] == "index" else ArgumentError
+        error = partial(_unmet, kind, entry["message"], self._location(entry["at"]))
         require(low, high, error, low, high)
         return None
 
@@ -167,7 +170,7 @@ class SavedFunction:
         skip = decode(entry["offset"], tables) - start
         if not start <= end <= memory.nbytes:
             raise ValueError(f"a view reaches [{start}:{end}] of {memory.nbytes} bytes")
-        # Fixed ends of a slice would be clipped.
+        # Check the ends here, because slicing would silently clip constant ones.
         require(0, skip, _beyond_reach)
         require(skip + nbytes, end - start, _beyond_reach)
         if memory.dtype != U8 or memory.ndim != 1:

@@ -6,7 +6,6 @@ import inspect
 import json
 import operator
 import os
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -45,20 +44,16 @@ from runtime_core._saved._manifest import (
 )
 from runtime_core._saved._memory import Region, find_regions
 from runtime_core._saved._program import SavedFunction
-from runtime_core._saved._values import as_saved_dtype
+from runtime_core._saved._values import CONTAINERS, as_saved_dtype
 from runtime_core._symbolic import Check, Var, bounds
 from runtime_core.dtypes import DTYPES
 from runtime_core.ir._json import to_data
 
-_TAGS: dict[type, str] = {
-    tuple: "tuple",
-    list: "list",
-    dict: "dict",
-    OrderedDict: "ordered_dict",
-}
+_TAGS: dict[type, str] = {kind: tag for tag, kind in CONTAINERS.items()}
 _VALUES_HINT = (
-    "a file holds buffers, numbers, strings, bytes, None, dtypes and devices, also in "
-    "tuples, lists, dicts and dataclasses; let the function close over anything else"
+    "arguments and results can be buffers, numbers, strings, bytes, None, dtypes and "
+    "devices, also in tuples, lists, dicts and dataclasses; let the function close "
+    "over any other argument, and build any other result outside it"
 )
 
 
@@ -94,7 +89,7 @@ def save(step: Step, interface: Interface, path: Any) -> None:
         manifest = json.dumps(writer.manifest(name), separators=(",", ":")).encode()
         if len(manifest) > MAX_MANIFEST_NBYTES - padded(1):
             raise ValueError(f"its manifest is over {MAX_MANIFEST_NBYTES:,} bytes")
-        # What would not load is refused now, while its source is at hand.
+        # Refuse now what could not be loaded, while the user can still change it.
         data_nbytes = sum(padded(held.end - held.start) for held in writer.held)
         _rehearse(parse(manifest, data_nbytes))
     except (ArithmeticError, ValueError) as error:
@@ -110,7 +105,7 @@ def save(step: Step, interface: Interface, path: Any) -> None:
 
 
 def _rehearse(manifest: Manifest) -> None:
-    """Do a file's arithmetic as loading will, which holds it to more limits."""
+    """Run a manifest's arithmetic as loading will, to find numbers over its limits."""
     program = SavedFunction(manifest | {"parameters": []}, [], {})
     examples = program.example_numbers()
     references = [("variable", i) for i in examples]
@@ -142,14 +137,14 @@ class _ManifestWriter:
         self._parameters = interface.parameters
         self.held: list[Region] = []
         self._devices, self._files, self._kernels = _Table(), _Table(), _Table()
-        self._steps, self._buffers, self._places = _Table(), _Table(), _Table()
+        self._numbers, self._buffers, self._places = _Table(), _Table(), _Table()
         self._inputs = [*walk(interface.arguments[p.name] for p in self._parameters)]
         used: list[Any] = [use[0] for each in step.commands for use in each.uses]
         used += [x for x in walk([interface.result]) if isinstance(x, Buffer)]
         self._regions = find_regions(b for b in used if isinstance(b._storage, Storage))
 
     def manifest(self, name: str) -> dict[str, Any]:
-        self._add_steps()
+        self._add_numbers()
         self._add_arguments()
         commands = [self._command(c.command, c.location) for c in self._step.commands]
         return {
@@ -158,14 +153,14 @@ class _ManifestWriter:
             "commands": commands,
             "result": self._value(self._interface.result, "the result"),
             "buffers": self._buffers,
-            "steps": self._steps,
+            "steps": self._numbers,
             "kernels": self._kernels,
             "devices": self._devices,
             "files": self._files,
         }
 
-    def _add_steps(self) -> None:
-        steps = self._steps
+    def _add_numbers(self) -> None:
+        numbers = self._numbers
         for var in (x for x in self._inputs if isinstance(x, Var)):
             is_bounded = var._function is operator.pos
             entry = {
@@ -173,16 +168,16 @@ class _ManifestWriter:
                 "type": _arithmetic.type_name(var._type),
                 "bounds": [*map(self._value, bounds(var))] if is_bounded else None,
             }
-            index = steps.add(id(var), entry.copy)
-            # The function got the last of a chain of variables, each bounded further.
+            index = numbers.add(id(var), entry.copy)
+            # Each bound wraps the parameter in another variable. All share one entry.
             while var._operands:
                 (var,) = var._operands
-                steps.indices[id(var)] = index
+                numbers.indices[id(var)] = index
         for number in self._step.numbers:
             if isinstance(number, Check):
-                steps.append(self._check(number))
-            elif id(number) not in steps.indices:
-                steps.add(id(number), self._operation(number).copy)
+                numbers.append(self._check(number))
+            elif id(number) not in numbers.indices:
+                numbers.add(id(number), self._operation(number).copy)
 
     def _operation(self, var: Var) -> dict[str, Any]:
         op, operands, kind = _arithmetic.definition_of(var)
@@ -243,7 +238,7 @@ class _ManifestWriter:
         return entries
 
     def _default(self, parameter: inspect.Parameter) -> list[Any] | None:
-        """A default is kept if it is a constant."""
+        """The saved form of a parameter's default, or None if it cannot be saved."""
         if not any(isinstance(x, Buffer | Var) for x in walk([parameter.default])):
             with suppress(ArgumentError):
                 return [self._value(parameter.default)]
@@ -283,7 +278,8 @@ class _ManifestWriter:
                 hint="write the function with @rc.function",
             )
         if kernel.over_rank:
-            # The shape, so that another device can choose its own groups.
+            # Save the shape and not the grid, so another device can choose its own
+            # block.
             extent, args = uncover(launch)
         return {
             "kind": "launch",
@@ -333,7 +329,7 @@ class _ManifestWriter:
             return self._value(offset)
         operands = [self._value(offset), shift]
         entry = {"kind": "operation", "op": "add", "operands": operands, "type": None}
-        return ["variable", self._steps.add((id(offset), shift), entry.copy)]
+        return ["variable", self._numbers.add((id(offset), shift), entry.copy)]
 
     def _device(self, device: DeviceState) -> int:
         lanes = device.capabilities.subgroup_size
@@ -347,7 +343,7 @@ class _ManifestWriter:
         value = as_saved_dtype(value)
         kind = type(value)
         if kind is Var:
-            return ["variable", self._steps.indices[id(value)]]
+            return ["variable", self._numbers.indices[id(value)]]
         if value is None or kind in (bool, int, str):
             return value
         if kind in (float, bytes):

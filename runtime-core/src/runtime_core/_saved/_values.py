@@ -16,11 +16,11 @@ from runtime_core._base._errors import ArgumentError
 from runtime_core._jit._tree import Container
 from runtime_core.dtypes import BY_NAME, as_dtype
 
-_TYPES = {"tuple": tuple, "list": list, "dict": dict, "ordered_dict": OrderedDict}
+CONTAINERS = {"tuple": tuple, "list": list, "dict": dict, "ordered_dict": OrderedDict}
 
 
 def decode(value: Any, tables: Mapping[str, Sequence[Any]]) -> Any:
-    """`tables` has the objects for the tags "buffer", "variable" and "device"."""
+    """Build a value. `tables` has the objects for "buffer", "variable" and "device"."""
     match value:
         case ["buffer" | "variable" | "device" as tag, index]:
             return tables[tag][index]
@@ -33,14 +33,15 @@ def decode(value: Any, tables: Mapping[str, Sequence[Any]]) -> Any:
         case ["dtype", name]:
             return BY_NAME[name]
         case ["tuple" | "list" as tag, items]:
-            return _TYPES[tag](decode(item, tables) for item in items)
+            return CONTAINERS[tag](decode(item, tables) for item in items)
         case ["dict" | "ordered_dict" as tag, pairs]:
-            return _TYPES[tag]((decode(k, tables), decode(v, tables)) for k, v in pairs)
+            items = ((decode(k, tables), decode(v, tables)) for k, v in pairs)
+            return CONTAINERS[tag](items)
         case ["sharded", axis, parts]:
             return Sharded((decode(part, tables) for part in parts), axis)
         case [tag, name, fields]:
-            record = _record(tag, name, tuple(field for field, _ in fields))
-            return record.build([decode(item, tables) for _, item in fields])
+            container = _class_for(tag, name, tuple(field for field, _ in fields))
+            return container.build([decode(item, tables) for _, item in fields])
     return value
 
 
@@ -53,10 +54,10 @@ def as_saved_dtype(value: Any) -> Any:
 
 
 def conform(saved: Any, value: Any) -> Any:
-    """An argument whose named tuples, dataclasses and dtypes are as in the file.
+    """Convert an argument's named tuples, dataclasses and dtypes to the file's own.
 
-    The classes of the process that saved it are gone, so the fields decide. What else
-    does not fit is left as it is, for the graph to report.
+    Loading makes new classes for the saved ones, so any class with the same fields is
+    accepted. Other mismatches are left for the graph to report.
     """
     container = Container.of(value)
     match saved:
@@ -76,7 +77,7 @@ def conform(saved: Any, value: Any) -> Any:
                 )
             parts = [part for _, part in fields]
             items = map(conform, parts, container.items(value))
-            return _record(tag, name, names).build([*items])
+            return _class_for(tag, name, names).build([*items])
         case _:
             return value
     if len(parts) != len(container.keys):
@@ -84,12 +85,12 @@ def conform(saved: Any, value: Any) -> Any:
     return container.build([*map(conform, parts, container.items(value))])
 
 
-# Never dropped: a graph accepts only the class that it was recorded with.
+# The cache is unbounded, as a graph accepts only the class that it was recorded with.
 @cache
-def _record(tag: str, name: str, fields: tuple[str, ...]) -> Container:
+def _class_for(tag: str, name: str, fields: tuple[str, ...]) -> Container:
     if tag == "dataclass":
         return Container(dataclasses.make_dataclass(name, fields), fields)
-    # Only `rename` allows the names that it gives, such as "_1".
+    # A saved field may be called "_1", which `namedtuple` allows only with `rename`.
     kind: Any = cast(Any, namedtuple)(name, fields, rename=True)
     if kind._fields != fields:
         raise ValueError(f"the named tuple {name} cannot have the fields {fields}")

@@ -1,8 +1,9 @@
 """Numbers whose values come later, and the arithmetic on them.
 
-A *variable* (`Var`) is a number parameter of one recording, or it is *free*: a user
-made it, and each run of a schedule gives it a value. A *trace* holds the variables of
-one recording, and the *checks* that each replay makes on them before any work.
+A *variable* (`Var`) stands for such a number. Either it belongs to one recording, and
+each replay supplies its value, or it is *free*: the user made it, and each run of a
+schedule supplies its value. A *trace* lists the variables of one recording, and the
+*checks* on them that each replay makes before any work.
 """
 
 from runtime_core._symbolic._functions import (

@@ -15,7 +15,7 @@ from runtime_core._symbolic._var import Check, Size, Var, bounds, result_type, t
 
 
 def split_constant(value: Size) -> tuple[int, Size]:
-    """A fixed part and a varying part, so that similar offsets share a variable."""
+    """Split a size into `constant + rest`, so that `n` and `n + 4` share a variable."""
     if isinstance(value, int):
         return value, 0
     return value._constant, value._trace._linear(value._terms, 0)
@@ -43,7 +43,7 @@ def definition(var: Var, name: Callable[[Any], str]) -> str | None:
 
 
 def call(function: Callable[..., Any], *operands: Any, kind: type | None = None) -> Any:
-    """`function(*operands)`: now, or in each replay if an operand is symbolic."""
+    """Compute `function(*operands)` now, or in each replay if an operand is a `Var`."""
     for operand in operands:
         if isinstance(operand, Var):
             return operand._trace.apply(function, *operands, kind=kind)
@@ -66,21 +66,27 @@ def require(low: Any, high: Any, error: Callable[..., Error], *values: Any) -> N
 
 
 def as_size(value: Any, what: str) -> Size:
-    """An integer as a Python int, or as a variable that is one."""
+    """Convert an integer to a Python int, or an integer variable to one of type int."""
     kind = type_of(value)
     if kind is int:
         return value  # type: ignore[no-any-return]
     if not issubclass(kind, int | np.integer) or kind is bool:
         raise ArgumentError(
             f"{what} must be an integer, not {kind.__name__} ({value!r})",
-            hint="divide with // or rc.cdiv" if issubclass(kind, float) else None,
+            hint="`/` gives a float: divide integers with // or rc.cdiv, or use round()"
+            if issubclass(kind, float)
+            else None,
         )
     size: Size = call(operator.index, value, kind=int)
     return size
 
 
 def cdiv(a: Any, b: Any) -> Any:
-    """`a / b` rounded up: the number of blocks of `b` that cover `a`."""
+    """Divide two integers and round up: `cdiv(10, 4)` is 3.
+
+    This is the number of blocks of size `b` that cover `a` items. The result is an
+    `int`, or a `Var` if either operand is one.
+    """
     if type(a) is int is type(b):
         return -(-a // b)
     # Negating an unsigned NumPy integer would wrap.
@@ -88,12 +94,20 @@ def cdiv(a: Any, b: Any) -> Any:
 
 
 def minimum(a: Any, b: Any) -> Any:
-    """`min(a, b)`, for numbers that may be symbolic."""
+    """The smaller of two numbers, either of which may be a `Var`.
+
+    Python's `min` cannot take a `Var`, because it needs the result of the comparison at
+    once. If the types differ, the result has the type of `a + b`.
+    """
     return _choose(min, a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """`max(a, b)`, for numbers that may be symbolic."""
+    """The larger of two numbers, either of which may be a `Var`.
+
+    Python's `max` cannot take a `Var`, because it needs the result of the comparison at
+    once. If the types differ, the result has the type of `a + b`.
+    """
     return _choose(max, a, b)
 
 

@@ -1,4 +1,4 @@
-"""The least and the greatest result of an operation, from those of its operands."""
+"""Interval arithmetic: the bounds of an operation's result, from its operands'."""
 
 from __future__ import annotations
 

@@ -31,6 +31,7 @@ SYMBOLS: dict[Callable[..., Any], str] = {
 
 
 def sum_text(factors: Sequence[int], atoms: Any, constant: int) -> str:
+    """Spell a weighted sum, such as `2 * n + m - 1`."""
     pairs = zip(factors, atoms, strict=True)
     parts = [atom if n == 1 else f"{n} * {atom}" for n, atom in pairs]
     return " + ".join([*parts, str(constant)] if constant else parts).replace(

@@ -1,8 +1,4 @@
-"""Numbers whose values come later, and the arithmetic on them.
-
-A variable is a parameter of one recording, or it is free: a user made it, and each run
-of a schedule gives it a value.
-"""
+"""`Var`, and the trace that collects the variables and checks of one recording."""
 
 from __future__ import annotations
 
@@ -48,7 +44,13 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
     return method
 
 
-def _baking(what: str, instead: str = "") -> Any:
+def _unary(function: Callable[..., Any]) -> Any:
+    return lambda self: self._trace.apply(function, self)
+
+
+def _refusing(what: str, instead: str = "") -> Any:
+    """A method that raises, because it would need the variable's value now."""
+
     def method(self: Var, *_: object, **__: object) -> NoReturn:
         self._refuse(what, instead)
 
@@ -56,15 +58,21 @@ def _baking(what: str, instead: str = "") -> Any:
 
 
 class Var:
-    """A number whose value comes later: in each replay, or in `run_schedule`.
+    """A symbolic number, whose value comes with each replay or `run_schedule`.
 
-    A jitted function gets one for each number that it is passed. For a schedule, make
-    your own. It supports Python's arithmetic, with Python's results, and anything that
-    needs its value now raises.
+    A jitted function receives a `Var` for each number that it is passed. For a
+    schedule, make your own: `rc.Var("n", 1, 4096)`.
+
+    Python's operators, `abs`, `round`, `math.floor`, `math.ceil`, `rc.cdiv`,
+    `rc.minimum` and `rc.maximum` work on it, and give the results that they would for
+    the plain number. Anything that needs the value at once, such as `if` or `range`,
+    raises `CaptureError`, or `ArgumentError` for a variable that you made.
 
     Args:
-        low, high: Inclusive limits. A size that depends on the variable needs them.
-        dtype: `int`, `float`, or a dtype for a NumPy scalar.
+        name: What messages call the variable.
+        low: Its lowest value. A size that depends on the variable needs both limits.
+        high: Its highest value, inclusive.
+        dtype: `int`, `float`, or a dtype if the value is a NumPy scalar.
     """
 
     __slots__ = (
@@ -90,7 +98,8 @@ class Var:
     _names: frozenset[str]
     _low: Bound
     _high: Bound
-    # A Python int is `_constant + sum(factor * variable)` over `_terms`.
+    # A variable of type int equals `_constant + sum(factor * variable)`, where `_terms`
+    # maps each variable's index to its factor. Equal sums can then be found.
     _terms: dict[int, int]
     _constant: int
     _function: Callable[..., Any] | None
@@ -132,12 +141,18 @@ class Var:
     __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
     __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
 
-    __bool__ = _baking(
-        "a condition", "use rc.minimum or rc.maximum, test it in a kernel"
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __invert__, __abs__ = _unary(operator.invert), _unary(abs)
+    __floor__, __ceil__ = _unary(math.floor), _unary(math.ceil)
+    __trunc__ = _unary(math.trunc)
+
+    __bool__ = _refusing(
+        "a condition",
+        "use rc.minimum or rc.maximum for min or max, test it in a kernel",
     )
-    __index__ = __int__ = _baking("a Python int, as in range()")
-    __float__ = __complex__ = _baking("a Python float")
-    __array__ = _baking("an element of a NumPy array")
+    __index__ = __int__ = _refusing("a Python int, as in range()")
+    __float__ = __complex__ = _refusing("a Python float")
+    __array__ = _refusing("an element of a NumPy array")
 
     def __hash__(self) -> int:
         if not self._is_free:
@@ -152,27 +167,6 @@ class Var:
 
     def __deepcopy__(self, memo: object) -> Var:
         return self
-
-    def __neg__(self) -> Any:
-        return self._trace.apply(operator.neg, self)
-
-    def __pos__(self) -> Any:
-        return self._trace.apply(operator.pos, self)
-
-    def __invert__(self) -> Any:
-        return self._trace.apply(operator.invert, self)
-
-    def __abs__(self) -> Any:
-        return self._trace.apply(abs, self)
-
-    def __floor__(self) -> Any:
-        return self._trace.apply(math.floor, self)
-
-    def __ceil__(self) -> Any:
-        return self._trace.apply(math.ceil, self)
-
-    def __trunc__(self) -> Any:
-        return self._trace.apply(math.trunc, self)
 
     def __round__(self, *digits: int) -> Any:
         return self._trace.apply(round, self, *digits)
@@ -193,7 +187,8 @@ class Var:
         return self._as_text(sys._getframe(1))
 
     def _as_text(self, reader: FrameType) -> str:
-        # Our messages mean the expression. A user means the value, maybe as a key.
+        # Our own messages want the expression. The user's code wants the value, perhaps
+        # to build a key, so it must not get the expression instead.
         if not _is_ours(reader) and not self._is_free:
             self._refuse("text", "show it with repr() or rc.host_call(print, …)")
         return self._text
@@ -222,11 +217,16 @@ class Var:
                 f"{self._text} has a value only in rc.run_schedule, so it cannot be "
                 f"used as {what}",
                 at=caller(),
-                hint="use it in a schedule's shapes, indices, grids and arguments, or "
+                hint=f"{instead}, or use a plain number"
+                if instead
+                else "use it in a schedule's shapes, indices, grids and arguments, or "
                 "use a plain number",
             )
         self._trace.ensure_open(self)
-        hint = f"record once for each value: rc.jit(static={self._parameters()!r})"
+        hint = (
+            "record once for each value, by giving the outermost jitted function "
+            f"rc.jit(static={self._parameters()!r})"
+        )
         raise CaptureError(
             f"{self._text} changes between replays, so it cannot be used as {what}",
             at=caller(),
@@ -243,7 +243,7 @@ Size: TypeAlias = int | Var
 
 @dataclass(frozen=True)
 class Check:
-    """`low <= high`, to be tested before a replay. `error(*values)` tells of it."""
+    """A test of `low <= high` before each replay, which raises `error(*values)`."""
 
     low: Any
     high: Any
@@ -265,13 +265,16 @@ class Trace:
         self._checked: set[object] = set()
 
     def parameter(self, text: str, name: str, kind: type) -> Var:
-        """A new input, shown as `text`, that is part of the parameter `name`."""
+        """A new input of the recording, which is, or is inside, the parameter `name`.
+
+        Messages show it as `text`, such as `shape[0]`.
+        """
         var = self._new(text, kind, None, ())
         var._names = frozenset({name})
         return var
 
     def bounded(self, var: Var, low: Bound, high: Bound) -> Var:
-        """`var`, known to lie within bounds that the caller has a check for."""
+        """A copy of `var` with narrower bounds. The caller must add the checks."""
         narrow = self._new(var._text, var._type, operator.pos, (var,))
         if issubclass(var._type, int | np.integer):
             low = math.ceil(low) if math.isfinite(low) else low
@@ -291,7 +294,7 @@ class Trace:
     def apply(
         self, function: Callable[..., Any], *operands: Any, kind: type | None = None
     ) -> Any:
-        """A variable for a pure function's result, or a number if that is fixed."""
+        """The variable for `function(*operands)`, or a number if that is constant."""
         for operand in operands:
             if isinstance(operand, Var):
                 operand._trace.ensure_open(operand)
@@ -328,7 +331,7 @@ class Trace:
 
     @contextmanager
     def about(self, subject: str) -> Iterator[None]:
-        """Name `subject` in the errors of the checks that are added meanwhile."""
+        """Prefix `subject` to the errors of the checks that are added in this block."""
         first = len(self.numbers)
         yield
         for i, check in enumerate(self.numbers[first:], first):
@@ -338,6 +341,7 @@ class Trace:
                 )
 
     def _apply_to_ints(self, function: Callable[..., Any], operands: Any) -> Any:
+        """Simplify arithmetic on ints to a weighted sum. None if that is impossible."""
         a, b = operands[0], operands[-1]
         if function in (operator.add, operator.sub):
             return self._combine((a, 1), (b, 1 if function is operator.add else -1))
@@ -365,6 +369,7 @@ class Trace:
         return self._linear({i: n for i, n in terms.items() if n}, constant)
 
     def _linear(self, terms: dict[int, int], constant: int) -> Size:
+        """The one variable, or the constant, that stands for a weighted sum."""
         if not terms:
             return constant
         items = tuple(sorted(terms.items()))
@@ -400,7 +405,7 @@ class Trace:
         function: Callable[..., Any] | None,
         operands: Any,
     ) -> Var:
-        """Make a blank variable one of this trace's."""
+        """Initialise `var`, and add it to this trace."""
         var._trace, var._index, var._type = self, self._enter(var), kind
         var._text = text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"
         var._function, var._operands = function, tuple(operands)
@@ -434,10 +439,10 @@ class _FreeTrace(Trace):
         return super().apply(function, *map(self._own, operands), kind=kind)
 
     def add_check(self, check: Check) -> None:
-        """A schedule does each thing again with the values, and checks it then."""
+        """Do nothing: a schedule repeats its checks when it runs with real values."""
 
     def _own(self, operand: Any) -> Any:
-        """A recording's parameter takes part through a free variable that equals it."""
+        """Wrap a recording's variable in a free one, so the two kinds can be mixed."""
         if not isinstance(operand, Var) or operand._trace is self:
             return operand
         operand._trace.ensure_open(operand)
@@ -480,8 +485,8 @@ def _limits(name: str, kind: type, low: Any, high: Any) -> tuple[Bound, Bound]:
         ends.append(end if is_valid else math.nan)
     if not max(ends[0], least) <= min(ends[1], most):
         raise ArgumentError(
-            f"the limits of {name} are ({low!r}, {high!r})",
-            hint=f"give the lowest and the highest {kind.__name__}, or None",
+            f"the limits of {name} are ({low!r}, {high!r}), which is not a valid range",
+            hint=f"give the lowest {kind.__name__} and then the highest, or None",
         )
     return max(ends[0], least), min(ends[1], most)
 
@@ -501,6 +506,7 @@ def _bracketed(value: object) -> str:
 
 
 def result_type(function: Callable[..., Any], operands: Sequence[Any]) -> type:
+    """The type of an operation's result, found by trying it with 1 for each `Var`."""
     samples = [x._type(1) if isinstance(x, Var) else x for x in operands]
     with np.errstate(all="ignore"):
         return type(function(*samples))
@@ -519,7 +525,7 @@ def _power(base: Any, exponent: Any, kind: type) -> Any:
 
 
 def type_of(value: object) -> type:
-    """The type that a number, or a variable in any replay, has."""
+    """The type of a number, or the type that a variable's value will have."""
     return value._type if isinstance(value, Var) else type(value)
 
 
@@ -532,7 +538,7 @@ def bounds(value: Any) -> tuple[Bound, Bound]:
 
 
 def any_free(*values: object) -> bool:
-    """Whether any of the values is a variable that awaits a schedule's run."""
+    """Whether any of the values is a free variable."""
     for value in values:  # noqa: SIM110 (each view comes here, and a generator is slow)
         if type(value) is Var and value._is_free:
             return True
