@@ -105,10 +105,10 @@ LADDERS = {
         each(n, " for j in range(2):\n  if v + j == #: return j - #") + "\n return 9"
     ),
     "conditional expressions": lambda n: helper(
-        " return (" + each(n, "v * # if v <= # else") + " -1)"
+        " return (" + each(n, "  v * # if v <= # else") + " -1)"
     ),
-    "or": lambda n: helper(" return (" + each(n, "(v == #) * # or") + " -1)"),
-    "and": lambda n: helper(" return (" + each(n, "v != # and") + " True)"),
+    "or": lambda n: helper(" return (" + each(n, "  (v == #) * # or") + " -1)"),
+    "and": lambda n: helper(" return (" + each(n, "  v != # and") + " True)"),
 }
 
 

@@ -1,7 +1,8 @@
 """The element types that buffers and kernels can have.
 
-Some releases of ml_dtypes take over a second to import, so that waits until one of its
-types is asked for. The tables and sets here hide the wait.
+A dtype is a `np.dtype`. The *small floats* are those of 8 and 16 bits, and all of them
+but float16 come from ml_dtypes. Some releases of that package take over a second to
+import, so the tables and sets here import it only when one of its types is needed.
 """
 
 from __future__ import annotations
@@ -48,7 +49,9 @@ __all__ = [
     "unsigned_like",
 ]
 
+# An element type.
 DType: TypeAlias = np.dtype[Any]
+# A plain Python number.
 Number: TypeAlias = bool | int | float
 
 BOOL: DType = np.dtype(np.bool_)
@@ -75,7 +78,7 @@ _FROM_ML_DTYPES = (
 
 
 class _Names(dict[DType, str]):
-    """The name of each supported dtype. `dtype.name` is computed at each read."""
+    """The name of each supported dtype. NumPy computes `dtype.name` at every read."""
 
     def __missing__(self, dtype: DType) -> str:
         if name := _late_name(dtype):
@@ -162,27 +165,43 @@ def _late_name(item: object) -> str | None:
     return None
 
 
+# NumPy's name for each supported dtype, such as "float32". Use it only to look one up.
 NAMES = _Names()
+# Each supported dtype by its name.
 BY_NAME = _ByName()
-# By the dtype, its scalar type and its name.
+# Each dtype that has been loaded, under three keys: itself, its scalar type, its name.
 _CANONICAL: dict[object, DType] = {}
 for _dtype in _FROM_NUMPY:
     _register(_dtype)
 
+# The signed integer types.
 SIGNED = frozenset({I8, I16, I32, I64})
+# The unsigned integer types.
 UNSIGNED = frozenset({U8, U16, U32, U64})
+# The signed and the unsigned integer types, without bool.
 INTEGERS = SIGNED | UNSIGNED
+# All the supported dtypes.
 DTYPES = DTypeSet([*NAMES.values(), *_FROM_ML_DTYPES])
+# All the supported dtypes but bool.
 NUMBERS = DTYPES - {BOOL}
+# The float types, small ones included.
 FLOATS = NUMBERS - INTEGERS
+# The float types of 8 and 16 bits.
 SMALL_FLOATS = FLOATS - {F32, F64}
 
+# The least and the greatest value of each integer type, and of bool.
 LIMITS = {t: (int(np.iinfo(t).min), int(np.iinfo(t).max)) for t in INTEGERS}
 LIMITS[BOOL] = (0, 1)
 
 
 def as_dtype(like: Any) -> DType:
-    """The supported dtype that `like` names, in native byte order."""
+    """The supported dtype that `like` names, in native byte order.
+
+    `like` is anything that `np.dtype` takes, or the name of a small float.
+
+    Raises:
+        ArgumentError: It names no dtype, or one that is not supported.
+    """
     if isinstance(like, np.dtype | type | str) and like in _CANONICAL:
         return _CANONICAL[like]
     try:

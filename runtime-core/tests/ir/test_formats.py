@@ -177,7 +177,7 @@ def test_text_written_by_hand_runs_and_its_faults_name_its_lines(dev):
         ("%old, %k", "%old %k", ":5: expected the end of the line, found '%k'"),
         ("%old, %k", "%old, %i", ":5: the IR is invalid: mul"),
         ("%new:", "%k:", ":5: %k is defined twice"),
-        ("%i: int32", "%i: int33", ":2: int33 is none of"),
+        ("%i: int32", "%i: int33", ":2: int33 is not a dtype"),
         ("<0.1>", "<0,1>", ":3: expected `>`"),
         ("mul %old", "mul <1> %old", ":5: the IR is invalid: mul.* no attribute"),
         ("(4, 1, 1)", "(4)", ":1: the IR is invalid: .* 3 positive block sizes"),

@@ -1,4 +1,26 @@
-"""The names that kernels use, usually imported as `kl`. See `docs/guide/kernels.md`."""
+"""The kernel language: the names that kernels use, usually imported as `kl`.
+
+Its functions work only inside a function that is decorated with `@rc.kernel` or
+`@rc.function`. The exceptions are `table`, `external` and `pointer`, which declare
+things for kernels to use. Calling a number type such as `kl.f32` converts a value.
+"""
+
+# This package translates a Python function to IR. Each part imports only those above.
+#
+# Names       `_intrinsics` and `_outside` declare the functions of `kl`.
+# Source      `_source` finds and parses a function, with `_syntax` and `_enclosing`.
+# Values      `_values` lists what an expression can stand for. `_numbers` and
+#             `_choices` do arithmetic, and `_annotations` converts as annotated.
+# Control     `_flow` turns variables and jumps into SSA, and `_ladder` keeps a long
+#             series of branches from nesting.
+# Passes      `passes/` finishes the IR: it makes updates atomic, and adds checks.
+# Calls       `_context` holds what one translation shares. `_arrays`, `_mma`, `_print`
+#             and `_calls` translate the built-in functions.
+# Syntax      `_expressions` and `_statements` walk the function's syntax tree.
+# Kernels     `_kernel` has the decorators, and runs all these steps.
+#
+# A *literal* is a Python number that is known at compile time. A *helper* is a function
+# with `@rc.function`. An *intrinsic* is a function that the translator knows by name.
 
 import typing as _typing
 

@@ -1,4 +1,7 @@
-"""What an annotation asks of a value. It is honoured or refused, never dropped."""
+"""Type annotations in kernels.
+
+An annotation is never ignored: the value is converted to fit it, or it is an error.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ from runtime_core_lang._values import (
     is_static,
 )
 
-# These hold for any number, whatever its type.
+# Annotations that any number satisfies, so that they convert nothing.
 _OPEN = (
     *(Any, object, typing.Final, typing.SupportsFloat, typing.SupportsInt),
     *(abstract.Number, abstract.Complex, abstract.Real, np.generic, np.number),
@@ -47,7 +50,8 @@ def as_parameter(name: str, annotation: Any, defaults_to_none: bool) -> Paramete
     is_optional = defaults_to_none or len(meanings) < len(members)
     meaning: Any = meanings[0] if len(meanings) == 1 else None
     if len(meanings) != 1:
-        # Python's own kinds of number leave each as it is. Two dtypes are ambiguous.
+        # A union such as `int | float` leaves a number as it is. A union with a dtype
+        # takes no number, because it is unclear which member to convert it to.
         has_dtype = any(isinstance(m, np.dtype) and m != BOOL for m in meanings)
         if has_dtype or all(isinstance(m, NoNumber) for m in meanings):
             meaning = NoNumber(" | ".join(map(_spell, members)))
@@ -56,13 +60,13 @@ def as_parameter(name: str, annotation: Any, defaults_to_none: bool) -> Paramete
 
 
 def is_python_type(annotation: Any) -> bool:
-    """Whether it asks for an `int` or a `float`, and so for at least 32 bits."""
+    """Whether an annotation means `int` or `float`, which have at least 32 bits."""
     meaning = as_parameter("", annotation, False).annotation
     return meaning is int or meaning is float
 
 
 def honour(numbers: Choices, annotation: Any, value: Any, subject: str) -> Any:
-    """`value` as its annotation asks. Raises `CompileError` if it cannot be."""
+    """Convert `value` as `annotation` asks, or raise a `CompileError` on `subject`."""
     if annotation is Any:
         return value
     for member in _alternatives(annotation):
@@ -81,16 +85,22 @@ def honour(numbers: Choices, annotation: Any, value: Any, subject: str) -> Any:
     if meaning is Const:
         if is_static(numbers.known(value)):
             return value
-        raise _refusal(annotation, value, subject, "it must be known at compile time")
+        hint = "give it a value that is known at compile time, or remove the annotation"
+        raise _refusal(annotation, value, subject, hint)
     if isinstance(meaning, NoNumber):
         if is_number(value):
             raise _refusal(annotation, value, subject, NUMBER_ANNOTATIONS)
         if isinstance(value, ArrayView) and meaning.dtype:
             if meaning.dtype != value.dtype:
-                raise _refusal(annotation, value, subject, f"that has {value.dtype}")
+                hint = (
+                    f"that array holds {value.dtype}; pass an array of "
+                    f"{meaning.dtype}, or change the annotation"
+                )
+                raise _refusal(annotation, value, subject, hint)
         return value
     if not is_number(value):
-        raise _refusal(annotation, value, subject, "that annotation is for a number")
+        hint = "that annotation is for a number; give it one, or remove the annotation"
+        raise _refusal(annotation, value, subject, hint)
     if meaning is float:
         return numbers.to_float(value)
     if meaning is int:

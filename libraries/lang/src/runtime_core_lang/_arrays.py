@@ -17,6 +17,7 @@ from runtime_core_lang._values import (
     ArrayView,
     Choice,
     Vector,
+    counted,
     describe,
     is_literal,
     is_number,
@@ -68,7 +69,7 @@ def store(
 
 
 def writable(element: ArrayView) -> ArrayView:
-    """`element`, unless it is in a table."""
+    """Return `element`, or raise if it is part of a table, which is read-only."""
     if element.array.space == "constant":
         raise CompileError(
             f"the table {element.array.name!r} cannot be changed",
@@ -86,7 +87,9 @@ def _as_width(count: int, element: ArrayView) -> int:
     if not 1 <= count <= (MAX_WIDTH if element.array.rank else 1):
         raise CompileError(
             f"a vector of {element.array.name!r} cannot have {count} elements",
-            hint=f"take 1 to {MAX_WIDTH} along the last axis",
+            hint=f"load or store 1 to {MAX_WIDTH} elements at a time"
+            if element.array.rank
+            else "this array has no axes, so it holds a single element",
         )
     return count
 
@@ -95,7 +98,9 @@ def view(array: ArrayView, dtype: DType) -> ArrayView:
     if not array.rank or (dtype != array.dtype and BOOL in (dtype, array.array.dtype)):
         raise CompileError(
             f"{describe(array)} of {array.dtype} cannot be viewed as {dtype}",
-            hint="a view needs an axis, and two number types",
+            hint="neither type can be bool; convert each element instead"
+            if array.rank
+            else "take the bits of a single element with kl.bitcast(x, dtype)",
         )
     return ArrayView(array.array, array.prefix, dtype)
 
@@ -121,9 +126,10 @@ def _pixel(context: Context, image: Any, index: Any) -> ArrayView:
     is_plain = pixel.dtype == pixel.array.dtype
     if (image.rank, pixel.array.rank, pixel.rank, is_plain) != (3, 3, 1, True):
         raise CompileError(
-            "an image is a whole array of shape (rows, columns, 4), and its index is "
+            "an image must be a whole array of shape (rows, columns, 4), indexed by "
             "(row, column)",
-            hint="reshape or view the buffer before the launch",
+            hint="give both indices, and reshape or view the buffer before the launch, "
+            "not in the kernel",
         )
     return pixel
 
@@ -134,7 +140,8 @@ def pick(context: Context, items: tuple[Any, ...], index: Any, label: str) -> An
     if not (leaves.size and all(map(is_number, leaves.flat))):
         raise CompileError(
             f"{label} can only be indexed by a compile-time constant",
-            hint="a run-time index needs numbers, or equal tuples of them",
+            hint="for a run-time index, the items must all be numbers, or all be "
+            "tuples of numbers with the same length",
         )
     dtype = numbers.holding_type(*leaves.flat)
     if dtype == U64 and any(type(n) is int and n < 0 for n in leaves.flat):
@@ -152,7 +159,8 @@ def pick(context: Context, items: tuple[Any, ...], index: Any, label: str) -> An
 
     if (wide := numbers.wide_type(dtype, *leaves.flat)) is None:
         return take(dtype)
-    # A row of a table has one type, so that must be the one which rounds nothing.
+    # A row is an array, which has a single dtype. So it gets the wide one, in which no
+    # literal is rounded.
     return take(wide) if leaves.ndim > 1 else Choice(take(dtype), wide=take(wide))
 
 
@@ -165,7 +173,8 @@ def _pick_computed(context: Context, items: Any, index: Any, label: str) -> Any:
     ):
         raise CompileError(
             f"{label} cannot be indexed by {describe(index)}",
-            hint="computed values must be in a flat tuple, and the index an integer",
+            hint="a tuple that holds run-time values must be flat, and its index must "
+            "be an integer; or put the values in an array from kl.local",
         )
     inside = b.op("lt", numbers.cast(index, U64), b.const(len(items), U64))
     b.assert_(inside, f"the index into {label} is below {len(items)}")
@@ -184,8 +193,10 @@ def call_external(
 ) -> Any:
     if kwargs or len(args) != len(function.params):
         raise CompileError(
-            f"{function.symbol}() takes {len(function.params)} arguments by position",
-            hint="give one for each parameter in its kl.external",
+            f"{function.symbol}() takes "
+            f"{counted(len(function.params), 'argument', 'arguments')} by position",
+            hint="give one argument for each parameter that kl.external declares, "
+            "without keywords",
         )
     values = [
         _pointer(context, p, arg)

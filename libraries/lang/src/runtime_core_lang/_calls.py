@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from inspect import BoundArguments, Signature
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -52,7 +55,9 @@ _BUILTINS: list[tuple[str, str, list[object]]] = [
     ("tuple", "x", [tuple]),
 ]
 
-# The functions from elsewhere that mean the same in a kernel.
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "runtime_core"}
+
+# The intrinsic that stands for each function of `math`, NumPy and the built-ins.
 _KNOWN: dict[object, Intrinsic] = {
     function: intrinsic
     for name, intrinsic in _INTRINSICS.items()
@@ -69,7 +74,7 @@ _KNOWN: dict[object, Intrinsic] = {
 
 
 def _describes_types(function: object) -> bool:
-    """Whether Python evaluates it, as a pure function of constants."""
+    """Whether it is `np.dtype`, `np.finfo` or `np.iinfo`, which run at compile time."""
     # ml_dtypes.finfo derives from NumPy's.
     is_finfo = isinstance(function, type) and issubclass(function, np.finfo)
     return is_finfo or function is np.dtype or function is np.iinfo
@@ -85,6 +90,10 @@ def call_builtin(
 ) -> Any:
     """Translate a call. `target` is the variable that gets the result, if any."""
     if is_dtype(function):
+        if kwargs or len(args) != 1:
+            raise CompileError(
+                f"{label}() converts exactly one number", hint=f"write {label}(x)"
+            )
         function, args = _intrinsics.cast, [*args, function]
     elif _describes_types(function) and len(args) == 1:
         return function(as_kernel_dtype(args[0]))
@@ -98,7 +107,14 @@ def call_builtin(
         return _table(context, args, kwargs, target)
     if not isinstance(function, Intrinsic):
         function = _find(function, label)
-    signature = function.__signature__
+    bound = bind(function.__signature__, label, args, kwargs)
+    return _call(context, function.name, list(bound.args), target)
+
+
+def bind(
+    signature: Signature, label: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> BoundArguments:
+    """Match the arguments of a call in a kernel to parameters, defaults included."""
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -106,7 +122,7 @@ def call_builtin(
             f"{label}(): {error}", hint=f"it takes {signature}"
         ) from None
     bound.apply_defaults()
-    return _call(context, function.name, list(bound.args), target)
+    return bound
 
 
 def _table(
@@ -138,13 +154,20 @@ def _find(function: Any, label: str) -> Intrinsic:
     for known, intrinsic in _KNOWN.items():
         if known is function:
             return intrinsic
-    hint = "kernels can call kl.*, math.*, abs, min, max, and @rc.function helpers"
+    module = str(getattr(function, "__module__", ""))
     if function is range:
         hint = "range() can only follow `for … in`"
-    elif getattr(function, "__module__", None) == table.__module__:
-        hint = "declare external functions outside the kernel"
-    elif hasattr(function, "__code__"):
-        hint = f"decorate {label} with @rc.function"
+    elif module == table.__module__:
+        hint = f"call {label} outside the kernel, and use its result here"
+    elif isinstance(function, rc.Kernel):
+        hint = "a kernel cannot call a kernel; move the shared code to an @rc.function"
+    elif type(function) is FunctionType and module.partition(".")[0] not in _LIBRARIES:
+        hint = f"define {label} with `def`, and decorate it with @rc.function"
+    else:
+        hint = (
+            "a kernel can call the functions of kl, their namesakes in math and NumPy, "
+            "built-ins such as abs, min and max, and helpers with @rc.function"
+        )
     raise CompileError(f"{label}() cannot be called in a kernel", hint=hint)
 
 
@@ -233,15 +256,14 @@ def _atomic(
     context: Context, name: str, array: Any, index: Any, *values: Any
 ) -> ir.Value:
     element = _arrays.writable(context.address(array, index))
-    dtype, is_wider = (
-        element.dtype,
-        element.dtype.itemsize > element.array.dtype.itemsize,
-    )
-    if element.array.space == "local" or dtype == BOOL or is_wider:
+    dtype, is_local = element.dtype, element.array.space == "local"
+    if is_local or dtype == BOOL or dtype.itemsize > element.array.dtype.itemsize:
         raise CompileError(
             f"{name}() cannot work on the {element.array.space} {dtype} array "
             f"{element.array.name!r}",
-            hint="use a buffer or a shared array of numbers, and no wider view of one",
+            hint="a local array is private to its thread, so use a plain assignment"
+            if is_local
+            else "use an array of numbers, and no wider view of one",
         )
     operands = [context.numbers.cast(value, dtype) for value in values]
     return context.b.atomic(name, element.array, element.prefix, *operands, view=dtype)
@@ -265,7 +287,8 @@ def _bitcast(context: Context, value: Any, goal: DType) -> ir.Value:
     if source.itemsize != goal.itemsize or BOOL in (source, goal):
         raise CompileError(
             f"the bits of {source} cannot be taken as {goal}",
-            hint="bitcast needs two number types of one width; kl.cast converts values",
+            hint="kl.bitcast needs two types of one width, and no bool; to convert "
+            "the value instead, use kl.cast",
         )
     return context.b.bitcast(context.numbers.cast(value, source), goal)
 
@@ -276,6 +299,7 @@ def _length(context: Context, value: Any) -> Any:
     items = context.items(value, "the list")
     if not isinstance(items, tuple | str):
         raise CompileError(
-            f"{describe(value)} has no length", hint="len() takes an array or a tuple"
+            f"len() cannot take {describe(value)}",
+            hint="it takes a tuple, a buffer, a table, or a shared or local array",
         )
     return len(items)

@@ -1,8 +1,9 @@
-"""Numbers where paths meet, such that a literal on one path costs the others nothing.
+"""Numbers that are a literal on one path and computed on another, kept exact.
 
-`best = math.inf` before a search through integers makes `best` a float. It then carries
-the integer beside it, and whatever can use that integer does. Likewise a float32 that
-may be the literal 0.1 carries a float64, for the case that it meets one.
+`best = math.inf` before a search through integers makes `best` a float, which would
+round large integers. So `best` also carries the exact integer, and every operation that
+can use the integer does. Likewise, a float32 that may be the literal 0.1 also carries a
+float64, which is used if the number later meets a float64.
 """
 
 from __future__ import annotations
@@ -55,12 +56,12 @@ class Varying:
 
     @property
     def types(self) -> list[DType]:
-        """Those of the IR values that carry it."""
+        """The types of the IR values that carry the number."""
         extra = [] if self.integer is None else [BOOL, self.integer]
         return [self.dtype, *extra, *([] if self.wide is None else [self.wide])]
 
     def widened(self) -> Varying:
-        """With room for what a loop may gather in it."""
+        """This layout with at least 32 bits, so that a loop can add up in it."""
         if self.dtype == BOOL:
             return self
         dtype = at_least_32_bits(self.dtype)
@@ -68,7 +69,7 @@ class Varying:
         return replace(self, dtype=dtype, wide=self.wide if is_wider else None)
 
     def assemble(self, values: Iterator[ir.Value]) -> ir.Value | Choice:
-        """The number that the next of `values` carry."""
+        """Take one IR value for each of `types` from `values`, and make the number."""
         value = next(values)
         integer = None if self.integer is None else (next(values), next(values))
         wide = None if self.wide is None else next(values)
@@ -84,8 +85,9 @@ class Choices(Numbers):
     """`Numbers` that also take a `Choice`, and make them.
 
     Attributes:
-        widest_float: The widest that the kernel is known to use.
-        needs_widest: Whether a literal has been kept for that type.
+        widest_float: The widest float type that the kernel is known to use.
+        needs_widest: Whether the translation has depended on `widest_float`. If so, and
+            the kernel turns out to use float64, it must be translated again.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class Choices(Numbers):
         self.widest_float, self.needs_widest = widest_float, False
 
     def wide_type(self, dtype: DType, *values: Any) -> DType | None:
-        """The type in which to keep one of these numbers too, if `dtype` won't do."""
+        """The wider float to carry too, if `dtype` would round one of `values`."""
         if dtype not in FLOATS or not (
             all(map(is_literal, values))
             or any(map(_has_wide, values))
@@ -193,7 +195,7 @@ class Choices(Numbers):
         if code not in _CLOSED_ON_INTEGERS or not self._may_be_integers(values):
             return result
         flags, integers = zip(*map(self._as_integer, values), strict=True)
-        # With 64 bits, an integer does not wrap where a float was nearly right.
+        # The float result cannot wrap, so the integer gets 64 bits to make that rare.
         dtype = reduce(promote, map(self.own_type, integers), I64)
         operands = [self.cast(integer, dtype) for integer in integers]
         are_integers = self._all(flags)
@@ -208,7 +210,7 @@ class Choices(Numbers):
         result = super().compare(code, *self._widest((x, y)) or (x, y))
         if not (_has_integer(x) or _has_integer(y)):
             return result
-        # The literal of a comparison is exact against an integer, float or not.
+        # `Numbers.compare` is exact for an integer and any literal, even a float.
         pairs = [(True, v) if is_literal(v) else self._as_integer(v) for v in (x, y)]
         flags, integers = zip(*pairs, strict=True)
         exact = self.cast(super().compare(code, *integers), BOOL)
@@ -246,7 +248,7 @@ class Choices(Numbers):
         return self.choose(takes_y, y, x)
 
     def _also_wide(self, compute: Callable[..., Any], values: Sequence[Any]) -> Any:
-        """A result that keeps its precision for as long as it meets only literals."""
+        """Compute a result, and also its wide form if the operands all have one."""
         result, wide = compute(*values), self._widest(values)
         if wide is None:
             return result
@@ -284,7 +286,7 @@ class Choices(Numbers):
         return None if dtype in FLOATS else dtype
 
     def _as_integer(self, value: Any) -> tuple[Any, Any]:
-        """Whether a number is an integer, and which."""
+        """Whether a number is an integer on the path taken, and that integer."""
         if _has_integer(value):
             return value.integer  # type: ignore[no-any-return]
         return (False, 0) if self._integer_type(value) is None else (True, value)

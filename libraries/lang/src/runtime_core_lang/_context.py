@@ -19,6 +19,7 @@ from runtime_core_lang._source import Definition
 from runtime_core_lang._values import (
     ArrayView,
     Vector,
+    counted,
     describe,
     is_literal,
     is_number,
@@ -27,12 +28,14 @@ from runtime_core_lang.passes._updates import Update
 
 
 class Context:
-    """The builder, and every read of the world outside the kernel.
+    """The state of one translation. All reads of outer Python objects go through it.
 
     Attributes:
         calls: The functions that are being inlined, outermost first.
         returns: The places of `return` statements.
         updates: Each `a[index] += v` and its like, by the value that it stores.
+        guards: One for each outer object that was read. A launch tests them, and
+            compiles again if one has changed.
     """
 
     def __init__(
@@ -131,7 +134,9 @@ class Context:
         if type(known) is not int:
             raise CompileError(
                 f"{what} must be a compile-time integer, not {describe(value)}",
-                hint="use a literal, a global, or a parameter annotated with kl.const",
+                hint="divide with //, or convert with int(x)"
+                if is_literal(known)
+                else "use a literal, a global, or a parameter annotated with kl.const",
             )
         return known
 
@@ -140,7 +145,8 @@ class Context:
         if not isinstance(target, ArrayView):
             raise CompileError(
                 f"an array is needed here, not {describe(target)}",
-                hint="use a buffer parameter, kl.shared or kl.local",
+                hint="pass a buffer as an argument, or make an array with kl.shared or "
+                "kl.local",
             )
         keys = key if isinstance(key, tuple) else (key,)
         if len(keys) > target.rank:
@@ -149,7 +155,9 @@ class Context:
             if not is_number(index) or self.numbers.own_type(index) not in INTEGERS:
                 raise CompileError(
                     f"an index must be an integer, not {describe(index)}",
-                    hint="divide with //, or convert with kl.i32(x)",
+                    hint="divide with //, or convert with kl.i32(x)"
+                    if is_number(index)
+                    else "give one integer for each axis, as in a[i, j] or a[b[i]]",
                 )
         prefix = (*target.prefix, *map(self.numbers.typed, keys))
         return ArrayView(target.array, prefix, target.view)
@@ -164,7 +172,8 @@ class Context:
 
 def wrong_index_count(view: ArrayView, count: int) -> CompileError:
     return CompileError(
-        f"{view.array.name!r} has {view.rank} axes, and is given {count} indices",
+        f"{view.array.name!r} has {counted(view.rank, 'axis', 'axes')}, and is given "
+        f"{counted(count, 'index', 'indices')}",
         hint="give one index for each axis, or reshape the buffer before the launch",
     )
 
@@ -173,8 +182,4 @@ def _suggestion(name: str, choices: list[str]) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(name, [c for c in choices if not c.startswith("_")], 1)
-    return (
-        f"did you mean {close[0]!r}?"
-        if close
-        else "see docs/guide/kernels.md for the names"
-    )
+    return f"did you mean {close[0]!r}?" if close else "dir() lists the names that do"

@@ -1,7 +1,8 @@
 """The outer variables that a postponed annotation names.
 
-Python makes no closure for those, so they are read from the frames that are running
-when the function is decorated.
+Under `from __future__ import annotations`, Python makes no closure for a variable that
+only annotations name. So it is read from the frames that are running when the function
+is decorated.
 """
 
 from __future__ import annotations
@@ -23,12 +24,12 @@ class Unresolved(NamedTuple):
 
 
 class Enclosing(dict[str, Any]):
-    """Their values by name. One whose function has returned is `Unresolved`."""
+    """Outer variables by name. One whose function has returned is `Unresolved`."""
 
     def capture(
         self, function: FunctionType, tree: ast.FunctionDef, lines: list[str]
     ) -> None:
-        """Read those that the annotations in `tree` name."""
+        """Read the outer variables that the annotations in `tree` name."""
         code, wanted = function.__code__, set(_annotation_names(tree))
         for name, cell in zip(
             code.co_freevars, function.__closure__ or (), strict=True
@@ -46,12 +47,13 @@ class Enclosing(dict[str, Any]):
                 code, depth = outer, outer.co_qualname.count("<locals>")
             frame = frame.f_back
         if depth:
-            # A global of the same name must not stand in for what is gone.
+            # An enclosing function has returned. A global must not be mistaken for
+            # its variable of the same name.
             for name in wanted.intersection(_bound_around(tree, lines)) - self.keys():
                 self[name] = Unresolved(name)
 
     def capture_globals(self, function: FunctionType, annotation: str) -> None:
-        """Read the globals too, which a loop over types may be about to rebind."""
+        """Read an annotation's globals now, as a loop over types may rebind them."""
         with suppress(SyntaxError):
             for name in compile(annotation, "", "eval").co_names:
                 if name in function.__globals__:

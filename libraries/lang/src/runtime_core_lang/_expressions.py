@@ -58,6 +58,7 @@ _COMPARISONS: dict[type, tuple[str, bool]] = {
 }
 _CONTAINER_HINT = "use a tuple, or an array from kl.local(shape, dtype)"
 _LOOP_HINT = "write a `for` loop over range()"
+GUIDE_HINT = "docs/guide/kernels.md lists what a kernel can contain"
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.List: ("lists are", _CONTAINER_HINT),
     ast.Dict: ("dicts are", _CONTAINER_HINT),
@@ -69,7 +70,10 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Yield: ("generators are", "store results in a buffer"),
     ast.YieldFrom: ("generators are", "store results in a buffer"),
     ast.Lambda: ("lambdas are", "define a helper with @rc.function"),
-    ast.JoinedStr: ("f-strings are", "only print() takes one; use a plain message"),
+    ast.JoinedStr: (
+        "f-strings are",
+        "use a plain string; only print() takes an f-string",
+    ),
     ast.NamedExpr: ("`:=` is", "assign in a statement of its own"),
     ast.Starred: ("`*` unpacking is", "write out the items"),
     ast.Slice: (
@@ -121,7 +125,7 @@ class Expressions(ABC):
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
-        """Give the ops, and the errors, of the block the location of `node`."""
+        """Use the location of `node` for the ops and the errors of a `with` block."""
         outer = self.b.location
         location = self.definition.locate(node)
         self.b.location = Inlined.of(location, self._calls)
@@ -136,7 +140,7 @@ class Expressions(ABC):
             self.b.location = outer
 
     def value(self, node: ast.expr, target: ast.expr | None = None) -> Any:
-        """What an expression stands for. Its `target`, if any, names a new array."""
+        """Translate an expression. If it makes an array, that is named by `target`."""
         with self.at(node):
             match node:
                 case ast.Constant(value=constant):
@@ -163,7 +167,7 @@ class Expressions(ABC):
                     return self._conditional(node)
                 case ast.Call():
                     return self._call(node, getattr(target, "id", ""))
-            general = ("this expression is", "see docs/guide/kernels.md for what is")
+            general = ("this expression is", GUIDE_HINT)
             raise unsupported(*_UNSUPPORTED.get(type(node), general))
 
     def test(self, node: ast.expr) -> ir.Value | bool:
@@ -191,7 +195,7 @@ class Expressions(ABC):
         return self.numbers.arithmetic(OPERATORS[type(op)], x, y)
 
     def usable(self, value: Any, subject: str) -> Any:
-        """`value`, unless paths disagree on it."""
+        """Return `value`, or raise if the paths that lead here disagree on it."""
         if isinstance(value, Unusable):
             raise CompileError(f"{subject} {value.reason}", hint=value.hint)
         return value
@@ -258,7 +262,8 @@ class Expressions(ABC):
         if not is_static(key):
             raise CompileError(
                 f"{describe(owner)} can only be indexed by a compile-time constant",
-                hint="make a table of it outside the kernel, with kl.table(values)",
+                hint="put its numbers in an array outside the kernel, with "
+                "kl.table(values), and index that",
             )
         if isinstance(owner, tuple):
             exists = type(key) is int and -len(owner) <= key < len(owner)
@@ -268,7 +273,10 @@ class Expressions(ABC):
         if item is MISSING:
             raise CompileError(
                 f"{describe(owner)} has no item {key!r}",
-                hint="check the index, and the number of axes of the buffer you pass",
+                hint="a shape has one item for each axis of its array; check the "
+                "index, and the buffer that you pass"
+                if getattr(node.value, "attr", "") == "shape"
+                else f"use an index that {ast.unparse(node.value)} has",
             )
         return context.adopt(item, label)
 
@@ -333,11 +341,12 @@ class Expressions(ABC):
                 matches = (self._compare(ast.Eq(), x, item) for item in items)
                 found = reduce(partial(numbers.arithmetic, "or"), matches, False)
                 return found if isinstance(op, ast.In) else numbers.negate(found)
-        if type(op) not in _COMPARISONS:
             raise unsupported(
-                "`is` on numbers, and `in` on anything but a tuple, are",
-                "compare with ==",
+                f"`in` on {describe(y)} is",
+                "`in` needs a tuple, as in `x in (1, 2)`; search an array with a loop",
             )
+        if type(op) not in _COMPARISONS:
+            raise unsupported("`is` on a run-time value is", "compare numbers with ==")
         code, swaps = _COMPARISONS[type(op)]
         x, y = (y, x) if swaps else (x, y)
         if code in ("eq", "ne") and is_static(x) and is_static(y):

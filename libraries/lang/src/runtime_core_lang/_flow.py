@@ -1,7 +1,7 @@
 """From Python's variables and jumps to SSA values and structured control flow.
 
-`break`, `continue` and `return` only clear flags, which are variables like any other.
-What follows them runs under a branch on those flags.
+The IR has no jumps. So `break`, `continue` and `return` only clear flags, which are
+variables like any other, and the statements that follow run under a branch on them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ from runtime_core_lang._values import (
 
 Variables: TypeAlias = dict[str, Any]
 
-# The flags: the next statement runs, the loop goes on, the function has not returned.
+# The flags say whether the next statement runs, whether the innermost loop goes on, and
+# whether the function has yet to return. `$` keeps them apart from the user's names.
 RUNNING, LOOPING, ALIVE = "$running", "$looping", "$alive"
 # Between the sections of a ladder: whether the next runs, and the values that it needs.
 PENDING, HANDED_ON = "$pending", "$handed on"
@@ -70,7 +71,7 @@ class Flow:
             RESULT: ANYTHING,
         }
         self._assigned_at_jumps: list[set[str]] = []
-        # The layouts on which each loop settled, in the last round of those around it.
+        # The layouts that each loop ended with when it was last translated.
         self._settled: dict[object, Variables] = {}
 
     def jump(self, *cleared: str) -> None:
@@ -105,7 +106,7 @@ class Flow:
         for name in filterfalse(merged.__contains__, sides[0] | sides[1]):
             x, y = (_visible(side, name) for side in sides)
             if type(x) is bool is type(y) and x != y:
-                # The condition itself, so that what it implies stays known.
+                # Using the condition itself lets later analyses see what it implies.
                 merged[name] = condition if x else self.numbers.negate(condition)
             elif name in before and any(
                 a is ANYTHING and c is before[name] for a, c in ((x, y), (y, x))
@@ -136,7 +137,8 @@ class Flow:
 
         `body` gets the counter, if there is one. `test` decides on another round.
         The body, which may assign the names in `assigned`, is translated again until
-        the variables' layouts stop changing. `key` stands for the loop's statement.
+        the variables' layouts stop changing. `key` stands for the loop's statement,
+        and `runs_once` says that the body is sure to run at least once.
         """
         b, entry = self.b, self.variables
         counter = [controls[0].dtype] if len(controls) == 3 else []
@@ -164,7 +166,8 @@ class Flow:
                 if guess:
                     layouts, guess = dict(entry), {}
                     continue
-                # A variable's first value is no literal once the loop changes it.
+                # In `n = 300` before a loop that changes `n`, the literal may not fit
+                # a narrow operand. Try again with `n` as a variable of its own type.
                 starts = [name for name in assigned if type(layouts.get(name)) is int]
                 if not starts or not isinstance(error, TooNarrow):
                     raise
@@ -235,8 +238,7 @@ class Flow:
             )
         return Unusable(
             f"is {describe(x)} on one path and {describe(y)} on another",
-            "only numbers can depend on a run-time condition; to choose between "
-            "arrays, give one array another axis and choose the index",
+            _hint_for_disagreement(x, y),
         )
 
     def _flatten(self, layouts: Variables, values: Variables) -> list[ir.Value]:
@@ -256,6 +258,23 @@ class Flow:
         ]
 
 
+def _hint_for_disagreement(x: Any, y: Any) -> str:
+    if isinstance(x, ArrayView) and isinstance(y, ArrayView):
+        return (
+            "a run-time condition cannot choose an array; choose between elements, as "
+            "in `a[i] if c else b[i]`, or choose an index into one array"
+        )
+    if x is None or y is None:
+        return (
+            "use a number in place of None, and end every path of a helper with "
+            "`return value`"
+        )
+    return (
+        "only numbers, and tuples of numbers with the same length, can depend on a "
+        "run-time condition"
+    )
+
+
 def _usable(variables: Variables) -> set[str]:
     return {
         name for name, value in variables.items() if not isinstance(value, Unusable)
@@ -263,7 +282,7 @@ def _usable(variables: Variables) -> set[str]:
 
 
 def _visible(side: Variables, name: str) -> Any:
-    """What a side of a branch contributes to a variable."""
+    """A variable's value on one side of a branch, or `ANYTHING` if it is never read."""
     value = side.get(name, _UNASSIGNED)
     if side[PENDING] is True and name not in (PENDING, HANDED_ON):
         return ANYTHING
@@ -288,7 +307,8 @@ def _detached(value: Any) -> Any:
         return Varying.of(value)
     if isinstance(value, ArrayView) and value.prefix:
         return Unusable(
-            "is a part of an array, taken inside a branch or loop", "index it again"
+            "is a part of an array that was taken inside a branch or loop",
+            "keep its index in a variable instead, and take the part where you use it",
         )
     if type(value) in (tuple, Vector):
         return _tuple_of(type(value), map(_detached, value))

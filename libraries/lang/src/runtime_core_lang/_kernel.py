@@ -54,7 +54,10 @@ threads that return early never arrive. Keep them, and guard the work instead:
 
 
 class _NoneUsed(CompileError, ArgumentError):
-    """Either the call or the kernel is at fault, as one gives None and one uses it."""
+    """A launch passes None for a parameter that the kernel uses.
+
+    The mistake may be in either place, so this is both kinds of error.
+    """
 
 
 class PythonKernel(Kernel, Reloadable):
@@ -121,8 +124,8 @@ class PythonKernel(Kernel, Reloadable):
             raise CompileError(
                 f"kernel {self.name!r} nests too deeply",
                 at=self._definition.locate(self._definition.tree),
-                hint="split long expressions and `elif` chains, or raise "
-                "sys.setrecursionlimit",
+                hint="split long expressions into several statements, nest fewer "
+                "blocks and helpers, or raise the limit with sys.setrecursionlimit",
             ) from None
 
     def _blame_none(self, error: CompileError, request: Request) -> CompileError | None:
@@ -197,9 +200,13 @@ def kernel(
     *, checked: bool = ..., fast_math: bool = ...
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(fn: Any = None, /, *, checked: bool = True, fast_math: bool = False) -> Any:
-    """Make a kernel from a Python function, or from IR, which has its own options.
+    """Make a kernel from a Python function that describes one thread.
+
+    Use it as `@rc.kernel` or as `@rc.kernel(checked=False)`. The function is compiled
+    at its first launch, so most mistakes in it raise `CompileError` only then.
 
     Args:
+        fn: The function, or an `ir.Kernel`. IR takes its options from `ir.Builder`.
         checked: Whether a bad index or a false assertion raises `KernelFault`.
         fast_math: Whether float operations may be fused, reordered and approximated.
     """
@@ -208,14 +215,20 @@ def kernel(fn: Any = None, /, *, checked: bool = True, fast_math: bool = False) 
     if isinstance(fn, ir.Kernel):
         if not checked or fast_math:
             raise ArgumentError(
-                "IR has its own options", hint="give them to ir.Builder"
+                "rc.kernel cannot change `checked` or `fast_math` of an ir.Kernel",
+                hint="give them to ir.Builder instead",
             )
         return IrKernel(fn)
     return PythonKernel(Definition(fn), bool(checked), bool(fast_math))
 
 
 def function(fn: _F, /) -> _F:
-    """Make a helper that kernels can call. It may take arrays and return tuples."""
+    """Make a helper: a function that kernels and other helpers can call.
+
+    Each call is inlined for the types of its arguments, so a helper cannot be
+    recursive. It may take arrays and return tuples. Called from Python, it runs as
+    plain Python.
+    """
     return cast("_F", Function(fn))
 
 
@@ -229,9 +242,14 @@ def kernel_from_source(
 ) -> Kernel:
     """Make a kernel from Python source, for generated code.
 
-    The text is run as a module, so it must be trusted. It sees `rc`, `kl`, `np`, `math`
-    and `constants`. The kernel is the function `name`; by default the last one that
-    has `@rc.kernel`, else the last one. `checked` and `fast_math` override its options.
+    Args:
+        text: The source. It is run as a module, so it must be trusted. It can use
+            `rc`, `kl`, `np` and `math` without importing them.
+        name: The function that becomes the kernel. By default it is the last one that
+            has `@rc.kernel`, or else the last one.
+        constants: More global names for the text.
+        checked: If given, replaces that option of the function's `@rc.kernel`.
+        fast_math: If given, replaces that option of the function's `@rc.kernel`.
     """
     if not isinstance(text, str):
         raise ArgumentError(f"the source must be a str, not {type(text).__name__}")

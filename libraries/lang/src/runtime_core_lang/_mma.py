@@ -27,7 +27,8 @@ def find_mma(
         shape = [context.integer(n, "the shape of an instruction") for n in lengths]
     if type(tf32 := context.numbers.known(tf32)) is not bool:
         raise CompileError(
-            "tf32 must be True or False", hint="use a kl.const parameter"
+            f"tf32 must be a compile-time bool, not {describe(tf32)}",
+            hint="write True or False, or use a parameter annotated with kl.const",
         )
     dtypes = as_kernel_dtype(dtype), as_kernel_dtype(accumulator)
     return context.capabilities.find_mma(*dtypes, shape=shape, tf32=tf32)
@@ -79,7 +80,7 @@ def _operand(context: Context, op: Any, name: Any) -> tuple[ir.Layout, DType]:
         raise needs_groups("tensor cores")
     if not isinstance(op, ir.Mma):
         raise CompileError(
-            f"an instruction is needed first, not {describe(op)}",
+            f"the first argument must be a matrix instruction, not {describe(op)}",
             hint="get one with kl.find_mma(a.dtype, kl.f32)",
         )
     if name not in ("a", "b", "c"):
@@ -92,7 +93,10 @@ def _operand(context: Context, op: Any, name: Any) -> tuple[ir.Layout, DType]:
 def _fragment(
     context: Context, op: Any, name: str, items: Any, converts: bool = False
 ) -> tuple[Any, ...]:
-    """A checked fragment. Unless it `converts` later, it must have the right type."""
+    """Check that `items` is the fragment `name` of `op`, and return it.
+
+    With `converts`, the caller converts the items, so they may have any number type.
+    """
     layout, dtype = _operand(context, op, name)
     if not isinstance(items, tuple) or len(items) != layout.length:
         raise CompileError(
@@ -104,11 +108,12 @@ def _fragment(
     if converts:
         return items
     for item in items:
-        # One that started as a literal may have been widened by a loop.
+        # A `Choice` is let through: it began as a literal, which a loop may widen.
         if isinstance(item, ir.Value) and item.dtype != dtype:
             raise CompileError(
                 f"the fragment {name!r} of {op} holds {dtype}, not {item.dtype}",
-                hint="find the instruction for that type, or convert the values first",
+                hint=f"ask kl.find_mma for an instruction that takes {item.dtype}, or "
+                f"keep the values in an array of {dtype}",
             )
     return tuple(context.numbers.cast(item, dtype) for item in items)
 
@@ -132,13 +137,15 @@ def _cells(
 ) -> Iterator[tuple[ArrayView, ir.Value]]:
     """Where each element of a fragment lies, and whether that is inside the array."""
     b, corner = context.b, context.address(array, index)
-    if (
-        array.rank < 2
-        or type(transpose := context.numbers.known(transpose)) is not bool
-    ):
+    if array.rank < 2:
         raise CompileError(
-            "a fragment needs an array of two axes or more, and a constant `transpose`",
+            "a fragment needs an array of two axes or more",
             hint="reshape the buffer before the launch",
+        )
+    if type(transpose := context.numbers.known(transpose)) is not bool:
+        raise CompileError(
+            f"transpose must be a compile-time bool, not {describe(transpose)}",
+            hint="write True or False, or use a parameter annotated with kl.const",
         )
     *outer, row, column = corner.prefix
     limits = [b.shape(corner.array, len(outer) + axis, corner.dtype) for axis in (0, 1)]
@@ -148,7 +155,7 @@ def _cells(
             b.op("add", b.cast(start, I64), context.numbers.cast(move, I64))
             for start, move in zip((row, column), moves, strict=True)
         ]
-        # In this form the conditions prove the indices in range.
+        # `ir.Ranges` understands tests of this form, so the access needs no check.
         tests = [b.op("le", b.const(0, I64), at) for at in place]
         tests += [
             b.op("lt", at, limit) for at, limit in zip(place, limits, strict=True)

@@ -34,6 +34,7 @@ from runtime_core.dtypes import (
 from runtime_core_lang._values import (
     ArrayView,
     describe,
+    hint_for_non_number,
     is_computed,
     is_literal,
     is_number,
@@ -69,7 +70,7 @@ class TooNarrow(CompileError):
 
 
 def at_least_32_bits(dtype: DType) -> DType:
-    """The type in which numbers are gathered."""
+    """`dtype`, or if that is narrower, int32 or float32. Sums are kept in this type."""
     if dtype.itemsize >= 4:
         return dtype
     return F32 if dtype in FLOATS else I32
@@ -95,7 +96,7 @@ class Numbers:
         self.b, self.default_float = b, default_float
 
     def own_type(self, value: Any) -> DType:
-        """The type of a number that has nothing to adopt."""
+        """A number's dtype. For a literal, the one it has with no other operand."""
         if is_computed(value):
             return value.dtype
         if type(value) is int:
@@ -107,7 +108,7 @@ class Numbers:
         return BOOL if type(value) is bool else self.default_float
 
     def common_type(self, *values: Any) -> DType:
-        """The promotion of some numbers, which their literals adopt."""
+        """The type of an operation on `values`. Literals adopt the others' type."""
         self.require(*values)
         typed = [value.dtype for value in values if is_computed(value)]
         dtype = reduce(promote, typed, BOOL)
@@ -131,9 +132,7 @@ class Numbers:
             if not is_number(value):
                 raise CompileError(
                     f"a number is needed here, not {describe(value)}",
-                    hint="a thread works on one element at a time, as in a[i]"
-                    if isinstance(value, ArrayView)
-                    else "kernels compute with numbers, arrays and tuples of them",
+                    hint=hint_for_non_number(value),
                 )
 
     def cast(self, value: Any, dtype: DType) -> ir.Value:
@@ -148,7 +147,7 @@ class Numbers:
         return self.cast(value, self.own_type(value))
 
     def known(self, value: Any) -> Any:
-        """A value with constants of the IR as Python numbers, also inside a tuple."""
+        """`value`, with each IR constant in it replaced by its Python number."""
         if isinstance(value, tuple):
             return tuple(map(self.known, value))
         constant = self.b.constant_of(value) if isinstance(value, ir.Value) else None
@@ -174,12 +173,15 @@ class Numbers:
         return self.b.op("not", self.typed(value))
 
     def check(self, condition: ir.Value | bool, expectation: str) -> None:
-        """Fault where Python would raise, or where the result would not be Python's."""
+        """Emit an assertion, unless `condition` is known to hold.
+
+        It stands where Python would raise, or would give another result.
+        """
         if (holds := self.truth(condition)) is not True:
             self.b.assert_(self.cast(holds, BOOL), expectation)
 
     def keep_value(self, value: Any, dtype: DType) -> ir.Value:
-        """Convert an operand to a promotion, which for uint64 may not hold it."""
+        """Convert to a promoted type. A negative number cannot become a uint64."""
         if dtype == U64:
             self._require_fit(value, dtype, bits_suffice=False)
         if dtype == U64 and is_computed(value) and value.dtype in SIGNED:
@@ -203,7 +205,8 @@ class Numbers:
         if dtype not in FLOATS:
             return self.cast(value, promote(dtype, I32))
         x = self.cast(value, promote(dtype, F32))
-        # float32 has nothing between these two limits.
+        # Anything above -2**31 - 1 truncates into range. float32 cannot hold that
+        # limit, and has no value between it and -2**31.
         code, least = ("le", -(2.0**31)) if x.dtype == F32 else ("lt", -(2.0**31) - 1)
         inside = self.compare(code, least, x), self.compare("lt", x, 2.0**31)
         self.check(
@@ -244,7 +247,8 @@ class Numbers:
         if code in ("floordiv", "mod"):
             self.check(self.compare("ne", values[1], 0), "the divisor is not 0")
         if code in ("add", "sub") and dtype in UNSIGNED and _is_negative(values[1]):
-            # The bits are the same, but in this form nothing has to wrap.
+            # `x + (-1)` becomes `x - 1`. The bits are the same, but an index that is
+            # computed in this way does not count as having wrapped.
             code, values = "sub" if code == "add" else "add", (values[0], -values[1])
         operand = self.cast if code in _MODULAR else self.keep_value
         return self.b.op(code, *(operand(value, dtype) for value in values))
@@ -261,7 +265,8 @@ class Numbers:
             if is_literal(literal) and not (
                 isinstance(literal, int) and fits(literal, other.dtype)
             ):
-                # It compares with every value as it does with 0.
+                # No value of the type equals the literal, and an ordering has a literal
+                # outside the type's range. So 0 gives the result for all values.
                 return bool(python(*(v if v is literal else 0 for v in (x, y))))
         b, dtype = self.b, self._working_type(self.common_type(x, y), (x, y))
         result = b.op(code, self.cast(x, dtype), self.cast(y, dtype))
@@ -360,8 +365,10 @@ class Numbers:
         x, is_short = self.cast(value, dtype), self.compare("lt", count, bits)
         if code == "shl" and is_literal(count) and not is_short:
             raise TooNarrow(
-                f"a shift by {count} leaves no bit of a {dtype}",
-                hint="widen it first, as in int(x) << 8 or kl.i64(x) << 32",
+                f"a shift by {count} leaves no bit of {describe(x)}",
+                hint=f"widen the value first, as in kl.i64(x) << {count}"
+                if count < 64
+                else "no integer has more than 64 bits; multiply by a float instead",
             )
         if code == "shl" and bits < 64 and dtype != U32:
             self.check(
@@ -400,9 +407,10 @@ class Numbers:
             return
         bits = 8 * dtype.itemsize
         if not (bits_suffice and -(2 ** (bits - 1)) <= value < 2**bits):
+            wider = "i64" if fits(value, I64) else "u64" if fits(value, U64) else "f64"
             raise TooNarrow(
                 f"the literal {value} does not fit the other operand's type, {dtype}",
-                hint="convert that operand first, as in kl.i64(x)",
+                hint=f"convert that operand first, as in kl.{wider}(x)",
             )
 
 

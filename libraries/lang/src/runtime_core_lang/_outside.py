@@ -1,4 +1,4 @@
-"""What is declared in Python for kernels to use: tables and C functions."""
+"""What a program declares outside its kernels: tables and C functions."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Table:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
-        """For helpers that run as plain Python."""
+        """Index the table on the host, as a helper does when Python calls it."""
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)[key]
 
     def __repr__(self) -> str:
@@ -35,9 +35,15 @@ class Table:
 
 @keeping_subnormals
 def table(values: Any, dtype: Any = None) -> Table:
-    """A constant array that is embedded in each kernel that reads it.
+    """Make a read-only array that is embedded in each kernel that reads it.
 
-    It is a copy of anything that NumPy takes, so later changes do not reach it.
+    A kernel indexes it like any other array. The tables of one kernel can hold 64 KiB
+    in all. Inside a kernel, a table can be made only from a tuple of constants.
+
+    Args:
+        values: Anything that `np.array` takes. It is copied, so later changes to it do
+            not reach the table.
+        dtype: The type of the elements. By default, NumPy's choice for `values`.
     """
     array = host_array(values, None if dtype is None else as_dtype(dtype))
     if not array.size or not 1 <= array.ndim <= MAX_RANK:
@@ -57,7 +63,16 @@ class Pointer:
 
 
 def pointer(dtype: Any, *, writes: bool = True) -> Pointer:
-    """The type of a C function's pointer parameter. Without `writes` it is `const`."""
+    """The type of a pointer parameter, for `kl.external`.
+
+    The argument can be a buffer, a shared array, a row of one, or `(array, index)` for
+    an element. Only the element that is pointed to is checked. If it is out of range,
+    there is a fault and the function is not called.
+
+    Args:
+        dtype: The type of the elements.
+        writes: Whether the function may write through it. If not, it is `const`.
+    """
     return Pointer(as_dtype(dtype), bool(writes))
 
 
@@ -78,11 +93,17 @@ class External:
 
 
 def external(symbol: str, params: Sequence[Any] = (), returns: Any = None) -> External:
-    """A C function that kernels can call, on a device with `external_calls`.
+    """Declare a C function of this process, so that kernels can call it.
+
+    The device must have `capabilities.external_calls`. The function may run on any host
+    thread, without the GIL, and cannot be variadic.
 
     Args:
-        params: For each parameter, a dtype or a `pointer`.
-        returns: A dtype, or None for `void`.
+        symbol: The function's name. If it is in a library of your own, load that first
+            with `ctypes.CDLL(path, ctypes.RTLD_GLOBAL)`.
+        params: For each parameter, a dtype or a `kl.pointer`. A small float can be
+            passed only through a pointer.
+        returns: The result's dtype, or None for `void`.
     """
     if not (isinstance(symbol, str) and symbol.isascii() and symbol.isidentifier()):
         _refuse(f"{symbol!r} is not a C identifier")
@@ -101,6 +122,6 @@ def _c_type(like: Any) -> DType:
 def _refuse(message: str) -> NoReturn:
     raise ArgumentError(
         message,
-        hint='write kl.external("frexpf", [kl.f32, kl.pointer(kl.i32)], kl.f32) '
-        "or the like",
+        hint="give the name, a list of C's number types or pointers, and the result's "
+        'type, as in kl.external("frexpf", [kl.f32, kl.pointer(kl.i32)], kl.f32)',
     )

@@ -20,7 +20,7 @@ from runtime_core_lang._values import (
 
 
 class Printer:
-    """Turns one call into a template, in which all that is constant is already text."""
+    """Turns one `print()` into a template, whose text has the constant arguments."""
 
     def __init__(self, context: Context, evaluate: Callable[[ast.expr], Any]) -> None:
         self._context, self._evaluate = context, evaluate
@@ -34,7 +34,8 @@ class Printer:
         if any(type(value) is not kinds.get(key) for key, value in given.items()):
             raise CompileError(
                 "print() in a kernel takes only constant `sep`, `end` and `flush`",
-                hint="the text goes to sys.stdout",
+                hint="give `sep` and `end` as plain strings; there is no `file`, as "
+                "the text always goes to sys.stdout",
             )
         options |= given
         for i, arg in enumerate(node.args):
@@ -52,7 +53,10 @@ class Printer:
             if node.format_spec:
                 spec._argument(node.format_spec)
             if spec._values:
-                raise CompileError("a format must be constant", hint="write {x:8.3f}")
+                raise CompileError(
+                    "the format in an f-string must be known at compile time",
+                    hint="write it out, as in {x:8.3f}, or use a kl.const parameter",
+                )
             value = self._evaluate(node.value)
             is_quoted = node.conversion == ord("r") and isinstance(value, str)
             self._show(repr(value) if is_quoted else value, spec._template)
@@ -66,7 +70,7 @@ class Printer:
             )
         problem = None
         if is_computed(value):
-            # A float that may stand for an integer would show it rounded.
+            # This float may stand for an integer, which float64 rounds least.
             if (
                 isinstance(value, Choice)
                 and value.integer

@@ -24,14 +24,17 @@ from runtime_core_lang._enclosing import Enclosing, Unresolved
 from runtime_core_lang._syntax import parse
 
 _POSTPONED = __future__.annotations.compiler_flag
-# The margin is for modules that were imported before this one.
+# A file that has changed since this time may differ from the code that Python loaded.
+# The ten minutes allow for modules that were imported before this one.
 _STARTED_S = time.time() - 600
 
 
 def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
-    """It ends before the first line that is no deeper, and up to which it parses.
+    """Parse the statement that starts at line `first`.
 
-    `inspect.getblock` would do, but its tokenizer takes 10 ms to prepare.
+    It ends before the first line that is not indented further, provided that the text
+    up to there parses. `inspect.getblock` finds the same end, but its tokenizer takes
+    10 ms to prepare.
     """
     lines = lines[first - 1 :]
     depth = len(lines[0]) - len(lines[0].lstrip())
@@ -48,7 +51,7 @@ def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
 
 
 def _may_be_edited(function: FunctionType) -> bool:
-    """Whether its file is newer than this process, and compiles to what Python ran."""
+    """Whether a function's file has changed lately, and can be compared with it."""
     loader = function.__globals__.get("__loader__")
     # An import hook may have changed the code, as pytest does with assertions.
     if loader is not None and type(loader) is not SourceFileLoader:
@@ -71,7 +74,7 @@ def _codes_in(text: str) -> list[CodeType]:
 
 
 def _does(code: CodeType) -> object:
-    """What a function does, wherever in its file it is."""
+    """A key that is equal for two functions that differ only in their line numbers."""
     constants = [
         _does(each) if isinstance(each, CodeType) else repr(each)
         for each in code.co_consts
@@ -80,12 +83,14 @@ def _does(code: CodeType) -> object:
 
 
 class Definition:
-    """A Python function with its source, as that was when it was decorated."""
+    """A Python function, and the source that it had when it was decorated."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise CompileError(
-                f"{function!r} cannot be compiled", hint="define a function with `def`"
+                f"{function!r} cannot be compiled",
+                hint="define a plain function with `def`, and put @rc.kernel or "
+                "@rc.function directly above it",
             )
         self.function = function
         self.code = code = function.__code__
@@ -93,7 +98,8 @@ class Definition:
         self._start = Location(code.co_filename, code.co_firstlineno, -1)
         is_module = function.__globals__.get("__file__") == code.co_filename
         if is_module or os.path.isfile(code.co_filename):
-            # An edit may keep a file's size and time, and a zip's entries have none.
+            # `linecache` notices an edit by the file's size and time. An edit may keep
+            # both, and an entry of a zip file has no time.
             linecache.cache.pop(code.co_filename, None)
         lines = timed_cell(code.co_filename) or linecache.getlines(
             code.co_filename, function.__globals__
@@ -130,7 +136,11 @@ class Definition:
         """The definition, with the file's own lines and columns."""
         node = _statement_at(self._lines, self._start.line)
         if isinstance(node, ast.AsyncFunctionDef):
-            raise CompileError("a kernel cannot be `async`", at=self.locate(node))
+            raise CompileError(
+                "a kernel cannot be `async`",
+                at=self.locate(node),
+                hint="remove `async`; a launch does not wait for its kernel anyway",
+            )
         if not isinstance(node, ast.FunctionDef) or node.name != self.code.co_name:
             raise CompileError(
                 f"the source of {self.name!r} is no longer where Python loaded it from",
@@ -140,7 +150,7 @@ class Definition:
         return node
 
     def require_code(self, code: CodeType) -> None:
-        """Raise unless `code`, which the function has now, is what this describes."""
+        """Raise if `code`, the function's current code, is not the decorated one."""
         if code is not self.code:
             raise CompileError(
                 f"the code of {self.name!r} was replaced after it was decorated",
@@ -150,7 +160,7 @@ class Definition:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        """The parameters, of which none is variadic."""
+        """The function's signature. Raises for `*args` and `**kwargs`."""
         args = self.tree.args
         if variadic := args.vararg or args.kwarg:
             raise CompileError(
@@ -161,7 +171,7 @@ class Definition:
         return inspect.signature(self.function, follow_wrapped=False)
 
     def annotation(self, name: str) -> Any:
-        """A parameter's annotation, or that of "return", evaluated; else `Any`."""
+        """The evaluated annotation of a parameter or of "return"; `Any` if none."""
         annotation = self._annotations.get(name, Any)
         if isinstance(annotation, str):
             annotation = self.evaluate(annotation)
@@ -177,12 +187,12 @@ class Definition:
         try:
             return eval(text, self.function.__globals__, self.enclosing)
         except SyntaxError:
-            return Any  # words for people
+            return Any  # the text is a description, not a type
         except Exception:
             return Unresolved(text)
 
     def _find_unchanged(self) -> int:
-        """Where an edited file still has the function that Python loaded."""
+        """The line at which an edited file has the function that Python loaded."""
         found = [
             code.co_firstlineno
             for code in _codes_in("".join(self._lines))
@@ -212,7 +222,10 @@ class Definition:
 
 
 def execute(text: str, namespace: dict[str, Any]) -> list[str]:
-    """Run source so that its functions keep it. Returns those at its top level."""
+    """Run `text` as a module, in such a way that `Definition` can find its source.
+
+    Returns the names of the functions at its top level.
+    """
     import textwrap  # slow to import, and most programs never come here
 
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -15,8 +15,9 @@ from runtime_core.frontend import Const
 from runtime_core.ir import Location
 from runtime_core_lang import _arrays
 from runtime_core_lang._annotations import Either, honour, is_python_type
+from runtime_core_lang._calls import bind
 from runtime_core_lang._context import Context
-from runtime_core_lang._expressions import OPERATORS, Expressions
+from runtime_core_lang._expressions import GUIDE_HINT, OPERATORS, Expressions
 from runtime_core_lang._flow import ALIVE, LOOPING, RESULT, RUNNING, Variables
 from runtime_core_lang._ladder import Ladder, Rest
 from runtime_core_lang._numbers import promote
@@ -24,6 +25,7 @@ from runtime_core_lang._source import Definition
 from runtime_core_lang._syntax import parse
 from runtime_core_lang._values import (
     Choice,
+    counted,
     describe,
     is_computed,
     is_literal,
@@ -31,7 +33,7 @@ from runtime_core_lang._values import (
 )
 from runtime_core_lang.passes._updates import Update
 
-_OUTSIDE_HINT = "do that outside the kernel"
+_OUTSIDE_HINT = "move this statement out of the kernel"
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Try: ("`try` is", "test with `if`, or use `assert`"),
     ast.Raise: ("`raise` is", "use `assert condition, message`"),
@@ -45,7 +47,7 @@ _UNSUPPORTED: dict[type, tuple[str, str]] = {
         "`nonlocal` is",
         "closures are constants; store results in a buffer",
     ),
-    ast.Delete: ("`del` is", "leave the variable as it is"),
+    ast.Delete: ("`del` is", "remove the statement; a variable needs no freeing"),
     ast.Match: ("`match` is", "use `if` and `elif`"),
 }
 
@@ -75,7 +77,7 @@ class Statements(Expressions):
             self._declared[name] = annotation = definition.annotation(name)
             if is_helper and variables[name] is not None:
                 variables[name] = self._honour(name, variables[name])
-            # A kernel's own constants may go on as ordinary variables.
+            # `kl.const` applies to the argument only, not to later assignments.
             if annotation is Const:
                 del self._declared[name]
         self.context.calls.append(self.definition)
@@ -93,14 +95,8 @@ class Statements(Expressions):
             raise unsupported(
                 f"{helper.name} calls itself, and recursion is", "use a loop"
             )
-        signature, call = helper.signature, self.b.location
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise CompileError(
-                f"{helper.name}(): {error}", hint=f"it takes {signature}"
-            ) from None
-        bound.apply_defaults()
+        call = self.b.location
+        bound = bind(helper.signature, helper.name, args, kwargs)
         arguments = {
             name: self.context.adopt(value, name)
             for name, value in bound.arguments.items()
@@ -168,7 +164,10 @@ class Statements(Expressions):
             case ast.If():
                 self._if(node)
             case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
-                raise unsupported("`else` on a loop is", "set a flag before `break`")
+                raise unsupported(
+                    "`else` on a loop is",
+                    "set a flag before `break`, and test it after the loop",
+                )
             case ast.For():
                 self._for(node)
             case ast.While():
@@ -184,7 +183,7 @@ class Statements(Expressions):
                     text += f" ({note})"
                 self.b.assert_(self.numbers.cast(self.test(test), BOOL), text)
             case _:
-                general = ("this statement is", "see docs/guide/kernels.md for what is")
+                general = ("this statement is", GUIDE_HINT)
                 raise unsupported(*_UNSUPPORTED.get(type(node), general))
 
     def _declare(
@@ -206,7 +205,7 @@ class Statements(Expressions):
                 try:
                     quoted = parse(text, mode="eval").body
                 except SyntaxError:
-                    return Any  # words for people
+                    return Any  # the text is a description, not a type
                 for inner in ast.walk(quoted):
                     ast.copy_location(inner, node)
                 return self._annotation(quoted)
@@ -221,7 +220,7 @@ class Statements(Expressions):
                         return generic[self._annotation(key)]
         names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name)}
         if (names - self.flow.variables.keys()).isdisjoint(self.definition.enclosing):
-            # What a kernel can evaluate itself is guarded, like any constant.
+            # Evaluating it like any expression also guards the names that it reads.
             with suppress(CompileError):
                 return self.value(node)
         return self.definition.evaluate(ast.unparse(node))
@@ -234,7 +233,7 @@ class Statements(Expressions):
                     if is_literal(value) and is_python_type(
                         self._declared.get(name, Any)
                     ):
-                        # A literal would go on to adopt a narrower type.
+                        # Left as a literal, it could adopt a type of under 32 bits.
                         value = self.numbers.hold(value)
                     self.flow.variables[name] = value
                 case ast.Subscript():
@@ -243,8 +242,10 @@ class Statements(Expressions):
                     items = self.context.items(value, "the list")
                     if not isinstance(items, tuple) or len(items) != len(targets):
                         raise CompileError(
-                            f"{describe(value)} cannot be unpacked into {len(targets)}",
-                            hint="give one target for each item of a tuple",
+                            f"{describe(value)} cannot be unpacked into "
+                            f"{counted(len(targets), 'name', 'names')}",
+                            hint="only a tuple can be unpacked, with one name for "
+                            "each of its items",
                         )
                     for inner, item in zip(targets, items, strict=True):
                         self._assign(inner, item)
@@ -276,7 +277,7 @@ class Statements(Expressions):
             return
         old, operand = self.value(node.target), self.value(node.value)
         if (is_literal(old) or isinstance(old, Choice)) and is_computed(operand):
-            # A total that starts from a literal has room, as it would in a loop.
+            # A total that starts from a literal gets 32 bits, as it does in a loop.
             if operand.dtype != BOOL:
                 operand = self.numbers.widen(operand)
         self._assign(node.target, self.operate(node.op, old, operand))
@@ -349,7 +350,10 @@ class Statements(Expressions):
             )
         args = [self.value(arg) for arg in node.args]
         if node.keywords or not 1 <= len(args) <= 3:
-            raise CompileError("range() takes 1 to 3 arguments", hint="as in Python")
+            raise CompileError(
+                "range() takes 1 to 3 arguments, without keywords",
+                hint="write range(stop) or range(start, stop, step)",
+            )
         bounds = [0, args[0], 1] if len(args) == 1 else [*args, 1][:3]
         dtype = promote(numbers.holding_type(*bounds), I32)
         if dtype not in INTEGERS:

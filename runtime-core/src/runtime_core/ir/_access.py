@@ -16,7 +16,10 @@ class Access(NamedTuple):
 
 
 def find_access(kernel: Kernel) -> Access:
-    """Infer reads and writes. Atomics and pointers count as both."""
+    """The buffers that a kernel may read, and those that it may write.
+
+    An atomic or a `pointer` op counts as both, and a `const_pointer` op as a read.
+    """
     positions = {param: i for i, param in enumerate(kernel.params)}
     used = [
         (op.code, positions[op.array])

@@ -58,7 +58,11 @@ def _as_block(block: Any) -> Dim3:
 
 
 class Draft:
-    """A region under construction."""
+    """A region under construction. `Builder.inside` appends ops to it.
+
+    Attributes:
+        args: The values that the region receives, one for each of `arg_types`.
+    """
 
     def __init__(self, *arg_types: DType) -> None:
         self.args = tuple(Value(dtype) for dtype in arg_types)
@@ -66,18 +70,27 @@ class Draft:
         self._known: dict[tuple[object, ...], Value] = {}
 
     def close(self, *yields: Value) -> Region:
-        """The finished region."""
+        """The finished region, which hands back `yields`."""
         return Region(self.args, tuple(self._ops), yields)
 
 
 class Builder:
-    """Makes one kernel.
+    """Makes one kernel, op by op. Call `finish` to get it.
 
-    Nothing is converted implicitly. A malformed op raises `CompileError` at once.
-    Equal pure ops are shared, and integer ops on constants are folded.
+    Nothing is converted implicitly, and a malformed op raises `CompileError` at once.
+    A pure op that has been emitted before is reused, and integer ops on constants are
+    folded. A dtype may be anything that `np.dtype` takes, so "i8" is int64.
+
+    Args:
+        name: The kernel's name, for errors and profiles.
+        block: The number of threads in a group: an integer, or up to three.
+        checked: Whether a bad index or a false assertion raises `KernelFault`.
+        fast_math: Whether float operations may be fused, reordered and approximated.
 
     Attributes:
         location: The source location given to the ops that follow.
+        params: The parameters so far, in the order of a launch's arguments.
+        arrays: The shared and local arrays and the tables so far.
     """
 
     def __init__(
@@ -99,7 +112,7 @@ class Builder:
         self._definitions: dict[Value, Op] = {}
 
     def buffer(self, name: str, dtype: Any, rank: int = 1) -> Array:
-        """Add a buffer parameter."""
+        """Add a buffer parameter that has `rank` axes."""
         array = Array(name, as_dtype(dtype), rank)
         self.params.append(array)
         return array
@@ -111,7 +124,7 @@ class Builder:
         return value
 
     def array(self, name: str, dtype: Any, shape: Sequence[int], space: Space) -> Array:
-        """Add a shared or local array."""
+        """Add an array whose `space` is "shared" or "local"."""
         array = Array(name, as_dtype(dtype), len(shape), space, tuple(shape))
         self.arrays.append(array)
         return array
@@ -131,11 +144,14 @@ class Builder:
         return self.emit("const", attribute=convert(value, dtype), dtype=dtype)[0]
 
     def position(self, code: str, axis: int | None = None) -> Value:
-        """A position such as `global_id` or `lane_id`."""
+        """One of `POSITIONS`, as int32. Those such as `global_id` need an `axis`."""
         return self.emit(code, attribute=axis)[0]
 
     def shape(self, array: Array, axis: int, view: Any = None) -> Value:
-        """The length of an axis, as int64. The last counts whole elements of `view`."""
+        """The length of an axis, as int64.
+
+        With a dtype as `view`, the last axis counts whole elements of that type.
+        """
         if array.space == "global":
             (length,) = self.emit("shape", array=array, attribute=axis)
         else:
@@ -152,11 +168,11 @@ class Builder:
         return self.emit(code, operands)[0]
 
     def cast(self, value: Value, dtype: Any) -> Value:
-        """Convert a value."""
+        """Convert a value to `dtype`."""
         return self.emit("cast", [value], dtype=as_dtype(dtype))[0]
 
     def bitcast(self, value: Value, dtype: Any) -> Value:
-        """Reinterpret a value's bits."""
+        """The same bits as `dtype`, which must have the same width."""
         return self.emit("bitcast", [value], dtype=as_dtype(dtype))[0]
 
     def load(
@@ -239,7 +255,7 @@ class Builder:
         *values: Value,
         view: Any = None,
     ) -> Value:
-        """An atomic such as `atomic_add`. Returns the old value."""
+        """Emit one of `ATOMICS`, and return the element's old value."""
         name = _view_name(array, view)
         return self.emit(code, [*indices, *values], array=array, attribute=name)[0]
 
@@ -276,7 +292,10 @@ class Builder:
         writes: bool = True,
         view: Any = None,
     ) -> Value:
-        """An element's address as uint64, for `call`."""
+        """An element's address as uint64, for `call`; or 0 if it is out of range.
+
+        `writes` says whether the function that gets it may write through it.
+        """
         code, name = "pointer" if writes else "const_pointer", _view_name(array, view)
         return self.emit(code, indices, array=array, attribute=name)[0]
 
@@ -290,8 +309,8 @@ class Builder:
     ) -> tuple[Value, ...]:
         """Call a C function that returns `dtype`, or nothing.
 
-        A pointer that is out of range is 0. If one of `pointers` is, there is no call,
-        and the result is 0.
+        `pointers` lists those of `args` that come from `pointer`. If one of them is out
+        of range, the function is not called, and the result is 0.
         """
         dtype = None if dtype is None else as_dtype(dtype)
         tests = [self.cast(pointer, BOOL) for pointer in pointers]
@@ -308,15 +327,15 @@ class Builder:
         return self.emit("mma", [*a, *b, *c], attribute=mma)
 
     def print(self, template: str, *values: Value) -> None:
-        """Write `template.format(*values)`, which supplies its own line end."""
+        """Print `template.format(*values)`. No line end is added."""
         self.emit("print", values, attribute=template)
 
     def barrier(self) -> None:
-        """Wait for the group."""
+        """Wait for every thread of the group, and order the group's accesses."""
         self.emit("barrier")
 
     def assert_(self, condition: Value, message: str) -> None:
-        """Fault unless `condition` holds."""
+        """Fault unless `condition` holds. `message` says what was expected."""
         self.emit("assert", [condition], attribute=message)
 
     def if_(
@@ -340,7 +359,11 @@ class Builder:
         body: Callable[..., Sequence[Value] | None],
         inits: Sequence[Value] = (),
     ) -> tuple[Value, ...]:
-        """Loop over a range. `body(counter, *carried)` returns the next carried."""
+        """Loop over `range(start, stop, step)`, and return the last carried values.
+
+        `body(counter, *carried)` emits one round, and returns the values to carry into
+        the next. The first round gets `inits`.
+        """
         region = self._region(
             lambda *args: [self.const(True, BOOL), *(body(*args) or ())], start, *inits
         )
@@ -352,13 +375,17 @@ class Builder:
         body: Callable[..., Sequence[Value]],
         inits: Sequence[Value] = (),
     ) -> tuple[Value, ...]:
-        """Loop if `enter`. `body(*carried)` returns `(again, *next carried)`."""
+        """Run a loop if `enter` is true, and return the last carried values.
+
+        `body(*carried)` emits one round. It returns a bool, whether to go on, followed
+        by the values to carry into the next round. The first round gets `inits`.
+        """
         region = self._region(body, *inits)
         return self.emit("while", [enter, *inits], regions=[region])
 
     @contextmanager
     def inside(self, draft: Draft) -> Iterator[Draft]:
-        """Append ops to `draft`, which may be entered again until it is closed."""
+        """Append the ops of a `with` block to `draft`, which can be entered again."""
         outer = self.location
         self._drafts.append(draft)
         try:
@@ -418,7 +445,7 @@ class Builder:
         return op.attribute
 
     def finish(self, *, verified: bool = True) -> Kernel:
-        """The kernel, verified unless the caller will do that itself."""
+        """The finished kernel. It goes through `verify`, unless `verified` is false."""
         kernel = Kernel(
             self.name,
             tuple(self.params),

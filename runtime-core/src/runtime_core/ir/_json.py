@@ -21,6 +21,7 @@ from runtime_core.ir._nodes import Array, Kernel, Op, Param, Region, Value
 from runtime_core.ir._verify import verify
 
 FORMAT = "runtime-core-ir"
+# The version of the JSON that `to_json` writes.
 FORMAT_VERSION = 1
 # Passes recurse over regions, so a file must not nest them without limit.
 MAX_DEPTH = 100
@@ -31,7 +32,7 @@ _T = TypeVar("_T")
 
 
 def to_json(kernel: Kernel) -> str:
-    """The kernel in the current format version."""
+    """The kernel as JSON, the stored form, which every later release can open."""
     return json.dumps(to_data(kernel), separators=(",", ":"))
 
 
@@ -42,13 +43,13 @@ def to_data(kernel: Kernel) -> dict[str, Any]:
 
 
 def require_size(text: str | bytes, subject: str) -> None:
-    """Raise for IR, in either form, that is over the limit."""
+    """Raise `FormatError` if IR, as JSON or as text, is longer than `MAX_NBYTES`."""
     if len(text) > MAX_NBYTES:
         raise FormatError(f"{subject} is over the limit of {MAX_NBYTES:,} bytes")
 
 
 def from_json(text: str | bytes) -> Kernel:
-    """Read and verify a kernel.
+    """Read and verify the JSON that `to_json` writes.
 
     Raises:
         FormatError: The text is not IR, is damaged, or has a newer version.

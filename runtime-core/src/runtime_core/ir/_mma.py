@@ -30,8 +30,13 @@ _MAX_BITS = 16
 class Layout:
     """Which cell of a matrix each element of each lane's fragment holds.
 
-    Every set bit of the lane's number, and of the element's, adds its step to the row
-    and the column. A step of (0, 0) makes lanes repeat each other.
+    A *fragment* is the part of a matrix that one lane holds. To find a cell, start at
+    (0, 0), and add a step for each bit that is set in the lane's number and in the
+    element's. With a step of (0, 0), several lanes hold the same cell.
+
+    Attributes:
+        lane_steps: The (row, column) step for each bit of the lane, lowest first.
+        element_steps: The same for each bit of the element's index.
     """
 
     lane_steps: tuple[Cell, ...]
@@ -51,15 +56,16 @@ class Layout:
 
     @property
     def lanes(self) -> int:
+        """The number of lanes over which the matrix is spread."""
         return 1 << len(self.lane_steps)
 
     @property
     def length(self) -> int:
-        """The elements of one lane's fragment."""
+        """The number of elements in one lane's fragment."""
         return 1 << len(self.element_steps)
 
     def cell(self, lane: int, element: int) -> Cell:
-        """The row and the column."""
+        """The row and the column that an element of a lane's fragment holds."""
         number = element * self.lanes + lane
         steps = enumerate((*self.lane_steps, *self.element_steps))
         taken = [step for bit, step in steps if number >> bit & 1]
@@ -71,8 +77,11 @@ class Mma:
     """One subgroup's `a @ b + c`, where `a` is m x k, `b` is k x n, and `c` is m x n.
 
     Attributes:
-        dtype: Of `a` and `b`.
+        dtype: The type of the elements of `a` and `b`.
         accumulator: The dtype of `c` and of the result, which has the layout of `c`.
+        a: The layout of the left operand.
+        b: The layout of the right operand.
+        c: The layout of the accumulator.
         tf32: Whether float32 operands lose their low 13 bits.
     """
 
@@ -88,6 +97,7 @@ class Mma:
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """(m, n, k)."""
         return self.m, self.n, self.k
 
     def _is_valid(self) -> bool:
@@ -136,7 +146,7 @@ def mma_to_dict(mma: Mma) -> dict[str, Any]:
 
 
 def mma_from_dict(data: dict[str, Any]) -> Mma:
-    """Raises `KeyError`, `TypeError` or `ValueError` if `data` is damaged."""
+    """Undo `mma_to_dict`. Bad data raises `KeyError`, `TypeError` or `ValueError`."""
     m, n, k = map(int, data["shape"])
     a, b, c = (
         Layout(*(tuple((int(r), int(c)) for r, c in steps) for steps in data[key]))
@@ -193,7 +203,7 @@ def find_mma(
     shape: Sequence[int] | None,
     tf32: bool,
 ) -> Mma:
-    """The first instruction that fits, and a tf32 one only if that is allowed."""
+    """The first instruction that fits. With `tf32`, such ones are allowed and win."""
     fitting = [
         mma
         for mma in offered

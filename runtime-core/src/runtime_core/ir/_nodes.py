@@ -12,6 +12,7 @@ from runtime_core._base._errors import Location
 from runtime_core.dtypes import BY_NAME, DType
 from runtime_core.ir._mma import Mma
 
+# The lengths of a block or a grid. Dimension 0 varies fastest.
 Dim3: TypeAlias = tuple[int, int, int]
 Space: TypeAlias = Literal["global", "shared", "local", "constant"]
 Attribute: TypeAlias = bool | int | float | str | Mma | None
@@ -35,6 +36,8 @@ class Array:
     """C-contiguous memory: a buffer parameter, a shared or local array, or a table.
 
     Attributes:
+        rank: The number of axes.
+        space: "global" for a buffer, or else "shared", "local" or "constant".
         shape: Empty for a buffer, whose lengths arrive with the launch.
         data: The contents of a table, whose space is "constant".
     """
@@ -52,12 +55,21 @@ class Array:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+# A kernel's parameter: a scalar or a buffer.
 Param: TypeAlias = Value | Array
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
-    """One operation. `docs/reference/ir.md` lists the codes with their operands."""
+    """One operation. `docs/reference/ir.md` lists the codes with their operands.
+
+    Attributes:
+        code: The kind of op, such as "add" or "load".
+        location: The source line that errors and faults name.
+        array: The array that it works on, if any.
+        attribute: A part that is fixed at compile time, such as a constant's value.
+        regions: The two sides of an `if`, or the body of a loop.
+    """
 
     code: str
     operands: tuple[Value, ...]
@@ -92,7 +104,10 @@ class Op:
 
     @property
     def element(self) -> DType:
-        """The dtype as which an access views its array. The last index counts these."""
+        """The dtype that an access reads or writes, and that its last index counts.
+
+        It is the array's own, unless the access views the array as another type.
+        """
         view = self.attribute
         return BY_NAME[view] if isinstance(view, str) else self.target.dtype
 
@@ -134,7 +149,9 @@ class Kernel:
     Attributes:
         params: Buffers and scalars, in the order of a launch's arguments.
         arrays: Its shared and local arrays, and its tables.
+        block: The number of threads in a group, along each dimension.
         checked: Whether indices and assertions are still to be checked.
+        fast_math: Whether float operations may be fused, reordered and approximated.
     """
 
     name: str
@@ -150,6 +167,14 @@ class Loop(NamedTuple):
     """The parts that `for` and `while` have in common, by name.
 
     `inits`, `carried`, `nexts` and the op's results correspond one to one.
+
+    Attributes:
+        controls: The start, stop and step of a `for`, or whether to enter a `while`.
+        inits: The values that the first round gets.
+        counter: The counter of a `for`, and None for a `while`.
+        carried: The values that each round gets, as the body sees them.
+        again: The bool by which the body says whether to go on.
+        nexts: The values that the body hands to the next round.
     """
 
     controls: tuple[Value, ...]
@@ -162,6 +187,7 @@ class Loop(NamedTuple):
 
     @staticmethod
     def of(op: Op) -> Loop:
+        """The parts of a `for` or `while` op."""
         (body,) = op.regions
         counted = op.code == "for"
         split = 3 if counted else 1

@@ -27,20 +27,30 @@ def _codes(text: str) -> frozenset[str]:
 
 
 AXIS_POSITIONS = _codes("global_id local_id group_id num_groups")
+# The ops that give a thread's position, or the size of its grid or subgroup.
 POSITIONS = AXIS_POSITIONS | _codes("lane_id subgroup_id subgroup_size")
+# The ops that compare two values. Swap the operands for `>` and `>=`.
 COMPARISONS = _codes("eq ne lt le")
-# The opposite of each, on integers, once its operands are swapped.
+# For integers, `not code(a, b)` equals `NEGATED[code](b, a)`.
 NEGATED = {"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}
 CONVERSIONS = _codes("cast bitcast")
+# The ops that read and change an element in one indivisible step.
 ATOMICS = _codes("atomic_add atomic_min atomic_max atomic_exchange atomic_cas")
+# The ops that give the address of an element.
 POINTERS = _codes("pointer const_pointer")
+# The ops that take an array and indices into it.
 ACCESSES = ATOMICS | POINTERS | {"load", "store"}
+# The accesses that may change their array.
 WRITES = ACCESSES - {"load", "const_pointer"}
+# The ops that combine a value from each lane of a subgroup.
 SUBGROUP_COLLECTIVES = _codes("subgroup_sum subgroup_min subgroup_max shuffle")
+# The ops that combine a value from each thread of a group.
 GROUP_COLLECTIVES = _codes("group_sum group_min group_max group_broadcast")
-# The ops that a whole group, or a whole subgroup, must reach together.
+# The ops that a whole group must reach together.
 GROUP_WIDE = GROUP_COLLECTIVES | {"barrier"}
+# The ops that a whole group, or a whole subgroup, must reach together.
 CONVERGENT = GROUP_WIDE | SUBGROUP_COLLECTIVES | {"mma"}
+# The ops whose one region runs repeatedly.
 LOOPS = _codes("for while")
 
 _UNARY_FUNCTIONS = _codes(
@@ -48,6 +58,7 @@ _UNARY_FUNCTIONS = _codes(
     "sinh cosh tanh erf"
 )
 _BINARY_FUNCTIONS = _codes("atan2 hypot fmod copysign")
+# The float functions that `passes.expand_math` can replace by simpler ops.
 MATH_FUNCTIONS = _UNARY_FUNCTIONS | _BINARY_FUNCTIONS | {"pow"}
 
 # Ops whose operands all have the result's type: their arity and allowed types.
@@ -73,6 +84,13 @@ PURE = ARITHMETIC | COMPARISONS | CONVERSIONS | POSITIONS | {"const", "shape", "
 # Ops that matter even when nothing uses a result.
 EFFECTS = ATOMICS | _codes("store barrier assert fault print call")
 
+_OPERANDS = (
+    "no operands",
+    "one operand",
+    "2 operands of one type",
+    "3 operands of one type",
+)
+_REGIONS = ("no region", "one region", "two regions")
 _WITH_ATTRIBUTE = AXIS_POSITIONS | _codes("const assert print call mma")
 
 
@@ -99,10 +117,14 @@ def result_types(
     `dtype` is that of a constant, cast or call, and `count` the width of a load.
     """
     types = list(operands)
-    _need(len(regions) == (2 if code == "if" else code in LOOPS), "other regions")
+    region_count = 2 if code == "if" else int(code in LOOPS)
+    _need(len(regions) == region_count, _REGIONS[region_count])
     has_array = code in ACCESSES or code in ("shape", "fault")
     _need((array is not None) == has_array, "an array" if has_array else "no array")
-    _need(isinstance(attribute, Mma) == (code == "mma"), "another attribute")
+    _need(
+        isinstance(attribute, Mma) == (code == "mma"),
+        "an ir.Mma if and only if it is `mma`",
+    )
     takes_attribute = has_array or code in _WITH_ATTRIBUTE
     _need(attribute is None or takes_attribute, "no attribute")
     if array is not None:
@@ -113,11 +135,11 @@ def result_types(
         return _control_op(code, types, regions)
     if code in _SAME_TYPE:
         arity, allowed = _SAME_TYPE[code]
-        _need(len(types) == arity and len(set(types)) == 1, f"{arity} of one type")
+        _need(len(types) == arity and len(set(types)) == 1, _OPERANDS[arity])
         _need(types[0] in allowed, "operands of another type")
         return types[:1]
     if code in COMPARISONS:
-        _need(len(types) == 2 and types[0] == types[1], "2 of one type")
+        _need(len(types) == 2 and types[0] == types[1], _OPERANDS[2])
         return [BOOL]
     if code in POSITIONS:
         _need(not types, "no operands")
@@ -127,7 +149,7 @@ def result_types(
     if code == "const" or code in CONVERSIONS:
         if dtype is None or dtype not in DTYPES:
             raise TypingError("needs a result type")
-        _need(len(types) == (code != "const"), "another number of operands")
+        _need(len(types) == (arity := int(code != "const")), _OPERANDS[arity])
         if code == "bitcast":
             same_width = types[0].itemsize == dtype.itemsize
             _need(same_width and {types[0], dtype} <= NUMBERS, "numbers of one width")
@@ -183,12 +205,15 @@ def _array_op(
     if attribute is not None:
         _need(attribute in BY_NAME, "the name of a dtype to view the array as")
         element = BY_NAME[str(attribute)]
-        _need(array.rank and BOOL not in (element, array.dtype), "an axis of numbers")
+        _need(
+            array.rank and BOOL not in (element, array.dtype),
+            "an axis, and no bool, for a view",
+        )
     width = {"load": count, "store": len(values)}.get(code, 1)
     _need(1 <= width <= (MAX_WIDTH if array.rank else 1), f"1 to {MAX_WIDTH} elements")
     wanted = {"store": width, "atomic_cas": 2}.get(code, int(code in ATOMICS))
     _need(values == [element] * wanted, f"{wanted} {element} after the indices")
-    _need(code == "load" or array.space != "constant", "an array that is no table")
+    _need(code == "load" or array.space != "constant", "an array that is not a table")
     if code in ATOMICS or code in POINTERS:
         _need(array.space != "local", "a shared or global array")
     if code in ATOMICS:

@@ -167,7 +167,7 @@ class _Parser:
         return Kernel(name, params, tuple(arrays), block, body, *options)
 
     def _region(self, args: tuple[Value, ...], depth: int) -> Region:
-        """The lines up to a `}`, and that."""
+        """Read a region's lines and its closing `}`."""
         text = self._text
         if depth > MAX_DEPTH:
             raise text.error(f"regions nest more than {MAX_DEPTH} deep")
@@ -218,12 +218,12 @@ class _Parser:
             try:
                 return mma_from_dict(value)
             except (KeyError, TypeError, ValueError, OverflowError) as error:
-                raise text.error(f"this is no matrix instruction: {error!r}") from None
+                raise text.error(f"invalid matrix instruction: {error!r}") from None
         if isinstance(value, list | dict):
             raise text.error("an attribute is a number or a string")
         is_float = code == "const" and results and results[0].dtype in FLOATS
         if is_float and type(value) in (int, float):
-            return convert(value, results[0].dtype)  # people write 0.1
+            return convert(value, results[0].dtype)  # rounds 0.1 to that type
         return value
 
     def _declaration(self, space: Any) -> Param:
@@ -235,7 +235,9 @@ class _Parser:
         name = "" if written.isdecimal() else self._unquoted(written)
         text.expect(":", "`:` and a dtype")
         if (dtype := text.expect(_WORD, "a dtype")) not in BY_NAME:
-            raise text.error(f"{dtype} is none of {', '.join(sorted(BY_NAME))}")
+            raise text.error(
+                f"{dtype} is not a dtype; use one of {', '.join(sorted(BY_NAME))}"
+            )
         item: Param = Value(BY_NAME[dtype], name)
         if reference.startswith("@"):
             length = (r"\?", "`?`") if space == "global" else (_LENGTH, "a length")

@@ -14,6 +14,7 @@ class Rewriter:
     Parameters and arrays are the same objects in both kernels.
 
     Attributes:
+        kernel: The old kernel.
         b: The builder of the new kernel.
         values: The new value for each old one.
     """
@@ -31,7 +32,7 @@ class Rewriter:
         self.values = {p: p for p in kernel.params if isinstance(p, Value)}
 
     def run(self) -> Kernel:
-        """The new kernel. The builder has typed each op; scopes are not verified."""
+        """Make the new kernel. Each op's types are checked, but `verify` is not run."""
         self.inline(self.kernel.body)
         return self.b.finish(verified=False)
 

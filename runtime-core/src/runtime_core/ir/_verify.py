@@ -24,7 +24,7 @@ def verify(kernel: Kernel) -> None:
 
 
 def types_of(values: Sequence[Value], location: Location) -> list[DType]:
-    """Their types. Raises `CompileError` for anything else, such as a plain number."""
+    """The dtype of each value. Raises `CompileError` for an item that is no `Value`."""
     for value in values:
         if not isinstance(value, Value):
             raise CompileError(
@@ -87,7 +87,7 @@ def _verify_declarations(kernel: Kernel) -> None:
         nbytes = array.nbytes if array.space == "constant" else 0
         need(len(array.data) == nbytes, f"{nbytes} bytes of data in {array.name!r}")
     if kernel.checked:
-        # It would write to a buffer with no check.
+        # A `fault` op writes to its buffer with no bounds check.
         need(all(op.code != "fault" for op in kernel.body.walk()), "no `fault` op")
 
 

@@ -1,7 +1,9 @@
 """Integers as weighted sums, such as `y * w + x` with the digits `y` and `x`.
 
-Weights and bounds are int64 numbers that are the same in a whole launch. Arithmetic is
-taken as exact, as an index that wraps is a fault.
+A *digit* is a term that can differ between threads, and its *weight* is the factor on
+it: `w` for `y`, and 1 for `x`. Weights and bounds are int64 numbers that are the same
+in a whole launch. Arithmetic is taken to be exact, because an index that wraps is a
+fault.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ _MAX_REACH = 2**58
 
 
 class Rounds(NamedTuple):
-    """A digit that counts the rounds which have led to a loop's variable."""
+    """A digit for how many steps a loop's variable has taken from its start."""
 
     variable: Value
 
@@ -31,6 +33,8 @@ Digit: TypeAlias = Value | Rounds
 
 
 class Sum(NamedTuple):
+    """`constant`, plus each digit times its weight."""
+
     constant: Expr
     weights: dict[Digit, Expr]
 
@@ -54,16 +58,22 @@ class Sum(NamedTuple):
 
 
 class Column(NamedTuple):
-    """The size of a weight, and by how much two sums' digits of it can differ."""
+    """One place in two sums that are compared.
+
+    Attributes:
+        weight: The absolute value of the weight in that place.
+        span: By how much the two digits in that place can differ.
+    """
 
     weight: Expr
     span: Expr
 
 
 def is_determined(columns: Sequence[Column], wanted: int) -> Expr:
-    """Whether equal sums have equal digits in one column.
+    """A condition under which two equal sums have equal digits in the column `wanted`.
 
-    Each column from there up must outweigh all that those below it can differ by.
+    As with decimal numbers, each weight from that column's upwards must exceed the most
+    by which all the lighter columns together can differ.
     """
     least, tests = columns[wanted].weight, []
     for i, (weight, span) in enumerate(columns):
@@ -97,7 +107,7 @@ class Digits(LaunchIntervals):
         self._narrowed: dict[Facts, dict[Value, Bounds]] = {}
 
     def constant(self, value: Value) -> Expr | None:
-        """As int64, an integer that is the same in the whole launch."""
+        """`value` as int64, if it is an integer that is fixed for a whole launch."""
         own = self.point(value) if value.dtype in INTEGERS else None
         return Expr(self.b, own).cast(I64) if own else None
 
@@ -151,7 +161,7 @@ class Digits(LaunchIntervals):
         return first.times(-1) if op.code == "neg" else first
 
     def has_parts(self, digit: Digit) -> bool:
-        """Whether opening a digit could show a thread's position."""
+        """Whether a digit is itself a sum, which may contain a thread's position."""
         if isinstance(digit, Rounds):
             return False
         if progression := self._progressions.get(digit):

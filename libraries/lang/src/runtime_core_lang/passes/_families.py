@@ -1,7 +1,7 @@
 """Accesses that differ only by constants, as those of an unrolled tile do.
 
-Comparing each with each would take quadratic time. A family is compared once, with
-its constants as further digits.
+Comparing every access with every other would take quadratic time. So such accesses form
+a *family*, which is compared as one access, with its constants as further digits.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from runtime_core.ir.passes import Expr
 from runtime_core_lang.passes._digits import Column, Digits
 from runtime_core_lang.passes._facts import Facts
 
-# Up to so many accesses are compared one by one, which proves more.
+# Up to this many accesses are compared one by one, because that proves more.
 _MAX_SINGLE = 4
 _MAX_TERMS = 8
 
@@ -28,11 +28,12 @@ _Polynomial: TypeAlias = Counter[_Product]
 
 
 class Family(NamedTuple):
-    """Accesses that are like `first`.
+    """Accesses whose indices differ from those of `first` only by constants.
 
     Attributes:
-        facts: What holds at all of them.
-        offsets: For each axis and product, the multiples by which they differ from it.
+        facts: The comparisons that hold at all of the accesses.
+        offsets: For each axis, the multiples of each product by which their indices
+            differ from that of `first`.
     """
 
     first: Op

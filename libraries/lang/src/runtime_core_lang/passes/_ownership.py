@@ -1,10 +1,12 @@
 """Whether two threads of a launch can reach one element through two accesses.
 
-Suppose that they do, so that their indices are equal. If the index is `y * w + x` and
-`x` stays below `w`, the threads then agree on both digits. Agreement spreads in this
-way until it covers their positions, and they are one thread. Whether `x` stays below
-`w` may depend on the launch, so each answer is a condition on the grid, the shapes and
-the scalars. Most fold to constants.
+The proof supposes that they do, so that their indices are equal. If the index is
+`y * w + x` and `x` stays below `w`, both threads must have the same `x` and the same
+`y`: they *agree* on these. The same step is then applied to the parts of `x` and `y`.
+If the threads end up agreeing on their positions, they are one and the same thread.
+
+Whether `x` stays below `w` may depend on the launch. So each answer is a condition on
+the grid, the shapes and the scalars, though most of them fold to constants.
 """
 
 from __future__ import annotations
@@ -33,7 +35,9 @@ _MAX_DIGITS = _MAX_FAMILIES = 8
 
 
 class Ownership:
-    """Emits those conditions, at the start of the kernel that `b` builds.
+    """Emits the conditions under which each thread has its own elements.
+
+    They go at the start of the kernel that `b` builds.
 
     Args:
         spread: The number of the grid's dimensions that can exceed 1.
@@ -48,7 +52,7 @@ class Ownership:
         }
 
     def find(self, accesses: Sequence[Op]) -> dict[Op, Value]:
-        """For each access to one array, when no other thread gets at its element."""
+        """For each access to one array, whether no other thread reaches its element."""
         digits, family_of = self._digits, find_families(self._digits, accesses)
         families = {family.first: family for family in family_of.values()}
         if len(families) > _MAX_FAMILIES:
@@ -134,10 +138,11 @@ class _Meeting:
         *,
         opens: bool = False,
     ) -> Expr:
-        """Draw on `x == y`, if `given`. Returns a condition under which it is false.
+        """Note the agreements that follow from `x == y`, wherever `given` is true.
 
-        `x` is one thread's and `y` the other's, apart from `offsets`. `opens` says that
-        it is a digit itself.
+        `x` is an integer of one thread and `y` of the other, and they may also differ
+        by `offsets`. With `opens`, `x` is a digit that is now split into its parts.
+        Returns a condition under which the two cannot be equal.
         """
         a, c = sums = self._alike(x, y, {x} if opens else set())
         is_level = a.constant.value is c.constant.value
@@ -163,7 +168,7 @@ class _Meeting:
         return self._digits.false
 
     def _alike(self, x: Value, y: Value, opened: set[Value]) -> tuple[Sum, Sum]:
-        """The two sums, with digits opened until those that remain may be shared."""
+        """Both integers as sums, with digits split further where only one has them."""
         digits, (first, second) = self._digits, self._sides
         while True:
             a, c = digits.split(x, first, opened), digits.split(y, second, opened)
@@ -194,7 +199,7 @@ class _Meeting:
         return self.agreed.get(value, self._digits.false)
 
     def _agree(self, value: Value, given: Expr) -> None:
-        """Note when the two threads agree on a digit, and draw on that."""
+        """Note that the threads agree on `value` if `given`, and what that implies."""
         digits, before = self._digits, self._agreement(value)
         if given.constant is False or before.constant or before.value is given.value:
             return
@@ -213,7 +218,11 @@ class _Meeting:
             self._agree_on_dividend(*division)
 
     def _agree_on_dividend(self, dividend: Value, divisor: Expr) -> None:
-        """It follows from the remainder and the quotient, of which there may be one."""
+        """Threads agree on a dividend if they do on its remainder and its quotient.
+
+        They agree on the quotient too if their dividends differ by less than the
+        divisor and have the same remainder.
+        """
         digits = self._digits
         remainder = quotient = digits.false
         for value, agreed in self.agreed.items():

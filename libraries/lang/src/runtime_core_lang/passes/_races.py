@@ -31,8 +31,10 @@ class _Place(NamedTuple):
 
 
 def refuse_races(kernel: Kernel, spread: int) -> Kernel:
-    """Raise for such a store, or assert before it that only a first thread gets there.
+    """Refuse each store by which threads always overwrite each other's values.
 
+    If the block's shape shows that several threads reach the store, this raises
+    `CompileError`. Otherwise it adds an assertion that only the first thread does.
     `spread` is the number of the grid's dimensions that can exceed 1.
     """
     places = [_Place(False, axis) for axis in range(spread)]
@@ -73,7 +75,8 @@ def _rivals(store: Op, places: Sequence[_Place]) -> frozenset[_Place]:
 class _Dependence:
     """The coordinates on which each value depends.
 
-    Where that is unclear, a generous analysis takes all of them, and another none.
+    Where that is unclear, a value depends on all of them if `is_generous`, and else on
+    none. So one analysis finds what may be, and the other what is certain.
 
     Attributes:
         stores: Each store, and the coordinates that decide whether it runs.
@@ -136,7 +139,7 @@ class _Dependence:
         for result, carried, *sources in zip(
             op.results, loop.carried, loop.inits, loop.nexts, strict=True
         ):
-            # These are read again by the next sweep, so it must happen.
+            # The body reads the carried values, so a change needs another sweep.
             self._has_grown |= self._add(carried, self.of(sources))
             self._add(result, self.of(sources) | rounds)
         before = self.of([loop.again, *loop.nexts])

@@ -17,7 +17,10 @@ from runtime_core_lang.passes._ownership import Ownership
 
 
 class Update(NamedTuple):
-    """As first translated, it loads `old`, applies the operator `code`, and stores."""
+    """One `a[index] += operand` or the like.
+
+    It is first translated as a load of `old`, the operator `code`, and a store.
+    """
 
     old: Value
     code: str
@@ -30,9 +33,9 @@ def settle_updates(
     numbers: Choices,
     request: Request,
 ) -> Kernel:
-    """The kernel, in which no update of a buffer or a shared array can be lost.
+    """Rewrite a kernel so that no update of a buffer or a shared array can be lost.
 
-    `updates` has each by the value that it stores.
+    The keys of `updates` are the values that the updates store.
     """
     ops = list(kernel.body.walk())
     stores = {
@@ -140,10 +143,13 @@ class _Atomics(Rewriter):
 
     def _require_own(self, store: Op, is_own: Value) -> None:
         subject = f"{store.element} elements of {store.target.name!r}"
-        hint = (
-            "use 32-bit numbers, or |= on bools; if threads never meet, write "
-            "a[i] = a[i] + v"
-        )
+        if store.element == BOOL:
+            repair = "use |= or &= on bools"
+        elif store.element.itemsize > store.target.dtype.itemsize:
+            repair = "view the buffer as that type before the launch"
+        else:
+            repair = "use 32-bit numbers"
+        hint = f"{repair}; or if threads never meet, write a[i] = a[i] + v"
         if self.b.constant_of(is_own) is False:
             raise CompileError(
                 f"threads may meet in this update, and there are no atomics for the "

@@ -34,13 +34,17 @@ from runtime_core.ir.passes import Expr
 _MODULAR = ("add", "sub", "mul", "neg", "shl", "pow")
 _CARRIERS = ("floordiv", "min", "max", "abs", "not", "or", "xor", "select")
 _SMALL = LIMITS[I32]
-# Working a longer int32 formula out again for each index would take quadratic time, so
-# any overflow in it is a fault, even one that a later one undoes.
+# An int32 formula of up to this many ops is computed again in wider types, to see if
+# its overflows cancel. For longer ones that would take quadratic time, so any overflow
+# in them is a fault.
 _MAX_REPEATED = 8
 
 
 def allow_wrap(b: Builder, value: Value) -> Value:
-    """The result of an explicit cast, which may be no op at all, as `max(x, x)`."""
+    """Mark the result of an explicit cast, so that the trace of an index ends there.
+
+    A cast to the same type emits no op, so the mark is `max(x, x)`, an *allowance*.
+    """
     if value.dtype not in INTEGERS or b.constant_of(value) is not None:
         return value
     return b.op("max", value, value)
@@ -56,7 +60,7 @@ def is_allowance(op: Op) -> bool:
 
 
 def check_wraps(kernel: Kernel) -> Kernel:
-    """The kernel with those checks, and without the marks of `allow_wrap`."""
+    """Add a fault for each index that may have wrapped, and remove the allowances."""
     wraps, ops = Wraps(kernel), list(kernel.body.walk())
     accesses = (op for op in ops if op.code in ACCESSES and kernel.checked)
     suspects = {i for op in accesses for i in op.indices if wraps.may_look_valid(i)}
@@ -313,7 +317,7 @@ class _Checks(Rewriter):
 
         if any(map(self._has_no_product, risky)):
             return is_near()[0]
-        # Bounds can prove this first test for a whole loop or launch.
+        # This cheap test goes first, as `insert_checks` can move it out of a loop.
         is_small = self._all(map(self._stays_small, risky))
         dtype = ops[-1].result.dtype
         is_long = dtype == I32 and len(ops) > _MAX_REPEATED
@@ -327,7 +331,8 @@ class _Checks(Rewriter):
         low, high = max(LIMITS[dtype][0], _SMALL[0]), min(LIMITS[dtype][1], _SMALL[1])
         unknown = [i for i, x in enumerate(operands) if x.constant is None]
         if len(unknown) == 1:
-            # The result is then a line through the one operand.
+            # The result is a linear function of that operand, so it is enough to test
+            # the operand against two constants.
             at_0, at_1 = (
                 _evaluate(
                     op, [n if x.constant is None else int(x.constant) for x in operands]
@@ -368,7 +373,8 @@ class _Checks(Rewriter):
         return operands[0] * (count.like(1) << count).cast(operands[0].dtype)
 
     def _as_float(self, value: Value) -> Expr:
-        # Before a promotion, a number is narrower, and has not lost its sign to uint64.
+        # Convert the number from before its promotion: that is narrower, and still has
+        # its sign if it was promoted to uint64.
         op = self._wraps.definitions.get(value)
         if op and op.code == "cast" and op.operands[0].dtype in INTEGERS:
             if value.dtype.itemsize >= op.operands[0].dtype.itemsize and (

@@ -133,7 +133,7 @@ class _ExpandTables(Rewriter):
         if op.code != "load" or op.target.space != "constant":
             return self.copy(op, operands)
         b, table = self.b, op.target
-        # As bits, since a constant does not keep a NaN's payload.
+        # The elements are taken as bits, as a float constant loses a NaN's payload.
         bits = np.frombuffer(table.data, unsigned_like(table.dtype))
         flat = Expr(b, b.const(0, I64))
         for index, length in zip(operands, table.shape, strict=True):

@@ -17,9 +17,10 @@ from runtime_core.ir.passes._record import Site, new_record
 
 
 def insert_checks(kernel: Kernel) -> tuple[Kernel, dict[int, Site]]:
-    """A kernel with no `assert` and no need of further checks, and its fault sites.
+    """Replace bounds checks and assertions by branches and `fault` ops.
 
-    If there are sites, the new kernel takes the record as its last parameter.
+    Returns the new kernel, and by id each `Site` at which it can fault. If there are
+    sites, the new kernel takes the fault record as its last parameter.
     Accesses that the kernel's own conditions prove in range are left alone. A loop
     whose checks one test can replace gets a second version without them.
     """
@@ -35,7 +36,10 @@ class _DropAssertions(Rewriter):
 
 
 class _DataDependence(Uniformity):
-    """Uniformity's rules, with data and not position as the source of difference."""
+    """Finds the values that depend on memory, on calls or on scalar arguments.
+
+    It reuses how `Uniformity` spreads a property, and gives them `Scope.THREAD`.
+    """
 
     def of(self, *values: Value) -> Scope:
         is_argument = any(value.name for value in values)
@@ -47,7 +51,11 @@ class _DataDependence(Uniformity):
 
 
 def open_loops(kernel: Kernel) -> set[Op]:
-    """The loops that a wrong value could make endless, and a faulted thread leaves."""
+    """The loops whose exit depends on loaded data or on scalar arguments.
+
+    The 0 that a faulted load gives could make such a loop endless, so a thread that has
+    faulted must leave it.
+    """
     loops = [op for op in kernel.body.walk() if op.code in LOOPS]
     if not loops:
         return set()
@@ -107,7 +115,7 @@ class _Checker(Rewriter):
         self, loop: Op, operands: Sequence[Value], safe: Value, checks: set[Check]
     ) -> Sequence[Value]:
         flags, hoisted = self._flags, self._hoisted
-        # As in `_plain`, wider flags stay outside.
+        # As in `_plain`, the flags of wider scopes do not pass through the branch.
         kept = min(self._control, self._uniformity.of_control(loop)) + 1
 
         def version(is_safe: bool) -> list[Value]:
@@ -126,7 +134,8 @@ class _Checker(Rewriter):
             return self.copy(op, operands)
         outer = self._control
         self._control = min(outer, self._uniformity.of_control(op))
-        # Wider flags cannot change in there, and would come out less uniform.
+        # The flags of wider scopes cannot change inside this op. Passing them through
+        # it would only make them count as less uniform.
         wider = self._flags[self._control + 1 :]
         self._flags = self._flags[: self._control + 1]
         results = (self._branch if op.code == "if" else self._loop)(op, operands)

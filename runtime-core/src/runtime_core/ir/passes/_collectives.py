@@ -39,8 +39,9 @@ def _place_in_group(b: Builder) -> Expr:
 
 
 class _ExpandCollectives(Rewriter):
-    """Each subgroup has a cell of the scratch array, and the last holds the result.
+    """Passes values through a shared array of cells.
 
+    Each subgroup has one cell, and one more cell holds the result.
     The result is written only after a barrier, so a collective needs none at its end.
     """
 

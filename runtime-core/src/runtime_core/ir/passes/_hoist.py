@@ -14,7 +14,7 @@ from runtime_core.ir._uniformity import Scope, Uniformity
 from runtime_core.ir.passes._expr import Expr
 from runtime_core.ir.passes._intervals import Intervals, avoids_atomics
 
-# One axis of one access; or with an axis of 0, an assertion or a gate.
+# A check is an access and one of its axes. For an assertion or a gate, the axis is 0.
 Check = tuple[Op, int]
 
 _CHECKED = ACCESSES | {"assert"}
@@ -31,7 +31,7 @@ def index_limit(b: Builder, access: Op, axis: int) -> Value:
 
 
 def is_gate(op: Op) -> bool:
-    """Whether it is a branch whose `else` only asserts the condition, and so fails."""
+    """Whether `op` is a gate: a branch whose `else` only asserts its condition."""
     closed = op.regions[1].ops if op.code == "if" else ()
     return [(x.code, x.operands) for x in closed] == [("assert", op.operands)]
 
@@ -39,9 +39,9 @@ def is_gate(op: Op) -> bool:
 class Hoister(Intervals):
     """Finds the bounds of a loop's indices, over its rounds and a group's threads.
 
-    The test is uniform in the group, so the loop may hold barriers. Only where each
-    thread has loaded its own range, as for the rows of a sparse matrix, does it make
-    its own test.
+    The test is normally the same for the whole group, so the loop may hold barriers.
+    Each thread makes a test of its own only if it has loaded its own range, as it does
+    for a row of a sparse matrix.
     """
 
     def __init__(
@@ -93,8 +93,8 @@ class Hoister(Intervals):
     def _checked(self, region: Region) -> Iterator[Op]:
         """Each access, assertion and gate to test, while its conditions are assumed.
 
-        A condition that is not understood may be what keeps an index in range, so the
-        test would fail.
+        Accesses under a condition that cannot be analysed keep their checks. That
+        condition may be what keeps them in range, and then the test would always fail.
         """
         for op in region.ops:
             if op.code in _CHECKED:

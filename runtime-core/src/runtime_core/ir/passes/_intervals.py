@@ -226,6 +226,7 @@ class LaunchIntervals(Intervals):
         }
 
     def point(self, value: Value) -> Value | None:
+        """Emit `value` in the new kernel, if it is the same in the whole launch."""
         if value not in self._points:
             self._points[value] = None
             op = self.definitions.get(value)

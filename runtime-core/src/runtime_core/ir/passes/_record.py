@@ -1,6 +1,7 @@
-"""The record, through which a kernel's faults and printed lines reach the host.
+"""The fault record, through which a kernel's faults and printed lines reach the host.
 
-It is an int64 buffer, of which the core clears the first two words.
+It is an int64 buffer that a kernel takes as its last parameter. The core clears its
+first two words. A *site* is a place in a kernel that can fault or print.
 
 | Words | Contents |
 |---|---|
@@ -27,7 +28,9 @@ from runtime_core.ir._template import fill_template
 
 FAULT, CURSOR, DETAILS = range(3)
 LOG_START = 1 << 12
+# The number of int64 words in a fault record.
 RECORD_LENGTH = 1 << 15
+# In word 0: the driver has described the fault in text, with `write_fault`.
 DESCRIBED = -1
 
 # Escaped as JSON, each character of a description can take 12 bytes.
@@ -46,7 +49,14 @@ def _identify(site: object) -> int:
 
 
 class Site(NamedTuple):
-    """An access to the array named `subject`, or an assertion with that message."""
+    """A place in a kernel that can fault: an access or an assertion.
+
+    Attributes:
+        kernel: The kernel's name.
+        code: "assert", or the kind of access.
+        subject: The assertion's message, or the name of the array.
+        unsigned: For each index of an access, whether its type is unsigned.
+    """
 
     kernel: str
     location: Location
@@ -56,6 +66,7 @@ class Site(NamedTuple):
 
     @property
     def id(self) -> int:
+        """The number that stands for this site in a fault record."""
         return _identify(self)
 
     def fault(self, record: Sequence[int]) -> KernelFault:
@@ -84,9 +95,9 @@ class Site(NamedTuple):
 
 
 def write_fault(record: memoryview, fault: KernelFault) -> None:
-    """Put a fault in a record's bytes, unless one is there. Long texts are cut.
+    """Write `fault` to the bytes of a fault record, unless that already holds one.
 
-    This is for drivers that do their own checks.
+    This is for drivers that do their own checks. Long texts are cut short.
     """
     words = np.frombuffer(record, I64)
     if words[FAULT]:

@@ -37,7 +37,10 @@ def _has_barrier(op: Op) -> bool:
 
 
 class _Serialize(Rewriter):
-    """A branch or loop around a barrier is uniform, so it is taken once for all."""
+    """Cuts a kernel at its barriers into *phases*, and loops over the threads in each.
+
+    A branch or loop around a barrier is uniform, so it runs once for the whole group.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)

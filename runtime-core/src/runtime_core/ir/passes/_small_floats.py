@@ -41,8 +41,9 @@ _SINGLE = FloatLayout(F32)
 
 
 def widen_small_floats(kernel: Kernel, *, native_float16_casts: bool = False) -> Kernel:
-    """Leave small floats only in ops that move their bits without reading them.
+    """Compute on small floats in float32, with correct rounding.
 
+    Afterwards they occur only in ops that just move bits, such as loads and stores.
     Run this after `expand_float_atomics` and before `expand_math`.
 
     Args:

@@ -16,13 +16,16 @@ from runtime_core.ir.passes._simplify import simplify
 
 
 def split_checks(kernel: Kernel) -> tuple[Kernel, Kernel] | None:
-    """For a kernel from `insert_checks`: a test, and the kernel without bounds checks.
+    """Split a kernel from `insert_checks` into a test and a kernel without checks.
 
-    Both have its parameters. The test's body yields a bool, which depends only on the
-    grid, the shapes and the scalars. If that is true, no index of the launch is out of
-    range. None if the kernel has no such check, or an index that depends on data.
-    Assertions that the test cannot stand for remain in the kernel. A branch that
-    avoids atomics in some launches is part of the test too.
+    Both take the parameters of `kernel`. The test's body yields a bool that depends
+    only on the grid, the shapes and the scalars. If it is true, no index of the launch
+    is out of range, and the second kernel may run in place of `kernel`.
+
+    Assertions that the test cannot replace stay in the second kernel. Where a branch
+    chooses a plain update over an atomic one, the test also covers its condition.
+
+    Returns None if the kernel has no check to remove, or an index that depends on data.
     """
     b = Rewriter(kernel).b
     tests = dict(_Prover(kernel, b, Ranges(kernel)).tests(kernel.body))
@@ -36,7 +39,7 @@ def split_checks(kernel: Kernel) -> tuple[Kernel, Kernel] | None:
 
 
 def _fault_of(op: Op) -> Op | None:
-    """The fault of a gate, which is a branch that does nothing else if it is closed."""
+    """The `fault` op of a gate, which is a branch whose `else` does nothing more."""
     closed = op.regions[1].ops if op.code == "if" else ()
     effects = [each for each in closed if each.code not in PURE]
     return effects[0] if [each.code for each in effects] == ["fault"] else None

@@ -53,9 +53,9 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
 def expand_math(kernel: Kernel) -> Kernel:
     """Replace `MATH_FUNCTIONS`, float `floordiv` and `mod`, and integer `pow`.
 
-    Small floats must have been widened. The new code survives a backend that fuses
-    multiplications with additions, but not one that reorders sums or assumes that
-    values are finite.
+    Small floats must have been widened. The new code stays correct if a backend fuses
+    multiplications with additions, but not if it reorders sums or assumes that values
+    are finite.
     """
     if not any(op.code in _FLOAT_FUNCTIONS for op in kernel.body.walk()):
         return kernel

@@ -66,7 +66,7 @@ def mod(x: Expr, y: Expr) -> Expr:
 
 
 def floordiv(x: Expr, y: Expr) -> Expr:
-    """Python's steps and NumPy's, so that large quotients round as theirs do."""
+    """Takes the same steps as Python and NumPy, so that large quotients round alike."""
     rest = fmod(x, y)
     near = (x - rest) / y
     near = select(_opposes(rest, y), near - 1, near)
