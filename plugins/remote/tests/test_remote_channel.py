@@ -1,8 +1,10 @@
 """The client's connection under Ctrl-C and threads, and without the calls of POSIX."""
 
 import itertools
+import signal
 import socket
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -15,6 +17,7 @@ import runtime_core as rc
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client import _framing
 from runtime_core_remote._client._framing import Inbox, Outbox, Payload, Promise
+from runtime_core_remote._client._interrupts import locked
 
 DATA = bytes(range(40))
 
@@ -74,10 +77,7 @@ class SlowSocket:
 
 
 @pytest.fixture
-def ends(monkeypatch):
-    # CPython runs no handler between a lock's `__enter__` and its block, but the tracer
-    # would strike there. These tests have one thread, and so need no lock.
-    monkeypatch.setattr(_framing, "threading", type("", (), {"Lock": suppress}))
+def ends():
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.setblocking(False)
@@ -111,6 +111,30 @@ def test_an_interrupt_at_any_step_loses_no_reply(ends, nbytes):
         assert (download.reply, question.reply) == (first, last)
         assert notices in ([alive], [alive, alive])
         assert inbox.is_empty()
+
+
+def test_ctrl_c_never_leaves_a_lock_taken():
+    class Guarded:
+        _lock = threading.Lock()
+
+        @locked
+        def is_locked(self):
+            return self._lock.locked()
+
+    guarded = Guarded()
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay_s in np.random.default_rng(0).uniform(1e-5, 1e-4, 2000):
+            try:
+                # The timer repeats, as Python drops an interrupt in a finaliser.
+                signal.setitimer(signal.ITIMER_REAL, delay_s, 5)
+                while True:
+                    assert guarded.is_locked()
+            except KeyboardInterrupt:
+                assert not guarded._lock.locked()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.fixture

@@ -27,8 +27,8 @@ from runtime_core_remote._client._framing import (
     Outbox,
     Payload,
     Promise,
-    call_uninterrupted,
 )
+from runtime_core_remote._client._interrupts import call_uninterrupted, locked
 from runtime_core_remote._platform import (
     READABLE,
     WRITABLE,
@@ -43,6 +43,25 @@ _LINGER_S = 0.001
 _LONGEST_BEAT_S = 2.5
 
 
+class _CommonOrder:
+    """Gives the requests of `post_together` the same order on all channels."""
+
+    def __init__(self) -> None:
+        self.reset_lock()
+
+    def reset_lock(self) -> None:
+        """A forked child calls this, as it lacks the thread that may hold the lock."""
+        self._lock = threading.RLock()
+
+    @locked
+    def append(self, queues: list[list[Any]], requests: Sequence[object]) -> None:
+        call_uninterrupted(list.append, queues, requests)
+
+
+_common_order = _CommonOrder()
+after_fork(_common_order.reset_lock)
+
+
 class Channel:
     """Any thread may call any method. After a loss, they raise `DeviceLost`.
 
@@ -50,9 +69,6 @@ class Channel:
         on_report: Is called by the reader with each report and each alert.
         on_damage: Is called when the server refuses a question because of a lost host.
     """
-
-    # Gives the requests of `post_together` the same order on all channels.
-    _order_lock = threading.RLock()
 
     def __init__(
         self,
@@ -73,10 +89,10 @@ class Channel:
         self._inbox = Inbox(self._socket, self._on_notice)
         self._pending, self._promises = self._outbox.pending, self._inbox.promises
 
-        # Guards the next three attributes. A signal handler may take it again.
-        self._lock = threading.RLock()
-        self._loss: DeviceLost | None = None
-        self._reader: int | None = None
+        # Empty while the session lives. Of several causes, the first counts.
+        self._losses: list[DeviceLost] = []
+        # The reader holds this lock, and wakes the sleepers once it has released it.
+        self._reading = threading.RLock()
         self._sleepers: list[SimpleQueue[None]] = []
 
         # The background thread sends all pending requests after each item it takes.
@@ -87,7 +103,7 @@ class Channel:
 
     def post(self, request: wire.Request) -> None:
         """Queue a request. This blocks only while the server is far behind."""
-        if self._loss:
+        if self._losses:
             self._raise_loss()
         # This repeats `post_nowait`, as a call would add to the cost of every launch.
         self._pending.append(request)
@@ -118,12 +134,10 @@ class Channel:
         order. Otherwise a server could wait for ever for the other half of a transfer.
         """
         for channel in channels:
-            if channel._loss:
+            if channel._losses:
                 channel._raise_loss()
-        queues = [channel._pending for channel in channels]
         try:
-            with Channel._order_lock:
-                call_uninterrupted(list.append, queues, requests)
+            _common_order.append([channel._pending for channel in channels], requests)
             for channel in channels:
                 channel._send()
         finally:
@@ -147,7 +161,7 @@ class Channel:
 
     def ask(self, question: Any, into: memoryview | None = None) -> Any:
         """Send a question and return its `result`. A download's bytes go to `into`."""
-        if self._loss:
+        if self._losses:
             self._raise_loss()
         promise = self._promises[question.id] = Promise(into)
         self._pending.append(question)
@@ -172,7 +186,7 @@ class Channel:
         deadline_s = None if timeout_s is None else time.monotonic() + timeout_s
         wait_s = self._slice_s
         while not is_done():
-            if self._loss:
+            if self._losses:
                 self._raise_loss()
             if not wait_s:
                 return False
@@ -184,23 +198,21 @@ class Channel:
 
     def is_lost(self) -> bool:
         """Read what has arrived, without blocking, and say if the session is over."""
-        while not self._loss and self._receive(0, False, lambda: False):
+        while not self._losses and self._receive(0, False, lambda: False):
             pass
-        return self._loss is not None
+        return bool(self._losses)
 
     def close(self) -> None:
         self._lose("it was closed")
 
     def disown(self) -> None:
-        """In a forked child, give up the channel without disturbing the parent's use.
-
-        This takes no lock, as a thread of the parent may have held it at the fork.
-        """
-        self._loss = self._loss or DeviceLost(
+        """In a forked child, give up the channel without disturbing the parent."""
+        loss = DeviceLost(
             f"the session with {self._connection.address} belongs to the process from "
             "which this one was forked",
             hint="open the device again with rc.device(…)",
         )
+        self._losses.append(loss)
         for each in self._connection.sockets:
             each.close()
 
@@ -212,16 +224,16 @@ class Channel:
             self.wait(lambda: len(self._pending) < MAX_FRAME_REQUESTS)
 
     def _raise_loss(self) -> NoReturn:
-        assert self._loss
-        raise DeviceLost(self._loss.message, hint=self._loss.hint)
+        raise DeviceLost(self._losses[0].message, hint=self._losses[0].hint)
 
     def _lose(self, cause: object, hint: str | None = None) -> None:
         """End the session. Every thread reports the first cause."""
-        with self._lock:
-            self._loss = self._loss or DeviceLost(
-                f"the session with {self._connection.address} is lost: {cause}",
-                hint=f"{hint}; " * bool(hint) + "rc.device(…) opens a fresh session",
-            )
+        loss = DeviceLost(
+            f"the session with {self._connection.address} is lost: {cause}",
+            hint=f"{hint}; " * bool(hint) + "rc.device(…) opens a fresh session",
+        )
+        if not self._losses:
+            self._losses.append(loss)
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes the threads that poll it
         self._alarm.put(None)
@@ -276,16 +288,19 @@ class Channel:
 
         Returns True if this thread has read any bytes.
         """
-        me = threading.get_ident()
         try:
-            with self._lock:
-                if self._reader is None:
-                    self._reader = me
-            if self._reader != me:
-                self._wait_for_reader(wait_s, needs_room, is_done)
-                return False
+            if not self._reading.acquire(False):
+                self._sleepers.append(wake_up := SimpleQueue[None]())
+                # The reader may have left before this thread was among the sleepers.
+                if not self._reading.acquire(False):
+                    if needs_room:
+                        self._poll(WRITABLE, wait_s)
+                    elif not is_done():
+                        with suppress(Empty):
+                            wake_up.get(timeout=wait_s)
+                    return False
             # The previous reader may have brought what this thread waits for.
-            if is_done() or self._loss:
+            if is_done() or self._losses:
                 return False
             start_s = time.monotonic()
             events = self._poll(READABLE | WRITABLE * needs_room, wait_s)
@@ -294,26 +309,15 @@ class Channel:
             self._check_silence(start_s)
             return False
         finally:
-            # No call comes before the store, so Ctrl-C cannot leave the role taken.
-            if self._reader == me:
-                self._reader = None
-                with self._lock:
-                    while self._sleepers:
+            # The lock knows its owner, which a flag of ours could not after Ctrl-C.
+            try:
+                self._reading.release()
+            except RuntimeError:
+                pass  # this thread was not the reader
+            else:
+                while self._sleepers:
+                    with suppress(IndexError):  # the next reader may wake them too
                         self._sleepers.pop().put(None)
-
-    def _wait_for_reader(
-        self, wait_s: float, needs_room: bool, is_done: Callable[[], bool]
-    ) -> None:
-        if needs_room:
-            self._poll(WRITABLE, wait_s)
-        elif wait_s:
-            wake_up = SimpleQueue[None]()
-            with self._lock:
-                if self._reader is None or is_done():
-                    return
-                self._sleepers.append(wake_up)
-            with suppress(Empty):
-                wake_up.get(timeout=wait_s)
 
     def _check_silence(self, poll_start_s: float) -> None:
         """After a poll that found nothing, end the session if the server is silent.
@@ -356,9 +360,3 @@ class Channel:
             self._on_report(reply)
         elif isinstance(reply, wire.Failure):
             self._lose(reply.problem.message, reply.problem.hint)
-
-
-@after_fork
-def _reset_order_lock() -> None:
-    """A thread that held the lock at the fork does not exist in the child."""
-    Channel._order_lock = threading.RLock()

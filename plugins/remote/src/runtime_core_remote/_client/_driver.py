@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import atexit
 import hashlib
-import math
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -25,17 +23,16 @@ from runtime_core.backend import (
     View,
 )
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._budget import Budget
 from runtime_core_remote._client._channel import Channel
 from runtime_core_remote._client._graph import RemoteGraph
-from runtime_core_remote._client._routes import can_link, find_link
+from runtime_core_remote._client._routes import routes
 from runtime_core_remote._client._session import RecordCopy, Session
 
 # A smaller upload is copied into its request, and so can share a batch.
 _MAX_INLINE_NBYTES = 16 << 10
 # Below this, sending costs less than the round trip that asks the cache.
 _MIN_CACHED_NBYTES = 1 << 20
-# A driver rounds a small allocation up, to this at most.
-_GRANULE_NBYTES = 4 << 10
 # That of the IR's format. The server could not say which line is past it.
 _MAX_DEPTH = 100
 # How long an exit after Ctrl-C waits for printed lines.
@@ -67,12 +64,7 @@ class RemoteDriver(Driver):
             native=frozenset(get_args(Feature)),
             dlpack_device=None,
         )
-        self._safe_nbytes = (memory_nbytes or math.inf) / 2
-        # Guards the next two counts.
-        self._lock = threading.RLock()
-        self._used_nbytes = 0
-        # What the server holds back for allocations that wait for no answer.
-        self._credit_nbytes = 0
+        self._budget = Budget(memory_nbytes)
         self._prints = False
 
     def should_reopen(self) -> bool:
@@ -80,22 +72,15 @@ class RemoteDriver(Driver):
 
     def allocate(self, nbytes: int) -> int:
         id = self.session.new_id()
-        # Count it before it is sent, so that no thread counts less than the server.
-        with self._lock:
-            self._used_nbytes += nbytes
-            self._credit_nbytes -= nbytes + _GRANULE_NBYTES
-            fits = self._credit_nbytes >= 0 and self._used_nbytes <= self._safe_nbytes
-        if fits:
+        if self._budget.take(nbytes):
             self._channel.post(wire.Allocate(id, self.index, nbytes))
             return id
         try:
             credit_nbytes = self._channel.ask(wire.TryAllocate(id, self.index, nbytes))
         except MemoryError:
-            with self._lock:
-                self._used_nbytes -= nbytes
+            self._budget.give_back(nbytes)
             raise
-        with self._lock:
-            self._credit_nbytes = credit_nbytes
+        self._budget.renew(credit_nbytes)
         return id
 
     def allocate_record(self, nbytes: int) -> RecordCopy:
@@ -103,8 +88,7 @@ class RemoteDriver(Driver):
 
     def free(self, handle: int, nbytes: int) -> None:
         self._channel.post(wire.Free(handle))
-        with self._lock:
-            self._used_nbytes -= nbytes
+        self._budget.give_back(nbytes)
 
     def copy_in(self, dst: View, data: memoryview) -> None:
         if type(dst.handle) is RecordCopy:
@@ -135,9 +119,9 @@ class RemoteDriver(Driver):
         if target.session is self.session:
             self.copy(dst, src)
             return True
-        if not can_link(self.session, target.session):
+        if not routes.can_link(self.session, target.session):
             return False
-        here, there = find_link(self.session, target.session)
+        here, there = routes.find_link(self.session, target.session)
         requests = wire.Send(here, src[:3]), wire.Receive(there, dst[:3])
         Channel.post_together([self._channel, target._channel], requests)
         return True

@@ -13,29 +13,19 @@ from __future__ import annotations
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from runtime_core_remote import _protocol as wire
+from runtime_core_remote._client._interrupts import call_uninterrupted, locked
 
 MAX_FRAME_REQUESTS = 256
 _RECEIVE_NBYTES = 32 << 10
 _PARTS_AT_ONCE = 32
 _MAX_REPLY_NBYTES = 1 << 28
-
-
-def call_uninterrupted(function: Callable[..., None], *columns: Iterable[Any]) -> None:
-    """Call `function` with each row of arguments, with no Ctrl-C between the calls.
-
-    Python runs signal handlers only between bytecodes and in a system call that has
-    done nothing yet. This loop runs no bytecode, provided that `function` and the
-    iterables are built in. So with `(counts.append, map(sock.send, [data]))`, bytes
-    are never sent without being counted. Other threads may run meanwhile.
-    """
-    any(map(function, *columns))
 
 
 class Payload:
@@ -101,16 +91,16 @@ class Outbox:
     def is_empty(self) -> bool:
         return not self.pending
 
+    @locked
     def send(self) -> bool:
         """Send what the socket takes at once. True if that was everything."""
         pending = self.pending
-        with self._lock:
-            while pending:
-                first = pending[0]
-                payload = first if type(first) is Payload else self._make_frame()
-                if not payload.advance(self._send):
-                    return False
-                del pending[0]
+        while pending:
+            first = pending[0]
+            payload = first if type(first) is Payload else self._make_frame()
+            if not payload.advance(self._send):
+                return False
+            del pending[0]
         return True
 
     def _make_frame(self) -> Payload:
@@ -150,21 +140,21 @@ class Inbox:
     def is_empty(self) -> bool:
         return not self._buffer
 
+    @locked
     def receive(self) -> None:
         """Take in what has arrived. Raises the socket's errors, or `EOFError`."""
         buffer = self._buffer
-        with self._lock:
-            if buffer:
-                self._deliver()  # an interrupted thread may have left that undone
-            if self._download:
-                self._continue_download(self._download)
-            else:
-                before, receive = len(buffer), self._socket.recv
-                call_uninterrupted(buffer.extend, map(receive, [_RECEIVE_NBYTES]))
-                if len(buffer) == before:
-                    raise EOFError
-            self.heard_s = time.monotonic()
-            self._deliver()
+        if buffer:
+            self._deliver()  # an interrupted thread may have left that undone
+        if self._download:
+            self._continue_download(self._download)
+        else:
+            before, receive = len(buffer), self._socket.recv
+            call_uninterrupted(buffer.extend, map(receive, [_RECEIVE_NBYTES]))
+            if len(buffer) == before:
+                raise EOFError
+        self.heard_s = time.monotonic()
+        self._deliver()
 
     def _continue_download(self, download: Payload) -> None:
         """Receive several parts, since a return to the caller adds 20% to each."""

@@ -22,7 +22,7 @@ from runtime_core.backend import (
 )
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client._channel import Channel
-from runtime_core_remote._client._routes import can_link, find_link
+from runtime_core_remote._client._routes import routes
 from runtime_core_remote._client._session import Session
 
 # The servers that exchange data, numbered. Their links' ids extend a replay's table.
@@ -155,7 +155,7 @@ class RemoteGraph(GraphRunner):
     @classmethod
     def accepts(cls, first: Node, node: Node) -> bool:
         source, target = _session(node.driver), _session(node.target)
-        return source is target or can_link(source, target)
+        return source is target or routes.can_link(source, target)
 
     def replay(self, table: tuple[Argument, ...], /) -> None:
         if len(self._shares) == 1:
@@ -190,7 +190,7 @@ class RemoteGraph(GraphRunner):
                 yield f"  {line}"
 
     def _with_links(self, table: tuple[Argument, ...]) -> tuple[Any, ...]:
-        return (*table, *[find_link(a, b) for a, b in self._pairs])
+        return (*table, *[routes.find_link(a, b) for a, b in self._pairs])
 
     def _measure(
         self, kind: type[wire.Time | wire.Profile], table: tuple[Argument, ...]

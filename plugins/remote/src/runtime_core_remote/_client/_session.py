@@ -14,6 +14,7 @@ from runtime_core_remote import _protocol as wire
 from runtime_core_remote._client._alerts import Alerts
 from runtime_core_remote._client._channel import Channel
 from runtime_core_remote._client._connect import Connection
+from runtime_core_remote._client._interrupts import locked
 
 
 class RecordCopy:
@@ -36,9 +37,9 @@ class RecordCopy:
         session.records[self.id] = self
         session.free_with(self, self.id)
 
+    @locked
     def note_fault_seen(self, marker_id: int) -> None:
-        with self._lock:
-            self.seen_by = max(self.seen_by, marker_id)
+        self.seen_by = max(self.seen_by, marker_id)
 
     def lacks_fault(self) -> bool:
         """Whether a marker has seen one that no wait has brought yet."""
@@ -47,16 +48,16 @@ class RecordCopy:
     def read(self, offset: int, nbytes: int) -> bytes:
         return self._start[offset : offset + nbytes].ljust(nbytes, b"\0")
 
+    @locked
     def write(self, offset: int, data: memoryview) -> None:
-        with self._lock:
-            after = self._start[offset + len(data) :]
-            self._start = (self.read(0, offset) + data + after).rstrip(b"\0")
+        after = self._start[offset + len(data) :]
+        self._start = (self.read(0, offset) + data + after).rstrip(b"\0")
 
+    @locked
     def add_fault(self, fault: KernelFault) -> None:
-        with self._lock:
-            whole = bytearray(self.read(0, self._nbytes))
-            passes.write_fault(memoryview(whole), fault)
-            self._start = bytes(whole.rstrip(b"\0"))
+        whole = bytearray(self.read(0, self._nbytes))
+        passes.write_fault(memoryview(whole), fault)
+        self._start = bytes(whole.rstrip(b"\0"))
 
 
 class Session:
@@ -85,8 +86,7 @@ class Session:
         """Let waits pass again, and stop recycled memory from counting as damaged."""
         if not self.is_linked:
             return
-        with self._lock:
-            self.losses += 1
+        self._count_loss()
         self.channel.post_nowait(wire.Acknowledge(is_unprompted))
         for driver in self.drivers.copy().values():
             driver.on_reuse = lambda id: self.channel.post_nowait(wire.Discard(id))
@@ -99,6 +99,10 @@ class Session:
         """Refuse here what would end the session."""
         nbytes, limit = len(wire.encode([request])), self.welcome.max_message_nbytes
         wire.require_within(nbytes, limit, what, "--max-message")
+
+    @locked
+    def _count_loss(self) -> None:
+        self.losses += 1
 
     def _deliver(self, report: wire.Report | wire.Alert) -> None:
         if isinstance(report, wire.Alert):
