@@ -421,3 +421,50 @@ def test_a_numpy_scalar_is_no_array_of_another_library(dev):
     for flag, expected in (np.True_, 7), (np.False_, 3):
         step(x, flag)
         assert x.numpy()[0] == expected
+
+
+def test_keys_that_print_alike_keep_their_own_values(dev, x):
+    first, second = dev.zeros(1), dev.zeros(1)
+    assert repr(first) == repr(second)
+    step = rc.jit(lambda table: [scaled(*pair) for pair in table.values()])
+    y = dev.array([4, 5, 6], np.float32)
+    for a, b in (1.0, 2.0), (3.0, 4.0):
+        results = step({first: (x, a), second: (y, b)})
+        assert list(map(items, results)) == [[a, 2 * a, 3 * a], [4 * b, 5 * b, 6 * b]]
+    assert step.stats.captures == 1
+
+
+class Tagged(collections.namedtuple("Tagged", "x")):
+    """Without `__slots__`, an instance can have attributes besides its fields."""
+
+    gain = 1.0
+
+    @functools.cached_property
+    def length(self):
+        return self.x.shape[0]
+
+
+def test_a_named_tuple_keeps_its_attributes(x):
+    @rc.jit
+    def step(given):
+        result = Tagged(scaled(given.x[: given.length], given.gain))
+        result.gain = given.gain + 1
+        return result
+
+    for gain in None, 2.0, 3.0, None:
+        given = Tagged(x)
+        if gain:
+            given.gain = gain
+        result = step(given)
+        assert items(result.x) == [given.gain * n for n in (1, 2, 3)]
+        assert result.gain == given.gain + 1
+    assert step.stats.captures == 2
+
+
+def test_a_dataclass_may_have_an_attribute_named_like_a_named_tuples(x):
+    @dataclasses.dataclass
+    class Node:
+        x: rc.Buffer
+        _fields = ("children",)
+
+    assert items(rc.jit(lambda node: scaled(node.x, 2.0))(Node(x))) == [2, 4, 6]

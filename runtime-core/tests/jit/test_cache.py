@@ -348,3 +348,11 @@ def test_verify_names_the_first_difference_and_its_line(
     line = step.__wrapped__.__code__.co_firstlineno + offset
     assert caught.value.location[:2] == (__file__, line)
     assert items(x) == [1, 1]
+
+
+def test_the_warning_does_not_ask_for_an_argument_that_is_one_already():
+    step = rc.jit(lambda n: None, static="n")
+    for n in range(7):
+        step(n)
+    with pytest.warns(RuntimeWarning, match="n is 7, and was 6.* not `static`"):
+        step(7)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -137,3 +138,13 @@ def test_a_wrong_path_is_named(graph, path):
             graph.save(special)
     with Path(__file__).open() as file, pytest.raises(rc.ArgumentError, match="path"):
         rc.load(file)
+
+
+def test_a_named_tuple_with_attributes_besides_its_fields(path):
+    class Tagged(namedtuple("Tagged", "n")):
+        pass
+
+    argument = Tagged(1)
+    argument.gain = 2.0
+    graph = rc.jit(lambda given: given.n).capture(argument)
+    assert "attributes besides its fields" in refusal(graph, path)

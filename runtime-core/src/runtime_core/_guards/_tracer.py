@@ -149,8 +149,7 @@ class _Local:
                 self._follow(shadows, frame, event, arg)
             except CaptureError:
                 raise
-            # an object behaved in a way that no rule expects
-            except Exception as error:
+            except Exception as error:  # some object behaved as no rule expects
                 shadows.interrupt()
                 cause = f"guards cannot follow this line ({error!r})"
                 tracer.reads.note_gap(cause, PASS_IT_IN)

@@ -214,9 +214,9 @@ class Jitted(Reloadable):
         elif (
             self._bounds and isinstance(value, tuple) and (form := Container.of(value))
         ):
-            paths = [form.path(path, key) for key in form.keys]
-            items = [*map(partial(self._limited, root=root), value, paths)]
-            if any(map(operator.is_not, items, value)):
+            given = form.items(value)
+            items = [*map(partial(self._limited, root=root), given, form.paths(path))]
+            if any(map(operator.is_not, items, given)):
                 return form.build(items)
         return value
 

@@ -60,9 +60,8 @@ class Node:
         value = self.value
         if self.container:
             keys = self.container.keys
-            detail = (
-                f"of {len(keys)}" if isinstance(value, tuple | list) else f"with {keys}"
-            )
+            is_sequence = isinstance(value, tuple | list) and len(keys) == len(value)
+            detail = f"of {len(keys)}" if is_sequence else f"with {keys}"
             return f"{_a(type(value))} {detail}"
         if not self.is_parameter:
             is_plain = isinstance(value, int | float | str | np.generic | None)
@@ -210,9 +209,11 @@ class Signature:
                 source.line(f"if {self._mismatch(source, node, x, name)}: {miss}")
             else:
                 source.line(f"if {x} is not {variables[first.path]}: {miss}")
-            if node.container:
-                form = "getattr({}, {})" if node.container.has_attributes else "{}[{}]"
-                for key, child in zip(node.container.keys, node.children, strict=True):
+            if container := node.container:
+                for key, child in zip(container.keys, node.children, strict=True):
+                    form = (
+                        "getattr({}, {})" if container.is_attribute(key) else "{}[{}]"
+                    )
                     expressions[id(child)] = form.format(x, source.name(key))
             elif node.path in self.inputs:
                 source.line(f"{variable_name(self.inputs[node.path])} = {x}")
@@ -256,11 +257,11 @@ class Signature:
         value = node.value
         wrong_type = f"type({x}) is not {source.name(type(value))}"
         if container := node.container:
-            if isinstance(value, tuple | list):
+            if isinstance(value, tuple | list) and not hasattr(value, "__dict__"):
                 return f"{wrong_type} or len({x}) != {len(value)}"
             found = f"{source.name(Container.of)}({x})"
             known = source.name(container)
-            if all(type(key) is str for key in container.keys):
+            if isinstance(value, tuple) or all(type(k) is str for k in container.keys):
                 return f"{wrong_type} or {found} != {known}"
             return f"{wrong_type} or not {source.name(_equal)}({found}, {known})"
         if not node.is_parameter:
@@ -286,9 +287,9 @@ class Signature:
             )
         if container := Container.of(value):
             children = [
-                self._node(item, container.path(path, key), root, static, depth + 1)
-                for key, item in zip(
-                    container.keys, container.items(value), strict=True
+                self._node(item, item_path, root, static, depth + 1)
+                for item_path, item in zip(
+                    container.paths(path), container.items(value), strict=True
                 )
             ]
             stand_in = container.build([child.stand_in for child in children])

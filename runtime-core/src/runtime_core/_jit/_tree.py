@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 
@@ -21,10 +22,17 @@ class Container(NamedTuple):
     def of(value: Any) -> Container | None:
         """None if `value` is not a container that the JIT looks into."""
         kind = type(value)
-        if kind in (tuple, list) or (
-            isinstance(value, tuple) and hasattr(kind, "_make")
-        ):
+        if kind in (tuple, list):
             return Container(kind, tuple(range(len(value))))
+        if isinstance(value, tuple) and hasattr(kind, "_make"):
+            # A subclass of a named tuple can have attributes besides its fields. A
+            # copy computes its cached properties again, so those are left out.
+            attributes = [
+                name
+                for name in getattr(value, "__dict__", ())
+                if not isinstance(getattr(kind, name, None), cached_property)
+            ]
+            return Container(kind, (*range(len(value)), *attributes))
         if kind in (dict, OrderedDict):
             return Container(kind, tuple(value))
         if dataclasses.is_dataclass(kind):
@@ -35,30 +43,41 @@ class Container(NamedTuple):
             return Container(kind, tuple(names))
         return None
 
-    @property
-    def has_attributes(self) -> bool:
-        return not issubclass(self.kind, tuple | list | dict)
+    def is_attribute(self, key: Any) -> bool:
+        """Whether the item with this key is read as an attribute, and not by index."""
+        return type(key) is str and not issubclass(self.kind, dict)
 
     def items(self, value: Any) -> list[Any]:
-        if self.has_attributes:
-            return [getattr(value, key) for key in self.keys]
-        return [value[key] for key in self.keys]
+        return [
+            getattr(value, key) if self.is_attribute(key) else value[key]
+            for key in self.keys
+        ]
 
-    def path(self, parent: str, key: Any) -> str:
-        """How Python would spell an item."""
-        if fields := getattr(self.kind, "_fields", None):
-            return f"{parent}.{fields[key]}"
-        return f"{parent}.{key}" if self.has_attributes else f"{parent}[{key!r}]"
+    def paths(self, parent: str) -> list[str]:
+        """How Python would spell each item. No two paths are the same."""
+        paths: dict[str, None] = {}
+        for i, key in enumerate(self.keys):
+            if type(key) is int and hasattr(self.kind, "_fields"):
+                key = self.kind._fields[key]
+            path = f"{parent}.{key}" if self.is_attribute(key) else f"{parent}[{key!r}]"
+            # Different keys may print alike, as two buffers of one shape do.
+            paths[f"{path}#{i}" if path in paths else path] = None
+        return list(paths)
 
     def build(self, items: Sequence[Any]) -> Any:
         """A container like this one, with other items."""
         kind: Any = self.kind
+        if kind is tuple or kind is list:
+            return kind(items)
         if issubclass(kind, dict):
             return kind(zip(self.keys, items, strict=True))
-        if not self.has_attributes:
-            return getattr(kind, "_make", kind)(items)
-        # `__init__` may convert or validate, and has done so already.
-        value = object.__new__(kind)
-        for key, item in zip(self.keys, items, strict=True):
-            object.__setattr__(value, key, item)
+        if issubclass(kind, tuple):
+            named: Any = kind
+            first = len(named._fields)
+            value = named._make(items[:first])
+        else:
+            # `__init__` may convert or validate, and has done so already.
+            first, value = 0, object.__new__(kind)
+        for i in range(first, len(items)):
+            object.__setattr__(value, self.keys[i], items[i])
         return value

@@ -278,8 +278,7 @@ class _ManifestWriter:
                 hint="write the function with @rc.function",
             )
         if kernel.over_rank:
-            # Save the shape and not the grid, so another device can choose its own
-            # block.
+            # Save the shape and not the grid, so another device can pick its own block.
             extent, args = uncover(launch)
         return {
             "kind": "launch",
@@ -372,8 +371,13 @@ class _ManifestWriter:
             if any(map(references, keys)):
                 raise ArgumentError(f"{what} has a buffer as a key")
             return [_TAGS[kind], [*zip(keys, items, strict=True)]]
-        tag = "dataclass" if container.has_attributes else "namedtuple"
-        fields = container.keys if container.has_attributes else value._fields
+        tag = "namedtuple" if isinstance(value, tuple) else "dataclass"
+        fields = value._fields if tag == "namedtuple" else container.keys
+        if len(fields) < len(items):
+            raise ArgumentError(
+                f"{what} has a named tuple with attributes besides its fields",
+                hint="make them fields, or use a dataclass",
+            )
         return [tag, kind.__name__, [*zip(fields, items, strict=True)]]
 
 
