@@ -78,7 +78,7 @@ def full_name(code: Any) -> str:
         # A decorator's wrapper has taken the names of what it wraps.
         return f"{code.__globals__.get('__name__')}.{code.__code__.co_qualname}"
     name = getattr(code, "__qualname__", None) or getattr(code, "__name__", "")
-    # drop the name of pybind11's own object
+    # pybind11 puts the name of an internal object first, which is dropped.
     if name.startswith(("PyCapsule.", "pybind11_")):
         name = code.__name__
     return f"{getattr(code, '__module__', None)}.{name}"
