@@ -86,9 +86,10 @@ def _compare(
         for _ in range(CALLS):
             step()
             device.synchronize()
-        return time.perf_counter() - start
+        elapsed_s = time.perf_counter() - start
+        found, expected = step.stats.captures, captures if is_guarded else 1
+        if found != expected:
+            raise WrongResult(f"a step was captured {found} times, not {expected}")
+        return elapsed_s
 
-    ratio = time_ratio(seconds, PAIRS)
-    if (counts := [step.stats.captures for step in steps]) != [1, captures]:
-        raise WrongResult(f"the steps took {counts} captures, not {[1, captures]}")
-    return ratio
+    return time_ratio(seconds, PAIRS)
