@@ -131,9 +131,9 @@ def translated(dev, monkeypatch):
     def stop(kernel, *args):
         raise Translated(kernel)
 
-    def translate(text):
+    def translate(text, grid=1):
         with pytest.raises(Translated) as raised:
-            on_device(dev, text, [0, 0])
+            rc.kernel_from_source(text)[grid, 1](dev.zeros(2, np.int32))
         return raised.value.args[0]
 
     monkeypatch.setattr(_kernel, "compile_kernel", stop)
@@ -211,3 +211,11 @@ def test_random_jumps_give_pythons_result_with_short_sections(monkeypatch, seed)
     for v in range(12):
         kernel[1, 1](x := rc.device("emu").array([v, 0], np.int32))
         assert x.numpy().tolist() == in_python(text, [v, 0]), text
+
+
+def test_a_kernel_translates_to_the_same_ir_each_time(translated):
+    """Otherwise a new process would not find it in the compile cache."""
+    head = "def k(x):\n i, w, h = kl.global_id(0), len(x) // 3, len(x) // 5\n"
+    text = head + each(7, " x[i + # * w * h * len(x)] += 1")
+    kernels = [translated(text, grid=2) for _ in range(20)]
+    assert len({ir.digest(kernel) for kernel in kernels}) == 1

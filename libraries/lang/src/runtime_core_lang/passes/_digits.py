@@ -104,6 +104,9 @@ class Digits(LaunchIntervals):
             for variable, progression in self.survey.progressions.items()
             if self.point(progression.step)
         }
+        # Sorts the factors of a product alike in every process. Otherwise the IR would
+        # differ between runs, and miss the compile cache.
+        self.order: dict[Value, int] = {}
         self._narrowed: dict[Facts, dict[Value, Bounds]] = {}
 
     def constant(self, value: Value) -> Expr | None:

@@ -81,10 +81,9 @@ def _offsets(
     digits: Digits, first: Value, others: Sequence[Value]
 ) -> dict[_Product, set[int]]:
     known: dict[Value, _Polynomial] = {}
-    b = digits.zero.b
 
     def constant(index: Value) -> _Polynomial:
-        return _expand(b, digits.split(index, (), set()).constant.value, known)
+        return _expand(digits, digits.split(index, (), set()).constant.value, known)
 
     offsets: dict[_Product, set[int]] = defaultdict(lambda: {0})
     for index in others:
@@ -96,23 +95,29 @@ def _offsets(
     return dict(offsets)
 
 
-def _expand(b: Builder, value: Value, known: dict[Value, _Polynomial]) -> _Polynomial:
+def _expand(
+    digits: Digits, value: Value, known: dict[Value, _Polynomial]
+) -> _Polynomial:
+    """An integer that is fixed for the launch, as a sum of multiples of products."""
     if value in known:
         return known[value]
+    b, order = digits.b, digits.order
+    order.setdefault(value, len(order))
     op, terms = b.definition_of(value), Counter[_Product]({(value,): 1})
     if (number := b.constant_of(value)) is not None:
         terms = Counter({(): int(number)})
     elif op and op.code == "cast":
         if op.operands[0].dtype in SIGNED and value.dtype == I64:
-            terms = _expand(b, op.operands[0], known)
+            terms = _expand(digits, op.operands[0], known)
     elif op and op.code in ("add", "sub", "mul"):
-        x, y = (_expand(b, operand, known) for operand in op.operands)
+        x, y = (_expand(digits, operand, known) for operand in op.operands)
         result = Counter[_Product]() if op.code == "mul" else x.copy()
         for product, multiple in y.items():
             if op.code != "mul":
                 result[product] += multiple if op.code == "add" else -multiple
                 continue
             for own, times in x.items():
-                result[tuple(sorted(own + product, key=id))] += times * multiple
+                factors = sorted(own + product, key=order.__getitem__)
+                result[tuple(factors)] += times * multiple
         terms = result if len(result) <= _MAX_TERMS else terms
     return known.setdefault(value, terms)
