@@ -29,7 +29,5 @@ def test_public_functions_and_classes_have_docstrings(name):
         for value in values
         if inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)
         if inspect.getmodule(value).__name__.startswith("runtime_core")
-        # On Python 3.11 this stands in for the class of the standard library.
-        if value.__name__ != "cached_property"
     ]
     assert [value.__name__ for value in ours if not has_docstring(value)] == []

@@ -18,13 +18,15 @@ class UsersView(griffe.Extension):
     """Show the classes of `runtime_core` as users see them."""
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        if pkg.name == "runtime_core_queues":
+            _adopt_from_private_bases(pkg["QueueDriver"].final_target, ["Driver"])
         if pkg.name != "runtime_core":
             return
         for name in MADE_BY_THE_RUNTIME:
             _hide_constructor(pkg[name].final_target)
         for name in rc.__all__:
             if pkg[name].is_class:
-                _adopt_from_private_bases(pkg[name].final_target)
+                _adopt_from_private_bases(pkg[name].final_target, rc.__all__)
 
 
 def _hide_constructor(cls: griffe.Class) -> None:
@@ -33,9 +35,9 @@ def _hide_constructor(cls: griffe.Class) -> None:
         each.members.pop("__init__", None)
 
 
-def _adopt_from_private_bases(cls: griffe.Class) -> None:
+def _adopt_from_private_bases(cls: griffe.Class, public: list[str]) -> None:
     for name, member in cls.inherited_members.items():
-        if member.final_target.parent.name not in rc.__all__:
+        if member.final_target.parent.name not in public:
             cls.set_member(name, griffe.Alias(name, member.final_target))
 
 

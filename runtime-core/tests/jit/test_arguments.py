@@ -468,3 +468,13 @@ def test_a_dataclass_may_have_an_attribute_named_like_a_named_tuples(x):
         _fields = ("children",)
 
     assert items(rc.jit(lambda node: scaled(node.x, 2.0))(Node(x))) == [2, 4, 6]
+
+
+@pytest.mark.parametrize("base", [dict, list])
+def test_a_dataclass_that_is_a_container_too_is_not_copied_without_its_items(base):
+    @dataclasses.dataclass
+    class Both(base):
+        scale: int
+
+    with pytest.raises(rc.ArgumentError, match="both is a Both"):
+        rc.jit(lambda both: both.scale * len(both))(Both(2))

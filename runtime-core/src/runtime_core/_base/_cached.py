@@ -14,6 +14,8 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property:
+        """Like `functools.cached_property`, but without its lock."""
+
         def __init__(self, function):
             self._function, self.__doc__ = function, function.__doc__
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,7 +40,11 @@ class Container(NamedTuple):
                 f.name for f in dataclasses.fields(kind) if hasattr(value, f.name)
             ]
             names = dict.fromkeys([*fields, *getattr(value, "__dict__", ())])
-            return Container(kind, tuple(names))
+            # A copy of the attributes would lack any other items that the value has.
+            if isinstance(value, dict) and value.keys() != names.keys():
+                return None
+            if not isinstance(value, list | tuple | set | frozenset | deque):
+                return Container(kind, tuple(names))
         return None
 
     def is_attribute(self, key: Any) -> bool:
