@@ -1,4 +1,4 @@
-"""Real servers on loopback, a relay before them, and a client that checks nothing."""
+"""Real servers on loopback, a relay to them, and a client that checks nothing."""
 
 import hashlib
 import itertools
@@ -135,7 +135,7 @@ class Relay:
 
 
 class Raw:
-    """Sends whatever it is given."""
+    """A client that sends whatever it is given."""
 
     def __init__(self, server):
         self.socket = socket.create_connection(("127.0.0.1", server.port), PATIENCE_S)
@@ -198,14 +198,14 @@ def token(_own_environment):
 
 @pytest.fixture(scope="session")
 def server(token):
-    """With the default settings."""
+    """A server with the default settings."""
     with local_server("--device=cpu", "--device=cpu:1", "--device=emu") as local:
         yield Server(local)
 
 
 @pytest.fixture(scope="session")
 def strict_server(token):
-    """With small limits."""
+    """A server with small limits."""
     flags = ["--device=cpu", "--max-memory=8M", "--max-message=64K", "--max-ir=16K"]
     with local_server(*flags) as local:
         yield Server(local)
@@ -213,7 +213,7 @@ def strict_server(token):
 
 @pytest.fixture(scope="session")
 def impatient_server(token):
-    """With short time-outs, which a busy machine could run into in other tests."""
+    """A server with short time-outs, which other tests could hit on a busy machine."""
     flags = ["--device=cpu", "--handshake-timeout=1", "--client-timeout=1"]
     with local_server(*flags) as local:
         yield Server(local)
@@ -221,7 +221,7 @@ def impatient_server(token):
 
 @pytest.fixture(scope="session")
 def lavish_server(token, tmp_path_factory):
-    """With native code and a cache."""
+    """A server that allows native code and has a cache."""
     folder = tmp_path_factory.mktemp("server") / "cache"
     flags = ["--device=cpu", "--device=emu", "--device=emu?target=sm_80"]
     flags += ["--allow-native", f"--cache-dir={folder}", "--cache-size=11M"]

@@ -127,7 +127,7 @@ def test_a_slow_handshake_ends_and_holds_nobody_up(impatient_server, dial):
 def test_idle_connections_cannot_lock_a_client_out(server, dial):
     idle = [dial(server) for _ in range(_listener._MAX_CALLERS)]
     assert isinstance(dial(server).log_in(), wire.Welcome)
-    assert "handshakes under way" in idle[0].receive().problem.message
+    assert "handshakes are under way" in idle[0].receive().problem.message
 
 
 def test_sessions_are_limited_until_one_ends(serve, dial, eventually):
@@ -292,7 +292,7 @@ def test_tls_is_verified_or_pinned(serve, server, relay_to, monkeypatch, tmp_pat
         (tmp_path / "ours.pem", secure, "localhost", "Hostname mismatch"),
         ("system", secure, "127.0.0.1", "certificate verify failed"),
         (wrong_pin, secure, "127.0.0.1", "is not pinned"),
-        ("", secure, "127.0.0.1", "it needs TLS"),
+        ("", secure, "127.0.0.1", "the server needs TLS"),
         (pin, server, "127.0.0.1", "RUNTIME_CORE_REMOTE_TLS"),
     ]:
         with pytest.raises(rc.DeviceUnavailable, match=cause):
@@ -300,4 +300,6 @@ def test_tls_is_verified_or_pinned(serve, server, relay_to, monkeypatch, tmp_pat
     for trust in ("sha256:12", tmp_path / "missing.pem"):
         with pytest.raises(rc.ArgumentError, match="RUNTIME_CORE_REMOTE_TLS is"):
             open_with(trust, secure)
+    with pytest.raises(rc.ArgumentError, match="connect's tls is 'sha256:12'"):
+        connect(relay_to(secure).url, tls="sha256:12")
     assert secure.log().count("started for") == 2

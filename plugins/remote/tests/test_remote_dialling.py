@@ -1,4 +1,4 @@
-"""Whom a server dials. Only a function that opens no socket gets foreign addresses."""
+"""Whom a server dials. Foreign addresses go only to a function that opens no socket."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor

@@ -195,7 +195,7 @@ def test_random_graphs_equal_sequential_execution(new_host, seeds):
 
 
 def test_rounds_keep_every_dependency_and_cannot_deadlock():
-    """Even if a transfer ends only while both of its hosts have it posted."""
+    """This holds even if a transfer ends only while both of its hosts wait for it."""
     for seed in range(500):
         rng = random.Random(seed)
         nodes = [rng.sample(range(4), rng.choice([1, 2])) for _ in range(40)]
@@ -327,7 +327,7 @@ def test_a_lost_host_fails_what_depends_on_it_and_no_more(
     with ThreadPoolExecutor(4) as pool:
         waits = [out.numpy, last.synchronize, last.event().wait, middle.synchronize]
         waiting = [pool.submit(wait) for wait in waits]
-        # A wait that starts after another has heard of the loss would pass.
+        # A wait would succeed if it started after another had reported the loss.
         eventually(lambda: count_waits() >= len(waits))
         if how == "crash":
             os.kill(doomed.worker.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""What travels, and when."""
+"""Which requests a client sends, and when it waits for a reply."""
 
 import gc
 import signal
@@ -83,7 +83,7 @@ def test_queued_work_starts_without_a_wait(relay, eventually, monkeypatch):
     time.sleep(0.05)
     start = len(relay.up)
     add.over(1)(x, x, 1)
-    # Beats are 15 s apart, so it is not one of those that takes it along.
+    # Beats are 15 s apart, so the launch does not just travel with a beat.
     eventually(lambda: wire.Launch in kinds(relay.requests(start)), within_s=10)
 
 
@@ -331,7 +331,7 @@ def test_interrupts_at_any_moment_leave_the_stream_whole(relay):
     try:
         for delay_s in random.uniform(1e-5, 2e-3, 500):
             try:
-                # It repeats, as Python drops one that strikes in a finaliser.
+                # The timer repeats, as Python drops an interrupt in a finaliser.
                 signal.setitimer(signal.ITIMER_REAL, delay_s, 5)
                 while True:
                     add.over(4)(small, small, 0)

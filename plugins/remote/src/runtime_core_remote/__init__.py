@@ -1,4 +1,9 @@
-"""The `remote` device of runtime-core. `docs/devices/remote.md` is the manual."""
+"""The `remote` device, which uses another machine's devices, and its server.
+
+`rc.device("remote://HOST:PORT/DEVICE")` opens one. `connect` and `disconnect` are for
+programs that need settings for each server, or want to end a session. A *session* is
+one client process's connection to one server, with all that it has made there.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +21,23 @@ def connect(
     tls: str | os.PathLike[str] | None = None,
     timeout_s: float | None = None,
 ) -> list[Device]:
-    """All devices of the server at "HOST:PORT" or "remote://HOST:PORT".
+    """Open a session with a server, and return all the devices that it offers.
 
-    The options take the place of RUNTIME_CORE_TOKEN, RUNTIME_CORE_REMOTE_TLS and
-    RUNTIME_CORE_REMOTE_TIMEOUT for every new session with that address, also through
-    `rc.device`. A session that is open stays as it is.
+    The options apply to every later session with this address too, including those
+    that `rc.device` opens. If a session is already open, it stays as it is.
+
+    Args:
+        address: "HOST:PORT" or "remote://HOST:PORT".
+        token: The server's token. The default is `RUNTIME_CORE_TOKEN`.
+        tls: Which certificate to trust: pins such as "sha256:…", the path of a PEM file
+            of authorities, "system", or "off" for no TLS. The default is
+            `RUNTIME_CORE_REMOTE_TLS`, or else "off" on loopback and "system" elsewhere.
+        timeout_s: The seconds of silence after which the server counts as lost. The
+            default is `RUNTIME_CORE_REMOTE_TIMEOUT`, or else 10.
 
     Raises:
-        DeviceUnavailable: The server cannot be reached, or refuses.
+        ArgumentError: The address or an option is malformed.
+        DeviceUnavailable: The server cannot be reached, or refuses the session.
     """
     from runtime_core_remote._client._connect import Access
     from runtime_core_remote._client._open import open_server
@@ -34,9 +48,13 @@ def connect(
 
 
 def disconnect(address: str) -> None:
-    """End the session with a server, if there is one, and forget its options.
+    """End the session with a server, if there is one, and forget `connect`'s options.
 
-    Queued work is dropped, and the server's devices and buffers raise `DeviceLost`.
+    The server drops all queued work, even a running kernel. The session's devices and
+    buffers raise `DeviceLost` from then on.
+
+    Args:
+        address: "HOST:PORT" or "remote://HOST:PORT".
     """
     from runtime_core_remote._client._open import close_server
 

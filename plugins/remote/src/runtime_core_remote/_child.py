@@ -15,15 +15,16 @@ from runtime_core import DeviceUnavailable
 def start_server(
     flags: Sequence[str], variables: Mapping[str, str], log: IO[str] | None = None
 ) -> tuple[subprocess.Popen[str], str]:
-    """A process that serves on a free port, and its "host:port".
+    """Start a server on a free port, and return its process and its "host:port".
 
-    Its standard input is a pipe, for `--watch-stdin`.
+    Its standard input is a pipe, so that `--watch-stdin` can stop it.
 
     Args:
-        log: A file for its log, open for reading too. Else that joins its `stdout`.
+        log: A file for the server's log, open for reading too. Without one, the log
+            goes to the process's `stdout`.
 
     Raises:
-        DeviceUnavailable: It has ended instead. The message has all that it wrote.
+        DeviceUnavailable: The server ended at once. The message has all that it wrote.
     """
     process = subprocess.Popen(
         [sys.executable, "-m", "runtime_core", "serve", "--port=0", *flags],

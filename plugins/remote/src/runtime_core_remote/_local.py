@@ -23,7 +23,7 @@ class LocalServer(NamedTuple):
 
 @contextmanager
 def local_server(*flags: str, **variables: str) -> Iterator[LocalServer]:
-    """Serve on a free port of loopback. If no token is set, one is meanwhile."""
+    """Serve on a free loopback port. If no token is set, set one for the block."""
     with ExitStack() as cleanup:
         if not read_token():
             os.environ[TOKEN_VARIABLE] = secrets.token_urlsafe()

@@ -18,15 +18,15 @@ from runtime_core.backend import Capabilities
 
 VERSION = 2
 MAGIC, PEER_MAGIC = b"RCREMOTE", b"RCTICKET"
-# Not `PEER_MAGIC`, or a service that echoes would pass for a server.
+# This differs from `PEER_MAGIC`, so that a service that echoes is not taken for a host.
 HOST_MAGIC = b"RCSERVER"
 GREETING = struct.Struct("<8sI")
 HEADER = struct.Struct("<I")
-# The process of the worker that issued it, and random bytes.
+# A ticket's name is the process id of the worker that issued it, and random bytes.
 TICKET_NAME = struct.Struct("<I16s")
 PROOF_NBYTES = 32
 TOKEN_VARIABLE = "RUNTIME_CORE_TOKEN"
-# A token has one of these in front if an editor put it in the token's file.
+# A token may start with one of these, if it comes from a file that an editor saved.
 BYTE_ORDER_MARKS = tuple(
     map(os.fsdecode, [codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE])
 )
@@ -40,7 +40,7 @@ Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIZE)]
 Id: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
 Dim3: TypeAlias = tuple[Size, Size, Size]
 Number: TypeAlias = bool | int | float
-# A buffer, an offset and a number of bytes; for a view also a shape.
+# A span is a buffer's id, an offset and a number of bytes. A view adds a shape.
 Span: TypeAlias = tuple[Id, Size, Size]
 View: TypeAlias = tuple[Id, Size, Size, tuple[Size, ...]]
 Table: TypeAlias = list[tuple[Id, Size] | Number]
@@ -49,17 +49,17 @@ Location: TypeAlias = tuple[str, int, int]
 
 
 class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
-    """An array of the class's name and then its fields."""
+    """A message travels as an array of its class's name and then its fields."""
 
 
 class Question(Message):
-    """A request that gets one `Answer` or `Failure`. What it makes has this id too."""
+    """A request that gets one `Answer` or `Failure`. What it creates takes its id."""
 
     id: Id
 
 
 class Beat(Message):
-    """Shows that the client lives, and asks for an `Alive` this often."""
+    """Shows that the client is alive, and asks for an `Alive` at this interval."""
 
     interval_s: Annotated[float, msgspec.Meta(gt=0)]
 
@@ -93,7 +93,7 @@ class Free(Message):
 
 
 class Upload(Message):
-    """Without `data`, the bytes follow the frame."""
+    """If `data` is None, the bytes follow this request's frame."""
 
     dst: Span
     data: bytes | None = None
@@ -165,7 +165,7 @@ class Ticket(Message):
 
 
 class Invite(Question):
-    """`name` is the other server's, for errors."""
+    """Asks for a `Ticket`. `name` is what error messages call the other server."""
 
     name: Annotated[str, msgspec.Meta(max_length=300)]
     timeout_s: Annotated[float, msgspec.Meta(ge=0.1, le=1e6)]
@@ -191,7 +191,10 @@ class Receive(Message):
 
 
 class Acknowledge(Message):
-    """The client knows of a loss: from this server, or else by itself."""
+    """Says that the client knows of a lost host, so that waits may succeed again.
+
+    `is_unprompted` is true if it did not learn of the loss from this server.
+    """
 
     is_unprompted: bool
 
@@ -345,7 +348,7 @@ class Problem(Message):
 
 
 class Failure(Message):
-    """Refuses the question `id`. With no id, the session is over."""
+    """Refuses the question `id`. If `id` is None, it ends the session."""
 
     id: Id | None
     problem: Problem
@@ -359,7 +362,7 @@ class Report(Message):
 
 
 class Alert(Message):
-    """Follows a fault's report, or data from `link` that followed an alert there."""
+    """Follows a fault's report, or data that came after an alert on another server."""
 
     number: int
     link: Id | None
@@ -387,13 +390,13 @@ _decode_requests = msgspec.msgpack.Decoder(list[Request]).decode
 
 
 def frame(content: object) -> bytes:
-    """A reply, or a list of requests, behind its length."""
+    """Encode a reply, or a list of requests, with its length in front."""
     body = encode(content)
     return HEADER.pack(len(body)) + body
 
 
 def decode_requests(body: bytes | memoryview) -> list[Request]:
-    """Raises `FormatError` unless every field has its type and range."""
+    """Decode a frame. Raises `FormatError` if a field has the wrong type or range."""
     try:
         return _decode_requests(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -406,18 +409,18 @@ def decode_capabilities(fields: object) -> Capabilities:
 
 
 def read_token(given: str | None = None) -> str:
-    """The given one, or else the environment's. Empty if there is none."""
+    """The given token, or else the environment's. It is empty if there is neither."""
     token = (given or "").strip() or os.environ.get(TOKEN_VARIABLE, "").strip()
     return "" if token in BYTE_ORDER_MARKS else token
 
 
 def prove(token: str, nonce: bytes) -> bytes:
-    """Shows that the client has the token, which itself never travels."""
+    """The client's proof that it has the token, so that the token is never sent."""
     return hmac.digest(os.fsencode(token), MAGIC + nonce, "sha256")
 
 
 def parse_ip(ip: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """An IPv4 address in IPv6's form counts as the former."""
+    """Parse an address. An IPv4 address that is mapped into IPv6 comes out as IPv4."""
     address = ipaddress.ip_address(ip)
     return getattr(address, "ipv4_mapped", None) or address
 
@@ -431,10 +434,11 @@ def join_address(host: str, port: int) -> str:
 
 
 def require_within(nbytes: int, limit: int, what: str, flag: str) -> None:
-    """Both sides apply a server's limits, in the same words."""
+    """Check one of the server's limits. Both sides call this, so their errors match."""
     if nbytes > limit:
         kind = rc.OutOfMemory if flag == "--max-memory" else rc.CompileError
         raise kind(
             f"{what} would take {nbytes:,} bytes, and the server's limit ({flag}) is "
-            f"{limit:,}"
+            f"{limit:,}",
+            hint=f"use less, or restart the server with a larger {flag}",
         )

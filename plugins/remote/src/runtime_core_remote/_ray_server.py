@@ -1,4 +1,4 @@
-"""The Ray actor that keeps one server."""
+"""The Ray actor that runs one server as its child process."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from runtime_core_remote._tls import pin_of
 
 
 class Access(NamedTuple):
-    """What a client needs. `tls` is a pin, or "off"."""
+    """What a client needs to reach a server. `tls` is a pin, or "off"."""
 
     address: str
     token: str
@@ -26,7 +26,7 @@ class Access(NamedTuple):
 
 
 class Server:
-    """The server stops when its standard input closes, so it cannot outlive this."""
+    """The server stops when its standard input closes, so it ends with this actor."""
 
     def start(
         self, device: str, flags: Sequence[str], tls: bool | None, cpus: float
@@ -47,33 +47,33 @@ class Server:
             else:
                 flags.append("--insecure")
             self._process, address = start_server(flags, variables)
-        # Its log joins the actor's own, which Ray collects.
+        # Copy the server's log to the actor's, which Ray collects.
         log = self._process.stdout
         threading.Thread(target=sys.stderr.writelines, args=[log], daemon=True).start()
         return Access(address, token, pin)
 
 
 def _confinement(cpus: float, cards: Sequence[str]) -> dict[str, str]:
-    """Variables that keep devices to a reservation, which Ray itself only counts."""
+    """Variables that hold a server to its reservation, which Ray does not enforce."""
     threads = str(max(1, math.floor(cpus)))
     return {
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, cards)),
         "RUNTIME_CORE_CPU_THREADS": threads,
-        # PoCL's, by the names of its older and its newer releases.
+        # PoCL's thread limit has one name in older releases, and another in newer ones.
         "POCL_MAX_PTHREAD_COUNT": threads,
         "POCL_CPU_MAX_CU_COUNT": threads,
     }
 
 
 def _write_certificate(path: Path) -> str:
-    """Write a new key with a certificate that it signs, and return the pin."""
+    """Write a new key and a self-signed certificate, and return the pin."""
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization as forms
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     key, now = Ed25519PrivateKey.generate(), datetime.datetime.now(datetime.UTC)
     name = x509.Name.from_rfc4514_string("CN=runtime-core")
-    # A client that pins it looks at neither its name nor its dates.
+    # A client that pins the certificate checks neither its name nor its dates.
     certificate = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), now, now
     ).sign(key, None)

@@ -1,6 +1,8 @@
-"""TLS as a tunnel, so that both sides always talk to a plain socket.
+"""TLS as a tunnel, so that the rest of the code always talks to a plain socket.
 
-OpenSSL does not let one thread read a connection while another writes to it.
+OpenSSL does not let one thread read a connection while another writes to it. So one
+thread for each connection, its *pump*, moves bytes between it and a socket pair. A
+*pin* is the SHA-256 fingerprint of a certificate that a client trusts.
 """
 
 from __future__ import annotations
@@ -22,10 +24,10 @@ from runtime_core_remote._platform import HUNG_UP, READABLE, WRITABLE, new_polle
 PIN_PREFIX = "sha256:"
 _BUFFER_NBYTES = 256 << 10
 _MAX_PEM_NBYTES = 16 << 20
-# Once its user has closed it, a tunnel waits this long for the other end to take more.
+# After its plain socket is closed, a tunnel waits this long for the peer to read more.
 _LINGER_S = 5
 
-# By the plain socket of each tunnel.
+# The pump of each tunnel, by the tunnel's plain socket.
 _pumps = WeakKeyDictionary[socket.socket, threading.Thread]()
 
 
@@ -35,10 +37,10 @@ def pin_of(certificate: bytes) -> str:
 
 
 def require_pem(path: str | os.PathLike[str], label: str) -> None:
-    """Raises `ValueError` with the causes that OpenSSL does not name."""
+    """Raise `ValueError` for the flaws of a PEM file that OpenSSL would not explain."""
     try:
         if Path(path).is_fifo():
-            return  # it can be read only once, and OpenSSL must do that
+            return  # a pipe can be read only once, and OpenSSL needs its contents
         with open(path, "rb") as file:
             data = file.read(_MAX_PEM_NBYTES + 1)
     except OSError as error:
@@ -54,11 +56,11 @@ def require_pem(path: str | os.PathLike[str], label: str) -> None:
 
 
 def read_exactly(sock: socket.socket, nbytes: int) -> bytes:
-    """From a blocking socket, and not a byte more."""
+    """Read exactly `nbytes` from a blocking socket."""
     data = b""
     while len(data) < nbytes:
         if not (part := sock.recv(nbytes - len(data))):
-            raise ConnectionError("it closed the connection")
+            raise ConnectionError("the other side closed the connection")
         data += part
     return data
 
@@ -66,7 +68,7 @@ def read_exactly(sock: socket.socket, nbytes: int) -> bytes:
 def secure_client(
     sock: socket.socket, host: str | None, trust: list[str] | ssl.SSLContext
 ) -> ssl.SSLSocket:
-    """Start TLS with a server whose certificate has a pin, or passes a context."""
+    """Start TLS. `trust` is a list of pins, or a context that verifies the server."""
     pins = trust if isinstance(trust, list) else None
     if isinstance(context := trust, list):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -81,7 +83,7 @@ def secure_client(
 
 
 def tunnel(secure: ssl.SSLSocket) -> tuple[socket.socket, ...]:
-    """A plain socket that stands for `secure`, and then the sockets behind it."""
+    """Start a tunnel. Returns its plain socket, and then the sockets of its pump."""
     plain, inner = socket.socketpair()
     secure.setblocking(False)
     inner.setblocking(False)
@@ -93,7 +95,7 @@ def tunnel(secure: ssl.SSLSocket) -> tuple[socket.socket, ...]:
 
 
 def finish_tunnels() -> None:
-    """Close all, and let them deliver what they hold. An exit would discard that."""
+    """Close all tunnels, and let them deliver the bytes that an exit would discard."""
     pumps, deadline_s = list(_pumps.items()), time.monotonic() + _LINGER_S
     for plain, _ in pumps:
         with suppress(OSError):
@@ -106,7 +108,7 @@ class _Lane:
     """One direction of a tunnel.
 
     Attributes:
-        has_ended: Whether all that its source will ever give has been passed on.
+        has_ended: Whether the source has closed, and all of its bytes are passed on.
     """
 
     def __init__(self, source: socket.socket, sink: socket.socket) -> None:
@@ -116,7 +118,7 @@ class _Lane:
         self.has_ended = False
 
     def advance(self) -> tuple[socket.socket, int] | None:
-        """Move some bytes, or give the socket and the event to wait for."""
+        """Move some bytes, or return the socket and the event to wait for."""
         is_empty = self._start == self._end
         end = self._source if is_empty else self._sink
         try:
@@ -131,7 +133,7 @@ class _Lane:
         except BlockingIOError:
             return end, READABLE if is_empty else WRITABLE
         except (OSError, EOFError):
-            # What a closed sink cannot take is dropped, so that the source can go on.
+            # If the sink has closed, drop its bytes so that the source is not blocked.
             self._start, self.has_ended = self._end, is_empty
         return None
 
@@ -140,7 +142,7 @@ class _Lane:
         if not count:
             raise EOFError
         self._start, self._end = 0, count
-        # TLS gives 16 KiB at a time. The next fill meets any problem again.
+        # TLS gives 16 KiB at a time. An error here will recur in the next fill.
         with suppress(OSError):
             while count >= 16 << 10 and self._end < _BUFFER_NBYTES:
                 count = self._source.recv_into(self._buffer[self._end :])
@@ -151,7 +153,8 @@ def _pump(secure: ssl.SSLSocket, inner: socket.socket) -> None:
     with secure, inner, suppress(OSError):
         _relay(secure, inner)
         inner.close()
-        # Closing with bytes unread resets the connection, and discards the unsent ones.
+        # Read to the end: closing with bytes unread would reset the connection, and so
+        # discard the bytes that have not been sent yet.
         secure.shutdown(socket.SHUT_WR)
         deadline_s = time.monotonic() + _LINGER_S
         while (left_s := deadline_s - time.monotonic()) > 0:
@@ -161,7 +164,7 @@ def _pump(secure: ssl.SSLSocket, inner: socket.socket) -> None:
 
 
 def _relay(secure: ssl.SSLSocket, inner: socket.socket) -> None:
-    """Returns when one end has closed, and all that it sent has been passed on."""
+    """Move bytes until one end has closed and all that it sent is passed on."""
     lanes = _Lane(secure, inner), _Lane(inner, secure)
     closed: set[int] = set()
     while not any(lane.has_ended for lane in lanes):
@@ -172,7 +175,7 @@ def _relay(secure: ssl.SSLSocket, inner: socket.socket) -> None:
         for end, event in waits:
             wanted[end] |= event
         for end in (secure, inner):
-            # One that has hung up would wake every poll.
+            # Leave out an end that has hung up, as it would end every poll at once.
             if end.fileno() not in closed:
                 poller.register(end, wanted[end])
         is_left = inner.fileno() in closed

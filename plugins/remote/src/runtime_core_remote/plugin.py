@@ -1,4 +1,4 @@
-"""The entry point of the `remote` device. Only its hooks import msgspec."""
+"""The entry point of the `remote` device. msgspec loads only when it is needed."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ def _require_msgspec() -> None:
 
 @hookimpl
 def list_devices() -> list[str]:
-    """None: a server is named, never searched for."""
+    """List no devices, because a server must be named and is never searched for."""
     _require_msgspec()
     return []
 
 
 @hookimpl
 def open_device(spec: DeviceSpec) -> Driver:
-    """`remote://HOST:PORT/DEVICE`."""
+    """Open `remote://HOST:PORT/DEVICE`."""
     _require_msgspec()
     from runtime_core_remote._client._open import open_driver
 
@@ -39,6 +39,7 @@ def open_device(spec: DeviceSpec) -> Driver:
 
 @hookimpl
 def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
+    """Add `runtime-core serve`."""
     parser = commands.add_parser("serve", help="offer devices over the network")
     add_flags(parser)
     parser.set_defaults(run=_serve)
@@ -46,7 +47,7 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
 
 @hookimpl
 def conformance_devices(cleanup: ExitStack) -> list[str]:
-    """`cpu`, through a server on loopback."""
+    """Start a server on loopback, and offer its `cpu` to the conformance suite."""
     _require_msgspec()
     from runtime_core_remote._local import local_server
 

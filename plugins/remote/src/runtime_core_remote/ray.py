@@ -1,6 +1,7 @@
-"""Devices on a Ray cluster. `docs/devices/clusters.md` is the guide.
+"""Remote devices on a Ray cluster.
 
-Ray places the servers, watches them and cleans up. Commands and data never pass it.
+Ray places the servers, watches them and cleans up after them. Commands and data travel
+on the `remote` device's own connections, and never through Ray.
 """
 
 from __future__ import annotations
@@ -34,12 +35,13 @@ _STRATEGIES = ("SPREAD", "STRICT_SPREAD", "PACK", "STRICT_PACK")
 
 @dataclass(frozen=True)
 class Request:
-    """One device, with its own server.
+    """One device for a `Cluster` to start, with a server of its own.
 
     Attributes:
-        resources: What Ray reserves for it, by Ray's names. They add to, or replace,
-            one "CPU" and, for `cuda`, one "GPU".
-        flags: More flags of `runtime-core serve`.
+        device: A spec such as "cpu" or "cuda". Ray chooses the card.
+        resources: What Ray reserves for the server, by Ray's names. These add to, or
+            replace, the default of one "CPU" and, for `cuda`, one "GPU".
+        flags: More flags for `runtime-core serve`.
     """
 
     device: str
@@ -59,19 +61,23 @@ def _bundle(request: Request) -> dict[str, float]:
 
 
 class Cluster(Sequence[Device]):
-    """The requested devices, in order. Closing it, or the program's end, stops them.
+    """Starts a server for each request, and is the sequence of their devices.
+
+    The servers stop when the cluster is closed, its `with` block ends, or the program
+    ends.
 
     Args:
-        requests: Specs such as "cuda", or `Request`s.
-        address: Of the Ray cluster, unless `ray.init` has been called. By default Ray
-            looks at `RAY_ADDRESS`, and then for a cluster on this machine.
-        strategy: Of Ray's placement group.
-        tls: Whether servers use TLS. By default, all but those on loopback do.
-        timeout_s: For finding room, and for the servers to start.
+        requests: Specs such as "cuda", or `Request`s. The devices have the same order.
+        address: The Ray cluster's address, which is ignored if `ray.init` has been
+            called. The default is `RAY_ADDRESS`, or else a cluster on this machine.
+        strategy: How Ray places the servers: "SPREAD", "STRICT_SPREAD", "PACK" or
+            "STRICT_PACK".
+        tls: Whether the servers use TLS. By default, all but those on loopback do.
+        timeout_s: How long Ray may take to find room and start the servers.
 
     Raises:
-        DeviceUnavailable: There is no cluster, it lacks something, or a server failed.
-            Nothing is then left running.
+        DeviceUnavailable: There is no Ray cluster, it lacks a resource, or a server
+            failed to start. No server is then left running.
     """
 
     def __init__(
@@ -89,11 +95,11 @@ class Cluster(Sequence[Device]):
         if not self._bundles or not all(self._bundles):
             raise ArgumentError(
                 "a cluster needs at least one device, and each needs some resource",
-                hint='write Cluster(["cuda"] * 4), say',
+                hint='for example, Cluster(["cuda"] * 4)',
             )
         if strategy not in _STRATEGIES:
             raise ArgumentError(
-                f"the strategy is one of {_STRATEGIES}, not {strategy!r}"
+                f"strategy must be one of {_STRATEGIES}, not {strategy!r}"
             )
         if not 0 < timeout_s < math.inf:
             raise ArgumentError(
@@ -113,21 +119,28 @@ class Cluster(Sequence[Device]):
             raise
 
     def replace(self, device: Device) -> Device:
-        """Stop a device's server, if it still runs, and put a new one in its place.
+        """Stop a device's server, if it still runs, and start a new one in its place.
 
-        Where its node has gone, Ray finds another. If this fails, it can be repeated.
+        If the device's node has gone, Ray finds another. A call that fails can be
+        repeated with the same device.
+
+        Returns:
+            The new device, which has the old one's position in the cluster.
+
+        Raises:
+            DeviceUnavailable: The new server did not start.
         """
         places = [i for i, own in self._devices.items() if own is device]
         if not places or self not in _connection.clusters:
             raise ArgumentError(
-                f"{device!r} is not a device of this cluster, or that has been closed"
+                f"{device!r} is not a device of this cluster, or the cluster is closed"
             )
         self._stop(places[0])
         self._start(places)
         return self._devices[places[0]]
 
     def close(self) -> None:
-        """Stop the servers, whose buffers then raise `DeviceLost`."""
+        """Stop the servers and release their resources. Buffers on them are lost."""
         try:
             for place in list(self._actors):
                 self._stop(place)
@@ -205,7 +218,8 @@ class Cluster(Sequence[Device]):
         except ray.exceptions.RayError as error:
             raise DeviceUnavailable(
                 f"{failed}: {getattr(error, 'cause', None) or error}",
-                hint="each node needs runtime-core[ray] and the device's plugin",
+                hint="check the request's device and flags, and that each node has "
+                "runtime-core[ray] and the device's plugin",
             ) from None
         return access
 
@@ -239,7 +253,8 @@ class _Connection:
     """This process's connection to Ray, which all its clusters share.
 
     Attributes:
-        clusters: The open ones. Ray would stop the servers of one that was collected.
+        clusters: The open clusters. This keeps them alive, as Ray would stop the
+            servers of one that was garbage-collected.
     """
 
     def __init__(self) -> None:
@@ -263,13 +278,13 @@ _connection = _Connection()
 
 
 def _join(address: str | None, timeout_s: float) -> None:
-    """Connect to a cluster that exists. Without an address, Ray would start one."""
+    """Connect to an existing Ray cluster, and never let Ray start a new one."""
     try:
         if address == "local":
             raise ValueError("that asks Ray to start a new one")
         host, _, port = (address or "").rpartition("//")[2].rpartition(":")
         if port.isdecimal() and host:
-            # Ray itself would go on trying for minutes.
+            # Try the port first, as Ray would retry a closed one for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout_s).close()
         ray.init(address or "auto", log_to_driver=False)
     except (OSError, ValueError, OverflowError) as error:

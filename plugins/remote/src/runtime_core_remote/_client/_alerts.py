@@ -1,4 +1,9 @@
-"""Finding the reports of faults that data from another server has overtaken."""
+"""Waits for a fault's report when data that the fault spoiled has arrived first.
+
+A server sends a numbered *alert* after each report of a fault. A server that receives
+data from it then sends an alert of its own, which names that number. The client follows
+such alerts back from server to server, and reads each connection up to that number.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from runtime_core_remote._client._channel import Channel
 
 
 class Alerts:
-    """Those that one session has had. Any thread may call any method.
+    """The alerts that one session has received. Any thread may call any method.
 
     Attributes:
         links: By a link's id, the alerts of the session at its other end.
@@ -21,7 +26,7 @@ class Alerts:
         self.links = WeakValueDictionary[int, Alerts]()
         self._channel = channel
         self._count = self._traced = 0
-        # By link, the latest alert at its other end that came before data.
+        # For each link, the latest alert that its other end sent before some data.
         self._causes: dict[int, int] = {}
 
     def note(self, alert: wire.Alert) -> None:
@@ -35,12 +40,12 @@ class Alerts:
             self.trace(self._count, None)
 
     def trace(self, count: int, deadline_s: float | None) -> bool:
-        """Take in the reports behind the first `count`. False if time ran out.
+        """Read the reports that led to the first `count` alerts. False on a time-out.
 
-        Their servers have sent them already, so this waits for no work.
+        The servers have already sent those reports, so this waits for no kernel.
 
         Raises:
-            DeviceLost: Once, if such a report is lost with its server.
+            DeviceLost: A report was lost with its server. This is raised only once.
         """
         pending, traced = [(self, count)], dict[Alerts, int]()
         while pending:

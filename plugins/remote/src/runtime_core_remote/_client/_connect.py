@@ -26,10 +26,12 @@ _M = TypeVar("_M", bound=wire.Message)
 
 
 class Connection(NamedTuple):
-    """An authenticated stream. It is the first of `sockets`, and owns the others.
+    """An authenticated connection to a server.
 
     Attributes:
+        address: The "host:port" that the user gave.
         place: The IP address that answered, and the port.
+        sockets: The socket to use, and then those of its TLS tunnel, if it has one.
     """
 
     address: str
@@ -40,7 +42,7 @@ class Connection(NamedTuple):
 
 
 class Access(NamedTuple):
-    """How to reach one server. What is None comes from the environment."""
+    """The options of `connect`. Each one that is None comes from the environment."""
 
     token: str | None = None
     tls: str | None = None
@@ -48,26 +50,27 @@ class Access(NamedTuple):
 
 
 def connect(host: str, port: int, access: Access) -> Connection:
-    """Raises `DeviceUnavailable`, or `ArgumentError` for a bad setting."""
+    """Log in. Raises `DeviceUnavailable`, or `ArgumentError` for a bad setting."""
     address, timeout_s = wire.join_address(host, port), _read_timeout(access.timeout_s)
     if not (token := wire.read_token(access.token)):
         raise DeviceUnavailable(
             f"{wire.TOKEN_VARIABLE} is not set",
-            hint="set it to the token that the server was given, or showed",
+            hint="set it to the server's token: the same variable on the server, or "
+            "else what the server printed when it started",
         )
     try:
         sock, ip, welcome = _reach(host, port, token, access.tls, timeout_s)
     except ssl.SSLError as error:
         raise DeviceUnavailable(
             f"TLS with {address} failed: {error}",
-            hint=f"set {TLS_VARIABLE} to the pin that the server showed, to a file of "
-            "authorities, or to `off` for a server without TLS",
+            hint=f"set {_tls_setting(access.tls)} to the pin that the server printed, "
+            "to a PEM file of authorities, or to `off` for a server without TLS",
         ) from None
     except (OSError, UnicodeError) as error:
         raise DeviceUnavailable(
             f"cannot reach a server at {address}: {error}",
-            hint="start one with `runtime-core serve`, and check the address and "
-            f"{TLS_VARIABLE}",
+            hint="check the address, that `runtime-core serve` runs there (with --host "
+            f"to accept other machines), and {_tls_setting(access.tls)}",
         ) from None
     sockets = tunnel(sock) if isinstance(sock, ssl.SSLSocket) else (sock,)
     return Connection(address, (ip, port), sockets, welcome, timeout_s)
@@ -90,7 +93,7 @@ def _reach(
                 sock.connect(place)
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if (trust := tls or choose_trust(ip)) != "off":
-                    sock = secure_client(sock, host, _load(trust))
+                    sock = secure_client(sock, host, _load(trust, _tls_setting(tls)))
                     on_failure.enter_context(sock)
                 sock.sendall(wire.GREETING.pack(wire.MAGIC, wire.VERSION))
                 nonce = _expect(wire.Challenge, sock, address, deadline_s).nonce
@@ -106,7 +109,7 @@ def _reach(
 
 
 def choose_trust(ip: str) -> str:
-    """The TLS setting for a server at this address."""
+    """The TLS setting for a server at this address, if `connect` was given none."""
     default = "off" if wire.is_loopback(ip) else "system"
     return os.environ.get(TLS_VARIABLE, "").strip() or default
 
@@ -126,8 +129,13 @@ def _read_timeout(given_s: float | None) -> float:
     return seconds
 
 
-def _load(trust: str) -> list[str] | ssl.SSLContext:
-    """Pins, or a context with authorities."""
+def _tls_setting(given: str | None) -> str:
+    """The name of the setting that is in force, for error messages."""
+    return "connect's tls" if given else TLS_VARIABLE
+
+
+def _load(trust: str, setting: str) -> list[str] | ssl.SSLContext:
+    """Turn a TLS setting into a list of pins, or a context with authorities."""
     try:
         if trust.lower().startswith(PIN_PREFIX):
             pins = [pin.strip() for pin in trust.lower().split(",")]
@@ -143,13 +151,13 @@ def _load(trust: str) -> list[str] | ssl.SSLContext:
         return context
     except (OSError, ValueError) as error:
         raise ArgumentError(
-            f"{TLS_VARIABLE} is {trust!r}: {error}",
+            f"{setting} is {trust!r}: {error}",
             hint=f"use `system`, `off`, a PEM file, or pins such as {PIN_PREFIX}…",
         ) from None
 
 
 def _expect(kind: type[_M], sock: socket.socket, address: str, deadline_s: float) -> _M:
-    """The next message, and not a byte more."""
+    """Read the next message of the handshake, and no byte beyond it."""
 
     def read(nbytes: int) -> bytes:
         data = b""
@@ -158,7 +166,7 @@ def _expect(kind: type[_M], sock: socket.socket, address: str, deadline_s: float
                 raise TimeoutError("timed out")
             sock.settimeout(left_s)
             if not (part := sock.recv(nbytes - len(data))):
-                raise ConnectionError("it closed the connection")
+                raise ConnectionError("the other side closed the connection")
             data += part
         return data
 
@@ -174,5 +182,5 @@ def _expect(kind: type[_M], sock: socket.socket, address: str, deadline_s: float
             hint=reply.problem.hint,
         )
     if not isinstance(reply, kind):
-        raise ConnectionError("something else answers there")
+        raise ConnectionError("something else answers on that port")
     return reply

@@ -1,4 +1,4 @@
-"""The driver of a `remote` device. A memory handle is a number within its session."""
+"""The driver of a `remote` device. Its memory handles are ids in the session."""
 
 from __future__ import annotations
 
@@ -29,20 +29,21 @@ from runtime_core_remote._client._graph import RemoteGraph
 from runtime_core_remote._client._routes import routes
 from runtime_core_remote._client._session import RecordCopy, Session
 
-# A smaller upload is copied into its request, and so can share a batch.
+# A smaller upload is copied into its request, and so can share a frame.
 _MAX_INLINE_NBYTES = 16 << 10
-# Below this, sending costs less than the round trip that asks the cache.
+# A smaller upload costs less to send than the round trip that asks the cache for it.
 _MIN_CACHED_NBYTES = 1 << 20
-# That of the IR's format. The server could not say which line is past it.
+# The IR's JSON format has this limit. The client checks it, as it can name the line.
 _MAX_DEPTH = 100
 # How long an exit after Ctrl-C waits for printed lines.
 _PARTING_S = 0.5
 
 
 class RemoteDriver(Driver):
-    """
+    """Turns each call into a request to the server.
+
     Attributes:
-        index: The device's place among those that the server offers.
+        index: The device's position among those that the server offers.
     """
 
     graph_runner = RemoteGraph
@@ -55,9 +56,11 @@ class RemoteDriver(Driver):
         offered = self._channel.ask(wire.Open(session.new_id(), index))
         own = wire.decode_capabilities(offered)
         limits = (own.memory_nbytes, session.welcome.max_memory_nbytes)
-        # The core sizes its cache by this, and rounds up only what the cache can hold.
+        # Report the session's limit as the device's size, so that the core keeps its
+        # cache of freed memory, and its rounding of sizes, within that limit.
         memory_nbytes = min(filter(None, limits), default=own.memory_nbytes)
-        # The server adds the checks itself, so it gets each kernel as written.
+        # The server adds the checks itself. With every feature declared as native, the
+        # core passes each kernel on as it was written.
         self.capabilities = replace(
             own,
             memory_nbytes=memory_nbytes,
@@ -170,7 +173,10 @@ class RemoteDriver(Driver):
 
 
 def _show_last_lines(reference: Callable[[], RemoteDriver | None]) -> None:
-    """At exit. After Ctrl-C, the kernel may well be one that never ends."""
+    """At exit, wait for printed lines. After Ctrl-C, wait only briefly.
+
+    The user may have pressed it because a kernel never ends.
+    """
     is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     with suppress(DeviceLost, KeyboardInterrupt):
         driver = reference()
@@ -187,8 +193,8 @@ def _require_shallow(kernel: ir.Kernel) -> None:
             f"branches and loops in {kernel.name!r} nest past a remote device's limit "
             f"of {_MAX_DEPTH} levels",
             at=deeper[0].location,
-            hint="write inner branches one after another; each `elif` is a level if "
-            "its chain has a `return`, `break` or `continue`",
+            hint="write inner branches one after another; in a chain that has a "
+            "`return`, `break` or `continue`, each `elif` counts as a level",
         )
 
 
@@ -198,7 +204,7 @@ class RemoteProgram(Program):
         session.free_with(self, id)
 
     def launch(self, grid: ir.Dim3, args: tuple[Argument, ...], /) -> None:
-        values: Any = args  # a `View` is already what the protocol calls one
+        values: Any = args  # a `View` already has the protocol's form
         if self.has_record:
             self._post(wire.Launch(self.id, grid, values[:-1], values[-1].handle.id))
         else:
@@ -218,9 +224,10 @@ class _RemoteModule(SourceModule):
 
 
 class _RemoteMarker(Marker):
-    """The server answers once it is reached.
+    """A question that the server answers when the device reaches the marker.
 
-    The answer has its time, the session's records with faults, and the count of alerts.
+    The answer has the marker's time, the ids of the fault records that show a fault,
+    and the number of alerts so far.
     """
 
     def __init__(self, driver: RemoteDriver) -> None:
@@ -244,7 +251,7 @@ class _RemoteMarker(Marker):
     def peek(self, data: memoryview, src: View) -> None:
         if type(src.handle) is RecordCopy:
             data[:] = src.handle.read(src.offset, src.nbytes)
-            # The fault itself comes with the next wait.
+            # Only flag that there is a fault. Its report comes with the next wait.
             data[0] |= src.handle.seen_by > src.handle.read_at
         else:
             self._driver.copy_out(data, src)

@@ -1,4 +1,4 @@
-"""A graph that lives on its servers. A replay sends each of them only its table."""
+"""The graph runner. Each server holds its nodes, and a replay sends only a table."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from runtime_core_remote._client._channel import Channel
 from runtime_core_remote._client._routes import routes
 from runtime_core_remote._client._session import Session
 
-# The servers that exchange data, numbered. Their links' ids extend a replay's table.
+# Numbers the pairs of servers that exchange data. A replay appends the ids of each
+# pair's link to its table in that order, as a link may be replaced between replays.
 _Pairs = dict[tuple[Session, Session], int]
 
 
@@ -59,7 +60,8 @@ class _Share:
         self._nodes.append(self._node(node))
 
     def build(self) -> wire.Build:
-        # A hazard lies in one server's memory, so it joins two nodes of one share.
+        # Two nodes depend on each other through memory, which is on one server. So the
+        # dependencies on nodes of other shares can be left out.
         places = {number: place for place, number in enumerate(self.numbers)}
         dependencies = [
             tuple(places[j] for j in self._batch.dependencies[i] if j in places)
@@ -88,7 +90,7 @@ class _Share:
         return wire.CopyNode(device, target, field(node.dst), field(node.src))
 
     def _field(self, value: Any) -> Any:
-        """A number, a slot or an operand, as the protocol has it."""
+        """Convert a number, a slot or an operand to the protocol's form."""
         if isinstance(value, Slot):
             i = value.position
             if (dtype := self._batch.slots[i]) is None:
@@ -127,7 +129,7 @@ class _Share:
 
 
 class RemoteGraph(GraphRunner):
-    """Takes any commands, but for copies between servers that have no link."""
+    """Replays a batch on its servers. It declines copies between unlinked servers."""
 
     node_types = (LaunchNode, CopyNode, FillNode, TransferNode)
 

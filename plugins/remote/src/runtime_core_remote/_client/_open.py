@@ -1,4 +1,4 @@
-"""From a spec to a driver. All devices of one address share a session."""
+"""Opens a driver for a spec. All devices of one address share a session."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ADDRESS = re.compile(
     r"(?:/(?P<device>.*))?"
 )
 
-# The core opens one device at a time, so this needs no lock.
+# The core opens one device at a time, so these need no lock.
 _sessions: dict[tuple[str, int], Session] = {}
 _access: dict[tuple[str, int], Access] = {}
 
@@ -29,18 +29,17 @@ def _disown_all() -> None:
 
 
 def _parse(address: str) -> tuple[tuple[str, int], str | None]:
-    """The host and port, and the device."""
+    """Split an address into its host and port, and the device's name if it has one."""
     # No error repeats the address, in case someone has put the token in it.
     match = _ADDRESS.fullmatch(re.sub(r"(?i)^remote://", "", address.strip()))
     if not match or not 0 < int(match["port"]) < 1 << 16:
         raise ArgumentError(
             "a remote device is written remote://HOST:PORT/DEVICE",
-            hint="without /DEVICE it is the server's first; the token goes in "
-            "RUNTIME_CORE_TOKEN",
+            hint="leave out /DEVICE to get the server's first device; the token goes "
+            "in RUNTIME_CORE_TOKEN",
         )
-    return ((match["ip6"] or match["host"]).lower(), int(match["port"])), match[
-        "device"
-    ]
+    host = (match["ip6"] or match["host"]).lower()
+    return (host, int(match["port"])), match["device"]
 
 
 def open_server(address: str, access: Access) -> list[Device]:
@@ -76,7 +75,7 @@ def open_driver(spec: DeviceSpec) -> Driver:
 
 
 def _drop_lost_sessions() -> None:
-    """A new session may be a lost one's replacement, with which the others go on."""
+    """Forget lost sessions, and tell the others, as a new one may replace them."""
     if lost := [place for place, each in _sessions.items() if each.channel.is_lost()]:
         for place in lost:
             del _sessions[place]
@@ -91,5 +90,6 @@ def _find(name: str | None, session: Session) -> int:
     except ValueError:
         raise DeviceUnavailable(
             f"the server at {session.address} does not offer that device",
-            hint=f"it offers {', '.join(offered)}; its --device adds one",
+            hint=f"it offers {', '.join(offered)}; to add a device, restart the server "
+            "with one more --device",
         ) from None

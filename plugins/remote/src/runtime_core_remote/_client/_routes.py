@@ -104,7 +104,7 @@ def _link(a: Session, b: Session) -> tuple[int, int]:
             )
             caller.channel.ask(dial)
         except DeviceUnavailable as error:
-            problems.append(f"{caller.address} {error.message}")
+            problems.append(f"from {caller.address}, {error.message}")
         else:
             a.is_linked = b.is_linked = True
             caller.alerts.links[dial.id] = host.alerts

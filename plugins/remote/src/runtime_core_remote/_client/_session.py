@@ -1,4 +1,4 @@
-"""What the devices of one server share: a channel, and the names of things on it."""
+"""What the devices of one server share: a channel, and the ids of their objects."""
 
 from __future__ import annotations
 
@@ -18,18 +18,20 @@ from runtime_core_remote._client._interrupts import locked
 
 
 class RecordCopy:
-    """Stands for a record on the server, whose contents arrive with each wait.
+    """The client's copy of a fault record that lives on the server.
 
-    Looking for a fault therefore costs no round trip of its own.
+    The server reports the record's contents with each wait, so looking for a fault
+    costs no round trip of its own.
 
     Attributes:
-        seen_by: The id of the last marker that has seen a fault in it.
-        read_at: An id from when it was last read, after a wait had brought its faults.
+        seen_by: The id of the last marker that saw a fault in the record.
+        read_at: An id that was taken when the copy was last read after a wait. Ids only
+            grow, so `seen_by > read_at` means that a fault has come since.
     """
 
     def __init__(self, session: Session, device: int, nbytes: int) -> None:
         self.id, self._nbytes = session.new_id(), nbytes
-        # Without the zeros at its end, which are nearly all of a record.
+        # The record's bytes without the zeros at the end, which are nearly all of them.
         self._start = b""
         self._lock = threading.Lock()
         self.seen_by = self.read_at = 0
@@ -42,7 +44,7 @@ class RecordCopy:
         self.seen_by = max(self.seen_by, marker_id)
 
     def lacks_fault(self) -> bool:
-        """Whether a marker has seen one that no wait has brought yet."""
+        """Whether a marker has seen a fault whose report no wait has brought yet."""
         return self.seen_by > self.read_at and not any(self.read(0, 8))
 
     def read(self, offset: int, nbytes: int) -> bytes:
@@ -61,13 +63,14 @@ class RecordCopy:
 
 
 class Session:
-    """
+    """This process's session with one server.
+
     Attributes:
         programs: A live program for each digest of IR. The server keeps a kernel's IR
             while a program made from it lives, so that IR need not be sent again.
-        drivers: Those that are open, by their index.
-        losses: How often the client has heard that a host was lost to this one.
-        is_linked: Whether it has ever had a link to another server.
+        drivers: The open drivers, by their device's position on the server.
+        losses: How often the client has learned of a lost host or link.
+        is_linked: Whether the session has ever had a link to another server.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -83,7 +86,11 @@ class Session:
         self.alerts = Alerts(self.channel)
 
     def note_loss(self, is_unprompted: bool = False) -> None:
-        """Let waits pass again, and stop recycled memory from counting as damaged."""
+        """Acknowledge a lost host, so that the server lets waits succeed again.
+
+        From now on the server also hears when the core reuses a buffer's memory, so
+        that the new buffer does not inherit the old one's damage.
+        """
         if not self.is_linked:
             return
         self._count_loss()
@@ -92,11 +99,11 @@ class Session:
             driver.on_reuse = lambda id: self.channel.post_nowait(wire.Discard(id))
 
     def free_with(self, owner: object, id: int) -> None:
-        """Free something on the server once `owner` has gone."""
+        """Free the server's object `id` once `owner` has been collected."""
         weakref.finalize(owner, self.channel.post_nowait, wire.Free(id)).atexit = False
 
     def require_fits(self, request: wire.Request, what: str) -> None:
-        """Refuse here what would end the session."""
+        """Raise `CompileError` for a request so large that it would end the session."""
         nbytes, limit = len(wire.encode([request])), self.welcome.max_message_nbytes
         wire.require_within(nbytes, limit, what, "--max-message")
 
@@ -113,7 +120,7 @@ class Session:
             if report.warning:
                 print(report.warning, file=sys.stderr)
         except (OSError, ValueError):
-            pass  # a closed stream must not stop the replies behind this one
+            pass  # a closed stdout must not hold up the replies after this one
         fault = report.fault and report.fault.to_error()
         record = self.records.get(report.record)
         if record and isinstance(fault, KernelFault):

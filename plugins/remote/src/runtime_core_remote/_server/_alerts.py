@@ -10,33 +10,33 @@ from __future__ import annotations
 from runtime_core_remote import _protocol as wire
 from runtime_core_remote._server._stream import Stream
 
-# News is passed on this often. That is more than any way between two hosts, and ends
-# its rounds among hosts that keep exchanging data.
+# An alert is passed on at most this many times. That is more than any path between two
+# hosts needs, and stops it from circling for ever among hosts that exchange data.
 _MAX_HOPS = 1024
 
 
 class Alerts:
-    """Those of one session. Only the session's own thread uses it.
+    """Sends one session's alerts. Only the session's own thread calls it.
 
     Attributes:
-        count: How many have been sent.
+        count: How many alerts have been sent.
     """
 
     def __init__(self, stream: Stream) -> None:
         self._stream, self.count = stream, 0
-        # The number and hops of each that has more hops left than all later ones.
+        # The number and the hops left of each alert with more hops than all later ones.
         self._farthest: list[tuple[int, int]] = []
 
     def follow_report(self) -> None:
-        """Call this after a report with a fault has been sent."""
+        """Send the alert that follows the report of a fault."""
         self._send(_MAX_HOPS, None, 0)
 
     def pass_on(self, link: int, number: int, hops: int) -> None:
-        """Call this for data that came with a number and some hops."""
+        """Send the alert for data that came from `link` after its alert `number`."""
         self._send(hops - 1, link, number)
 
     def hops_since(self, count: int) -> int:
-        """How far the alerts after the first `count` have yet to go."""
+        """The most hops that any alert after the first `count` has left."""
         return next((hops for number, hops in self._farthest if number > count), 0)
 
     def _send(self, hops: int, link: int | None, its_number: int) -> None:

@@ -1,4 +1,4 @@
-"""Nodes of one server, handed to the runners of its devices."""
+"""Divides a graph's nodes into batches, and builds a runner for each."""
 
 from __future__ import annotations
 
@@ -18,7 +18,12 @@ from runtime_core.backend import (
 
 
 class BuiltBatch(NamedTuple):
-    """The numbers of some nodes in the whole graph, and what `build_runner` gave."""
+    """A batch that is ready to replay.
+
+    Attributes:
+        numbers: The positions of its nodes in the whole graph.
+        refusal: Why the device's own runner does not run it, if it does not.
+    """
 
     numbers: Sequence[int]
     runner: GraphRunner
@@ -26,7 +31,7 @@ class BuiltBatch(NamedTuple):
 
 
 def _reclaim(nodes: Sequence[Node]) -> None:
-    """A session caches no memory, but a driver frees dropped graphs after a wait."""
+    """Free the memory of dropped graphs, which drivers hold until the next wait."""
     gc.collect()
     for driver in {driver for node in nodes for driver in (node.driver, node.target)}:
         driver.wait()
@@ -38,7 +43,7 @@ def split_into_batches(
     slots: Sequence[ir.DType | None],
     dependencies: Sequence[Sequence[int]],
 ) -> Iterator[BuiltBatch]:
-    """The longest runs of these nodes that one runner accepts."""
+    """Split the nodes at `numbers` into the longest runs that one runner accepts."""
 
     def within(run: Sequence[int]) -> list[list[int]]:
         places = {i: place for place, i in enumerate(run)}

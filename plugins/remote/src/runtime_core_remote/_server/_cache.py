@@ -1,7 +1,7 @@
-"""Large uploads on disk, by their SHA-256, for all sessions.
+"""Keeps large uploads on disk under their SHA-256, for all sessions.
 
-A disk that fails costs only time. The server hashes what it stores and what it loads,
-so neither a client's claim nor a damaged file can give a session wrong bytes.
+If the disk fails, the client just sends the data. The server hashes what it stores and
+what it loads, so neither a false hash nor a corrupt file gives a session wrong bytes.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ Fill = Callable[[memoryview], object]
 
 
 class ContentCache:
-    """Both methods take `write`, which has a `Fill` supply each part of a view."""
+    """Both methods take `write`, which calls a `Fill` for each part of the view."""
 
     def __init__(self, folder: Path, limit_nbytes: int) -> None:
         self._folder, self._limit_nbytes = folder, limit_nbytes
@@ -43,7 +43,7 @@ class ContentCache:
         return False
 
     def keep(self, nbytes: int, write: Callable[[Fill], None], receive: Fill) -> None:
-        """Fill a view with `receive`, and store what passes."""
+        """Fill a view with `receive`, and store the same bytes in the cache."""
         draft, hasher = self._folder / f"draft-{os.getpid()}{_SUFFIX}", hashlib.sha256()
 
         file: BinaryIO | None
@@ -70,7 +70,7 @@ class ContentCache:
                     draft.unlink()
 
     def _reserve(self, draft: Path, nbytes: int, cleanup: ExitStack) -> BinaryIO | None:
-        """Make room, and a draft of the full size, which counts as an entry."""
+        """Make room, and open a draft of the full size so that others count it too."""
         if nbytes > self._limit_nbytes:
             return None
         with suppress(OSError), (self._folder / "lock").open("w") as lock:

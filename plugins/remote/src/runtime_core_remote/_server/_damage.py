@@ -1,4 +1,4 @@
-"""Which bytes lack their value, because a host was lost before it supplied them.
+"""Tracks damaged bytes: those that a host should have supplied before it was lost.
 
 A command that would read such bytes is skipped, and what it would have written is
 damaged in turn. So exactly the results that depend on the lost host raise an error.
@@ -17,17 +17,19 @@ from runtime_core.backend import View
 
 
 class Damaged(DeviceLost):
-    """Refuses one wait. The session goes on."""
+    """Fails one wait or read. Unlike other `DeviceLost` errors, it ends no session."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(
             f"this depends on a lost host: {cause}",
-            hint="replace the host, and write again what the step would have written",
+            hint="if the host is gone, open its replacement with rc.device(…); then "
+            "run the step again, or overwrite its results",
         )
 
 
 class _Range(NamedTuple):
-    """
+    """Damaged bytes between two offsets of a buffer.
+
     Attributes:
         mask: Which of its bytes are damaged, if not all. A kernel that writes a column
             would otherwise leave a range for each row.
@@ -50,11 +52,11 @@ class _Range(NamedTuple):
 
 
 class Damage:
-    """That of one device.
+    """The damaged bytes of one device.
 
     Attributes:
-        ranges: By the identity of a buffer's handle. Empty while all is well.
-        cause: Why waits fail, until the client has acknowledged it.
+        ranges: The damaged ranges, by the `id` of their buffer's handle.
+        cause: Why waits fail, until the client has acknowledged the loss.
     """
 
     def __init__(self) -> None:
@@ -101,7 +103,7 @@ class Damage:
         self.ranges.pop(id(handle), None)
 
     def require_none(self, view: View | None = None) -> None:
-        """Raises `Damaged` for a read of `view`, or else for a wait for all work."""
+        """Raise `Damaged` if `view` is damaged or, without one, after a loss."""
         if cause := self.cause if view is None else self.find(view):
             self._is_reported = True
             raise Damaged(cause)

@@ -1,4 +1,4 @@
-"""Whom a server dials. A client names the address, so it cannot be trusted."""
+"""Decides which addresses a server may dial, since an untrusted client names them."""
 
 from __future__ import annotations
 
@@ -24,14 +24,15 @@ from runtime_core_remote._server._settings import Settings
 
 _Interface = IPv4Interface | IPv6Interface
 
-# A site routes between the subnets of the private range that it has chosen.
+# A site usually routes between all subnets of its private range, so the whole range
+# counts as the server's own network.
 _PRIVATE_RANGES = tuple(
     map(ip_network, ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"])
 )
 _UNIQUE_LOCAL, _SITE_PREFIX_LENGTH = ip_network("fc00::/7"), 48
-# Clouds' metadata services that are not link-local, as most are.
+# Most clouds' metadata services are link-local. These are the others.
 _METADATA = set(map(ip_address, ["100.100.100.200", "fd00:ec2::254", "fd20:ce::254"]))
-# By family, where a `sockaddr` has its address.
+# Where a `sockaddr` of each family holds its address.
 _ADDRESS_BYTES: dict[int, slice] = {
     socket.AF_INET: slice(4, 8),
     socket.AF_INET6: slice(8, 24),
@@ -45,7 +46,12 @@ def require_allowed(
     interfaces: Sequence[_Interface],
     settings: Settings,
 ) -> None:
-    """Raises `PermissionError`, or `ValueError` for a host that is no IP address."""
+    """Check that the server may dial `place`.
+
+    Raises:
+        PermissionError: The address is not allowed.
+        ValueError: The host is not an IP address.
+    """
     address, rules = wire.parse_ip(place[0]), settings.allow_peer
     if _is_forbidden(address):
         raise PermissionError(
@@ -58,23 +64,25 @@ def require_allowed(
         # A wide rule such as 0.0.0.0/0 does not show that the operator meant loopback.
         if not (wire.is_loopback(client_ip) or any(n.is_loopback for n in admitting)):
             raise PermissionError(
-                "it is the server's own loopback, and the client is elsewhere"
+                "that is the server's own loopback, and the client is elsewhere"
             )
         return
     if not (admitting or any(address in own for own in _own_networks(interfaces))):
         raise PermissionError(
-            "it is outside the server's own networks, and no --allow-peer names it"
+            "that is outside the server's own networks, and no --allow-peer names it"
         )
     if not (has_tls or settings.insecure):
-        raise PermissionError("it has no TLS, and the server is not --insecure")
+        raise PermissionError(
+            "that server has no TLS, and the one that dials lacks --insecure"
+        )
 
 
 def _is_forbidden(address: IPv4Address | IPv6Address) -> bool:
     return (
         address.is_link_local
         or address.is_multicast
-        or address.is_unspecified  # which reaches loopback
-        or ip_address(address.packed) in _METADATA  # without any zone
+        or address.is_unspecified  # dialling this reaches loopback
+        or ip_address(address.packed) in _METADATA  # this drops an IPv6 zone
     )
 
 
@@ -101,7 +109,7 @@ class _Entry(ctypes.Structure):
 
 
 def list_interfaces() -> list[_Interface]:
-    """This machine's addresses with their subnets; none if the system does not tell."""
+    """This machine's addresses with their subnets. The list is empty outside Linux."""
     libc, first, found = ctypes.CDLL(None), ctypes.c_void_p(), []
     if sys.platform != "linux" or libc.getifaddrs(ctypes.byref(first)):
         return []

@@ -33,10 +33,10 @@ def _post(ring: Ring, *parts: memoryview) -> None:
 
 
 class Exchange:
-    """Transfers that are under way together, after all work queued before them."""
+    """Starts several transfers together, once all work queued before them has ended."""
 
     def __init__(self, ends: Sequence[End]) -> None:
-        # A fault is reported before the data that it has spoiled leaves.
+        # Report each fault before the data that it has spoiled leaves this server.
         for device in {end.device for end in ends}:
             device.report()
             device.report_suppliers()
@@ -49,7 +49,7 @@ class Exchange:
             is_send, device, link, view = end
             if not link or link.cause:
                 if not is_send:
-                    device.damage.add(view, (link and link.cause) or "a link is gone")
+                    device.damage.add(view, (link and link.cause) or "its link is gone")
             elif is_send:
                 cause = (device.damage.find(view) or "").encode()
                 count, hops = device.alerts.count, device.alerts.hops_since(link.alerts)
@@ -63,7 +63,7 @@ class Exchange:
         self._links = [link for link in self._links if not link.advance(0)]
 
     def finish(self) -> None:
-        """Wait for all. A receive that fails damages its view, and raises nothing."""
+        """Wait for all transfers. A receive that fails only damages its view."""
         links = self._links
         while links:
             slice_s = _SLICE_S if len(links) == 1 else _SHARED_SLICE_S

@@ -1,4 +1,4 @@
-"""A client's graph, replayed by the runners of its devices."""
+"""Checks a client's graph, and replays it with the runners of its devices."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _Values = tuple[Any, ...]
 
 
 class _EndNode(NamedTuple):
+    """This server's half of a transfer to or from another server."""
+
     is_send: bool
     device: Device
     link: Slot
@@ -43,19 +45,21 @@ class _EndNode(NamedTuple):
 
 def require_pattern(pattern: bytes) -> None:
     if len(pattern) not in (1, 2, 4, 8):
-        raise ArgumentError("a fill's pattern has 1, 2, 4 or 8 bytes")
+        raise ArgumentError("a fill's pattern must have 1, 2, 4 or 8 bytes")
 
 
 def weigh(request: wire.Build) -> int:
+    """What a graph counts against the session's limit on objects."""
     arguments = sum(len(getattr(node, "args", ())) for node in request.nodes)
-    links = sum(map(len, request.dependencies))
-    return len(request.slots) + len(request.nodes) + arguments + links // 16
+    edges = sum(map(len, request.dependencies))
+    return len(request.slots) + len(request.nodes) + arguments + edges // 16
 
 
 class Graph:
-    """
+    """This server's share of a client's batch.
+
     Attributes:
-        devices: Those that it uses, by their drivers.
+        devices: The devices that the graph uses, by their drivers.
     """
 
     def __init__(
@@ -71,8 +75,8 @@ class Graph:
         self._programs: dict[int, Program] = {}
         self._nodes: list[Any] = list(map(self._node, request.nodes))
         self._rules.settle()
-        # They only have to be free of cycles: a missing one lets a client's commands
-        # race within its own buffers, as the threads of its kernels can anyway.
+        # The dependencies only have to be free of cycles. If one is missing, commands
+        # race within the client's own buffers, as the threads of its kernels can too.
         nodes, earlier = self._nodes, request.dependencies
         is_ordered = all(j < i for i, after in enumerate(earlier) for j in after)
         if not nodes or len(earlier) != len(nodes) or not is_ordered:
@@ -158,7 +162,7 @@ class Graph:
         replay: Callable[[BuiltBatch, _Values], object],
         at_transfers: Callable[[list[int]], object] = lambda _: None,
     ) -> None:
-        """`at_transfers` is called before a round's start, and after they end."""
+        """Run all rounds. `at_transfers` is called before and after each exchange."""
         values = self._rules.resolve(table)
         for before, transfers, beside in self._rounds:
             if not transfers:
@@ -170,7 +174,8 @@ class Graph:
             try:
                 self._run_batches(beside, values, replay)
             finally:
-                exchange.finish()  # or the links would keep memory that may be freed
+                # Even after an error, or the links would use memory that may be freed.
+                exchange.finish()
             at_transfers(transfers)
 
     def _run_batches(

@@ -1,4 +1,4 @@
-"""Admitting a caller without ever blocking, and without decoding what it sends."""
+"""Checks a caller's token, without blocking and without decoding any message."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _retry(attempt: Callable[[], _T]) -> Generator[int, None, _T]:
 
 
 def _explain_wrong(proof: bytes, token: str, nonce: bytes) -> Error:
-    """Only a caller who knows the rest of the token hears of a byte-order mark."""
+    """Explain a wrong proof. Only a caller that has the token hears of a stray mark."""
     for mark in wire.BYTE_ORDER_MARKS:
         token = token.removeprefix(mark)
     for mark in ("", *wire.BYTE_ORDER_MARKS):
@@ -39,10 +39,12 @@ def _explain_wrong(proof: bytes, token: str, nonce: bytes) -> Error:
             whose = "client" if mark else "server"
             return Error(
                 f"the {whose}'s token starts with a byte-order mark",
-                hint="save the file that it came from as UTF-8 without one",
+                hint="save the token's file as UTF-8 without a byte-order mark",
             )
     return Error(
-        "the token is wrong", hint=f"set {wire.TOKEN_VARIABLE} to the server's"
+        "the token is wrong",
+        hint=f"give the server's token in {wire.TOKEN_VARIABLE}, or to connect() if "
+        "you pass one there",
     )
 
 
@@ -50,9 +52,10 @@ class Caller:
     """A connection that has yet to prove that it has the token.
 
     Attributes:
-        steps: Yields the event that it waits for, and ends once the proof is right.
-            It raises `Error` or `OSError` if the caller is to be refused.
-        ticket: Set, with no proof, if it is another server. A worker will judge it.
+        steps: The handshake. It yields each event that it waits for, ends once the
+            proof is right, and raises `Error` or `OSError` to refuse the caller.
+        ticket: The name of the caller's ticket, if it is another server. It has then
+            proved nothing yet: the worker that issued the ticket checks it.
     """
 
     def __init__(
@@ -75,17 +78,15 @@ class Caller:
         first = yield from _retry(lambda: self.socket.recv(1, socket.MSG_PEEK))
         if first == _TLS_HANDSHAKE:
             if not tls:
-                raise Error("it has no TLS, which the client asked for")
+                raise Error("the client asked for TLS, and the server has none")
             self.socket = secure = tls.wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )
             yield from _retry(secure.do_handshake)
         greeting = yield from self._read(wire.GREETING.size)
         magic, version = wire.GREETING.unpack(greeting)
-        if (magic, version) == (
-            wire.PEER_MAGIC,
-            wire.VERSION,
-        ) and first != _TLS_HANDSHAKE:
+        is_peer = (magic, version) == (wire.PEER_MAGIC, wire.VERSION)
+        if is_peer and first != _TLS_HANDSHAKE:
             self.socket.sendall(wire.GREETING.pack(wire.HOST_MAGIC, wire.VERSION))
             self.ticket = yield from self._read(wire.TICKET_NAME.size)
             return
@@ -93,13 +94,15 @@ class Caller:
             raise Error("the client does not speak this protocol")
         if tls and first != _TLS_HANDSHAKE:
             raise Error(
-                "it needs TLS",
-                hint="set RUNTIME_CORE_REMOTE_TLS to the pin that the server showed",
+                "the server needs TLS",
+                hint="set RUNTIME_CORE_REMOTE_TLS, or connect's tls if you pass that, "
+                "to the pin that the server printed",
             )
         if version != wire.VERSION:
             raise Error(
-                f"it speaks protocol version {wire.VERSION}, and the client {version}",
-                hint="install releases of runtime-core-remote that match",
+                f"the server speaks protocol version {wire.VERSION}, and the client "
+                f"{version}",
+                hint="install the same release of runtime-core-remote on both machines",
             )
         nonce = secrets.token_bytes(32)
         self.socket.sendall(wire.frame(wire.Challenge(nonce)))

@@ -1,4 +1,4 @@
-"""From a client's IR to a kernel that can touch nothing but its arguments."""
+"""Turns a client's IR into a kernel that can touch nothing but its arguments."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from runtime_core import CompileError, FormatError, ir
 from runtime_core_remote._server._problems import disguise
 
-# A record holds thousands of lines, and each becomes a copy of its template.
+# This bounds a report, which may repeat a `print`'s template thousands of times.
 _MAX_TEMPLATE_LENGTH = 4096
 
 
@@ -33,7 +33,7 @@ class _Confiner(ir.Rewriter):
     def run(self) -> ir.Kernel:
         b = self.b
         b.checked, b.location = True, ir.Location("<<server>>", 0)
-        # On a GPU they would otherwise hold what another session's kernel left.
+        # On a GPU, these arrays could hold what another session's kernel left there.
         for array in self.kernel.arrays:
             if array.space != "constant":
                 self._zero(array)
@@ -44,7 +44,9 @@ class _Confiner(ir.Rewriter):
     def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
         self.b.location = at = disguise(op.location)
         if op.code == "fault":
-            raise CompileError("a `fault` op writes without a check", at=at)
+            raise CompileError(
+                "a `fault` op is refused, as it writes without a check", at=at
+            )
         if op.code == "print" and len(str(op.attribute)) > _MAX_TEMPLATE_LENGTH:
             raise CompileError(
                 f"a print is over the limit of {_MAX_TEMPLATE_LENGTH} characters",

@@ -47,7 +47,7 @@ class Link:
         threading.Thread(target=self._exchange_beats, daemon=True).start()
 
     def advance(self, timeout_s: float) -> bool:
-        """Wait for all that is posted; True once it has ended, or the link is lost."""
+        """Move the posted data. True once all has moved, or the link is lost."""
         if self.cause:
             return True
         try:
@@ -71,13 +71,14 @@ class Link:
     def _require_life(self) -> None:
         limit_s = _PATIENCE * self._timeout_s
         if time.monotonic() - self._heard_s > limit_s:
-            raise DeviceLost("it has fallen silent")
-        # It may then never get its part. A client that is paused is silent to both.
+            raise DeviceLost("that server has fallen silent")
+        # A peer that no longer hears the client may never be told to do its half. But
+        # if this server does not hear the client either, the client is only paused.
         if self._its_silence_s > limit_s and self._own_silence_s() < 0.8 * limit_s:
-            raise DeviceLost("it is cut off from the client")
+            raise DeviceLost("that server is cut off from the client")
 
     def _exchange_beats(self) -> None:
-        """These have their own connection, as data may wait for any length of time."""
+        """Send and read beats on their own connection, where no data holds them up."""
         poller, data = select.poll(), b""
         with self._beats as beats, suppress(OSError):
             beats.setblocking(False)

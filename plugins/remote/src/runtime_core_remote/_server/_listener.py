@@ -33,19 +33,19 @@ from runtime_core_remote._server._start import (
 from runtime_core_remote._server._tickets import Door
 from runtime_core_remote._server._worker import run_worker
 
-# Past this the oldest caller gives way, so idle connections cannot lock others out.
+# Past this, the oldest caller is refused, so idle connections cannot lock others out.
 _MAX_CALLERS = 256
 _STDIN = 0
 _STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
 def serve(settings: Settings) -> None:
-    """Returns after SIGTERM or Ctrl-C, once every worker has gone."""
+    """Serve until SIGTERM or Ctrl-C, and return once every worker has ended."""
     tls, pin = load_tls(settings)
     require_transport(settings)
     make_cache(settings)
     with listen(settings) as sock:
-        # If the parent had it ignored, no child could be waited for.
+        # The parent may have ignored SIGCHLD, and then no child could be waited for.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         names = name_devices(settings.device)
         unblock_stderr()
@@ -62,6 +62,8 @@ def serve(settings: Settings) -> None:
 
 
 class _Worker(NamedTuple):
+    """`door` passes the worker each connection that names one of its tickets."""
+
     log: Log
     door: socket.socket
 
@@ -125,11 +127,11 @@ class _Listener:
             return
         except OSError as error:
             self._log.write(f"cannot accept a connection: {error}")
-            time.sleep(0.1)  # it is still waiting, so this would spin
+            time.sleep(0.1)  # the connection still waits, so the loop would spin
             return
         if len(self._callers) >= _MAX_CALLERS:
             oldest = self._take(next(iter(self._callers)))
-            self._refuse(oldest, f"it has over {_MAX_CALLERS} handshakes under way")
+            self._refuse(oldest, f"over {_MAX_CALLERS} handshakes are under way")
         address = wire.join_address(*peer[:2])
         self._callers[sock.fileno()] = Caller(sock, address, self._token, self._tls)
         self._selector.register(sock.fileno(), selectors.EVENT_READ)
@@ -158,7 +160,7 @@ class _Listener:
                 self._log.write(f"refused {caller.peer}: no session takes its ticket")
 
     def _expire(self) -> float | None:
-        """Refuse the callers that are late; give the time until the next one is."""
+        """Refuse the callers whose time is up, and return the next one's time left."""
         limit_s = self._settings.handshake_timeout
         for descriptor, caller in list(self._callers.items()):
             if (left_s := caller.since_s + limit_s - time.monotonic()) > 0:
@@ -179,15 +181,15 @@ class _Listener:
 
     def _start_session(self, caller: Caller) -> None:
         if len(self._workers) >= (limit := self._settings.max_sessions):
-            message = f"it is at its limit (--max-sessions) of {limit} sessions"
-            self._refuse(caller, message, "try again when one has ended")
+            message = f"the server is at its limit (--max-sessions) of {limit} sessions"
+            self._refuse(caller, message, "try again when a session has ended")
             return
         log, parent = self._log.about(f"session {next(self._numbers)}"), os.getpid()
         try:
             ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
             worker = os.fork()
         except OSError as error:
-            self._refuse(caller, f"it cannot start a worker: {error}")
+            self._refuse(caller, f"the server cannot start a worker: {error}")
             return
         if worker:
             ours.setblocking(False)
@@ -207,7 +209,7 @@ class _Listener:
             os._exit(1)
 
     def _leave(self) -> None:
-        """In a worker: drop all that belongs to the listener."""
+        """In a new worker, drop the listener's signal handlers and sockets."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -225,7 +227,7 @@ class _Listener:
                 log, door = self._workers.pop(found[0])
                 door.close()
                 status = os.waitstatus_to_exitcode(found[1])
-                # One with a status of 0 has logged why it ended.
+                # A worker that exits with status 0 has itself logged why it ended.
                 if status and self._is_stopping:
                     log.write("ended: the server is stopping")
                 elif status:

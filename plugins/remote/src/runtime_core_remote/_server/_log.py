@@ -14,9 +14,10 @@ _STDERR = 2
 
 
 def unblock_stderr() -> None:
-    """Make a write to a full pipe or a stopped terminal fail, whoever makes it.
+    """Make writes to a full pipe or a stopped terminal fail instead of blocking.
 
-    The file is opened again, as other programs share the mode of an inherited one.
+    This opens the file again, since changing the inherited one would affect the other
+    programs that share it.
     """
     with suppress(OSError):
         if stat.S_ISFIFO(os.fstat(_STDERR).st_mode) or os.isatty(_STDERR):
@@ -34,14 +35,14 @@ class Log(NamedTuple):
         return self._replace(subject=subject)
 
     def write(self, text: str) -> None:
-        """A line that finds no room is dropped, as serving matters more."""
+        """Write a line. If there is no room, drop it rather than stop serving."""
         text = text.replace(self.token, "<token>")[:_MAX_LENGTH]
         moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         line = f"{moment} {self.subject}: {text}".encode("unicode_escape")
-        # A socket, or another user's pipe, cannot be opened again and would block.
+        # `unblock_stderr` cannot reopen a socket or another user's pipe, so poll first.
         room = select.poll()
         room.register(_STDERR, select.POLLOUT)
         with suppress(OSError):
             if room.poll(0):
-                # One write that a pipe takes whole, so that workers' lines do not mix.
+                # A pipe takes this much in one piece, so workers' lines do not mix.
                 os.write(_STDERR, line[: select.PIPE_BUF - 1] + b"\n")

@@ -1,7 +1,7 @@
-"""A link's data through NIXL, which uses RDMA where there is any.
+"""Moves a link's data with NIXL, which uses RDMA where the hardware has it.
 
-Each side registers one window for sending and one for receiving, once: that is slow,
-and opens the memory to the network. The socket carries only whose turn it is.
+Registering memory is slow and opens it to the network, so each side registers only two
+windows, for sending and for receiving. The socket carries notes on whose turn it is.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _WINDOW_NBYTES = 8 << 20
 _MAX_METADATA_NBYTES = 1 << 20
 # The receiving window's address, and the size of the metadata that follows.
 _INTRODUCTION = struct.Struct("<QI")
-# One of the two below, or how many bytes have just been written.
+# A note is `_READY`, `_STARTING`, or the number of bytes that have just been written.
 _NOTE = struct.Struct("<i")
 _READY, _STARTING = -1, -2
 
@@ -39,7 +39,7 @@ class NixlTransport(LinkTransport):
         self._address = self._windows.ctypes.data
         try:
             self._introduce(sock)
-        except Exception as error:  # NIXL's own have no common base
+        except Exception as error:  # NIXL's errors have no common base class
             raise OSError(f"NIXL did not start: {error}") from None
         super().__init__(sock)
         self._notes = b""
@@ -91,7 +91,7 @@ class NixlTransport(LinkTransport):
         except BlockingIOError:
             return False
         if not more:
-            raise ConnectionError("it has closed the connection")
+            raise ConnectionError("that server has closed the connection")
         self._notes += more
         while len(self._notes) >= _NOTE.size:
             (note,), self._notes = _NOTE.unpack_from(self._notes), self._notes[4:]
@@ -135,7 +135,7 @@ class NixlTransport(LinkTransport):
         return True
 
     def _receive(self) -> bool:
-        self._agent.get_new_notifs()  # lets a write arrive
+        self._agent.get_new_notifs()  # a write arrives only while NIXL is called
         waiting, has_moved = self.receives.waiting, False
         while waiting and (self._arrived or not waiting[0]):
             nbytes = min(len(waiting[0]), len(self._arrived))

@@ -1,4 +1,4 @@
-"""What a session has made, by the ids that its client chose."""
+"""The objects that a session has made, by the ids that its client chose."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from runtime_core_remote._server._device import Device
 
 _T = TypeVar("_T")
 
-# Bounds the host memory behind objects. A unit stands for up to about a kilobyte.
+# This limits the host memory that objects take. A unit of weight is at most about 1 KB.
 MAX_WEIGHT = 1 << 22
 
 
@@ -25,7 +25,7 @@ class Buffer:
 
 
 class FaultRecord:
-    """No request can name its memory, so a client cannot forge what it holds."""
+    """A fault record. No request can name its memory, so clients cannot alter it."""
 
     def __init__(self, device: Device) -> None:
         self.device, driver = device, device.driver
@@ -35,7 +35,7 @@ class FaultRecord:
         self.record = Record(driver, handle)
 
     def free(self) -> None:
-        """Only once no work or marker uses it."""
+        """Free the record, which no queued work or marker may still use."""
         if self._is_ordinary:
             self.device.driver.free(self.record.view.handle, Record.NBYTES)
 
@@ -62,9 +62,11 @@ class _Entry:
 
 
 class Objects:
-    """
+    """Finds objects by id, and raises `ArgumentError` for a wrong id or range.
+
     Attributes:
-        removals: Grows whenever an object goes.
+        removals: How many ids have been removed. A graph checks its buffers again when
+            this has changed.
     """
 
     def __init__(self) -> None:
@@ -73,7 +75,7 @@ class Objects:
         self._weight = self.removals = 0
 
     def require_room(self, id: int, weight: int) -> None:
-        """Call this before making the object."""
+        """Check that an object could be added, before the work of making it."""
         if id in self._found:
             raise ArgumentError(f"the id {id} is in use")
         if self._weight + weight > MAX_WEIGHT:
@@ -96,7 +98,8 @@ class Objects:
     def get(self, id: Any, kind: type[_T]) -> _T:
         item = self._found.get(id)
         if not isinstance(item, kind):
-            raise ArgumentError(f"this session has no {kind.__name__.lower()} {id}")
+            name = "fault record" if kind is FaultRecord else kind.__name__.lower()
+            raise ArgumentError(f"this session has no {name} {id}")
         return item
 
     def remove(self, id: int) -> list[object]:
@@ -120,7 +123,7 @@ class Objects:
         return buffer
 
     def span(self, span: wire.Span) -> tuple[Device, View]:
-        """Bytes within a buffer. Drivers take no empty copy or fill."""
+        """Resolve a span. It may not be empty, since drivers take no empty copy."""
         id, offset, nbytes = span
         buffer = self.get(id, Buffer)
         if not 0 < nbytes <= buffer.nbytes - offset:
@@ -128,7 +131,7 @@ class Objects:
         return buffer.device, View(buffer.handle, offset, nbytes, (nbytes,))
 
     def use_record(self, id: Any, device: Device) -> View:
-        """A record for queued work. The device's next wait reports on it."""
+        """Resolve a fault record for a launch. The device's next wait reports on it."""
         found = self.get(id, FaultRecord)
         if found.device is not device:
             raise ArgumentError(f"record {id} is not on {device.name}")
@@ -138,5 +141,6 @@ class Objects:
 
 def out_of_range(offset: int, nbytes: int, size: int) -> ArgumentError:
     return ArgumentError(
-        f"{nbytes:,} bytes at offset {offset:,} are no range of a buffer of {size:,}"
+        f"{nbytes:,} bytes at offset {offset:,} are not a valid range in a buffer of "
+        f"{size:,} bytes"
     )

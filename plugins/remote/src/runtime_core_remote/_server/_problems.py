@@ -1,4 +1,4 @@
-"""Errors as a client may see them."""
+"""Turns errors into messages for the client."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from runtime_core_remote import _protocol as wire
 
 
 def disguise(location: ir.Location) -> ir.Location:
-    """A client's location, in a form for which Python opens no file of the server."""
+    """Put a client's file name in <>, so that no error quotes a file of the server."""
     return location._replace(file=f"<{location.file}>")
 
 
 def sendable(text: str) -> str:
+    """Escape the lone surrogates that MessagePack cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -25,7 +25,7 @@ _MAX_THREADS = 2**31 - 1
 
 def require_block(block: Sequence[int], device: Device) -> None:
     if not 0 < math.prod(block) <= (limit := device.capabilities.max_block_size):
-        raise ArgumentError(f"a block on {device.name} has 1 to {limit} threads")
+        raise ArgumentError(f"a block on {device.name} must have 1 to {limit} threads")
 
 
 def scalar_check(dtype: ir.DType) -> Callable[[Any], Any]:
@@ -45,13 +45,15 @@ def scalar_check(dtype: ir.DType) -> Callable[[Any], Any]:
 
 
 class Program:
-    """
+    """A driver's program, with what is needed to check its arguments.
+
     Attributes:
-        params: Without the record, which `compiled` takes last if `has_record`.
-        max_grid: The most groups in each dimension that int32 positions can count.
+        params: The kernel's own. If `has_record`, `compiled` takes a record after them.
+        max_grid: The most groups in each dimension whose threads an int32 can count.
 
     Args:
-        received: None for native source, which counts as reading all its buffers.
+        received: The kernel, which stays in the session while this program holds it. It
+            is None for native source.
     """
 
     def __init__(
@@ -97,7 +99,7 @@ class Program:
             self.compiled.launch(request.grid, args)
 
     def launch_amid_damage(self, grid: ir.Dim3, args: tuple[Any, ...]) -> None:
-        """Skip a launch that reads damage. Any other repairs just what it stores."""
+        """Skip a launch that reads damage. Otherwise, repair the bytes it stores."""
         damage = self.device.damage
         reads, writes = ([(damage, args[i]) for i in each] for each in self.access)
         if not admit(reads, writes):
@@ -126,7 +128,7 @@ class Program:
             if offset + nbytes > buffer.nbytes:
                 raise out_of_range(offset, nbytes, buffer.nbytes)
             if len(shape) != rank or math.prod(shape) * itemsize != nbytes:
-                raise ArgumentError(f"the shape of {param.name!r:.40} is not its size")
+                raise ArgumentError(f"{param.name!r:.40} has the wrong rank or size")
             if offset % itemsize:
                 raise ArgumentError(f"{param.name!r:.40} is not aligned to its element")
             return View(buffer.handle, offset, nbytes, shape)

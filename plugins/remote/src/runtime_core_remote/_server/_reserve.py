@@ -1,6 +1,7 @@
 """Memory that is held back for the allocations that a client does not wait for.
 
-One of those that fails ends the session, and others may fill the device at any time.
+If such an allocation fails, the session ends, because there is no answer to carry the
+error. Other sessions may fill the device at any time, so the memory is set aside first.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from typing import Any
 
 from runtime_core.backend import Driver
 
-# Every session keeps this much idle, and pays a round trip each time it grows by it.
+# Each session holds this much back, and pays a round trip whenever that is used up.
 _RESERVE_NBYTES = 16 << 20
-# For a few fault records, which a client does not count.
+# This part of it is for fault records, which a client does not count.
 _SLACK_NBYTES = 1 << 20
 
 
@@ -23,7 +24,7 @@ class Reserve:
         self._nbytes = 0
 
     def allocate(self, nbytes: int) -> Any:
-        """Like the driver's, but it draws on the reserve if the device is full."""
+        """Allocate from the driver, and draw on the reserve if the device is full."""
         with suppress(MemoryError):
             return self._driver.allocate(nbytes)
         left_nbytes = self._nbytes
@@ -36,13 +37,13 @@ class Reserve:
             self._hold(left_nbytes)
 
     def renew(self) -> int:
-        """How much the client may now allocate without waiting."""
+        """Refill the reserve. Returns what the client may allocate without waiting."""
         if self._nbytes < _RESERVE_NBYTES:
             self._hold(_RESERVE_NBYTES)
         return max(self._nbytes - _SLACK_NBYTES, 0)
 
     def _hold(self, nbytes: int) -> None:
-        """Hold this much instead. Without room for it beside the old, keep that."""
+        """Resize the reserve. It stays as it is if the new one does not fit too."""
         with suppress(MemoryError):
             old, old_nbytes = self._handle, self._nbytes
             self._handle = self._driver.allocate(nbytes) if nbytes > 0 else None

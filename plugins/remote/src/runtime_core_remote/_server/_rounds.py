@@ -1,8 +1,10 @@
 """The order in which a server runs its part of a step that spans hosts.
 
-Only the end of a round blocks, and by then this server has posted all of its transfers
-up to the last of that round, in the step's own order. So the earliest transfer that has
-not ended is posted on both of its hosts, and ends: no set of hosts can deadlock.
+A *round* runs the nodes that its transfers need, starts the transfers, runs the nodes
+that can overlap with them, and waits for the transfers. Only that wait blocks. By then
+this server has started all of its transfers up to the round's last, in the step's
+order. So the step's earliest unfinished transfer has always been started on both of its
+hosts, and no set of hosts can deadlock.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import NamedTuple
 
 
 class Round(NamedTuple):
-    """Nodes by number: what transfers wait for, the transfers, and what overlaps."""
+    """The numbers of the nodes that run before, as and beside a round's transfers."""
 
     before: list[int]
     transfers: list[int]
@@ -22,7 +24,7 @@ class Round(NamedTuple):
 def plan_rounds(
     is_transfer: Sequence[bool], dependencies: Sequence[Sequence[int]]
 ) -> list[Round]:
-    """Each node goes in the earliest round that can have it."""
+    """Put each node in the earliest round that its dependencies allow."""
     levels: list[int] = []
     latest = 0
     for i, earlier in enumerate(dependencies):

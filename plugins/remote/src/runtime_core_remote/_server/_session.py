@@ -1,4 +1,4 @@
-"""What each request does. They take effect one by one, in order."""
+"""Carries out a session's requests, one by one and in order."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from runtime_core_remote._server._stream import Stream
 from runtime_core_remote._server._tickets import Links
 
 _RECORD_WEIGHT = Record.NBYTES >> 10
-# What a compiler keeps for even the smallest program.
+# This stands for the memory that a compiler keeps for even the smallest program.
 _PROGRAM_WEIGHT = 32
 
 
@@ -78,7 +78,7 @@ class Session:
         }
 
     def handle(self, request: wire.Request) -> None:
-        """Refuses a question in its answer. Any other error is the session's end."""
+        """Carry out a request. Only a question can fail without ending the session."""
         try:
             self._handlers[type(request)](request)
         except Error as error:
@@ -113,7 +113,7 @@ class Session:
     def _allocate(self, request: wire.Allocate | wire.TryAllocate) -> None:
         device, nbytes = self._device(request.device), request.nbytes
         if not nbytes:
-            raise ArgumentError("a buffer has at least one byte")
+            raise ArgumentError("a buffer must have at least one byte")
         self._objects.require_room(request.id, 1)
         self._objects.add(
             request.id, Buffer(device, device.quota.allocate(nbytes), nbytes), 1
@@ -247,7 +247,8 @@ class Session:
         if not self._settings.allow_native:
             raise CompileError(
                 "this server takes no native source",
-                hint="write the kernel in Python, or start it with --allow-native",
+                hint="write the kernel in Python, or restart the server with "
+                "--allow-native",
             )
         source = device.driver.compile_source(request.text, request.name)
         self._objects.add(request.id, Module(device, source), _PROGRAM_WEIGHT)

@@ -87,7 +87,7 @@ def _ranged(parse: Callable[[str], _N], low: _N, high: _N) -> Callable[[str], _N
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Offer devices over the network. Clients need the token in RUNTIME_CORE_TOKEN; "
-        "if none is set here, one is made and shown."
+        "if that is not set here, the server makes a token and prints it."
     )
     add, size = parser.add_argument, _ranged(_to_nbytes, 1, 2**56)
     add(
@@ -100,48 +100,68 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--port",
         type=_ranged(int, 0, 65535),
-        help="0 takes a free one (default: %(default)s)",
+        help="the port to listen on, or 0 for a free one (default: %(default)s)",
     )
     add("--tls-cert", type=Path, metavar="FILE", help="a certificate chain in PEM form")
-    add("--tls-key", type=Path, metavar="FILE", help="its key, if not in the same file")
-    add("--insecure", action="store_true", help="listen beyond loopback without TLS")
+    add(
+        "--tls-key",
+        type=Path,
+        metavar="FILE",
+        help="the certificate's key, if it is not in the same file",
+    )
+    add(
+        "--insecure",
+        action="store_true",
+        help="listen and dial beyond loopback without TLS",
+    )
     add(
         "--allow-native",
         action="store_true",
-        help="take native source and external calls, with which a client can do "
-        "all that this process can",
+        help="accept native source and external calls; with those, a client can do "
+        "anything that this process can",
     )
     add(
         "--cache-dir",
         type=Path,
         metavar="DIR",
-        help="keep large uploads here, for all holders of the token",
+        help="cache large uploads here; all clients with the token share the cache",
     )
-    add("--cache-size", type=size, metavar="SIZE", help="its bound (default: 16G)")
+    add(
+        "--cache-size",
+        type=size,
+        metavar="SIZE",
+        help="the cache's size limit (default: 16G)",
+    )
     add(
         "--max-memory",
         type=size,
         metavar="SIZE",
-        help="a session's buffers on each device (default: all of its memory)",
+        help="the limit on a session's buffers on each device (default: all memory)",
     )
     add(
         "--max-sessions",
         type=_ranged(int, 1, 65536),
         metavar="N",
-        help="sessions at once (default: %(default)s)",
+        help="the limit on open sessions (default: %(default)s)",
     )
     add(
         "--max-message",
         type=_ranged(_to_nbytes, 64 << 10, 1 << 30),
         metavar="SIZE",
-        help="one frame of requests, without the data of uploads (default: 16M)",
+        help="the limit on one frame of requests, not counting the data of large "
+        "uploads (default: 16M)",
     )
-    add("--max-ir", type=size, metavar="SIZE", help="one kernel's IR (default: 4M)")
+    add(
+        "--max-ir",
+        type=size,
+        metavar="SIZE",
+        help="the limit on one kernel's IR (default: 4M)",
+    )
     add(
         "--handshake-timeout",
         type=_ranged(float, 0.1, 3600),
         metavar="SECONDS",
-        help="the time to show the token (default: %(default)s)",
+        help="how long a client has to prove its token (default: %(default)s)",
     )
     add(
         "--client-timeout",
@@ -155,13 +175,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_to_rule,
         metavar="NETWORK[,PORT]",
-        help="dial only servers there, or `none`; may be repeated "
+        help="dial other servers only in this network, or `none` at all; may be "
+        "repeated "
         "(default: this machine's own networks)",
     )
     add(
         "--transport",
         choices=["tcp", "nixl"],
-        help="for data to servers that have the same (default: %(default)s)",
+        help="how data moves to other servers; nixl is used only if both chose it "
+        "(default: %(default)s)",
     )
     add("--watch-stdin", action="store_true", help="stop when standard input ends")
     parser.set_defaults(**vars(Settings()))

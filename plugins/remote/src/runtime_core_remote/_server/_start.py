@@ -1,4 +1,4 @@
-"""What must work before the server says that it serves."""
+"""The checks and preparations that come before the server accepts clients."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
 
 
 def load_tls(settings: Settings) -> tuple[ssl.SSLContext | None, str | None]:
-    """The context and the certificate's pin, if there is to be TLS."""
+    """The TLS context and the certificate's pin, or two Nones without `--tls-cert`."""
     if not settings.tls_cert:
         if settings.tls_key:
             raise rc.ArgumentError("--tls-key needs --tls-cert")
@@ -94,12 +94,17 @@ def make_cache(settings: Settings) -> None:
                 raise PermissionError("it is not writable")
         except OSError as error:
             raise rc.ArgumentError(
-                f"cannot keep a cache in {folder}: {error}"
+                f"cannot keep a cache in {folder}: {error}",
+                hint="give --cache-dir a folder that this user can write to",
             ) from None
 
 
 def name_devices(specs: Sequence[str] | None) -> list[str]:
-    """Their canonical names. A child opens them, as drivers may not survive a fork."""
+    """The devices' canonical names.
+
+    A child process opens the devices, since a driver that the listener had opened might
+    not work in the workers that it forks.
+    """
     ours, theirs = os.pipe()
     if not (child := os.fork()):
         try:
@@ -119,7 +124,8 @@ def name_devices(specs: Sequence[str] | None) -> list[str]:
     os.waitpid(child, 0)
     if not data:
         raise rc.DeviceUnavailable(
-            "a device crashed while it was opened", hint="try `runtime-core devices`"
+            "a device's driver crashed while it was being opened",
+            hint="start the server with one --device at a time to find out which",
         )
     found = wire.decode_reply(data)
     if isinstance(found, wire.Failure):

@@ -1,7 +1,7 @@
-"""Finding out which bytes a launch writes, as only those stop being damaged.
+"""Finds out which bytes a launch writes, since only those stop being damaged.
 
-The kernel is compiled again with a shadow for each damaged argument, and marks there
-every element that it stores.
+The kernel is compiled again with a *shadow* for each damaged argument: a buffer of the
+same shape, in which it marks every element that it stores.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class ShadowedProgram(NamedTuple):
         return ShadowedProgram(device, compiled, positions, len(kernel.params))
 
     def launch(self, grid: ir.Dim3, args: Sequence[Any]) -> None:
-        """Waits for the kernel. Raises `MemoryError` only before it has run."""
+        """Run the kernel and wait. A `MemoryError` means that it has not run."""
         device, driver = self.device, self.device.driver
         views: list[View] = [args[i] for i in self.positions]
         with ExitStack() as cleanup:

@@ -1,4 +1,4 @@
-"""A worker's end of the connection, and the watch that it keeps on its client."""
+"""A worker's connection to its client. The worker ends when the client is gone."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ from runtime_core_remote._tls import finish_tunnels
 _SHORTEST_BEAT_S, _LONGEST_BEAT_S = 0.02, 0.5
 # With this much unread, a client may be silent only because the socket is full.
 _BACKLOG_NBYTES = 16 << 10
-# Closing at once could discard the last message before the client has read it.
+# The pause before closing, which could discard a last message that is still unread.
 _PARTING_S = 0.5
 _RECEIVE_NBYTES = 64 << 10
 _HUNG_UP = getattr(select, "POLLRDHUP", 0)
 
 
 class Stream:
-    """One thread receives, and any may send."""
+    """Only the session's thread receives. Any thread may send."""
 
     def __init__(self, sock: socket.socket, settings: Settings, log: Log) -> None:
         sock.setblocking(True)
@@ -71,7 +71,7 @@ class Stream:
         return data
 
     def send(self, reply: wire.Reply, payload: Iterable[memoryview] = ()) -> None:
-        """Send a reply, and then the parts of its payload from their own memory."""
+        """Send a reply, and then its payload. Large parts are not copied."""
         head = wire.frame(reply)
         with self._sending:
             try:
@@ -108,9 +108,10 @@ class Stream:
         self._end(_cause(error))
 
     def watch(self, parent: int, connection: socket.socket) -> NoReturn:
-        """Send beats, and end the process with the client, even during a kernel.
+        """Send beats, and end the process once the client has gone, even in a kernel.
 
-        `connection` is the one behind any tunnel, which closes only once it is read.
+        `connection` is the TCP socket. With TLS it must be watched too, because the
+        tunnel's plain socket closes only after all of its bytes have been read.
         """
         hangup, room = select.poll(), select.poll()
         for each in (self._socket, connection):

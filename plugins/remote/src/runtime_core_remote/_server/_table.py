@@ -1,4 +1,4 @@
-"""What every replay's table must satisfy for a graph to stay within its buffers.
+"""Checks each replay's table, so that a graph stays within its buffers.
 
 Conditions on the same slots are merged, so a replay's checks grow with the values that
 vary, and not with the nodes.
@@ -17,7 +17,7 @@ from runtime_core_remote._server._device import Device
 from runtime_core_remote._server._objects import Buffer, Objects, out_of_range
 from runtime_core_remote._server._program import MAX_GROUPS, scalar_check
 
-# Stands for no slot. The numbers of a replay get a 0 there.
+# This position stands for no slot. A replay appends a 0 to its numbers, at index -1.
 _NONE = -1
 _Size = int | wire.Slot
 
@@ -31,7 +31,7 @@ class TableRules:
     """Collects the conditions while it converts a graph's fields for a runner.
 
     Attributes:
-        dtypes: The slots, as a `Batch` has them.
+        dtypes: The dtype of each slot, or None for a view or a record, as in a `Batch`.
     """
 
     def __init__(self, slots: Sequence[str], objects: Objects) -> None:
@@ -43,13 +43,16 @@ class TableRules:
         self._devices: dict[int, Device] = {}
         self._fixed: dict[int, Buffer] = {}
         self._removals = objects.removals
-        # By slot, the largest value of a size.
+        # For each slot that holds a size, its largest allowed value.
         self._sizes: dict[int, int] = {}
-        # By the slots of a base, a shift and a size: the first and last byte's addend.
+        # For the slots (base, shift, size), the constants (low, high) in the conditions
+        # base + shift + low >= 0 and base + shift + size + high <= the buffer's size.
         self._reaches: dict[tuple[int, int, int], tuple[int, int]] = {}
-        # Two slots, an addend, and what must divide their sum.
+        # Each is (slot, slot, addend, divisor), whose first three must add up to a
+        # multiple of the divisor.
         self._multiples: set[tuple[int, int, int, int]] = set()
-        # A factor and the slots that it multiplies; a slot and an addend to equal.
+        # Each is (factor, slots, slot, addend): the factor times all the slots must
+        # equal the single slot plus the addend.
         self._products: set[tuple[int, tuple[int, ...], int, int]] = set()
         self._grids: set[tuple[int, tuple[int, ...]]] = set()
 
@@ -66,7 +69,7 @@ class TableRules:
         return lengths
 
     def array(self, given: wire.Operand, device: Device, param: ir.Array) -> Operand:
-        """An argument of a launch."""
+        """Convert a launch's buffer argument, whose shape must match its size."""
         _require(len(given.shape) == param.rank, "a view has the wrong rank")
         itemsize, shape = param.dtype.itemsize, tuple(map(self._size, given.shape))
         operand = self.span(given, device, itemsize)._replace(shape=shape)
@@ -75,7 +78,7 @@ class TableRules:
         return operand
 
     def span(self, given: wire.Operand, device: Device, itemsize: int = 1) -> Operand:
-        """Whole elements within a buffer."""
+        """Convert an operand, which must be whole elements within its buffer."""
         base: View | Slot
         offset, nbytes = given.offset, self._size(given.nbytes)
         size, end = _split(nbytes)
@@ -99,7 +102,7 @@ class TableRules:
         self._products.add((*_factors([a.nbytes]), *_split(b.nbytes)))
 
     def settle(self) -> None:
-        """Check now, and no more, the conditions that involve no slot."""
+        """Check the conditions that involve no slot, so that replays can skip them."""
         reaches = {k: v for k, v in self._reaches.items() if k == (_NONE,) * 3}
         multiples = {m for m in self._multiples if m[:2] == (_NONE,) * 2}
         products = {p for p in self._products if p[1:3] == ((), _NONE)}
@@ -115,7 +118,7 @@ class TableRules:
         _require(not any(unused), "a slot for a view or a record is unused")
 
     def resolve(self, table: wire.Table) -> tuple[Any, ...]:
-        """The table for a runner, if all conditions hold."""
+        """Check a replay's table, and convert it for a runner."""
         _require(len(table) == len(self._slots), "the table has the wrong length")
         objects = self._objects
         if self._removals != objects.removals:
@@ -123,7 +126,7 @@ class TableRules:
                 _require(objects.get(id, Buffer) is buffer, "a buffer has been freed")
             self._removals = objects.removals
         values: list[Any] = list(table)
-        # A view counts as its offset, and has the size of its buffer as its end.
+        # For a view, `numbers` has its offset and `ends` has the size of its buffer.
         numbers, ends = [*values, 0], [0] * (len(values) + 1)
         for i, check in enumerate(self._checks):
             if check:
@@ -146,7 +149,7 @@ class TableRules:
         return tuple(values)
 
     def handles(self, values: Sequence[Any]) -> Iterator[Any]:
-        """Those of all memory that a replay with this resolved table may touch."""
+        """The handles of all memory that a replay with these `values` may touch."""
         yield from (buffer.handle for buffer in self._fixed.values())
         yield from (values[i].handle for i in self._devices)
 
@@ -169,12 +172,12 @@ class TableRules:
 
 
 def _split(size: int | Slot) -> tuple[int, int]:
-    """A size as a slot and an addend."""
+    """Express a size as a slot plus a constant."""
     return (size.position, 0) if isinstance(size, Slot) else (_NONE, size)
 
 
 def _factors(sizes: Sequence[int | Slot]) -> tuple[int, tuple[int, ...]]:
-    """A product as a number and slots."""
+    """Express a product of sizes as a constant times some slots."""
     slots = sorted(size.position for size in sizes if isinstance(size, Slot))
     return math.prod(size for size in sizes if isinstance(size, int)), tuple(slots)
 

@@ -1,7 +1,8 @@
-"""How two sessions come to trust each other: a ticket, passed on by their client.
+"""Sets up links. Two sessions trust each other through a ticket from their client.
 
-The invited server's listener hands each connection that names a ticket to the worker.
-TLS, and the proofs that both sides know the ticket's secret, then follow.
+One server issues the ticket, and the other dials it. The first one's listener passes
+each connection that names a ticket to the worker that issued it. The two workers then
+start TLS if the ticket asks for it, and prove that they know the ticket's secret.
 """
 
 from __future__ import annotations
@@ -40,8 +41,8 @@ class Door(NamedTuple):
     """What a worker needs to dial and to be dialled.
 
     Attributes:
-        callers: Brings a ticket's name and a connection from the listener.
-        address: The server's, as the session's client reached it.
+        callers: The socket on which the listener passes connections to the worker.
+        address: The address on which the server accepted the session's client.
     """
 
     callers: socket.socket
@@ -63,7 +64,7 @@ def _require_server(sock: socket.socket) -> None:
     sock.sendall(wire.GREETING.pack(wire.PEER_MAGIC, wire.VERSION))
     expected = wire.GREETING.pack(wire.HOST_MAGIC, wire.VERSION)
     if read_exactly(sock, len(expected)) != expected:
-        raise ConnectionError("what answers there is no server of this version")
+        raise ConnectionError("what answers there is not a server of this version")
 
 
 def _proof(secret: bytes, role: bytes, nonce: bytes) -> bytes:
@@ -89,7 +90,7 @@ class Links:
         self._doorman: threading.Thread | None = None
 
     def invite(self, request: wire.Invite) -> wire.Ticket:
-        """A ticket for one link, which needs two connections."""
+        """Issue a ticket. It admits two connections, for a link's data and beats."""
         self._require_room(request.id)
         name = wire.TICKET_NAME.pack(os.getpid(), secrets.token_bytes(16))
         secret, until_s = secrets.token_bytes(32), time.monotonic() + TICKET_LIFE_S
@@ -103,7 +104,7 @@ class Links:
         )
 
     def dial(self, request: wire.Dial) -> None:
-        """Try the address that the other server gave, and then the client's for it."""
+        """Dial the other server at the ticket's address, or else the request's."""
         self._require_room(request.id)
         ticket, problems = request.ticket, []
         own = self._settings.transport
@@ -126,7 +127,7 @@ class Links:
 
     def find(self, id: int) -> Link | None:
         if id not in self._links:
-            # The client may hear from the dialler before this side has finished.
+            # The dialler may have answered the client while this side still admits it.
             with self._admitting:
                 return self._links.get(id)
         return self._links[id]
@@ -140,10 +141,10 @@ class Links:
         for name, each in list(self._invitations.items()):
             if each.until_s < time.monotonic():
                 self._invitations.pop(name, None)
-        if id in self._links or len(self._links) + len(self._invitations) >= _MAX_LINKS:
-            raise DeviceUnavailable(
-                f"the id is in use, or a session's limit is {_MAX_LINKS} links"
-            )
+        if id in self._links:
+            raise DeviceUnavailable(f"the id {id} is in use")
+        if len(self._links) + len(self._invitations) >= _MAX_LINKS:
+            raise DeviceUnavailable(f"a session may have at most {_MAX_LINKS} links")
 
     def _add(
         self, request: wire.Invite, sockets: list[socket.socket], transport: str

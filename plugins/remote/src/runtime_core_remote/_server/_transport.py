@@ -1,4 +1,4 @@
-"""Bulk data between two workers, behind the core's `Transport`.
+"""Moves bulk data between two workers, through the core's `Transport` interface.
 
 Each link has one transport, whose peer groups are `HERE` and `THERE`. A view's handle
 is a memoryview. Data moves while a thread waits for a ring's `completed`.
@@ -46,9 +46,10 @@ class _Count(Signal):
 
 
 class HostRing(Ring):
-    """
+    """The sends, or the receives, that have been posted on a link.
+
     Attributes:
-        waiting: What is left of each posting that has not ended.
+        waiting: The bytes that have yet to move, for each unfinished posting.
     """
 
     def __init__(self, advance: Callable[[float], None]) -> None:
@@ -89,7 +90,7 @@ class LinkTransport(Transport):
         return QueuePair(far, self.receives)
 
     def close(self) -> None:
-        """On return, no posted memory is touched any more."""
+        """Close the link. After this, no posted memory is read or written."""
         self.socket.close()
 
     @abstractmethod
@@ -109,7 +110,7 @@ class LinkTransport(Transport):
 
 
 class TcpTransport(LinkTransport):
-    """Postings follow each other in the stream, from and into their own memory."""
+    """Sends and receives postings one after another on the socket, without a copy."""
 
     def move(self) -> bool:
         has_moved = False
@@ -123,7 +124,7 @@ class TcpTransport(LinkTransport):
                 parts = itertools.islice(self.receives.waiting, _PARTS_AT_ONCE)
                 wants_bytes, nbytes = self.receives.waiting[0], 0
                 if wants_bytes and not (nbytes := self.socket.recvmsg_into(parts)[0]):
-                    raise ConnectionError("it has closed the connection")
+                    raise ConnectionError("that server has closed the connection")
                 self.receives.consume(nbytes)
                 has_moved = True
         return has_moved

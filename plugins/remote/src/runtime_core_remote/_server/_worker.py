@@ -1,4 +1,4 @@
-"""A session's process. Its exit is what frees the session's memory and kernels."""
+"""The process that serves one session. Its exit frees all that the session holds."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from runtime_core_remote._server._tickets import Door, Links
 from runtime_core_remote._tls import tunnel
 
 _PR_SET_PDEATHSIG = 1
-# Enough for the passes on IR that nests as deeply as its format allows.
+# This is enough for the passes on IR that nests as deeply as its format allows.
 _RECURSION_LIMIT = 4000
 
 
@@ -30,10 +30,10 @@ def run_worker(
 ) -> NoReturn:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        # If the machine runs out of memory, a session goes before anything else does.
+        # If the machine runs out of memory, the kernel should kill a session first.
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
-        # Ends a cut link even while the client's requests are held up.
+        # This notices a cut connection even while unread requests fill the socket.
         limit_ms = int(1000 * max(settings.client_timeout, 10))
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limit_ms)
     sys.setrecursionlimit(_RECURSION_LIMIT)
