@@ -1,5 +1,7 @@
 """Exits, other processes and notebooks."""
 
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -35,8 +37,39 @@ x, pool = rc.device().zeros(4), ThreadPoolExecutor(1)
     assert "Traceback" not in errors
 
 
-def test_queued_work_on_a_mapped_file_is_finished_at_exit(run_python, tmp_path):
+def test_each_fault_of_ended_threads_is_raised_or_printed(run_python):
     script = """
+import contextlib, threading
+for size in (4, 6):
+    x = rc.device("cpu").empty(size)
+    (thread := threading.Thread(target=add.over(size + 1), args=[x])).start()
+    thread.join()
+with contextlib.suppress(rc.KernelFault):
+    x.device.synchronize()
+"""
+    errors = run_python(PRELUDE + script).stderr
+    assert "index 6" in errors
+    assert "index 4" not in errors
+
+
+IN_WORKER = """
+worker = multiprocessing.get_context("{}").Process(target=work)
+worker.start(), worker.join()
+"""
+WAYS_TO_EXIT = {
+    "script": "work()",
+    "session after Ctrl-C": "sys.ps1, sys.last_value = '', KeyboardInterrupt(); work()",
+    "fork": "rc.device('cpu'); os.wait() if os.fork() else work()",
+    "worker that opens the device": IN_WORKER.format("forkserver"),
+    "worker that inherits it": "rc.device('cpu')" + IN_WORKER.format("fork"),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_EXIT)
+def test_queued_work_on_a_mapped_file_is_finished_at_exit(run_python, tmp_path, way):
+    script = """
+import multiprocessing, os, sys
+
 @rc.kernel
 def count(x, rounds):
     total = 0.0
@@ -44,12 +77,32 @@ def count(x, rounds):
         total += 1
     x[kl.global_id(0)] += total
 
-x = rc.from_dlpack(np.memmap("counts", np.float32, "w+", shape=2048), "cpu")
-for _ in range(30):
-    count.over(2048)(x, 50_000)
+def work():
+    x = rc.from_dlpack(np.memmap("counts", np.float32, "w+", shape=2048), "cpu")
+    for _ in range(30):
+        count.over(2048)(x, 50_000)
+
+if __name__ == "__main__":
 """
-    run_python(PRELUDE + script)
+    run_python(PRELUDE + script + textwrap.indent(WAYS_TO_EXIT[way], "    "))
     assert set(np.fromfile(tmp_path / "counts", np.float32)) == {1_500_000}
+
+
+def test_a_forked_child_prints_its_own_faults_and_not_its_parents(run_python):
+    script = """
+import os, time
+x = rc.device("cpu").zeros(4)
+add.over(5)(x)
+event = x.device.event()
+while not event.done():
+    time.sleep(0.01)
+if os.fork():
+    os.wait()
+else:
+    add.over(7)(rc.device("cpu:1").zeros(6))
+"""
+    errors = run_python(PRELUDE + script).stderr
+    assert errors.count("index 4") == errors.count("index 6") == 1
 
 
 def test_kernels_and_steps_of_main_travel_by_cloudpickle(run_python):

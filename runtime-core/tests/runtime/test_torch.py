@@ -131,3 +131,10 @@ print([step(torch.full((2,), v), v)[0].item() for v in (1.0, 2.0, 3.0)])
 print(twice.stats.captures)
 """
     assert run_python(script).stdout == "[66.0, 132.0, 198.0]\n1\n"
+
+
+def test_a_lazily_negated_view_is_not_shared_without_its_sign():
+    view = torch.tensor([1 + 2j]).conj().imag
+    with pytest.raises(rc.ArgumentError, match="resolve_neg"):
+        rc.from_dlpack(view, "cpu")
+    assert rc.from_dlpack(view.resolve_neg(), "cpu").numpy().tolist() == [-2]

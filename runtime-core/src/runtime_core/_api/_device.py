@@ -179,6 +179,9 @@ class Event:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._marked_at = tick()
+        # The work that the event stands for, whose faults go to whoever waits for it.
+        self._burst = burst = device._faults.own.issuer.burst
+        self._serial = burst.serial
         self._marker = device._driver.mark()
 
     @property
@@ -207,7 +210,8 @@ class Event:
             )
         deadline = None if limit_s is None else start + limit_s
         wait = partial(_wait_for_fault, deadline, timeout_s)
-        device._faults.raise_marked(self._marker, self._marked_at, wait)
+        burst = self._burst if self._burst.serial == self._serial else None
+        device._faults.raise_marked(self._marker, self._marked_at, burst, wait)
 
     def elapsed_s(self, later: Event) -> float:
         """Wait for both events, and return the seconds from this one to `later`."""

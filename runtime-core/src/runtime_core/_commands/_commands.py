@@ -151,10 +151,10 @@ class HostCallCommand:
 
     def run(self) -> None:
         if not self.buffers:
-            # No read will wait for a device, yet a pending fault must stop the call.
-
+            # A pending fault must stop the call, and no download will wait for one.
             for device in open_devices():
-                if device._faults.own.issuer.record:
+                issuer = device._faults.own.issuer
+                if issuer.record or issuer.has_news:
                     with suppress(DeviceLost):  # this step may have no part in that one
                         device._wait()
         args, arrays = list(self.args), {}

@@ -193,6 +193,12 @@ def read(source: Any) -> NDArray[Any]:
 
 def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
     """Its memory as unsigned integers, its true dtype, and whether it is writable."""
+    # PyTorch negates some views lazily, and exports their memory without the sign.
+    if hasattr(source, "resolve_neg") and source.is_neg():
+        raise ExchangeError(
+            "the tensor is a negated view, whose memory holds the opposite values",
+            hint="pass tensor.resolve_neg(), which is a copy",
+        )
     on_stream = {} if stream is None else {"stream": stream}
     try:
         try:

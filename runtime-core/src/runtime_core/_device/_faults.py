@@ -1,15 +1,19 @@
 """Delivering the faults and printed lines that kernels leave in fault records.
 
-Each host thread has one record for each device. A fault is raised in the thread that
-launched the kernel, and in any other that reads or uses memory which it may have
-affected.
+Each host thread has one fault record for each device, so a fault is raised in the
+thread that launched the kernel. It is also raised in any other thread that reads or
+uses memory which it may have affected. That takes three steps:
+
+1. Before a command runs, `Issuer.use` marks the memory that it writes with the thread's
+   present burst. If it uses memory that another burst wrote, that one becomes a source.
+2. After a wait, a `_Search` looks at the fault records of a burst and of its sources.
+3. A fault that it finds closes those bursts, and is pending until a wait raises it.
 """
 
 from __future__ import annotations
 
-import atexit
 import itertools
-import os
+import math
 import sys
 import threading
 import weakref
@@ -25,14 +29,13 @@ from runtime_core._device._memory import Allocator, Storage, invent_address
 from runtime_core.backend import Driver, Lowerer, Marker, Record, View
 from runtime_core.backend._record import CLEAR_HEAD
 
-# Orders the clearing of records and the making of events.
+# A logical clock. It tells whether an event was made before or after a fault record was
+# cleared, or a thread ended.
 tick = itertools.count().__next__
-# How long an exit waits to hear of a fault in work that nothing else needs.
-_EXIT_WAIT_S = 0.5
 
 
-class _ThreadRecord(Record):
-    """A record that owns its memory, and knows which events it can concern."""
+class _ThreadFaultRecord(Record):
+    """One thread's fault record on one device. It owns its memory."""
 
     def __init__(self, driver: Driver, allocator: Allocator) -> None:
         handle = driver.allocate_record(self.NBYTES)
@@ -41,12 +44,14 @@ class _ThreadRecord(Record):
             handle = self._storage.block.view.handle
         super().__init__(driver, handle)
 
-    def is_set(self, marker: Marker, marked_at: int) -> bool:
-        # One that was cleared later serves only later work, and may hold old bytes.
+    def had_fault_at(self, marker: Marker, marked_at: int) -> bool:
+        """Whether it shows a fault, given that an event's marker has been reached."""
+        # If the clearing was queued after the event, it may not have run yet, and the
+        # bytes may be stale. Only work after the event can have faulted since.
         return self._cleared_at < marked_at and self.shows_fault(marker)
 
     def has_fault(self) -> bool:
-        """Call this after a wait for the device."""
+        """Whether it holds a fault. Call this after a wait for all queued work."""
         if self._head is not None:
             return any(self._head.raw[:8])
         site = bytearray(8)
@@ -62,33 +67,39 @@ class Issuer:
     """One host thread, as the source of work on one device.
 
     Attributes:
-        view: Its record, as the last argument of a kernel with checks, once it has one.
-        head: Its `raw` is `CLEAR_HEAD` only if the record is known to hold nothing.
-        burst: The work since its last wait.
-        untold: The faults that its next waits raise.
-        has_news: Whether its next wait must look at more than `head`.
-        lock: Held while faults move from the record to `untold`, which any thread may
-            bring about.
+        record: Its fault record, made at its first launch of a kernel that needs one.
+        view: The same, as a kernel's last argument. If None, call `open_record`.
+        head: `head.raw` equals `CLEAR_HEAD` only if the fault record is known to be
+            empty. A wait can test that without calling the driver.
+        burst: The work that it has queued since its last wait.
+        pending: The faults that its next waits raise.
+        has_news: Whether its next wait must take the slow path even if `head` is clear.
+        ended_at: The `tick` at which the thread ended.
+        lock: Held while a fault moves from the fault record to `pending`. Any thread
+            may move it, since any thread may read the affected memory.
     """
 
     def __init__(self, faults: Faults) -> None:
         self.faults, self.thread = faults, threading.current_thread()
-        self.record: _ThreadRecord | None = None
+        self.record: _ThreadFaultRecord | None = None
         self.view: View | None = None
         self.head: Any = SimpleNamespace(raw=CLEAR_HEAD)
         self.burst = Burst(self)
-        self.untold: list[Finding] = []
+        self.pending: list[Finding] = []
         self.has_news = False
+        self.ended_at = math.inf
         self.lock = threading.RLock()
 
     def open_record(self) -> View:
-        """Make `view`."""
-        self.record = record = _ThreadRecord(self.faults.driver, self.faults.allocator)
+        """Set and return `view`, making the fault record if there is none yet."""
+        faults = self.faults
+        record = self.record or _ThreadFaultRecord(faults.driver, faults.allocator)
+        self.record = record
         self.head, self.view = record._head or SimpleNamespace(raw=None), record.view
         return self.view
 
     def use(self, storage: Storage, reads: bool, writes: bool) -> None:
-        """Note that a command is about to use memory. `write_use` does the same."""
+        """Note that a command is about to use memory. `write_use` generates this."""
         earlier, burst = storage.burst, self.burst
         if earlier is not burst and earlier.serial == storage.serial:
             self.follow(earlier, reads)
@@ -96,14 +107,14 @@ class Issuer:
             storage.burst, storage.serial = burst, burst.serial
 
     def follow(self, source: Burst, reads: bool = True) -> None:
-        """Let a fault of `source` count against this thread's present burst.
+        """Make a fault of `source` count against this thread's present burst too.
 
-        Without `reads`, the memory is only overwritten, which is how a program recovers
-        from a fault that has been raised.
+        Without `reads`, the memory is only overwritten. That is how a program recovers
+        from a fault, so one that has already been raised does not count.
         """
         if source in self.burst.sources:
             return
-        source.issuer.has_news = True  # so that its next wait ends the burst
+        source.issuer.has_news = True  # or its next wait would reuse the burst
         matters = [f.is_news() if reads else not f.is_raised for f in source.findings]
         if any(matters) or not matters:
             with self.lock:
@@ -112,9 +123,13 @@ class Issuer:
                 burst.sources = frozenset([*kept, source])
 
     def take(self, inherited: Sequence[Finding] = ()) -> None:
-        """Print the record's lines. Its own or an inherited fault closes the burst."""
+        """Empty the fault record and print its lines. Call this after a wait.
+
+        If it held a fault, or some are `inherited` from sources, the burst is closed.
+        """
         with self.lock:
-            # This comes first, so that the thread cannot mistake the cleared record.
+            # Set this first. Otherwise the owning thread's wait could see the cleared
+            # fault record, and conclude that nothing had happened.
             self.has_news = True
             text, warning, findings = "", "", [*inherited]
             if self.record and (words := self.record.take()):
@@ -122,26 +137,64 @@ class Issuer:
                 if fault:
                     findings.insert(0, Finding(fault, self.thread))
             if findings:
-                self.close(findings)
+                self.close_burst(findings)
         if text:
             print(end=text)
         if warning:
             print(warning, file=sys.stderr)
 
-    def close(self, findings: Sequence[Finding]) -> None:
-        """Blame the present burst, and start another. The caller holds the lock."""
-        closed, burst = self.burst, Burst(self)
-        closed.findings = tuple(findings)
-        self.has_news = True
-        burst.sources = frozenset(each for each in closed.sources if not each.findings)
-        self.burst, closed.sources = burst, frozenset()
-        self.untold += findings
+    def close_burst(self, findings: Sequence[Finding]) -> None:
+        """Blame the present burst for faults, and start another."""
+        with self.lock:
+            closed, burst = self.burst, Burst(self)
+            closed.findings = tuple(findings)
+            self.has_news = True
+            burst.sources = frozenset(s for s in closed.sources if not s.findings)
+            self.burst, closed.sources = burst, frozenset()
+            self.pending += findings
+
+    def end_burst(self) -> None:
+        """Start another burst, as the present one has finished without a fault."""
+        with self.lock:
+            ended, self.burst = self.burst, Burst(self)
+            ended.is_suspect, ended.sources = False, frozenset()
+            ended.serial += 1
+            self.has_news = bool(self.pending)
+
+    def adopt_faults(self, orphan: Issuer) -> None:
+        """Take over an ended thread's faults that have not been raised anywhere."""
+        with orphan.lock:
+            unraised = [each for each in orphan.pending if not each.is_raised]
+            orphan.pending = []
+        if unraised:
+            with self.lock:
+                self.pending += unraised
+                self.has_news = True
+
+    def raise_pending(self) -> None:
+        """Raise one pending fault, preferring one that this thread launched."""
+        with self.lock:
+            news = [each for each in self.pending if each.is_news()]
+            news.sort(key=lambda each: each.thread is not self.thread)
+            # One error is enough to say that a result is bad. The rest stay pending
+            # only if no other living thread will raise them.
+            self.pending = [
+                each
+                for each in news[1:]
+                if each.thread is self.thread or not each.thread.is_alive()
+            ]
+        if news:
+            raise news[0].tell()
 
 
 def write_use(
     source: Source, issuer: str, storage: str, reads: bool, writes: bool
 ) -> None:
-    """Append what `Issuer.use` does. The variable `burst` holds the issuer's own."""
+    """Append lines that do what `Issuer.use` does, for a generated function.
+
+    `issuer` and `storage` are expressions. Earlier lines must have set the variable
+    `burst` to the issuer's present burst.
+    """
     if not reads and not writes:
         return
     source.line(
@@ -153,56 +206,86 @@ def write_use(
 
 
 class _Search:
-    """One look for the faults of bursts and of their sources, whose work has ended.
+    """One search for the faults of bursts and their sources, after a wait.
 
-    It only glances at records, and waits for a device only if one shows a fault.
+    The wait has covered the work that matters, but later work may still be queued. So a
+    search peeks at each fault record, and waits for a device only if one shows a fault.
 
     Args:
-        shows_fault: The glance at a record of the device that has been waited for.
+        faults: Those of the device that has been waited for.
+        shows_fault: Peeks at a fault record of that device. Other devices use `glance`.
         wait: Waits for all work of a device.
     """
 
     def __init__(
         self,
         faults: Faults,
-        shows_fault: Callable[[_ThreadRecord], bool],
+        shows_fault: Callable[[_ThreadFaultRecord], bool],
         wait: Callable[[Faults], None] = lambda faults: faults.driver.wait(),
     ) -> None:
         self._faults, self._shows_fault, self._wait = faults, shows_fault, wait
         self._seen: set[Burst] = set()
 
     def findings(self, burst: Burst) -> Sequence[Finding]:
-        """Those of a burst. Any that it has close it."""
-        if burst in self._seen or not burst.is_suspect or burst.findings:
-            return burst.findings
-        issuer: Issuer = burst.issuer
-        look = self._shows_fault
-        if issuer.faults is not self._faults:
-            look = issuer.faults.glance
-        found = self.upstream(burst)
-        if issuer.record and look(issuer.record):
-            self._wait(issuer.faults)
-            issuer.take(found)
-        elif found:
-            with issuer.lock:
-                issuer.close(found)
-        # Another thread may be half-way through taking the fault.
-        with issuer.lock:
-            return burst.findings
+        """The faults of a burst and of its sources. If there are any, it is closed."""
+        if self._is_unknown(burst):
+            self._examine(burst, self.inherited(burst))
+        return burst.findings
 
-    def upstream(self, burst: Burst) -> list[Finding]:
-        """Those of its sources."""
+    def inherited(self, burst: Burst) -> list[Finding]:
+        """The faults of a burst's sources, direct or not."""
         self._seen.add(burst)
-        return [*{each: 0 for one in burst.sources for each in self.findings(one)}]
+        if not (sources := burst.sources):
+            return []
+        # No recursion, because data may have passed through any number of threads.
+        path = [(burst, sources, iter(sources))]
+        while True:
+            current, sources, rest = path[-1]
+            if source := next(filter(self._is_unknown, rest), None):
+                self._seen.add(source)
+                sources = source.sources
+                path.append((source, sources, iter(sources)))
+                continue
+            path.pop()
+            found = list(dict.fromkeys(f for each in sources for f in each.findings))
+            if not path:
+                return found
+            self._examine(current, found)
+
+    def _is_unknown(self, burst: Burst) -> bool:
+        return burst.is_suspect and not burst.findings and burst not in self._seen
+
+    def _examine(self, burst: Burst, inherited: Sequence[Finding]) -> None:
+        """Close a burst if its fault record shows a fault, or if it inherits one."""
+        issuer: Issuer = burst.issuer
+        is_here = issuer.faults is self._faults
+        shows_fault = self._shows_fault if is_here else issuer.faults.glance
+        if (record := issuer.record) and shows_fault(record):
+            self._wait(issuer.faults)
+            issuer.take(inherited)
+            return
+        # Another thread may have cleared the fault record, and not yet have closed the
+        # burst. Taking the lock waits for that.
+        with issuer.lock:
+            if inherited:
+                issuer.close_burst(inherited)
+
+    def raise_news(self, burst: Burst) -> None:
+        """Raise a fault of a burst, unless this thread or task has already had it."""
+        for finding in self.findings(burst):
+            if finding.is_news():
+                raise finding.tell()
 
 
 class _Lease:
-    """Hands an issuer over when its thread ends."""
+    """Adds an issuer to the orphans when its thread ends, which drops this object."""
 
     def __init__(self, issuer: Issuer) -> None:
-        self._issuer = issuer
+        # At exit, `__del__` can run after this module's globals have been cleared.
+        self._issuer, self._tick = issuer, tick
 
     def __del__(self) -> None:
+        self._issuer.ended_at = self._tick()
         self._issuer.faults.orphans.append(self._issuer)
 
 
@@ -214,14 +297,18 @@ class _Own(threading.local):
 
 
 class Faults:
-    """The fault records of one device.
+    """The fault records of one device, and the raising of their faults after a wait.
 
     Attributes:
-        address: Stands for the records, where commands are ordered by their memory.
-        own: Its `issuer` is the running thread's.
-        orphans: The issuers of threads that have ended.
-        marker: Lets a wait for another device glance at this one's records.
-        lowerer: Knows every place that can fault, in the kernels compiled so far.
+        address: An invented address that stands for the fault records, so that batching
+            can order the commands that write to them.
+        own: `own.issuer` is the running thread's issuer.
+        orphans: The issuers of threads that have ended, oldest first. Any thread's wait
+            raises their faults.
+        marker: A marker through which `glance` reads this device's memory.
+        lowerer: Knows every place that can fault in the kernels compiled so far, and so
+            can turn a fault record into an error.
+        has_prints: Whether a kernel that prints has been compiled for the device.
     """
 
     def __init__(self, driver: Driver, allocator: Allocator, name: str) -> None:
@@ -233,33 +320,36 @@ class Faults:
         self.own = _Own(self)
         self.marker: Marker | None = None
         self.lowerer = Lowerer(driver.capabilities, name)
-        self._prints = False
-        atexit.register(_leave, weakref.ref(self), os.getpid())
+        self.has_prints = False
 
     def view(self) -> View:
-        """This thread's record, as the last argument of a kernel with checks."""
+        """This thread's fault record, as the last argument of a kernel."""
         return self.own.issuer.view or self.own.issuer.open_record()
 
     def expect_lines(self) -> None:
-        """Show what kernels print even in a program that never waits."""
-        self._prints = True
+        """Note that a kernel prints, so that the exit waits for its lines."""
+        self.has_prints = True
 
     def expect_glance(self) -> None:
-        """Call this before the first direct copy from here is queued."""
+        """Prepare for `glance`. Call this before queueing a direct copy from here.
+
+        The marker has then been reached by the time that the copied data arrives.
+        """
         self.marker = self.marker or self.driver.mark()
 
     def follow(self, sources: Iterable[Faults]) -> None:
-        """Note direct copies to here, so that this thread's next wait looks there."""
+        """Note direct copies to this device, so that their sources' faults follow."""
         issuer = self.own.issuer
         for source in sources:
             issuer.follow(source.own.issuer.burst)
 
-    def glance(self, record: _ThreadRecord) -> bool:
-        """Whether a record shows a fault now, without waiting for this device."""
+    def glance(self, record: _ThreadFaultRecord) -> bool:
+        """Whether a fault record shows a fault now, without waiting for this device."""
         marker = self.marker
         try:
             return bool(marker and marker.wait(0) and record.shows_fault(marker))
-        except DeviceLost:  # the data has arrived, or the caller's own wait had failed
+        except DeviceLost:
+            # The loss came after the copy, or the caller's own wait would have failed.
             self.marker = None
             return False
 
@@ -269,97 +359,69 @@ class Faults:
         self._settle(issuer)
         while self.orphans:
             try:
-                orphan = self.orphans.pop()
-            except IndexError:
+                orphan = self.orphans.pop(0)
+            except IndexError:  # another thread's wait has taken the last one
                 break
             try:
+                # It may have queued work between this thread's wait and its own end.
                 if orphan.record or orphan.has_news:
                     self.driver.wait()
                 self._settle(orphan)
             except BaseException:
                 self.orphans.append(orphan)
                 raise
-            self._adopt(orphan)
-            # Marks on memory keep the issuer alive, but must not keep its record.
-            orphan.record = orphan.view = None
+            issuer.adopt_faults(orphan)
+            _drop_record(orphan)
         if issuer.has_news:
-            self._raise_untold(issuer)
+            issuer.raise_pending()
 
     def raise_marked(
-        self, marker: Marker, marked_at: int, wait: Callable[[Faults], None]
+        self,
+        marker: Marker,
+        marked_at: int,
+        burst: Burst | None,
+        wait: Callable[[Faults], None],
     ) -> None:
-        """Raise this thread's fault if one shows at a marker that has been reached."""
+        """After a wait for an event: raise a fault of the work before it.
+
+        Args:
+            marked_at: The `tick` at which the event was made.
+            burst: The burst in which it was made, unless that ended without a fault.
+            wait: Waits for all work of a device, within the event's time-out.
+        """
         issuer = self.own.issuer
-        search = _Search(self, lambda record: record.is_set(marker, marked_at), wait)
+        search = _Search(self, lambda r: r.had_fault_at(marker, marked_at), wait)
         search.findings(issuer.burst)
-        for orphan in list(self.orphans):
+        for orphan in self.orphans.copy():
             search.findings(orphan.burst)
-            self._adopt(orphan)
-        if issuer.untold:
-            self._raise_untold(issuer)
+            issuer.adopt_faults(orphan)
+            # A program may only ever wait for events, so these must free orphans too.
+            # Printed lines need a wait for all work, so they keep the fault record.
+            if orphan.ended_at < marked_at and not self.has_prints:
+                with suppress(ValueError):  # another thread's wait has taken it
+                    self.orphans.remove(orphan)
+                    orphan.end_burst()
+                    _drop_record(orphan)
+        if issuer.pending:
+            issuer.raise_pending()
+        if burst and burst is not issuer.burst:
+            search.raise_news(burst)
 
     def raise_affecting(self, burst: Burst) -> None:
         """After a wait for all work: raise a fault of the burst that wrote a result."""
-        for finding in _Search(self, _ThreadRecord.has_fault).findings(burst):
-            if finding.is_news():
-                raise finding.tell()
-
-    def finish(self) -> None:
-        """At exit, end the work that can outlast the process, and tell what it left."""
-        issuers = [issuer for issuer in list(self.issuers) if issuer.record]
-        is_needed = self._prints or self.allocator.has_imports
-        # After Ctrl-C, the work may well be a kernel that never ends.
-        error = getattr(sys, "last_value", None)
-        if is_needed and not isinstance(error, KeyboardInterrupt):
-            self.driver.wait()
-        elif not (issuers or is_needed) or not self.driver.mark().wait(_EXIT_WAIT_S):
-            return
-        for issuer in issuers:
-            issuer.take()
-        for finding in [each for issuer in issuers for each in issuer.untold]:
-            if not finding.is_raised:
-                message = f"a fault was never waited for\n{finding.tell()}"
-                print(f"runtime-core: {message}", file=sys.stderr)
+        _Search(self, _ThreadFaultRecord.has_fault).raise_news(burst)
 
     def _settle(self, issuer: Issuer) -> None:
-        """End a burst whose work has been waited for."""
-        found = []
+        """Take the faults and lines of a burst that has been waited for, and end it."""
+        inherited = []
         if issuer.burst.sources:
-            found = _Search(self, _ThreadRecord.has_fault).upstream(issuer.burst)
+            search = _Search(self, _ThreadFaultRecord.has_fault)
+            inherited = search.inherited(issuer.burst)
         with issuer.lock:
-            issuer.take(found)
-            ended, issuer.burst = issuer.burst, Burst(issuer)
-            ended.is_suspect, ended.sources = False, frozenset()
-            ended.serial += 1
-            issuer.has_news = bool(issuer.untold)
-
-    def _adopt(self, orphan: Issuer) -> None:
-        """Make this thread hear the faults that nobody has heard."""
-        with orphan.lock:
-            unheard = [each for each in orphan.untold if not each.is_raised]
-            orphan.untold = []
-        if unheard:
-            with (issuer := self.own.issuer).lock:
-                issuer.untold += unheard
-                issuer.has_news = True
-
-    def _raise_untold(self, issuer: Issuer) -> None:
-        """Raise one fault, this thread's own if it has one."""
-        with issuer.lock:
-            news = [each for each in issuer.untold if each.is_news()]
-            news.sort(key=lambda each: each.thread is not issuer.thread)
-            # One error says that a result is bad. Other living threads hear their own.
-            issuer.untold = [
-                each
-                for each in news[1:]
-                if each.thread is issuer.thread or not each.thread.is_alive()
-            ]
-        if news:
-            raise news[0].tell()
+            issuer.take(inherited)
+            issuer.end_burst()
 
 
-def _leave(reference: Callable[[], Faults | None], process: int) -> None:
-    # A forked child has no share in its parent's work.
-    if (faults := reference()) and os.getpid() == process:
-        with suppress(DeviceLost, KeyboardInterrupt):
-            faults.finish()
+def _drop_record(orphan: Issuer) -> None:
+    """Free its fault record now, as marks on memory can keep the issuer alive."""
+    orphan.record = orphan.view = None

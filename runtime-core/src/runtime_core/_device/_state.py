@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from runtime_core._base._errors import ExchangeError
+from runtime_core._device._exit import finish_at_exit
 from runtime_core._device._faults import Faults
 from runtime_core._device._memory import Allocator, Storage
 from runtime_core.backend import Capabilities, Driver
@@ -37,6 +38,7 @@ class DeviceState:
         self._driver = driver
         self._allocator = Allocator(driver, name)
         self._faults = Faults(driver, self._allocator, name)
+        finish_at_exit(self._faults)
         self._programs = WeakValueDictionary[str, Storage]()
         self._recent_programs = deque[Storage](maxlen=_RECENT_PROGRAMS)
         self._kinds: dict[tuple[DType, int, bool], Kind] = {}
