@@ -15,11 +15,13 @@ from benchmarks.harness.measurement import Measurement, check_equal, time_ratio
 PAIRS = 100
 
 
-@rc.kernel
-def add(x: Any, amount: float = 1.0) -> None:
+def add_amount(x: Any, amount: float = 1.0) -> None:
     i = kl.global_id(0)
     if i < len(x):
         x[i] += amount
+
+
+add = rc.kernel(add_amount)
 
 
 def keyword() -> Measurement:
@@ -75,11 +77,14 @@ def _against_positional(
     chain: Callable[[], object], buffers: Sequence[rc.Buffer]
 ) -> Measurement:
     """Time `chain` against as many positional launches on the same buffers."""
-    targets = [*buffers] * CHAIN_LENGTH
+    # A kernel that is called in several ways, or on several devices, can be slower to
+    # launch. That would flatter the ratio, so each buffer gets a kernel of its own.
+    kernels = [rc.kernel(add_amount) for _ in buffers]
 
     def positional() -> None:
-        for x in targets:
-            add[1, CHAIN_WIDTH](x, 1.0)
+        for kernel, x in zip(kernels, buffers, strict=True):
+            for _ in range(CHAIN_LENGTH):
+                kernel[1, CHAIN_WIDTH](x, 1.0)
 
     def seconds(is_other_way: bool) -> float:
         start = time.perf_counter()
