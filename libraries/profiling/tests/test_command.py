@@ -66,8 +66,8 @@ def test_a_script_runs_unchanged_and_gets_a_table_and_a_trace(
     ("arguments", "message"),
     [
         (["absent.py"], "cannot read absent.py: No such file"),
-        (["--trace", "absent/trace.json", "work.py"], "no file in a writable folder"),
-        (["--trace", ".", "work.py"], "no file in a writable folder"),
+        (["--trace", "absent/trace.json", "work.py"], "its folder is missing"),
+        (["--trace", ".", "work.py"], "its folder is missing"),
         (["--trace", "work.py", "work.py"], "it is the script"),
     ],
 )

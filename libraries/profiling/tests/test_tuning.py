@@ -74,7 +74,7 @@ def test_a_fault_is_raised_and_leaves_the_buffers_as_they_were(dev):
         (lambda: rc.autotune(bump, blocks=64), "list of the values"),
         (lambda: rc.autotune(bump, blocks=[0]), "at least 1"),
         (lambda: rc.autotune(bump, constants={"each": "ab"}), "list of the values"),
-        (lambda: rc.autotune(bump, constants={"block": [1]}), "none of them 'block'"),
+        (lambda: rc.autotune(bump, constants={"block": [1]}), "the name 'block'"),
         (lambda: rc.autotune(bump, blocks=[1], where=lambda c: 0), "false for every"),
         (lambda: rc.autotune(bump, blocks=[1]).over(1), "leaves the block"),
         (lambda: rc.autotune(bump, blocks=[1])(), "without a number of threads"),

@@ -15,7 +15,7 @@ from typing import Any
 
 from runtime_core import __version__
 from runtime_core._api._device import Device
-from runtime_core._api._discovery import EXTRAS, Offer, offers
+from runtime_core._api._discovery import EXTRAS, Offer, install_command, offers
 from runtime_core._api._plugins import plugins
 from runtime_core._base._errors import Error
 from runtime_core.backend import _cache
@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = int(options.run(options) or 0)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:  # as under `head`; Python would flush again at its exit
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python flushes again at exit, and would
+        # print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Error, OSError) as error:
         print(f"runtime-core: {error}", file=sys.stderr)
@@ -154,7 +156,7 @@ def _devices(options: argparse.Namespace) -> int:
 def _not_installed() -> dict[str, str]:
     """Our own plugins that are absent, and how to get each."""
     absent = (scheme for scheme in EXTRAS if scheme not in plugins())
-    return {scheme: f'pip install "runtime-core[{scheme}]"' for scheme in absent}
+    return {scheme: install_command(scheme) for scheme in absent}
 
 
 def _device_json(device: Device, offer: Offer) -> dict[str, Any]:

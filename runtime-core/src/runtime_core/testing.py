@@ -17,8 +17,11 @@ class Candidate(NamedTuple):
     """A plugin's devices to test.
 
     Attributes:
-        problem: Why there are none, if there are none.
-        is_broken: Whether that is a failure, and not a missing driver or the like.
+        plugin: The plugin's scheme, such as "cpu".
+        specs: The devices to test, as `rc.device` takes them.
+        problem: If `specs` is empty, the reason.
+        is_broken: Whether the plugin has failed. False if it only lacks a driver,
+            hardware or a dependency.
     """
 
     plugin: str
@@ -28,7 +31,10 @@ class Candidate(NamedTuple):
 
 
 def candidates(cleanup: ExitStack) -> list[Candidate]:
-    """Every installed device plugin, best first. Specs last until `cleanup` ends."""
+    """Return a `Candidate` for every installed device plugin, best first.
+
+    A plugin may start a server for its devices, and stops it when `cleanup` closes.
+    """
     found = []
     for plugin in ranked_plugins():
         problem: PluginProblem | None = None
@@ -49,6 +55,6 @@ def candidates(cleanup: ExitStack) -> list[Candidate]:
 
 
 def known_failures(spec: str) -> Mapping[str, str]:
-    """The patterns of cases that a device's plugin expects to fail, with reasons."""
+    """The cases that a device's plugin expects to fail, as `{pattern: reason}`."""
     plugin = plugins().get(DeviceSpec.parse(spec).scheme)
     return dict((plugin and plugin.call("conformance_known_failures")) or {})

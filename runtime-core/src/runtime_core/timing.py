@@ -1,6 +1,7 @@
 """What a profiler needs from the core.
 
-A `Listener` hears of the `Work` that any thread issues, and reads its timestamps later.
+After `listen`, a `Listener` is given a `Work` for each command or batch that any thread
+issues, and can read its timestamps later.
 `rc.profile` and `rc.time_kernel` are written with this module.
 """
 
@@ -45,11 +46,11 @@ __all__ = [
 
 
 def footprint(graph: Graph) -> tuple[set[Any], list[Buffer]]:
-    """The devices of a graph's commands, and the held buffers that they write."""
+    """The devices that a graph uses, and the buffers from outside that it writes."""
     commands = graph._step.commands
     uses = [use for each in commands for use in each.uses]
     devices = {buffer.device for buffer, _, _ in uses}
     launches = (c.command for c in commands if isinstance(c.command, LaunchCommand))
     devices.update(launch.kernel.device for launch in launches)
-    # The function's own buffers are stand-ins, and are new in each run.
+    # Arguments and temporaries are `RecordedBuffer`s, which have no memory to restore.
     return devices, [*{b: 0 for b, _, writes in uses if writes and type(b) is Buffer}]

@@ -139,3 +139,17 @@ def test_containers_find_a_buffer_by_identity(dev):
     assert (pool.index(b), {a: 1, b: 2}[b], a in (None, 0)) == (1, 2, False)
     pool.remove(b)
     assert (a in pool, b in pool) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "hint"),
+    [
+        (lambda dev: dev.zeros(2).copy_from(1), r"buffer\.fill"),
+        (lambda dev: dev.zeros(2).copy_from(np.ones(2)), r"astype\('float32'\)"),
+        (lambda dev: dev.zeros(()).view("u1"), r"reshape\(1\)"),
+        (lambda dev: dev.zeros(3).view("f8"), "a multiple of 2 elements"),
+    ],
+)
+def test_a_hint_fits_the_mistake(dev, mistake, hint):
+    with pytest.raises(rc.ArgumentError, match=hint):
+        mistake(dev)

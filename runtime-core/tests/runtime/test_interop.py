@@ -71,7 +71,7 @@ def test_asarray_keeps_a_read_only_buffer_so(dev):
 def test_asarray_gathers_a_sharded_buffer():
     parts = rc.split([1, 2, 3], ["cpu:0", "cpu:1"])
     assert np.asarray(parts).tolist() == [1, 2, 3]
-    with pytest.raises(ValueError, match="not one memory"):
+    with pytest.raises(ValueError, match="cannot share a sharded buffer"):
         np.asarray(parts, copy=False)
 
 

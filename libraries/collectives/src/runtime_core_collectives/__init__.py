@@ -1,6 +1,8 @@
 """Collectives on sharded buffers.
 
-They are made of copies and kernels, so they run on any devices and under `rc.jit`.
+A *collective* combines or redistributes the parts of a sharded buffer, and returns a
+new sharded buffer on the same devices. Each is made of ordinary copies and kernels, so
+it runs on any devices and under `rc.jit`.
 """
 
 from __future__ import annotations
@@ -11,15 +13,16 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
-from runtime_core import ArgumentError, Buffer, Device, Sharded, kernel
+from runtime_core import ArgumentError, Buffer, Device, Sharded, Var, kernel
 from runtime_core import lang as kl
 from runtime_core.dtypes import unsigned_like
 from runtime_core.frontend import as_axis, require_equal
 
 Reduction: TypeAlias = Literal["sum", "min", "max"]
 
-# With less than this for each device, a copy's fixed cost outweighs its bytes, and a
-# tree's 2n copies beat the 2n² of a scatter and a gather. It is an estimate.
+# `all_reduce` on n devices either reduces along a tree, with 2n copies of a whole part,
+# or scatters and gathers, with 2n² copies of an n-th of it. For pieces below this size,
+# a copy's fixed cost outweighs its bytes, so the tree wins. The size is an estimate.
 _MIN_SCATTERED_NBYTES = 64 << 10
 
 
@@ -41,10 +44,17 @@ def move_columns(out: Any, to: kl.i64, x: Any, start: kl.i64) -> None:
 
 
 def all_reduce(x: Sharded, op: Reduction = "sum") -> Sharded:
-    """On each device, the elementwise reduction of all the parts.
+    """Combine the parts element by element, and give every device the result.
 
     Neighbours are combined in pairs, and those results in pairs again, so a float sum
     has the same bits on every device and in every run.
+
+    Args:
+        x: A sharded buffer whose parts all have the same shape. Its axis is ignored.
+        op: "sum", "min" or "max".
+
+    Returns:
+        Replicas with the shape of one part.
     """
     parts = _alike(x, op, "all_reduce")
     shape, nbytes = parts[0].shape, parts[0].nbytes
@@ -58,7 +68,16 @@ def all_reduce(x: Sharded, op: Reduction = "sum") -> Sharded:
 
 
 def reduce_scatter(x: Sharded, op: Reduction = "sum", axis: int = 0) -> Sharded:
-    """What `all_reduce` gives, divided among the devices as by `rc.split`."""
+    """Combine the parts elementwise, and divide the result among the devices.
+
+    Args:
+        x: A sharded buffer whose parts all have the same shape. Its axis is ignored.
+        op: "sum", "min" or "max".
+        axis: The axis along which the result is divided, as by `rc.split`.
+
+    Returns:
+        The array that `all_reduce` gives, sharded along `axis`.
+    """
     parts = _alike(x, op, "reduce_scatter")
     axis, results = as_axis(axis, parts[0].ndim), []
     pieces = [_pieces(part, axis, len(parts)) for part in parts]
@@ -69,7 +88,11 @@ def reduce_scatter(x: Sharded, op: Reduction = "sum", axis: int = 0) -> Sharded:
 
 
 def all_gather(x: Sharded) -> Sharded:
-    """On each device, the whole array."""
+    """Join the parts along `x.axis`, and give every device the whole array.
+
+    Args:
+        x: A sharded buffer that has an axis, so not one of replicas.
+    """
     _require_sharded(x, "all_gather")
     if x.axis is None:
         raise ArgumentError(
@@ -80,21 +103,33 @@ def all_gather(x: Sharded) -> Sharded:
 
 
 def broadcast(x: Sharded, root: int = 0) -> Sharded:
-    """On each device, a copy of the part with the number `root`."""
+    """Give every device a copy of one part.
+
+    Args:
+        x: A sharded buffer. Its other parts only say which devices get a copy.
+        root: The position in `x.parts` of the part to copy.
+    """
     _require_sharded(x, "broadcast")
     if not isinstance(root, Integral) or not 0 <= root < len(x.parts):
         raise ArgumentError(
             f"the root must be a part from 0 to {len(x.parts) - 1}, not {root!r}",
-            hint="under rc.jit, name such a parameter in static=",
+            hint="name that parameter in rc.jit(static=…)"
+            if isinstance(root, Var)
+            else None,
         )
     return _spread(x.parts[root].to(x.devices[root]), x.devices)
 
 
 def all_to_all(x: Sharded, axis: int = 0) -> Sharded:
-    """Each part is divided along `axis` as by `rc.split`, and device j gets piece j.
+    """Divide every part into one piece for each device, and send piece j to device j.
 
-    It joins its pieces along `x.axis`, or for replicas along `axis`. If the two differ,
-    the result is therefore the same array, sharded along `axis`.
+    Each device joins the pieces that it gets along `x.axis`, or along `axis` if `x` has
+    replicas. So if the two axes differ, the result is the same array as `x`, but
+    sharded along `axis`.
+
+    Args:
+        x: A sharded buffer.
+        axis: The axis along which each part is divided, as by `rc.split`.
     """
     _require_sharded(x, "all_to_all")
     axis = as_axis(axis, x.parts[0].ndim)
@@ -113,6 +148,7 @@ def _require_sharded(x: object, name: str) -> None:
 
 
 def _alike(x: Sharded, op: object, name: str) -> tuple[Buffer, ...]:
+    """Check the arguments of the reduction `name`, and return the parts."""
     _require_sharded(x, name)
     if op not in ("sum", "min", "max"):
         raise ArgumentError(f'the op of {name} is "sum", "min" or "max", not {op!r}')
@@ -134,7 +170,11 @@ def _on(buffer: Buffer, device: Device) -> Buffer:
 
 
 def _reduce(out: Buffer, parts: Sequence[Buffer], op: str, spread: bool) -> None:
-    """With `spread`, each pair is combined where its first lies, and else at `out`."""
+    """Reduce `parts` into `out`, as a tree of pairs.
+
+    With `spread`, each pair is combined on the device of its first part, which shares
+    out the work. Without it, every pair is combined on the device of `out`.
+    """
     if len(parts) == 1:
         out.copy_from(parts[0])
         return
@@ -149,7 +189,10 @@ def _reduce(out: Buffer, parts: Sequence[Buffer], op: str, spread: bool) -> None
 
 
 def _spread(buffer: Buffer, devices: Sequence[Device]) -> Sharded:
-    """Replicas. Each device that has one passes it on, so their number doubles."""
+    """Replicate a buffer on `devices`, one of which already has it.
+
+    Each device that has a copy passes it on, so the copies double in each round.
+    """
     copies = [buffer]
     for i, device in enumerate((d for d in devices if d is not buffer.device), 1):
         copies.append(copies[i - (1 << i.bit_length() - 1)].to(device))
@@ -158,7 +201,7 @@ def _spread(buffer: Buffer, devices: Sequence[Device]) -> Sharded:
 
 
 def _pieces(buffer: Buffer, axis: int, count: int) -> list[Buffer]:
-    """As `np.array_split`. Along the first axis they are views, and else copies."""
+    """Divide as `np.array_split` does, into views along axis 0, or else copies."""
     lengths = [(buffer.shape[axis] + count - 1 - i) // count for i in range(count)]
     pieces = []
     for start, length in _runs(lengths):
@@ -172,7 +215,7 @@ def _pieces(buffer: Buffer, axis: int, count: int) -> list[Buffer]:
 
 
 def _join(pieces: Sequence[Buffer], axis: int, device: Device) -> Buffer:
-    """As `np.concatenate`."""
+    """Concatenate pieces from any devices into a new buffer on `device`."""
     lengths = [piece.shape[axis] for piece in pieces]
     shape = _with_length(pieces[0].shape, axis, sum(lengths))
     whole = device.empty(shape, pieces[0].dtype)
@@ -185,7 +228,7 @@ def _join(pieces: Sequence[Buffer], axis: int, device: Device) -> Buffer:
 
 
 def _runs(lengths: Sequence[int]) -> Iterable[tuple[int, int]]:
-    """The start of each, with its length."""
+    """The start and the length of each of some ranges that follow each other."""
     return zip(itertools.accumulate(lengths, initial=0), lengths, strict=False)
 
 
@@ -194,7 +237,11 @@ def _with_length(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...
 
 
 def _move(out: Buffer, to: int, x: Buffer, start: int, length: int, axis: int) -> None:
-    """Copy a range along an axis, which is strided. Bits move, so any dtype works."""
+    """Copy `length` positions along `axis`, from `start` in `x` to `to` in `out`.
+
+    Such a range is strided, so a kernel copies it. The kernel sees unsigned integers,
+    so it works for dtypes that the device cannot compute with.
+    """
     rows, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     out, x = (
         each.reshape(rows, each.shape[axis] * inner).view(unsigned_like(each.dtype))

@@ -40,7 +40,10 @@ Choice: TypeAlias = SimpleNamespace
 
 
 class _Call(NamedTuple):
-    """One device's launch, which lacks only a choice. `extent` is the user's own."""
+    """The arguments of a tuned launch on one device, before a candidate is chosen.
+
+    `extent` is the grid, the function that gives it, or the shape, as the user gave it.
+    """
 
     extent: Any
     args: Sequence[Any]
@@ -50,11 +53,12 @@ class _Call(NamedTuple):
 class Tuned:
     """A kernel that is launched as `tuned[grid](…)` or `tuned.over(shape)(…)`.
 
-    The first launch with a device, argument types and sizes times each candidate, and
-    leaves the buffers as one launch of the fastest does. `rc.autotune` makes it.
+    `rc.autotune` makes it. The first launch with each combination of device, argument
+    types and sizes times every candidate, and then launches the fastest. The timing
+    runs leave no trace in the buffers. Later launches reuse the choice.
 
     Attributes:
-        choices: What has been chosen so far, by a description of the launches.
+        choices: The candidates chosen so far, each under a description of its launch.
     """
 
     def __init__(
@@ -70,7 +74,11 @@ class Tuned:
         self.choices: dict[str, Choice] = {}
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        """`grid` is a kernel's, or a function from a candidate to one."""
+        """Return a function that launches the kernel on `grid`, with the best block.
+
+        `grid` is the number of groups, or a function that takes a candidate and returns
+        that number, such as `lambda c: rc.cdiv(n, c.block)`.
+        """
         if not self._has_blocks:
             raise ArgumentError(
                 f"{self._kernel.name} has no blocks to choose from",
@@ -79,7 +87,10 @@ class Tuned:
         return MethodType(self._paths.entry, () if grid is None else grid)
 
     def over(self, shape: Any) -> Callable[..., None]:
-        """Launch one thread for each element of `shape`. Only constants are tuned."""
+        """Return a function that launches one thread for each element of `shape`.
+
+        The device chooses the block, so this needs a kernel tuned without `blocks`.
+        """
         if self._has_blocks:
             raise ArgumentError(
                 f"over() leaves the block to the device, and {self._kernel.name} has "
@@ -115,7 +126,8 @@ class Tuned:
         if sizes in known:
             return self._presets[known[sizes]]
         if is_recording():
-            # A symbolic length stands for any, so the largest that was tuned will do.
+            # A symbolic length can take any value, so use the choice for the largest
+            # sizes among those whose fixed lengths match.
             fixed = [i for i, n in enumerate(lengths) if not isinstance(n, Var)]
             if alike := [s for s in [*known] if all(s[i] == sizes[i] for i in fixed)]:
                 return self._presets[known[max(alike, key=math.prod)]]
@@ -127,7 +139,7 @@ class Tuned:
         return preset
 
     def _bind(self, call: _Call) -> Binding:
-        """The parameters, with the first candidate's constants."""
+        """Match the arguments to parameters, with the first candidate's constants."""
         kernel, constants = self._kernel.name, self._presets[0].constants
         if given := call.kwargs.keys() & constants:
             raise ArgumentError(
@@ -144,7 +156,7 @@ class Tuned:
         return binding
 
     def _recall(self, call: _Call, sizes: tuple[float, ...]) -> int:
-        """The choice that any process has stored, or else that of a new search."""
+        """The best candidate's number, from the disk cache or else by a new search."""
         search = partial(self._search, call, is_recording())
         with outside_recording():
             _, compiled = next(self._compiled(call))
@@ -225,13 +237,13 @@ def _span(length: int) -> tuple[int, int]:
 
 
 def _size_class(length: Any) -> float:
-    """The next power of two, so that a growing size is not tuned at every step."""
+    """Round up to a power of two, so that a growing size is not tuned every time."""
     most = bounds(length)[1]
     return most if most == math.inf else 1 << max(int(most) - 1, 0).bit_length()
 
 
 def _spell(value: Any) -> str:
-    """The same in every process, which a function's `repr` is not."""
+    """Like `repr`, but without a function's address, which differs by process."""
     if isinstance(value, tuple):
         return f"({', '.join(map(_spell, value))})"
     return getattr(value, "__qualname__", None) or repr(value)
@@ -286,13 +298,19 @@ def autotune(
 ) -> Any:
     """Let a kernel's launches use the fastest of some blocks and `kl.const` values.
 
-    Each combination is a candidate, with the attribute `block` and one for each
-    constant. All must compute the same. Those that do not compile are left out.
+    Use it as a decorator above `@rc.kernel`, or call it with a kernel. It returns a
+    `Tuned`. Each combination of a block and constants is a *candidate*, which has the
+    attribute `block` and an attribute for each constant. All candidates must compute
+    the same result. Those that do not compile are left out.
 
     Args:
-        constants: The values to try, by the parameter's name.
-        where: Keeps only the candidates for which it is true.
-        budget_s: About how long each candidate is timed.
+        kernel: The kernel to tune.
+        blocks: The blocks to try. With them, launch as `tuned[grid](…)`. Without them,
+            launch as `tuned.over(shape)(…)`.
+        constants: The values to try for each `kl.const` parameter, by its name. A
+            launch leaves those arguments out.
+        where: A function that takes a candidate, and returns whether to try it.
+        budget_s: About how many seconds each candidate is timed for.
     """
     options = {"blocks": blocks, "constants": constants, "where": where}
     if kernel is None:
@@ -305,13 +323,15 @@ def autotune(
     check_budget(budget_s)
     if not isinstance(constants, Mapping | None) or "block" in (constants or {}):
         raise ArgumentError(
-            "`constants` maps the names of parameters, none of them 'block', to lists"
+            "`constants` must map the names of parameters to lists of values, and "
+            "cannot have the name 'block'",
+            hint='write constants={"tile": [8, 16]}, and give blocks as blocks=[…]',
         )
     axes = {n: _as_values(v, f"constants[{n!r}]") for n, v in (constants or {}).items()}
     if blocks is not None:
         axes = {"block": _as_values(blocks, "`blocks`"), **axes}
         for block in axes["block"]:
-            kernel[1, block]  # refuses what is no block
+            kernel[1, block]  # raises if it is not a valid block
     if not axes:
         raise ArgumentError("there is nothing to tune", hint="give blocks or constants")
     combinations = itertools.product(*axes.values())

@@ -15,7 +15,7 @@ _INTERRUPTED = 130
 
 
 def add_profile_command(commands: Any) -> None:
-    """Add it to argparse's subcommands."""
+    """Add the `profile` subcommand to argparse's subparsers."""
     parser = commands.add_parser(
         "profile", help="run a script, print where its time went, and save a trace"
     )
@@ -37,14 +37,16 @@ def _profile(options: argparse.Namespace) -> int:
     from runtime_core_profiling._profile import profile
 
     script: Path = options.script
-    # The script may change the folder.
+    # The path is made absolute now, as the script may change the working directory.
     trace: Path = (options.trace or Path(f"{script.stem}.trace.json")).absolute()
     try:
         source = script.read_bytes()
     except OSError as error:
         raise ArgumentError(f"cannot read {script}: {error.strerror}") from None
     if trace.is_dir() or not os.access(trace.parent, os.W_OK | os.X_OK):
-        raise _cannot_write(trace, "it is no file in a writable folder")
+        raise _cannot_write(
+            trace, "it is a folder, or its folder is missing or read-only"
+        )
     if trace.exists() and trace.samefile(script):
         raise _cannot_write(trace, "it is the script")
     process = os.getpid()
@@ -73,7 +75,7 @@ def _run(script: Path, source: bytes, arguments: list[str]) -> int:
     sys.modules["__main__"] = main = ModuleType("__main__")
     main.__file__ = path
     sys.argv = [str(script), *arguments]
-    # The first entry is the folder of this command, unless Python was told to add none.
+    # Python has put this command's folder first, where the script expects its own.
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script))
     try:

@@ -22,16 +22,17 @@ from runtime_core_profiling._spans import Span, find_spans
 from runtime_core_profiling._table import format_table
 from runtime_core_profiling._trace import write_trace
 
-# The closest of these comparisons of two clocks counts.
+# A device's clock is compared with the host's this many times. The quickest counts.
 _CLOCK_READINGS = 4
-# A device that is busy for longer has its clock read when the profile is.
+# If a device stays busy for longer, its clock is compared when the profile is read.
 _CLOCK_PATIENCE_S = 1.0
-# Timestamps hold a device's memory until they are read. Queues are shorter than this.
+# Timestamps take up device memory until they are read, so older ones are read early.
+# No queue is this deep, so that work has finished and reading does not block.
 _MAX_UNREAD = 2048
 
 
 def _clock_offset_s(device: DeviceState, timeout_s: float | None) -> float | None:
-    """What turns a device's times into the host's. None if it stays busy."""
+    """What to add to a device's times to get the host's. None on a time-out."""
     readings = []
     for _ in range(_CLOCK_READINGS):
         before_s = time.perf_counter()
@@ -46,14 +47,14 @@ def _clock_offset_s(device: DeviceState, timeout_s: float | None) -> float | Non
 
 
 class _Collector:
-    """Listens for a profile."""
+    """The listener that collects a profile's work, and each device's clock offset."""
 
     def __init__(self) -> None:
         self.works: list[Work] = []
         self.offsets_s: dict[DeviceState | None, float | None] = {None: 0.0}
 
     def expect(self, devices: Iterable[DeviceState]) -> bool:
-        # Not at the end, when a script may already have stopped its server.
+        # Compare clocks now. By the profile's end, a remote server may have stopped.
         for device in devices:
             if device not in self.offsets_s:
                 self.offsets_s[device] = None
@@ -64,7 +65,7 @@ class _Collector:
     def hear(self, work: Work) -> None:
         self.works.append(work)
         if len(self.works) > _MAX_UNREAD:
-            with suppress(DeviceLost):  # the profile meets it again, and warns
+            with suppress(DeviceLost):  # `Profile._wait` gets it again, and warns
                 self.works[-_MAX_UNREAD].wait()
 
     def compiling(
@@ -74,9 +75,10 @@ class _Collector:
 
 
 class Profile:
-    """What `rc.profile()` has recorded. Printing it gives a table.
+    """The commands that ran inside a `with rc.profile()` block, with their times.
 
-    It may be read inside its block too, and then waits for the work so far.
+    Printing it gives a table with a row for each name and device. You may also read it
+    inside the block, which waits for the commands that have been issued so far.
     """
 
     def __init__(self) -> None:
@@ -88,7 +90,7 @@ class Profile:
 
     @property
     def spans(self) -> list[Span]:
-        """The commands, in the order in which they were issued."""
+        """A `Span` for each command, in the order in which they were issued."""
         with self._lock:
             self._wait()
             if self._spans[0] != len(self._ended):
@@ -96,7 +98,10 @@ class Profile:
             return list(self._spans[1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a trace for Perfetto or Chrome, in the Trace Event format."""
+        """Write a JSON trace that Perfetto and `chrome://tracing` open.
+
+        It is in the Trace Event format. An existing file is replaced atomically.
+        """
         write_trace(self.spans, path)
 
     def __str__(self) -> str:
@@ -137,7 +142,9 @@ class Profile:
 def profile() -> Iterator[Profile]:
     """Time every command that any thread issues inside a `with` block.
 
-    The end of the block waits for those commands, unless it raises.
+    `with rc.profile() as profile:` gives a `Profile`. It covers eager and replayed
+    commands on all devices. The end of the block waits for those commands, unless an
+    exception ends it.
     """
     refuse_while_recording("a profile", "put the block around the jitted call")
     own = Profile()

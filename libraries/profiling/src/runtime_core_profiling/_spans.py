@@ -1,4 +1,4 @@
-"""From timed work to spans on one clock, with the hazards between them."""
+"""Turning timed work into spans on one clock, and finding their dependencies."""
 
 from __future__ import annotations
 
@@ -23,15 +23,20 @@ class Span:
     """One run of one command. A copy over a network has one at each end.
 
     Attributes:
+        name: The name of the kernel or the host function. For the rest, the kind.
         kind: "kernel", "copy", "fill", "upload", "download" or "host call".
-        start_s: From the start of the profile, as is `end_s`.
-        shapes: Each buffer's, such as "float32[2, 3]".
-        nbytes: What it copies or fills, or the size of the buffers of a kernel.
-        after: The positions in `Profile.spans` of those that it had to follow.
-        graph: The jitted function that was replayed. None for an eager command, as are
-            the next two.
-        command: Its number in `explain()`.
-        replay: Counts the batches that the profile has seen, from 0.
+        device: The name of the device that ran it, or "host" for a host call.
+        queue: The name of the queue on that device.
+        start_s: When it started, in seconds from the start of the profile.
+        end_s: When it ended, on the same clock.
+        shapes: The dtype and shape of each buffer, such as "float32[2, 3]".
+        nbytes: The bytes that it copied or filled. For a kernel, the whole size of the
+            buffers that it can read or write.
+        after: The positions in `Profile.spans` of the commands that it had to follow.
+        graph: The name of the jitted function that was replayed. None if it was eager.
+        command: Its number in that function's `explain()`. None if it was eager.
+        replay: The number of its batch, among all that the profile has seen, from 0.
+            None if it was eager.
     """
 
     name: str
@@ -49,6 +54,7 @@ class Span:
 
     @property
     def duration_s(self) -> float:
+        """How many seconds it ran for."""
         return self.end_s - self.start_s
 
 
@@ -57,9 +63,12 @@ def find_spans(
     shifts_s: Mapping[DeviceState | None, float],
     finds_hazards: bool,
 ) -> list[Span]:
-    """`shifts_s` turn each device's times, and under None the host's, into a span's.
+    """The spans of finished work, in the order in which it was issued.
 
-    Most of the time goes into the hazards. Without them, `after` is incomplete.
+    Args:
+        shifts_s: What to add to each device's times. The key None is the host.
+        finds_hazards: Whether to complete each span's `after`, which takes most of the
+            time. A table does not need it.
     """
     commands: list[tuple[Done, Origin | None, int | None]] = []
     replays = itertools.count()

@@ -22,17 +22,21 @@ def check_budget(budget_s: Any) -> None:
 def time_kernel(
     launch: Callable[..., object], /, *args: Any, budget_s: float = 0.1, **kwargs: Any
 ) -> float:
-    """The median seconds that the device takes for `launch(*args, **kwargs)`.
+    """Return the median seconds that the device takes for `launch(*args, **kwargs)`.
 
-    Neither compiling, a first run nor the host's own time counts. Every run finds the
-    buffers as they were at the call, and so does the caller afterwards.
+    The time is on the device's own clock, and leaves out compiling, the first run and
+    the host's time. The buffers that the launch writes are restored after every run,
+    so each run gets the same input and your data is unchanged. The device needs memory
+    for a copy of those buffers.
 
     Args:
-        launch: Such as `kernel[grid, block]`, or any function that `rc.jit` can record.
-        budget_s: It runs for about this long, but 3 to 1,000 times.
+        launch: A launcher such as `kernel[grid, block]` or `kernel.over(shape)`, or any
+            function that `rc.jit` can record.
+        budget_s: About how many seconds to repeat it for. It is timed at least 3 and
+            at most 1,000 times.
 
     Raises:
-        KernelFault: It has faulted, or an earlier kernel on its devices has.
+        KernelFault: The launch has faulted, or an earlier kernel on its devices has.
     """
     refuse_while_recording("timing a kernel", "time it outside the jitted function")
     check_budget(budget_s)

@@ -1,5 +1,8 @@
-"""A profile in the Trace Event format: a process for each device, a thread for each
-queue, and a flow for each dependency."""
+"""Writing a profile in the Trace Event format.
+
+In that format's terms, each device is a process, each queue is a thread, each span is a
+slice, and each dependency is a flow, which viewers draw as an arrow.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _DETAILS = ("shapes", "nbytes", "graph", "command", "replay")
 
 
 def write_trace(spans: Sequence[Span], path: str | os.PathLike[str]) -> None:
-    """Each event gets a line of its own."""
+    """Replace the file at `path` with a trace that has one event on each line."""
     events = ",\n".join(map(json.dumps, _events(spans)))
     text = f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}\n]}}\n'
     with replacing(Path(os.fsdecode(path))) as file:
@@ -26,8 +29,8 @@ def write_trace(spans: Sequence[Span], path: str | os.PathLike[str]) -> None:
 
 
 def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
-    # Whole nanoseconds from 0 on, as viewers drop a slice that is earlier, or that
-    # overlaps its neighbour by a rounding error.
+    # Times are whole nanoseconds and never negative, because viewers drop a slice that
+    # starts before 0, or that overlaps its neighbour by a rounding error.
     zero_s = min([0.0, *(span.start_s for span in spans)])
     times_ns = [
         (round((s.start_s - zero_s) * 1e9), round((s.end_s - zero_s) * 1e9))
@@ -72,7 +75,7 @@ def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
 def _find_tracks(
     spans: Sequence[Span], times_ns: Sequence[tuple[int, int]]
 ) -> list[tuple[str, str, int]]:
-    """Each span's device, queue and lane. A queue's commands that overlap need more."""
+    """Each span's device, queue and lane. Overlapping spans get different lanes."""
     ends: dict[tuple[str, str], list[int]] = defaultdict(list)
     tracks = {}
     for i in sorted(range(len(spans)), key=times_ns.__getitem__):
@@ -85,7 +88,11 @@ def _find_tracks(
 
 
 def _arrow(source: tuple[int, int], target: tuple[int, int]) -> tuple[int, int]:
-    """A flow joins the slices that enclose its ends, and must not run backwards."""
+    """The times at which the arrow between two slices starts and ends.
+
+    A viewer attaches each end to the slice that contains its time, and the arrow must
+    not run backwards.
+    """
     start, end = sum(source) // 2, sum(target) // 2
     low, high = max(source[0], target[0]), min(source[1], target[1])
     return (low, high - 1) if start >= end and low < high else (start, end)

@@ -18,13 +18,20 @@ READ_HINT = "return the buffer and read it outside, or use rc.host_call"
 
 
 class DeviceArray:
-    """What has contents that `==` and `bool` cannot see, so that they raise."""
+    """A base class that makes `==`, `in` and `bool` raise a helpful error.
+
+    The contents are on a device, so Python's default answers would be silently wrong.
+    """
 
     __slots__ = ()
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
-        """Where a container searches its items, as for `in`, this is `is`."""
+        """Refuse to compare contents, but compare by identity for a container.
+
+        `buffer in some_list` and `some_list.index(buffer)` also call this, and must
+        work. The caller's present bytecode tells them from a written `==`.
+        """
         if other is self:
             return True
         frame = sys._getframe(1)

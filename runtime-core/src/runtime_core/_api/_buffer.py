@@ -42,9 +42,15 @@ if TYPE_CHECKING:
 
 
 class Buffer(BufferBase, DeviceArray):
-    """A C-contiguous view of device memory. A `Device` makes them.
+    """A C-contiguous array in a device's memory.
 
-    Views share memory, which lives for as long as any of them or queued work needs it.
+    Make one with `Device.empty`, `Device.zeros`, `Device.array` or `rc.from_dlpack`.
+    Indexing, `reshape` and `view` give views, which share the memory. The memory lives
+    for as long as any view or any queued work needs it.
+
+    A buffer has no arithmetic: compute with kernels, and read the result with `numpy`.
+    Other libraries can share its memory through DLPack. Pickling or copying a buffer
+    copies its contents, so two views no longer share memory afterwards.
     """
 
     __slots__ = ()
@@ -56,15 +62,25 @@ class Buffer(BufferBase, DeviceArray):
             """The device that has the memory."""
 
     def numpy(self) -> NDArray[Any]:
-        """Wait for the device, and return a copy of the contents."""
+        """Wait for the device, and return a copy of the contents.
+
+        Raises:
+            KernelFault: A kernel has faulted that this thread launched, or that may
+                have affected the contents.
+            CaptureError: A jitted function is being recorded.
+        """
         refuse_while_recording("reading a buffer to the host", READ_HINT)
         return download(self)
 
     def copy_from(self, source: Any) -> None:
         """Overwrite the contents from a buffer on any device, or from the host.
 
-        The shape must be the same, and so must the dtype of a buffer or an array.
-        Host data is read before this returns.
+        Host data is read before this returns, so you may change it afterwards.
+
+        Args:
+            source: A buffer or an array with this buffer's shape and dtype, or nested
+                lists of that shape, which are converted. It may overlap this buffer,
+                and is never broadcast.
         """
         if isinstance(source, Buffer):
             submit(self._copy_command(source))
@@ -83,17 +99,20 @@ class Buffer(BufferBase, DeviceArray):
         upload(self, array)
 
     def fill(self, value: Any) -> None:
-        """Set every element to one number."""
+        """Set every element to the number `value`, converted to the buffer's dtype."""
         submit(self._fill_command(value))
 
     def to(self, device: Device | str) -> Buffer:
-        """A copy on `device`, even if that is this buffer's own."""
+        """Return a copy on `device`. It is a copy even on the buffer's own device."""
         copy: Buffer = registry.find(device).empty(self.shape, self.dtype)
         submit(CopyCommand(copy, self))
         return copy
 
     def reshape(self, *shape: Any) -> Buffer:
-        """A view with another shape, in which one length may be -1."""
+        """Return a view with another shape and the same number of elements.
+
+        Give the lengths separately or as one tuple. One may be -1, to infer it.
+        """
         wanted = shape[0] if len(shape) == 1 else shape
         shape = reshaped(self.shape, wanted)
         if any_free(*shape):
@@ -101,7 +120,11 @@ class Buffer(BufferBase, DeviceArray):
         return self._derive(0, shape, self.dtype)
 
     def view(self, dtype: Any) -> Buffer:
-        """The same bytes as another dtype. The last axis makes up for the width."""
+        """Return a view of the same bytes as another dtype.
+
+        If the dtypes differ in size, the length of the last axis changes to match. The
+        buffer must start at an address that is aligned for the new dtype.
+        """
         dtype = as_dtype(dtype)
         shape, new = reinterpreted(self.shape, self.dtype, dtype), dtype.itemsize
         if new > self.dtype.itemsize:
@@ -113,9 +136,11 @@ class Buffer(BufferBase, DeviceArray):
         return self._derive(0, shape, dtype)
 
     def __getitem__(self, key: Any) -> Buffer:
-        """A view, by leading indices and at most one slice after them.
+        """Return a view, such as `b[i]`, `b[i:j]` or `b[i, j:k]`.
 
-        With an `rc.Var` of your own in `key` it is an `rc.Placeholder`, for a schedule.
+        Views are contiguous, so the key is leading indices and then at most one slice,
+        with a step of 1. If it contains an `rc.Var` that you made, the result is an
+        `rc.Placeholder`, for use in a schedule.
         """
         first, shape = indexed(self.shape, key)
         if any_free(first, *shape):
@@ -167,7 +192,7 @@ class Buffer(BufferBase, DeviceArray):
         return self.device._dlpack_device()
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        """Its contents and its device's name. Views no longer share their memory."""
+        """Pickle the contents and the device's name."""
         return type(self.device).array, (self.device, self.numpy())
 
     def __copy__(self) -> Buffer:
@@ -215,7 +240,8 @@ class Buffer(BufferBase, DeviceArray):
         if as_dtype(dtype) != self.dtype:
             raise ArgumentError(
                 f"cannot copy {dtype} into a buffer of {self.dtype}",
-                hint="convert with astype() on the host, or with a kernel",
+                hint=f"convert an array with astype('{self.dtype}'), or a buffer with "
+                "a kernel",
             )
 
     def _require_shape(self, shape: Shape) -> None:
@@ -244,7 +270,10 @@ class Buffer(BufferBase, DeviceArray):
 
 
 class RecordedBuffer(Buffer):
-    """A buffer that means something only in the recording that is under way."""
+    """A buffer that is valid only while its jitted function is being recorded.
+
+    It is an argument, a temporary, or a view whose position or shape is symbolic.
+    """
 
     __slots__ = ("_recorder",)
 
@@ -274,7 +303,9 @@ class RecordedBuffer(Buffer):
 def _wrong_shape(given: Shape, own: Shape) -> Error:
     return ArgumentError(
         f"cannot copy the shape {given} into a buffer of shape {own}",
-        hint="reshape or slice one of them",
+        hint="reshape or slice one of them"
+        if given
+        else "to set every element to one number, use buffer.fill(number)",
     )
 
 

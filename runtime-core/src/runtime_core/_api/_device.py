@@ -36,9 +36,10 @@ _LONGEST_WAIT_S = 1e9
 
 
 class Device(DeviceState):
-    """Memory and one in-order queue, which all threads share. `rc.device` opens one.
+    """A device: its memory, and one queue that runs commands in order.
 
-    Work is asynchronous: a call may return before its effect is complete.
+    Open one with `rc.device`. All threads share the queue. Work is asynchronous: a
+    launch, copy or fill may return before it has run, and reading a result waits.
     """
 
     def __init__(self, name: str, driver: Driver) -> None:
@@ -47,11 +48,22 @@ class Device(DeviceState):
 
     @property
     def driver(self) -> Driver:
-        """For a plugin that forwards work to this device. It checks no argument."""
+        """The device's `Driver`, for a plugin that forwards work to this device.
+
+        A driver does not check its arguments, so programs should not call it.
+        """
         return self._driver
 
     def empty(self, shape: Any, dtype: Any = np.float32) -> Buffer:
-        """A buffer with unspecified contents."""
+        """Return a new buffer whose contents are unspecified.
+
+        Args:
+            shape: A length, or a sequence of up to 32 lengths.
+            dtype: A bool, integer or float type, in any form that `np.dtype` takes.
+
+        Raises:
+            OutOfMemory: The device has too little memory, even with its cache emptied.
+        """
         shape = as_shape(shape)
         kind = self._kind(as_dtype(dtype), len(shape))
         nbytes = math.prod(shape) * kind.dtype.itemsize
@@ -64,13 +76,19 @@ class Device(DeviceState):
         return whole_buffer(self._allocator.allocate(int(nbytes)), kind, nbytes, shape)
 
     def zeros(self, shape: Any, dtype: Any = np.float32) -> Buffer:
-        """A buffer of zeros."""
+        """Return a new buffer of zeros. The arguments are those of `empty`."""
         buffer = self.empty(shape, dtype)
         buffer.fill(0)
         return buffer
 
     def array(self, array_like: Any, dtype: Any = None) -> Buffer:
-        """A copy of anything that NumPy takes, with any strides or byte order."""
+        """Return a new buffer that holds a copy of some data.
+
+        Args:
+            array_like: Real numbers in any form that `np.asarray` takes, a buffer, or
+                another library's array on the host. Any strides or byte order will do.
+            dtype: The dtype to convert to. By default, the one that NumPy would choose.
+        """
         dtype = None if dtype is None else as_dtype(dtype)
         if isinstance(array_like, Buffer) and (
             dtype is None or dtype == array_like.dtype
@@ -82,7 +100,10 @@ class Device(DeviceState):
         return buffer
 
     def synchronize(self) -> None:
-        """Wait for all queued work. In a jitted function, each call waits at its end.
+        """Wait for all queued work, from every thread.
+
+        Inside a jitted function, the wait is moved to the end of each call of that
+        function.
 
         Raises:
             KernelFault: A kernel has faulted that this thread launched, or whose
@@ -95,7 +116,7 @@ class Device(DeviceState):
             self._after_wait()
 
     def event(self) -> Event:
-        """Mark the present end of the queue."""
+        """Return an `Event` that marks the present end of the queue."""
         refuse_while_recording("an event", "place events around the jitted call")
         return Event(self)
 
@@ -107,13 +128,26 @@ class Device(DeviceState):
         reads: tuple[int, ...] | None = None,
         writes: tuple[int, ...] | None = None,
     ) -> Kernel:
-        """The kernel `name` from text in `capabilities.source_language`.
+        """Compile a kernel that is written in the device's own language.
 
-        It has no bounds checks. `reads` and `writes` are the positions of the buffer
-        arguments that it may read and write; by default, all of them.
+        Launch the result as `kernel[grid, block](…)`, with positional arguments. It has
+        no bounds checks.
+
+        Args:
+            text: Source code in `capabilities.source_language`.
+            name: The name of the kernel's function in `text`.
+            reads: The positions of the buffer arguments that it may read. By default,
+                all of them.
+            writes: The positions of those that it may write. By default, all of them.
+
+        Raises:
+            CompileError: The text does not compile.
         """
         if not isinstance(text, str) or not isinstance(name, str):
-            raise ArgumentError("compile_source takes the text and the name as str")
+            raise ArgumentError(
+                "compile_source takes the text and the name as str",
+                hint="for source in a file, pass Path(file).read_text()",
+            )
         module = self._driver.compile_source(text, name)
         return SourceKernel(name, self, module, reads, writes)
 
@@ -145,7 +179,8 @@ def _largest(nbytes: int | Var, shape: Shape) -> int:
     if isinstance(nbytes, Var) and isinstance(most, float):
         example = ", ".join(f'"{name}": (0, 4096)' for name in nbytes._parameters())
         raise CaptureError(
-            f"a buffer of shape {shape} is allocated at its largest, which is unknown",
+            f"a buffer of shape {shape} has no upper limit on its size, and a "
+            "recording must reserve memory for its largest size",
             at=caller(),
             hint=f"give limits, as in rc.jit(bounds={{{example}}}), or record once "
             f"for each value with static={nbytes._parameters()!r}",
@@ -162,7 +197,11 @@ def _as_timeout(timeout_s: Any) -> float | None:
 
 
 def _wait_for_fault(deadline: float | None, timeout_s: Any, faults: Faults) -> None:
-    # A later kernel may be writing the record, so it is read at the queue's end.
+    """Wait for the whole queue, after a wait for an event has seen a fault.
+
+    A later kernel may still be writing to the fault record, so it can be read in full
+    only when the queue is empty.
+    """
     if deadline is not None:
         if not faults.driver.mark().wait(max(0.0, deadline - time.monotonic())):
             raise WaitTimeout(
@@ -174,7 +213,11 @@ def _wait_for_fault(deadline: float | None, timeout_s: Any, faults: Faults) -> N
 
 
 class Event:
-    """A mark in a device's queue."""
+    """A mark in a device's queue, which `Device.event` makes.
+
+    Use it to wait for part of the queued work, to wait with a time-out, or to measure
+    time on the device's clock.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -186,6 +229,7 @@ class Event:
 
     @property
     def device(self) -> Device:
+        """The device whose queue it marks."""
         return self._device
 
     def done(self) -> bool:
@@ -195,10 +239,13 @@ class Event:
     def wait(self, timeout_s: float | None = None) -> None:
         """Block until all work before the mark has finished.
 
+        Args:
+            timeout_s: The most seconds to wait. By default there is no limit.
+
         Raises:
             WaitTimeout: Time ran out. The work goes on.
-            KernelFault: A kernel that this thread launched has faulted, here or on a
-                device whose data has come here.
+            KernelFault: A kernel has faulted that was launched by this thread or by the
+                one that made the event, or whose results either has used.
         """
         device, start = self._device, time.monotonic()
         limit_s = _as_timeout(timeout_s)

@@ -1,4 +1,4 @@
-"""Opening devices by name."""
+"""Opening devices by name, listing them, and choosing one for a DLPack import."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from runtime_core._device import _dlpack
 from runtime_core._device._state import registry
 from runtime_core.backend import DeviceSpec, Driver
 
-# The extras that install our own plugins, for hints alone.
+# The pip extras that install our own plugins. They are used only in hints.
 EXTRAS = ("cpu", "cuda", "emu", "opencl", "remote")
 
 _devices: dict[str, Device] = registry.by_name
@@ -35,10 +35,15 @@ os.register_at_fork(
 
 
 def find_device(spec: str | Device | None = None) -> Device:
-    """The device of a spec such as "cpu" or "cpu:1". There is one object for each.
+    """Open a device, or return it if it is already open.
 
-    A lost device whose plugin can open it again is replaced by a fresh object.
-    With no spec: that of `$RUNTIME_CORE_DEVICE`, else the best available.
+    All specs of one device give the same object. The exception is a lost device that
+    its plugin can open again, which is replaced by a new object.
+
+    Args:
+        spec: A name such as "cpu", "cpu:1" or "remote://host:port", or a `Device`,
+            which is returned as it is. By default, `$RUNTIME_CORE_DEVICE` if that is
+            set, and otherwise the best available device.
 
     Raises:
         ArgumentError: The spec is malformed.
@@ -54,7 +59,7 @@ def find_device(spec: str | Device | None = None) -> Device:
         return found
     parsed = DeviceSpec.parse(spec)
     name = str(parsed)
-    # Another device may be slow to open, and one that is open need not wait for it.
+    # Look again before taking the lock, which a device that is slow to open may hold.
     if found := _current(name):
         return found
     with _lock, outside_recording():
@@ -91,18 +96,21 @@ def _default_device() -> Device:
         raise
 
 
+def install_command(extra: str) -> str:
+    """The command that installs one of `EXTRAS`."""
+    return f'pip install "runtime-core[{extra}]"'
+
+
 def _open(spec: DeviceSpec) -> Driver:
     plugin = plugins(spec.scheme).get(spec.scheme)
     if plugin is None or not plugin.load().has_devices:
-        install = f'pip install "runtime-core[{spec.scheme}]"; ' * (
-            spec.scheme in EXTRAS
-        )
+        install = f"{install_command(spec.scheme)}; " if spec.scheme in EXTRAS else ""
         raise DeviceUnavailable(
             f"no installed plugin provides the device {spec.scheme!r}",
             hint=f"{install}installed: "
             + (", ".join(sorted(p.scheme for p in ranked_plugins())) or "none"),
         )
-    # A thread that the driver starts inherits the mode.
+    # Threads that the driver starts inherit this thread's float mode.
     driver = keeping_subnormals(plugin.call)("open_device", spec=spec)
     if not isinstance(driver, Driver):
         raise plugin.diagnose(TypeError(f"open_device returned {driver!r}"))
@@ -118,6 +126,7 @@ class Offer(NamedTuple):
 
 
 def offer(plugin: Plugin) -> Offer:
+    """Open every device that a plugin lists. Its errors are returned, not raised."""
     devices, errors = [], []
     try:
         specs = plugin.call("list_devices")
@@ -134,7 +143,7 @@ def offer(plugin: Plugin) -> Offer:
 
 
 def _usable(offer: Offer) -> list[Device]:
-    """The devices of an offer. A broken plugin is not passed over in silence."""
+    """The devices of an offer, with a warning if its plugin is broken."""
     if offer.problem and offer.problem.status == "broken":
         warnings.warn(str(offer.problem), RuntimeWarning, stacklevel=2)
     return offer.devices
@@ -153,7 +162,11 @@ def offers() -> list[Offer]:
 
 
 def list_devices() -> list[Device]:
-    """The available devices, best first. `runtime-core devices` explains the rest."""
+    """Open all available devices, and return them with the best first.
+
+    A broken plugin is skipped with a warning. The command `runtime-core devices` says
+    why a plugin has no devices.
+    """
     return [device for each in offers() for device in _usable(each)]
 
 
@@ -166,15 +179,25 @@ def _best_device() -> Device:
         problems.append(f"\n  {each.problem.message}" if each.problem else "")
     raise DeviceUnavailable(
         "no device is available" + "".join(problems),
-        hint=f'pip install "runtime-core[{EXTRAS[0]}]"',
+        hint=install_command("cpu"),
     )
 
 
 def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
-    """A buffer that shares the memory of an array from another library.
+    """Return a buffer that shares the memory of another library's array.
 
-    It is on `device`, else on the best one that can use that memory. Other libraries
-    do not know our queue: wait before you touch what a kernel uses.
+    The buffer keeps the memory alive, and is read-only if the array is. The other
+    library does not know about the device's queue, so wait for the device before you
+    touch an array that queued work uses.
+
+    Args:
+        source: A contiguous array that supports DLPack, such as NumPy's or PyTorch's.
+        device: The buffer's device. By default, `rc.device()` if that can use the
+            memory, and otherwise the best device that can.
+
+    Raises:
+        ArgumentError: The array cannot be shared, or the device cannot use its memory.
+        CaptureError: A jitted function is being recorded.
     """
     if isinstance(source, Buffer) and (
         device is None or find_device(device) is source.device
@@ -183,7 +206,7 @@ def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
     if not hasattr(source, "__dlpack__") or not hasattr(source, "__dlpack_device__"):
         raise ExchangeError(
             f"a {type(source).__name__} does not support DLPack",
-            hint="copy it with device.array(…)",
+            hint="make a NumPy array of it, or copy its numbers with device.array(…)",
         )
     place = _dlpack.place_of(source)
 
@@ -197,7 +220,8 @@ def from_dlpack(source: Any, device: str | Device | None = None) -> Buffer:
         refusal = f"{chosen.name} cannot" if device else "no available device can"
         raise ExchangeError(
             f"{refusal} use the memory of DLPack device {place}",
-            hint="copy it through the host, with device.array(…)",
+            hint="copy it with device.array(…), after moving it to the host if it is "
+            "elsewhere",
         )
     refuse_while_recording("a DLPack import", "import outside, and pass the buffer in")
     return chosen._share(_dlpack.consume(source, chosen._driver.dlpack_stream()))

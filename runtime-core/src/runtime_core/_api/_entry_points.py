@@ -17,7 +17,7 @@ _Reader = Callable[[str], str | None]
 
 
 class EntryPoint(NamedTuple):
-    """`package` is the name and the version of the distribution that has it."""
+    """One entry point. `package` is its distribution's name and version."""
 
     name: str
     module: str
@@ -30,7 +30,7 @@ class EntryPoint(NamedTuple):
 
 
 def entry_points(group: str) -> Iterator[EntryPoint]:
-    """One package's bad metadata costs only its own entry points, with a warning."""
+    """A group's entry points. A package with bad metadata only causes a warning."""
     seen = set()
     for place, read in _packages():
         try:
@@ -51,9 +51,11 @@ def entry_points(group: str) -> Iterator[EntryPoint]:
 
 
 def _packages() -> Iterator[tuple[object, _Reader]]:
-    """Importing importlib_metadata takes a fifth of a start, so it gets the rare cases.
+    """Where each installed package's metadata is, and a function that reads it.
 
-    Those are archives and eggs on the path, and finders that know more packages.
+    Importing importlib_metadata would take a fifth of the start-up time, so plain
+    folders are listed here. That library handles the rare cases: archives and eggs on
+    the path, and import hooks that provide further packages.
     """
     folders = [entry or "." for entry in sys.path if isinstance(entry, str)]
     has_archive = any(os.path.isfile(f) or f.endswith(".egg") for f in folders)

@@ -14,18 +14,27 @@ from runtime_core._commands._recording import submit
 def host_call(
     fn: Callable[..., object], *args: Any, writes: Buffer | Iterable[Buffer] = ()
 ) -> None:
-    """Call `fn` after the work before it, in every replay of a jitted function.
+    """Call a Python function once the work that was queued before it has finished.
 
-    `fn` runs on the calling thread, with no lock held, and its result is ignored. Each
-    buffer among `args` arrives as a NumPy array of its own, which is read-only unless
-    the buffer is in `writes`; symbolic numbers arrive with their values. A pending
-    `KernelFault` is raised instead of calling `fn`.
+    Inside a jitted function, ordinary Python runs only while it is recorded, but `fn`
+    is called in every replay. It runs on the calling thread, with no lock held, and its
+    result is ignored.
+
+    Args:
+        fn: The function to call.
+        *args: Its arguments. A buffer arrives as a NumPy array with a copy of its
+            contents, and a symbolic number arrives as its value.
+        writes: The buffers among `args` that `fn` changes. Their arrays are copied back
+            afterwards. The other arrays are read-only.
+
+    Raises:
+        KernelFault: An earlier kernel has faulted. `fn` is then not called.
     """
     submit(host_call_command(fn, args, writes))
 
 
 def as_several(writes: Any) -> list[Any]:
-    """A host call's `writes`, which may be one buffer."""
+    """A host call's `writes` as a list, even if it was given as one buffer."""
     is_several = isinstance(writes, Iterable) and not isinstance(writes, Buffer)
     return list(writes) if is_several else [writes]
 
@@ -33,6 +42,7 @@ def as_several(writes: Any) -> list[Any]:
 def host_call_command(
     fn: Callable[..., object], args: tuple[Any, ...], writes: Any
 ) -> HostCallCommand:
+    """Validate the arguments of `host_call`, and make its command."""
     if not callable(fn):
         raise ArgumentError(f"host_call needs a function, not {type(fn).__name__}")
     buffers = [i for i, arg in enumerate(args) if isinstance(arg, Buffer)]

@@ -50,21 +50,21 @@ def _as_numpy(data: Any) -> NDArray[Any]:
         return np.asarray(data)
     if thread.recorder:
         raise CaptureError(
-            f"a {type(data).__name__} may change unseen, so a replay would upload "
-            "stale contents",
+            f"a {type(data).__name__} cannot be uploaded in a jitted function: if it "
+            "changed, a replay would still upload the stale contents",
             at=caller(),
             hint="upload it outside, or share it with rc.from_dlpack, and pass the "
             "buffer in",
         )
     if hasattr(data, "__array__"):
-        # A library may refuse this for the dtypes that NumPy itself lacks.
+        # This fails for a dtype that NumPy lacks, such as bfloat16. DLPack has those.
         with suppress(TypeError):
             return np.asarray(data)
     return _dlpack.read(data)
 
 
 def _require_numbers(array: NDArray[Any]) -> None:
-    """NumPy would read None as NaN, parse text, and drop imaginary parts."""
+    """Refuse what NumPy would silently convert: None, text and complex numbers."""
     if array.dtype.kind in "cmMSUT":
         raise TypeError(f"{array.dtype} does not hold real numbers")
     if array.dtype.kind == "O":

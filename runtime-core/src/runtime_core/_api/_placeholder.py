@@ -25,19 +25,22 @@ from runtime_core.dtypes import DType, as_dtype
 if TYPE_CHECKING:
     from runtime_core._api._device import Device
 
-# The name of a method of `Buffer` that gives a view, and its argument.
+# One way to take a view: the name of a method of `Buffer`, and its argument.
 ViewOp: TypeAlias = tuple[str, Any]
 
 
 class Placeholder(DeviceArray):
     """Stands for a buffer in a schedule. It never holds memory itself.
 
-    Each run takes its buffer from `values`, or allocates one at its first write. Its
-    views are those of a `Buffer`, and may depend on `Var`s, as its shape may.
+    `rc.run_schedule` takes the placeholder's buffer from `values`, or else allocates
+    one when an item first writes to it. A placeholder has the same views as a `Buffer`.
+    Its shape and its views may depend on `rc.Var`s.
 
     Args:
-        device: By default, `rc.device()`.
-        name: For messages.
+        shape: A length, or a sequence of lengths.
+        dtype: The dtype of the elements.
+        device: The buffer's device. By default, `rc.device()`.
+        name: A name to show in error messages.
     """
 
     __slots__ = ("_base", "_device", "_dtype", "_name", "_ops", "_shape")
@@ -55,50 +58,56 @@ class Placeholder(DeviceArray):
         check_empty(self._shape)
         self._device: Device = registry.find(device)
         self._name = str(name)
-        # A view is made again in each run, by applying these to its base.
+        # For a view: each run applies `_ops` to the buffer that `_base` stands for.
         self._base: Placeholder | BufferBase | None = None
         self._ops: tuple[ViewOp, ...] = ()
 
     @property
     def device(self) -> Device:
+        """The device that has the buffer."""
         return self._device
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         return self._dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The length of each axis, as an integer or an `rc.Var`."""
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
     def size(self) -> Any:
+        """The number of elements, which is symbolic if the shape is."""
         return math.prod(self._shape)
 
     @property
     def nbytes(self) -> Any:
+        """The size of all elements in bytes, which is symbolic if the shape is."""
         return self.size * self._dtype.itemsize
 
     def reshape(self, *shape: Any) -> Placeholder:
-        """A view with another shape, in which one length may be -1."""
+        """Return a view with another shape, as `Buffer.reshape` does."""
         wanted = as_lengths(shape[0] if len(shape) == 1 else shape, "a length")
         return self._view(reshaped(self._shape, wanted), ("reshape", wanted))
 
     def view(self, dtype: Any) -> Placeholder:
-        """The same bytes as another dtype. The last axis makes up for the width."""
+        """Return a view of the same bytes as another dtype, as `Buffer.view` does."""
         dtype = as_dtype(dtype)
         shape = reinterpreted(self._shape, self._dtype, dtype)
         return self._view(shape, ("view", dtype), dtype)
 
     def __getitem__(self, key: Any) -> Placeholder:
-        """A view, by leading indices and at most one slice after them."""
+        """Return a view, by leading indices and at most one slice after them."""
         return self._view(indexed(self._shape, key)[1], ("__getitem__", key))
 
-    # Python would iterate by indexing, which a symbolic length never ends.
+    # Python would otherwise iterate by indexing, and never stop on a symbolic length.
     __iter__ = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
@@ -122,7 +131,7 @@ class Placeholder(DeviceArray):
 
 
 def placeholder_for(buffer: BufferBase) -> Placeholder:
-    """Stands for a buffer that exists, so that its views can wait for variables."""
+    """A placeholder for an existing buffer, whose views may then depend on `Var`s."""
     placeholder = Placeholder(buffer.shape, buffer.dtype, cast("Device", buffer.device))
     placeholder._base = buffer
     return placeholder

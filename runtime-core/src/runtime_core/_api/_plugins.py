@@ -19,7 +19,7 @@ _plugins: dict[str, Plugin] = {}
 
 
 class PluginProblem(DeviceUnavailable):
-    """A plugin gives no device.
+    """The reason why a plugin could not provide a device.
 
     Attributes:
         status: "unavailable" if it lacks a dependency, a driver or hardware, and
@@ -30,7 +30,10 @@ class PluginProblem(DeviceUnavailable):
 
 
 class Plugin:
-    """The plugin of one scheme. It has several entry points only if they clash."""
+    """The plugin that provides one scheme, such as "cpu".
+
+    It has several entry points only if packages clash by claiming the same scheme.
+    """
 
     def __init__(self, scheme: str, entries: Sequence[EntryPoint]) -> None:
         self.scheme = scheme
@@ -46,7 +49,7 @@ class Plugin:
         return " and ".join(entry.package for entry in self._entries)
 
     def load(self) -> Plugin:
-        """Import and register the plugin, once. A failure is kept, never raised."""
+        """Import and register the plugin, once. If that fails, `call` raises why."""
         if self._hooks is None and self._failure is None:
             try:
                 self._register()
@@ -67,7 +70,7 @@ class Plugin:
         return results[0] if results else None
 
     def diagnose(self, error: BaseException) -> PluginProblem:
-        """What an exception from the plugin says about it."""
+        """Turn an exception from the plugin into an error that names the plugin."""
         status = "unavailable" if isinstance(error, DeviceUnavailable) else "broken"
         cause = f"{type(error).__name__}: {error}"
         hint: str | None = "upgrade or remove the package"
@@ -82,7 +85,8 @@ class Plugin:
     def _register(self) -> None:
         if len(self._entries) > 1:
             raise Error(
-                "the packages clash, by claiming one name", hint="keep only one"
+                "the packages clash, as each claims this device name",
+                hint="uninstall all but one of them",
             )
         module = self._entries[0].load()
         version = getattr(module, "INTERFACE_VERSION", None)
@@ -92,7 +96,7 @@ class Plugin:
                 f"and this runtime-core has version {INTERFACE_VERSION}",
                 hint="install releases of the plugin and of runtime-core that match",
             )
-        # A manager of its own keeps one plugin's mistakes from touching the others.
+        # Each plugin gets its own manager, so that its mistakes cannot affect others.
         manager = pluggy.PluginManager(PROJECT)
         manager.add_hookspecs(Hooks)
         manager.register(module, self.scheme)
@@ -107,7 +111,8 @@ class Plugin:
 def plugins(wanted: str | None = None) -> dict[str, Plugin]:
     """The installed plugins by scheme. This imports none of them.
 
-    They are looked up again if `wanted` is missing, as it may have just been installed.
+    If the scheme `wanted` is missing, the packages are scanned again, because it may
+    have been installed since the last scan.
     """
     if not _plugins or (wanted and wanted not in _plugins):
         if _plugins:

@@ -23,18 +23,25 @@ from runtime_core.dtypes import DType, as_dtype
 
 
 class _Axis(int):
-    """Not a plain int, so that it selects a capture and is not a parameter."""
+    """An axis number that `rc.jit` treats as a constant.
+
+    A plain int in an argument would become a symbolic parameter of the capture.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Sharded(ShardedBase, DeviceArray):
     """Buffers on different devices that make up one array.
 
-    A kernel that is given one runs on each device, with that device's part. Under
-    `rc.jit` it is one argument, of which each part is swapped in.
+    `rc.split` and `rc.replicate` make one from an array. A kernel that is given a
+    sharded buffer runs once on each device, with that device's part. A jitted function
+    takes it as one argument, and each replay uses the parts that it is given.
 
     Attributes:
-        axis: Along which the parts follow each other. None if each is a replica.
+        parts: One buffer on each device. They have the same dtype, and the same shape
+            except along `axis`.
+        axis: The axis along which the parts are joined to form the array. None if each
+            part is a replica of the whole array.
     """
 
     parts: tuple[Buffer, ...]
@@ -61,22 +68,25 @@ class Sharded(ShardedBase, DeviceArray):
             if not is_alike or fixed[0] != fixed[1]:
                 raise ArgumentError(
                     f"{parts[0]!r} and {part!r} cannot be parts of one array",
-                    hint="give them one dtype, and one shape but for `axis`",
+                    hint="give them the same dtype, and the same length on every axis "
+                    "except `axis`",
                 )
         object.__setattr__(self, "parts", parts)
         object.__setattr__(self, "axis", axis)
 
     @property
     def devices(self) -> tuple[Device, ...]:
+        """The device of each part."""
         return tuple(part.device for part in self.parts)
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         return self.parts[0].dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the whole array."""
+        """The shape of the whole array."""
         shape = list(self.parts[0].shape)
         if self.axis is not None:
             shape[self.axis] = sum(part.shape[self.axis] for part in self.parts)
@@ -84,23 +94,29 @@ class Sharded(ShardedBase, DeviceArray):
 
     @property
     def index(self) -> PerDevice:
-        """Each part's number, as a kernel argument."""
+        """A kernel argument that is, on each device, the number of its part."""
         return PerDevice(range(len(self.parts)))
 
     @property
     def offset(self) -> PerDevice:
-        """Where each part starts along `axis`, as a kernel argument."""
+        """A kernel argument that is, on each device, its part's start along `axis`."""
         axis = self.axis
         lengths = (0 if axis is None else part.shape[axis] for part in self.parts[:-1])
         return PerDevice(itertools.accumulate(lengths, initial=0))
 
     def empty_like(self, dtype: Any = None) -> Sharded:
-        """New parts of the same shapes, on the same devices."""
+        """Return a sharded buffer with the same shapes and devices, and new memory.
+
+        Its contents are unspecified. By default it has the same dtype too.
+        """
         dtype = self.dtype if dtype is None else dtype
         return Sharded((p.device.empty(p.shape, dtype) for p in self.parts), self.axis)
 
     def numpy(self) -> NDArray[Any]:
-        """Wait for every device, and return the whole array; of replicas, the first."""
+        """Wait for every device, and return a copy of the whole array.
+
+        If the parts are replicas, this is a copy of the first.
+        """
         if self.axis is not None:
             return np.concatenate([part.numpy() for part in self.parts], self.axis)
         for device in self.devices[1:]:
@@ -110,20 +126,20 @@ class Sharded(ShardedBase, DeviceArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ArgumentError(
-                "the parts of a sharded buffer are not one memory",
+                "NumPy cannot share a sharded buffer, whose parts lie apart",
                 hint="leave out copy=False",
             )
         return np.asarray(self.numpy(), dtype)
 
 
 def as_axis(axis: Any, rank: int) -> int:
-    """From 0 up."""
+    """Check an axis number, and turn a negative one into its positive equivalent."""
     if isinstance(axis, Var):
         axis._refuse("an axis")
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise ArgumentError(
             f"an array of {rank} axes cannot be split along the axis {axis!r}",
-            hint="give one of its axes, or replicate it",
+            hint="give one of its axes, or replicate it with rc.replicate",
         )
     return _Axis(operator.index(axis) % rank)
 
@@ -150,7 +166,15 @@ def _on_host(array_like: Any, dtype: Any) -> NDArray[Any]:
 def split(
     array_like: Any, devices: Iterable[Device | str], axis: int = 0, dtype: Any = None
 ) -> Sharded:
-    """A copy of an array, divided as by `np.array_split`."""
+    """Divide an array among devices, and copy each piece to its device.
+
+    Args:
+        array_like: Anything that `Device.array` takes.
+        devices: Distinct devices or their specs, one for each piece.
+        axis: The axis to divide. If its length is not a multiple of the number of
+            devices, the first pieces are one longer, as with `np.array_split`.
+        dtype: The dtype to convert to. By default, the one that NumPy would choose.
+    """
     found, array = _find_devices(devices), _on_host(array_like, dtype)
     pieces = np.array_split(array, len(found), as_axis(axis, array.ndim))
     return Sharded(
@@ -161,5 +185,11 @@ def split(
 def replicate(
     array_like: Any, devices: Iterable[Device | str], dtype: Any = None
 ) -> Sharded:
-    """A copy of an array, or of a buffer, on each device."""
+    """Copy a whole array to each of several devices. The result's `axis` is None.
+
+    Args:
+        array_like: Anything that `Device.array` takes, such as an array or a buffer.
+        devices: Distinct devices or their specs.
+        dtype: The dtype to convert to. By default, the one that NumPy would choose.
+    """
     return Sharded((d.array(array_like, dtype) for d in _find_devices(devices)), None)

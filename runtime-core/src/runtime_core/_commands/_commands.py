@@ -1,8 +1,11 @@
 """The four commands, which are the one path for all work on a device.
 
-Whoever makes a command has validated it, and `submit` then runs or records it. Commands
-are never changed. They are not frozen, because that would make them twice as slow to
-create.
+The code that makes a command validates it first, and `submit` then runs or records it.
+Each command has three methods: `uses` lists its buffers, `is_empty` says whether it has
+nothing to do whatever values its variables get, and `run` gives it to the driver.
+
+Commands are never changed. They are not frozen, because that would make them twice as
+slow to create.
 """
 
 from __future__ import annotations
@@ -41,13 +44,13 @@ class LaunchCommand:
                 yield self.args[i], i in reads, i in writes
 
     def is_empty(self) -> bool:
-        """Whether it has nothing to do, whatever values its variables get."""
         for length in self.grid:  # noqa: SIM110 (a generator would triple the time)
             if type(length) is int and not length:
                 return True
         return False
 
-    def run(self) -> None:
+    def run(self, launch: Callable[..., None] | None = None) -> None:
+        """A timer passes its own `launch`, to be called in place of the kernel's."""
         kernel = self.kernel
         grid: Any = self.grid
         if all(grid):
@@ -57,7 +60,7 @@ class LaunchCommand:
             ]
             if kernel.has_record:
                 args.append(kernel.device._faults.view())
-            kernel.launch(grid, tuple(args))
+            (launch or kernel.launch)(grid, tuple(args))
 
 
 @dataclass(eq=False, slots=True)
@@ -65,7 +68,7 @@ class CopyCommand:
     """Copy between buffers of one size, which may overlap or be on two devices.
 
     Attributes:
-        is_upload: Whether `src` is a recording's own copy of host data.
+        is_upload: Whether `src` holds host data that was uploaded during a recording.
     """
 
     dst: BufferBase
@@ -87,7 +90,8 @@ class CopyCommand:
         if to is source:
             to._driver.copy(dst, src)
             return
-        # The source's marker must have been reached by the time that the data arrives.
+        # After a direct copy, a wait for the target glances at the source's fault
+        # records. That needs a marker which was queued before the copy.
         is_expected = _are_related(source._driver, to._driver)
         if is_expected:
             source._faults.expect_glance()
@@ -97,6 +101,7 @@ class CopyCommand:
             copy_through_host(to._driver, dst, source._driver, src)
             return
         if not is_expected and source._faults.marker is None:
+            # The marker now comes after the copy, so wait until it has been reached.
             source._faults.expect_glance()
             source._driver.wait()
         to._faults.follow([source._faults])
@@ -130,11 +135,11 @@ class FillCommand:
 
 @dataclass(eq=False, slots=True)
 class HostCallCommand:
-    """Call Python. `buffers` are among `args`, and arrive as NumPy arrays.
+    """Call a Python function, which gets the buffers among `args` as NumPy arrays.
 
     Attributes:
-        buffers: Their positions in `args`.
-        writes: The positions of those that the function may change.
+        buffers: The positions of the buffers in `args`.
+        writes: The positions of the buffers that the function may change.
     """
 
     function: Callable[..., object]
@@ -155,12 +160,13 @@ class HostCallCommand:
             for device in open_devices():
                 issuer = device._faults.own.issuer
                 if issuer.record or issuer.has_news:
-                    with suppress(DeviceLost):  # this step may have no part in that one
+                    # A lost device may have nothing to do with this call.
+                    with suppress(DeviceLost):
                         device._wait()
         args, arrays = list(self.args), {}
         for i in self.buffers:
             buffer = self.args[i]
-            # A buffer that is passed twice is one array, as it is one memory.
+            # A buffer that is passed twice becomes one array, so writes show in both.
             key = (buffer._start, buffer.dtype, buffer.shape)
             if key not in arrays:
                 arrays[key] = download(buffer)

@@ -18,12 +18,16 @@ class CompiledKernel:
     """A kernel on one device, for one signature and block.
 
     Attributes:
-        hold: Keeps the program for work that is still queued when this is dropped.
-        params: Without the record, which follows them if `has_record`.
+        hold: Owns the program, and keeps it loaded for work that is still queued when
+            this object is dropped.
+        params: The kernel's parameters, without the fault record.
+        access: The positions of the buffers that it may read, and may write.
+        has_record: Whether a launch passes a fault record as its last argument.
         source: The IR as written, before `over` and any lowering. None for native
             source.
         over_rank: The rank of the shape, if it is launched through `over`.
-        joins_rows: Whether `over` has added a version for short rows.
+        joins_rows: Whether `over` has added a second version of the body, which runs
+            several short rows in one group.
     """
 
     name: str

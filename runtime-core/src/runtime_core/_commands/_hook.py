@@ -1,7 +1,8 @@
 """The hook through which profiles and the debug log see commands.
 
-Generated functions never look at it. They name what they call as a global, and while
-anybody listens, a function that also times the work takes that global's place.
+Ordinary code checks `hook.timer`. Generated fast paths do not, so that profiling costs
+them nothing while it is off. They call the driver through a global variable of their
+own, and `set_timer` *diverts* that variable to a function that also times the work.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from runtime_core._device._state import DeviceState
 
 
 class Timer(Protocol):
-    """Does work in place of the usual function, and times it. `_timing` has one."""
+    """Runs work in place of the usual function, and times it. See `CommandTimer`."""
 
     def launch(
         self, kernel: CompiledKernel, grid: ir.Dim3, args: tuple[Any, ...]
@@ -40,10 +41,10 @@ class Timer(Protocol):
     def compiling(
         self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
     ) -> None:
-        """Hear that a kernel is about to be compiled."""
+        """Called just before a kernel is compiled."""
 
 
-# Gives what a generated function calls while there is a timer.
+# Takes the timer, and returns the function that a diverted global is set to.
 Diversion: TypeAlias = Callable[[Any], Callable[..., None]]
 
 
@@ -66,14 +67,14 @@ lock = threading.RLock()
 os.register_at_fork(
     before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
 )
-# For each generated function, by the name of a global: its own value, and the other.
+# For each generated function, by the name of a global: its usual value and diversion.
 _diverted: weakref.WeakKeyDictionary[Any, dict[str, tuple[Any, Diversion]]] = (
     weakref.WeakKeyDictionary()
 )
 
 
 def divert(function: Any, name: str, diversion: Diversion) -> None:
-    """Have the global `name` of a generated function follow the hook."""
+    """Set a generated function's global to `diversion(timer)` while there is one."""
     with lock:
         names = _diverted.setdefault(function, {})
         names.setdefault(name, (function.__globals__[name], diversion))
@@ -97,9 +98,9 @@ def set_timer(timer: Timer | None) -> None:
 
 @contextmanager
 def unlogged() -> Iterator[None]:
-    """Keep this thread's work out of the debug log, also in replays of it.
+    """Keep the commands that this thread issues in the block out of the debug log.
 
-    A profile still sees it.
+    If they are being recorded, their replays stay out too. A profile still sees them.
     """
     before = log.pauses
     try:

@@ -24,16 +24,16 @@ class Recorder(Protocol):
         """Take a validated command instead of running it."""
 
     def add_guards(self, guards: Iterable[Guard]) -> None:
-        """Make the capture depend on what a kernel read when it was compiled."""
+        """Make the capture depend on outside values, such as a kernel's globals."""
 
     def temporary(self, device: DeviceState, nbytes: int) -> VirtualMemory:
-        """Stand in for memory that each replay will supply."""
+        """Return a stand-in for memory that each replay will allocate."""
 
     def wait(self, device: DeviceState) -> None:
-        """Note a call of `synchronize`, which has nothing of the step to wait for."""
+        """Note a call of `synchronize`. It cannot wait, as nothing has run yet."""
 
     def unwatched_trace(self) -> Any:
-        """The trace function for work that is not the user's, and is not followed."""
+        """The `sys.settrace` function for our own code, whose reads need no guards."""
 
 
 class _Thread(threading.local):
@@ -43,8 +43,9 @@ class _Thread(threading.local):
     as they can.
 
     Attributes:
-        issuers: This thread's, for the devices that fast paths have used. It is empty
-            while recording, so a launch that finds one need not look at `recorder`.
+        issuers: This thread's issuer for each device that a fast path has used. It is
+            empty while recording, so a launch that finds its device here knows that it
+            should run, without reading `recorder` too.
     """
 
     def __init__(self) -> None:
@@ -58,7 +59,8 @@ thread = _Thread()
 def record_into(recorder: Recorder, function: Callable[[], None]) -> None:
     """Send to `recorder` the commands that a function issues on this thread.
 
-    This is no context manager, as Ctrl-C can strike before one of those has cleaned up.
+    This is not a context manager, because Ctrl-C can interrupt `__exit__` before it has
+    restored anything, and the thread would then go on recording.
     """
     before = thread.recorder, thread.issuers
     try:
@@ -69,10 +71,10 @@ def record_into(recorder: Recorder, function: Callable[[], None]) -> None:
 
 
 class outside_recording:
-    """For the runtime's own set-up, which is no part of any step.
+    """Pauses this thread's recording, for set-up work that is not part of the step.
 
-    As a generator, one that Ctrl-C has abandoned would bring back a dead recorder
-    whenever it was collected.
+    This is a class and not a generator. If Ctrl-C abandoned a generator, its `finally`
+    would run at some later garbage collection, and restore a recorder that has ended.
     """
 
     def __enter__(self) -> None:
@@ -104,6 +106,7 @@ def submit(command: Command) -> None:
     if recorder := thread.recorder:
         recorder.add(command)
         return
+    # A host call's buffers are noted by its downloads and uploads.
     if type(command) is not HostCallCommand:
         for buffer, reads, writes in command.uses():
             buffer._use(reads, writes)

@@ -16,7 +16,9 @@ class VirtualMemory:
     """Stands for memory that each run of a step supplies: an argument or a temporary.
 
     Attributes:
-        alignment: What the step's views need `address` to keep, modulo this.
+        address: Where it lies while the step is recorded, for finding overlaps.
+        alignment: The widest element as which the step views it. The real memory's
+            address must equal `address` modulo this, or such a view is misaligned.
     """
 
     __slots__ = ("address", "alignment", "device", "nbytes")
@@ -30,7 +32,8 @@ class BufferBase:
     """The part of a `Buffer` that the lower layers use. Each instance is a `Buffer`."""
 
     __slots__ = ("__weakref__", "_end", "_kind", "_start", "_storage", "_view")
-    # The recorder outside which the buffer means nothing, or False if it needs none.
+    # False for an ordinary buffer. A `RecordedBuffer` keeps here the recorder that made
+    # it, and is valid only while that one records.
     _recorder: Any = False
 
     def __init__(
@@ -44,12 +47,14 @@ class BufferBase:
         self._storage = storage
         self._kind = kind
         self._view = view
-        # The addresses that the view covers, or that a symbolic one could reach.
+        # The range of addresses that the view covers. If its offset or its size is
+        # symbolic, this is the widest range that it could cover.
         self._start = start
         self._end = end
 
     @property
     def device(self) -> DeviceState:
+        """The device that has the memory."""
         return self._kind.device
 
     @property
@@ -81,7 +86,7 @@ class BufferBase:
         if writes and not self._kind.writable:
             raise ArgumentError(
                 f"{self!r} is read-only, as it shares a read-only array",
-                hint="write to a copy, from device.array(…) or buffer.to(…)",
+                hint="write to a copy, such as buffer.to(buffer.device)",
             )
 
     def _use(self, reads: bool, writes: bool) -> None:
@@ -91,7 +96,7 @@ class BufferBase:
             self._kind.device._faults.own.issuer.use(storage, reads, writes)
 
     def _raise_faults(self) -> None:
-        """After a wait: raise a fault of another thread or task that wrote this."""
+        """After a wait: raise a fault of the work that wrote this, on any thread."""
         storage: Any = self._storage
         if storage.serial == storage.burst.serial:
             self._kind.device._faults.raise_affecting(storage.burst)

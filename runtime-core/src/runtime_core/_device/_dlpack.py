@@ -1,11 +1,13 @@
-"""DLPack capsules.
+"""Making and reading DLPack capsules.
 
-NumPy makes ours, and so owns their lifetime rules. It knows only host memory and its
-own dtypes, so it is shown unsigned integers on the host, and the true dtype and device
-are written into its capsule.
+To export, we let NumPy make the capsule, so that NumPy's code manages its lifetime.
+NumPy knows only host memory and its own dtypes. We therefore present the memory to it
+as unsigned integers on the host, and then write the true dtype and device into the
+capsule.
 
-Another library's capsule is only read, as its description may serve other exports too.
-It is kept whole, so that its own destructor releases the memory.
+To import, we only read the other library's capsule, because the description in it may
+be shared with other exports. We keep the capsule alive without marking it as used, so
+that its own destructor releases the memory.
 """
 
 from __future__ import annotations
@@ -23,7 +25,8 @@ from runtime_core.backend import HOST
 from runtime_core.dtypes import DType, unsigned_like
 
 _UNSIGNED_CODE = 1
-# By name, as the small floats' library is imported only when one of them is used.
+# DLPack's type code and width for each dtype. The keys are names, because ml_dtypes is
+# imported only when one of its dtypes is used.
 _CODES = {
     **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": (_UNSIGNED_CODE, bits) for bits in (8, 16, 32, 64)},
@@ -40,8 +43,8 @@ _UNKNOWN_TO_NUMPY = dtypes.SMALL_FLOATS - {dtypes.F16}
 _READ_ONLY, _IS_COPIED = 1, 2
 # The device types of CUDA's and ROCm's pinned memory, and of CUDA's managed memory.
 _HOST_TYPES = (HOST[0], 3, 11, 13)
-# Before DLPack 1.0 a capsule cannot say that it is read-only. These libraries have no
-# such arrays, or do not export them.
+# Before DLPack 1.0 a capsule cannot say whether it is read-only, so we assume that it
+# is. The exceptions are these libraries, which never export read-only memory that way.
 _MUTABLE_PRODUCERS = frozenset({"cupy", "numpy", "runtime_core", "torch"})
 
 
@@ -110,7 +113,7 @@ def _capsule_api() -> tuple[Any, Any]:
 
 
 def _open(capsule: object) -> tuple[_Header, _Versioned | None]:
-    """A capsule's tensor, and what surrounds it since DLPack 1.0."""
+    """A capsule's `DLTensor` and, from DLPack 1.0 on, the structure around it."""
     get_name, get_pointer = _capsule_api()
     name = get_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name == b"dltensor":
@@ -145,8 +148,8 @@ def export(
         )
     if not tensor.writable and (max_version is None or max_version[0] < 1):
         raise ExchangeError(
-            "the buffer is read-only, and the consumer's DLPack is too old to be told",
-            hint="export a copy, from buffer.to(buffer.device)",
+            "the buffer is read-only, and the consumer's DLPack is too old to say so",
+            hint="export a copy, such as buffer.to(buffer.device)",
         )
     capsule = np.asarray(_Exposed(tensor)).__dlpack__(max_version=max_version)
     header, managed = _open(capsule)
@@ -173,15 +176,16 @@ def consume(source: Any, stream: int | None = None) -> Tensor:
         raise ExchangeError(
             f"the array is strided or misaligned (shape {array.shape}, strides "
             f"{array.strides}), and buffers are contiguous",
-            hint="copy it with device.array(…)",
+            hint="share a contiguous copy; for a host array, device.array(…) makes one",
         )
-    # Its base owns the memory. Printing the array itself would read that on the host.
+    # The owner is the array's base and not the array, because a debugger that printed
+    # the array would read device memory on the host.
     address = array.__array_interface__["data"][0]
     return Tensor(address, array.shape, dtype, writable, array.base)
 
 
 def read(source: Any) -> NDArray[Any]:
-    """Another library's array in host memory, with any strides, as NumPy's."""
+    """A NumPy view of another library's array in host memory, with any strides."""
     if place_of(source) != HOST:
         raise ExchangeError(
             f"the {type(source).__name__} is not in the host's memory",
@@ -192,7 +196,7 @@ def read(source: Any) -> NDArray[Any]:
 
 
 def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
-    """Its memory as unsigned integers, its true dtype, and whether it is writable."""
+    """An array's memory as unsigned integers, its dtype, and whether it is writable."""
     # PyTorch negates some views lazily, and exports their memory without the sign.
     if hasattr(source, "resolve_neg") and source.is_neg():
         raise ExchangeError(
@@ -208,7 +212,8 @@ def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
     except BufferError as error:
         raise ExchangeError(
             f"the {type(source).__name__} cannot be shared: {error}",
-            hint="make a plain, dense array of it, or copy it with device.array(…)",
+            hint="pass a dense array of real numbers, in the machine's byte order and "
+            "without a gradient",
         ) from None
     header, managed = _open(capsule)
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
@@ -226,7 +231,7 @@ def _take(source: Any, stream: int | None) -> tuple[NDArray[Any], DType, bool]:
     strides = None
     if header.strides:
         strides = tuple(header.strides[axis] * dtype.itemsize for axis in axes)
-    # An empty array may have no address, which NumPy takes for an error.
+    # An empty array may have a null address, which NumPy refuses. Any other will do.
     address = (header.data or 0) + header.byte_offset or dtype.itemsize
     tensor = Tensor(address, shape, dtype, writable, capsule)
     return np.asarray(_Exposed(tensor, strides)), dtype, writable

@@ -1,7 +1,8 @@
 """Allocations, and the cache that recycles them.
 
-A device's queue is in order, so freed memory can be given out again at once: its new
-user runs after its old one. Only returning it to the driver has to wait.
+A device runs its queue in order, so a freed block can be given out again at once: work
+that uses the new buffer runs after work that used the old one. Returning a block to the
+driver has to wait for the device. Until then the block is *retired*.
 """
 
 from __future__ import annotations
@@ -17,12 +18,14 @@ from runtime_core.backend import Driver, View
 
 _MAX_CACHED_NBYTES = 1 << 30
 _SMALLEST_NBYTES = 64
-# Dropped imports are let go at the next wait. Only beyond these does one get forced.
+# Dropped DLPack imports are released at the device's next wait. If more than this has
+# piled up, the next allocation waits for the device.
 _MAX_RETIRED_IMPORTS = 1024
 _MAX_RETIRED_IMPORT_NBYTES = 64 << 20
 
 _spaces = itertools.count(1)
-# By DLPack device: devices that draw on one memory give up their caches together.
+# The allocators of each DLPack device. They draw on the same memory, so when one runs
+# out, all of them empty their caches.
 _neighbours: dict[tuple[int, int], list[Allocator]] = {}
 
 
@@ -40,7 +43,12 @@ def size_class(nbytes: int) -> int:
 
 
 class Block(NamedTuple):
-    """Memory from a driver, or from `owner`. Overlap is judged by `address`."""
+    """One allocation.
+
+    Attributes:
+        address: Tells which buffers overlap. It is invented if the device has none.
+        owner: The object that keeps imported memory alive. None if the driver made it.
+    """
 
     view: View
     address: int
@@ -51,8 +59,8 @@ class Storage:
     """A block in use. It returns to its allocator when the last reference goes.
 
     Attributes:
-        burst: The last that has written to it.
-        serial: What that burst's was at the time.
+        burst: The last burst of work that wrote to it, for tracing faults.
+        serial: That burst's serial at the time of the write.
     """
 
     __slots__ = ("__weakref__", "_allocator", "block", "burst", "serial")
@@ -83,7 +91,8 @@ class Allocator:
         # Blocks that queued work may still use, to be freed after the next wait.
         self.retired: list[Block] = []
         self._retired_import_nbytes = 0
-        # Imported memory may be a file's, or another process's.
+        # Imported memory may belong to a file or another process, so the exit must wait
+        # for work on it.
         self.has_imports = False
         self._must_free = False
         place = driver.capabilities.dlpack_device
@@ -91,7 +100,7 @@ class Allocator:
         self._neighbours.append(self)
 
     def allocate(self, nbytes: int) -> Storage:
-        """At least `nbytes`. Raises `OutOfMemory` only after emptying the cache."""
+        """Get `nbytes` or more. Raises `OutOfMemory` only after emptying the cache."""
         # Rounding up a block that is never cached could only make it fail.
         is_cached = nbytes <= self.limit_nbytes
         return self.allocate_class(size_class(nbytes) if is_cached else nbytes)
@@ -112,7 +121,7 @@ class Allocator:
         return Storage(self, block)
 
     def adopt(self, address: int, nbytes: int, owner: object) -> Storage:
-        """Memory that stays valid for as long as `owner` lives."""
+        """Import memory that stays valid for as long as `owner` lives."""
         if self._must_free:
             self.wait_and_free()
         self.has_imports = True
@@ -120,7 +129,10 @@ class Allocator:
         return Storage(self, Block(view, address, owner))
 
     def hold(self, owner: object) -> Storage:
-        """Keep `owner` until the first wait after the result has been dropped."""
+        """Keep an object alive for queued work, such as a compiled program.
+
+        It is released at the first wait after the returned storage has been dropped.
+        """
         if self._must_free:
             self.wait_and_free()
         return Storage(self, Block(View(None, 0, 0, ()), 0, owner))
@@ -165,18 +177,19 @@ class Allocator:
     def _retire_cache(self) -> None:
         for nbytes, cached in list(self._cache.items()):
             blocks = take_all(cached)
-            # Threads switch at calls, so none may lie inside the update.
+            # Python can switch threads at a call, so keep `len` out of the `-=`.
             taken_nbytes = nbytes * len(blocks)
             self.cached_nbytes -= taken_nbytes
             self.retired += blocks
         self._must_free = True
 
     def reclaim(self) -> None:
-        gc.collect()  # buffers in reference cycles
+        """Return all unused memory to the driver, after an allocation has failed."""
+        gc.collect()  # frees buffers that only reference cycles keep alive
         for allocator in self._neighbours:
             allocator._retire_cache()
             if allocator.retired:
-                # One that has failed is no reason for this one to fail.
+                # A lost neighbour must not make this device's allocation fail.
                 with nullcontext() if allocator is self else suppress(DeviceLost):
                     allocator.wait_and_free()
 
@@ -207,7 +220,7 @@ class Allocator:
 
 
 def take_all(items: list[Any]) -> list[Any]:
-    """Empty a list that other threads and finalisers use too."""
+    """Remove and return the items of a list that other threads or finalisers use."""
     taken = []
     try:
         while items:

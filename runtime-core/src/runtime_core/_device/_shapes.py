@@ -1,4 +1,8 @@
-"""Shapes and indices, whose lengths may be symbolic."""
+"""Checking shapes, and working out the shapes of views.
+
+Lengths and indices may be symbolic. `require` then postpones a check until their values
+are known, which is why each error is made by a function of its own.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from runtime_core.ir._nodes import MAX_RANK
 Shape: TypeAlias = tuple[Any, ...]  # of Size
 
 _SEQUENCES = (tuple, list)
-# Times the widest element, this still fits in int64.
+# The most elements whose size in bytes fits in int64, at 8 bytes each.
 _MAX_SIZE = 2**60 - 1
 
 
@@ -29,7 +33,7 @@ def as_lengths(value: Any, what: str) -> Shape:
 
 
 def as_shape(value: Any) -> Shape:
-    """A valid shape."""
+    """An integer or a sequence of them as a shape. Raises if it is not a valid one."""
     shape = as_lengths(value, "a length")
     if len(shape) > MAX_RANK:
         raise ArgumentError(f"a shape has at most {MAX_RANK} axes, not {len(shape)}")
@@ -40,7 +44,10 @@ def as_shape(value: Any) -> Shape:
 
 
 def check_empty(shape: Shape) -> None:
-    """Limit the lengths beside a 0, which no allocation does."""
+    """Refuse an empty shape whose other lengths are too large to compute offsets with.
+
+    A shape that is not empty needs no such check, since its allocation would fail.
+    """
     lengths = [n for n in shape if type(n) is int]
     if 0 in lengths and math.prod(filter(None, lengths)) > _MAX_SIZE:
         raise ArgumentError(
@@ -82,7 +89,7 @@ def _wrong_size(old: Shape, new: Shape) -> Error:
 
 
 def reinterpreted(shape: Shape, old: DType, new: DType) -> Shape:
-    """The shape of the same bytes as another dtype. The last axis makes up for it."""
+    """The shape of the same bytes as another dtype. Only the last length changes."""
     if new.itemsize == old.itemsize:
         return shape
     if not shape:
@@ -93,14 +100,20 @@ def reinterpreted(shape: Shape, old: DType, new: DType) -> Shape:
 
 
 def _cannot_view(shape: Shape, old: DType, new: DType) -> Error:
+    if new.itemsize < old.itemsize:  # which fails only if there is no axis
+        return ArgumentError(
+            f"a buffer of {old} with no axes cannot be viewed as several {new}",
+            hint="give it an axis first, with buffer.reshape(1)",
+        )
     return ArgumentError(
         f"the last axis of {old} {shape} is not a whole number of {new} elements",
-        hint="reshape the buffer first",
+        hint="reshape or slice the buffer, so that its last axis has a multiple of "
+        f"{new.itemsize // old.itemsize} elements",
     )
 
 
 def indexed(shape: Shape, key: Any) -> tuple[Size, Shape]:
-    """The first element and the shape of `buffer[key]`."""
+    """The offset in elements and the shape of `buffer[key]`."""
     keys = list(key) if isinstance(key, tuple) else [key]
     if keys and keys[-1] is Ellipsis:
         keys.pop()
@@ -152,7 +165,11 @@ def _bad_index(index: int, length: int) -> Error:
 
 
 def _span(item: slice, length: Size) -> tuple[Size, Size]:
-    """Fixed ends count from the back and are clipped, as in Python."""
+    """The start and the stop of a slice.
+
+    An end that is a plain integer may be negative and is clipped, as in Python. A
+    symbolic end must be in range.
+    """
 
     def end(value: Any, default: Size) -> Size:
         value = default if value is None else as_size(value, "a slice's end")

@@ -16,13 +16,17 @@ from runtime_core.backend import Capabilities, Driver
 from runtime_core.backend._record import CLEAR_HEAD
 from runtime_core.dtypes import DType
 
-# A program that makes and drops the same kernels need not load them each time.
+# This many compiled programs stay loaded after their kernels have been dropped, for
+# code that makes the same kernels again and again.
 _RECENT_PROGRAMS = 64
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Kind:
-    """What a kernel is specialised on in a buffer. Equal kinds are one object."""
+    """The properties of a buffer for which a kernel is specialised.
+
+    Equal kinds are the same object, so a fast path checks a buffer with one `is`.
+    """
 
     device: DeviceState
     dtype: DType
@@ -59,10 +63,12 @@ class DeviceState:
         self._after_wait()
 
     def _after_wait(self) -> None:
+        """Free retired memory, print kernels' lines, and raise this thread's fault."""
         faults = self._faults
         if self._allocator.retired:
             self._allocator.wait_and_free()
-        # Most waits have nothing to report, and each call would add a tenth to them.
+        # Most waits have nothing to report. This test is inline, because each function
+        # call would add 10% to such a wait.
         issuer = faults.own.issuer
         if issuer.head.raw != CLEAR_HEAD or issuer.has_news or faults.orphans:
             faults.raise_any()

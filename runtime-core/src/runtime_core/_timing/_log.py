@@ -18,7 +18,7 @@ _log: _Log | None = None
 
 
 def format_seconds(seconds: float) -> str:
-    """With about three digits, and a unit that needs no more."""
+    """A duration with about three digits and a unit, such as "12.3 ms"."""
     for unit, scale in ("s", 1), ("ms", 1e3), ("us", 1e6):
         if (value := seconds * scale) >= 0.9995:
             return f"{value:.{(value < 99.95) + (value < 9.995)}f} {unit}"
@@ -26,12 +26,12 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_rate(nbytes: int, seconds: float) -> str:
-    """In GB/s. A clock may be too coarse to give one."""
+    """A rate in GB/s, or "-" if there were no bytes or the clock measured no time."""
     return f"{nbytes / seconds / 1e9:.2f}" if nbytes and seconds > 0 else "-"
 
 
 def set_level(text: str) -> None:
-    """Follow a value of the variable."""
+    """Turn the log on or off, given the value of `RUNTIME_CORE_DEBUG`."""
     global _log
     text = text.strip() or "0"
     if not (text.isascii() and text.isdigit()):
@@ -65,7 +65,10 @@ _FALLBACK = _Fallback()
 
 
 class _Log:
-    """Waits for each command, so a line is there before a later one can crash."""
+    """The listener that writes the log.
+
+    It waits for each command, so that its line is written before a later one can crash.
+    """
 
     def __init__(self, shows_code: bool) -> None:
         self._shows_code = shows_code
@@ -76,7 +79,7 @@ class _Log:
     def hear(self, work: Work) -> None:
         origin = work.tasks.origin
         if origin and not any(map(origin.is_logged, range(len(work.tasks.items)))):
-            return  # without a wait
+            return  # nothing will be logged, so do not wait
         for done in work.commands():
             if origin and not origin.is_logged(done.place):
                 continue

@@ -1,7 +1,8 @@
 """Runs commands with timestamps, for as long as anybody listens.
 
-An eager command runs as a batch of one, so the device itself puts the timestamps next
-to it. Markers from here would also take in the host's delays and the network's.
+An eager command runs as a batch of one, so that the device itself takes timestamps just
+before and after it. Markers that the host queued around it would also measure the
+delays of the host and the network.
 """
 
 from __future__ import annotations
@@ -63,18 +64,18 @@ _MAX_RUNNERS = 512
 
 
 class Listener(Protocol):
-    """A profile, or the debug log. Each method is called by the thread concerned."""
+    """Observes commands. Each method is called on the thread that issues the work."""
 
     def expect(self, devices: Iterable[DeviceState]) -> bool:
-        """Work is about to be issued on these. True if this wants it timed."""
+        """Called before work is issued on `devices`. Return True to have it timed."""
 
     def hear(self, work: Work) -> None:
-        """Work that this has wanted has been issued."""
+        """Called after work has been issued for which `expect` returned True."""
 
     def compiling(
         self, kernel: ir.Kernel, lowered: ir.Kernel, device: DeviceState
     ) -> None:
-        """A kernel is about to be compiled."""
+        """Called before a compilation, with the IR before and after lowering."""
 
 
 def _current() -> CommandTimer | None:
@@ -90,7 +91,7 @@ def listen(listener: Listener) -> None:
 
 
 def stop_listening(listener: Listener) -> None:
-    """After the last listener, work goes straight to the drivers again."""
+    """Remove a listener. Once none is left, work goes straight to the drivers."""
     with _hook.lock:
         if timer := _current():
             timer.listeners = tuple(x for x in timer.listeners if x is not listener)
@@ -99,7 +100,7 @@ def stop_listening(listener: Listener) -> None:
 
 
 class CommandTimer:
-    """Does the work of the function that each method stands in for, and times it."""
+    """The hook's `Timer`: runs each kind of work, and passes it to the listeners."""
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
@@ -134,7 +135,7 @@ class CommandTimer:
     def run(self, command: Command, origin: Origin | None = None) -> None:
         """In place of `command.run()`."""
         if isinstance(command, LaunchCommand):
-            self._launch(command)
+            command.run(partial(self.launch, command.kernel))
         elif isinstance(command, HostCallCommand):
             self._call(command, origin)
         elif not command.dst.nbytes or not self._expect(
@@ -174,16 +175,6 @@ class CommandTimer:
     def _expect(self, devices: Iterable[DeviceState]) -> list[Listener]:
         return [listener for listener in self.listeners if listener.expect(devices)]
 
-    def _launch(self, command: LaunchCommand) -> None:
-        kernel, grid = command.kernel, cast("ir.Dim3", command.grid)
-        if all(grid):
-            args = [
-                arg._view if isinstance(arg, BufferBase) else arg
-                for arg in command.args
-            ]
-            record = [kernel.device._faults.view()] if kernel.has_record else []
-            self.launch(kernel, grid, (*args, *record))
-
     def _copy(self, copy: CopyCommand, origin: Origin | None) -> None:
         source, target = copy.src.device, copy.dst.device
         dst, src = _fixed(copy.dst._view), _fixed(copy.src._view)
@@ -195,7 +186,8 @@ class CommandTimer:
             self._move(copy, source, (copy.dst._view, copy.src._view), origin)
             target._faults.follow([source._faults])
         else:
-            # It passes through the host, whose wait for the source is no part of it.
+            # The copy goes through the host, which first waits for the source. Do that
+            # wait here, so that it is not timed as part of the copy.
             source._driver.wait()
             self._mark(Tasks([task_of(copy, node)], origin), copy.run)
 
@@ -212,7 +204,7 @@ class CommandTimer:
         self.replay(runner, Tasks([task], origin), table)
 
     def _mark(self, tasks: Tasks, run: Callable[[], None]) -> None:
-        """For what the host takes part in, which no runner can time."""
+        """Time a copy to, from or through the host by markers, as no runner can."""
         listeners = self._expect(tasks.devices.values())
         if not listeners:
             return run()
@@ -263,7 +255,10 @@ def _alone(
 
 
 def _launcher(kernel: CompiledKernel) -> tuple[GraphRunner, Tasks]:
-    """Its table is the grid, the arguments, and each buffer's size and shape."""
+    """A runner for any one launch of a kernel, and its task.
+
+    The runner's table is the grid, the arguments, and each buffer's size and shape.
+    """
     slots: list[DType | None] = [I64] * 3
     slots += [None if isinstance(p, ir.Array) else p.dtype for p in kernel.params]
     slots += [None] * kernel.has_record
@@ -285,7 +280,10 @@ def _launcher(kernel: CompiledKernel) -> tuple[GraphRunner, Tasks]:
 def _mover(
     target: DeviceState, source: DeviceState | bytes, nbytes: int
 ) -> GraphRunner:
-    """A copy from a device, or a fill. Its table is `dst` and, for a copy, `src`."""
+    """A runner for one copy from the device `source`, or one fill with those bytes.
+
+    The runner's table is the destination and, for a copy, the source.
+    """
     dst, src = (Operand(Slot(i), 0, 0, nbytes, (nbytes,)) for i in range(2))
     driver = target._driver
     if isinstance(source, bytes):

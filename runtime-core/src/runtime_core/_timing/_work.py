@@ -1,7 +1,7 @@
 """Timed work, as profiles and the debug log get it.
 
-Issuing it costs the same for any number of commands: what they touched in this replay
-is worked out from the table only when somebody asks.
+Making a `Work` costs the same for any number of commands, because it only keeps the
+run's table. Which bytes each command touched is worked out when a listener asks.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from runtime_core.dtypes import DType
 
 
 class TimedUse(NamedTuple):
-    """A buffer of a command."""
+    """One buffer that a task uses, and how."""
 
     device: DeviceState
     dtype: DType
@@ -34,7 +34,7 @@ class TimedUse(NamedTuple):
 
 
 class Task(NamedTuple):
-    """What is the same in each run of a command.
+    """A command, without the values that change from run to run.
 
     Attributes:
         devices: For a copy, the source comes first. A host call has none.
@@ -71,7 +71,10 @@ def task_of(command: Command, node: Any) -> Task:
 
 
 def _locate(device: DeviceState, view: View) -> View:
-    """The same bytes, with a handle that only tells what overlaps."""
+    """The same bytes, with the name of an address space in place of the handle.
+
+    The result tells which views overlap, and does not keep the memory alive.
+    """
     handle, start = view.handle, view.offset
     if space := device.capabilities.dlpack_device:
         return View(space, device._driver.address(handle) + start, *view[2:])
@@ -80,11 +83,12 @@ def _locate(device: DeviceState, view: View) -> View:
 
 
 class Origin(NamedTuple):
-    """Where commands are in a capture.
+    """Which commands of a jitted function's capture a batch holds.
 
     Attributes:
-        first: The number of the first in `explain()`.
-        unlogged: The numbers of those that stay out of the debug log.
+        graph: The name of the jitted function.
+        first: The number that `explain()` gives the batch's first command.
+        unlogged: The numbers of the commands that stay out of the debug log.
     """
 
     graph: str
@@ -92,7 +96,7 @@ class Origin(NamedTuple):
     unlogged: frozenset[int]
 
     def is_logged(self, place: int) -> bool:
-        """Whether the command that is `place` after the first is."""
+        """Whether the batch's command at position `place` goes to the debug log."""
         return self.first + place not in self.unlogged
 
 
@@ -100,7 +104,7 @@ class Touched(NamedTuple):
     """A task's buffers in one run.
 
     Attributes:
-        views: One for each of its uses. A handle only names an address space.
+        views: One for each of the task's uses, in the form that `_locate` gives.
         nbytes: What a copy or a fill writes, or the size of a kernel's buffers.
     """
 
@@ -110,7 +114,7 @@ class Touched(NamedTuple):
 
 
 def _touched(task: Task, table: Sequence[Any]) -> Touched | None:
-    """None if it has nothing to do."""
+    """What a task touched in one run. None if it had nothing to do."""
     if not all(table[n.position] if type(n) is Slot else n for n in task.grid):
         return None
     views = [use.operand.resolve(table) for use in task.uses]
@@ -126,7 +130,7 @@ def _touched(task: Task, table: Sequence[Any]) -> Touched | None:
 
 @cache
 def _name(dtype: DType) -> str:
-    return dtype.name  # NumPy works it out each time
+    return dtype.name  # cached, as NumPy computes the name at each access
 
 
 def _slots(task: Task) -> list[int]:
@@ -137,7 +141,7 @@ def _slots(task: Task) -> list[int]:
 
 
 class Tasks:
-    """Commands that are issued as one."""
+    """The tasks of a batch, or of one eager command. All runs of a batch share it."""
 
     def __init__(self, tasks: Iterable[Task], origin: Origin | None = None) -> None:
         self.origin = origin
@@ -150,14 +154,17 @@ class Tasks:
         self._last: dict[int, tuple[list[int], list[Any], Touched | None]] = {}
 
     def locate(self, table: Sequence[Any]) -> list[Any]:
-        """The table for the tasks' operands."""
+        """A copy of a run's table that keeps no memory alive. See `_locate`."""
         located = [None if type(value) is View else value for value in table]
         for position, device in self._bases.items():
             located[position] = _locate(device, table[position])
         return located
 
     def touched(self, place: int, located: Sequence[Any]) -> Touched | None:
-        """Most commands of a step touch the same in each replay, so this is kept."""
+        """What the task at `place` touched in a run, or None if it had nothing to do.
+
+        The last answer is cached, as most commands touch the same bytes in each replay.
+        """
         task, last = self.items[place], self._last.get(place)
         slots = last[0] if last else _slots(task)
         values = [located[position] for position in slots]
@@ -178,9 +185,12 @@ class Done(NamedTuple):
     """One command as it ran.
 
     Attributes:
+        task: The command's name, kind, devices and buffers.
         place: Its position among the tasks that were issued with it.
-        times: On each device that took part, or on None for the host, in the order of
-            the data: the queue, and the start and end on that device's clock.
+        touched: The bytes that it used in this run.
+        times: `(device, queue, start_s, end_s)` for each device that took part, with a
+            copy's source first. The times are on that device's clock. The device None
+            is the host.
     """
 
     task: Task
@@ -190,7 +200,7 @@ class Done(NamedTuple):
 
 
 class Work:
-    """One run of some tasks, which may not have ended."""
+    """One run of a batch or of an eager command. It may not have finished yet."""
 
     def __init__(
         self, tasks: Tasks, table: Sequence[Any], read: Callable[[], Iterable[Timing]]
@@ -199,7 +209,7 @@ class Work:
         self._read = read
 
     def wait(self) -> Iterable[Timing]:
-        """Block until it has ended, and let go of what the device holds for it."""
+        """Wait for the run, return its timestamps, and free them on the device."""
         timings = self._read()
         if isinstance(timings, Iterator):  # it may not have waited yet
             timings = list(timings)
@@ -207,7 +217,7 @@ class Work:
         return timings
 
     def commands(self) -> Iterator[Done]:
-        """Wait, and give those that had anything to do, in order."""
+        """Wait for the run, and yield each command that had anything to do."""
         tasks = self.tasks
         times: list[list[Any]] = [[] for _ in tasks.items]
         for place, driver, queue, start_s, end_s in self.wait():
