@@ -71,10 +71,11 @@ def make_scene() -> list[Array]:
 def with_numpy(columns: int) -> tuple[Array, float]:
     """The final wave, and the seconds that it took."""
     wave, lens, kept = make_scene()
+    real, imaginary = wave
     start = time.perf_counter()
     for glass in lens[:columns, 1:-1] - 2:
         for _ in range(TICKS):
-            for part, other, tick in (*wave, -TICK), (*wave[::-1], TICK):
+            for part, other, tick in (real, imaginary, -TICK), (imaginary, real, TICK):
                 change = other[:-2] + other[2:] + glass * other[1:-1]
                 part[1:-1] = kept[1:-1] * part[1:-1] + tick * change
     return wave, time.perf_counter() - start
