@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -80,3 +81,33 @@ def test_a_wrong_path_is_refused_before_the_script_runs(
     output = capsys.readouterr()
     assert message in output.err
     assert not output.out
+
+
+ENDLESS = """\
+import numpy as np
+import runtime_core as rc
+import runtime_core.lang as kl
+
+@rc.kernel
+def spin(x):
+    while kl.atomic_add(x, 0, 0) == 0:
+        pass
+
+spin[1, 1](rc.from_dlpack(np.zeros(1, np.int32), "cpu"))
+raise KeyboardInterrupt
+"""
+
+
+def test_a_second_ctrl_c_gives_up_on_a_kernel_that_never_ends(tmp_path):
+    (tmp_path / "work.py").write_text(ENDLESS)
+    command = [sys.executable, "-m", "runtime_core", "profile", "work.py"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            assert any("press Ctrl-C" in line for line in process.stderr)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+            assert process.stderr.read() == ""
+        finally:
+            process.kill()

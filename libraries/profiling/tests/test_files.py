@@ -1,4 +1,4 @@
-"""What we write never spoils an older file, grows in step, and keeps text as text."""
+"""Files that we write: atomic replacement, linear size, and escaped names."""
 
 import json
 import os

@@ -87,7 +87,7 @@ def test_writers_of_one_key_never_see_half_an_entry(folder):
 
 
 def test_an_unusable_folder_costs_only_time(folder):
-    # A file in its place stops even the superuser.
+    # A file in the folder's place cannot be written into, even by the superuser.
     folder.write_text("in the way")
     assert DiskCache("cc").get("key", lambda: b"built") == b"built"
     assert folder.read_text() == "in the way"

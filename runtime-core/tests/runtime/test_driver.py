@@ -139,7 +139,8 @@ class ToyWithMarkers(Toy):
 
 
 class Mark(backend.Marker):
-    """Runs the queue up to itself. With a time-out it cannot get past a `stall`."""
+    """Waiting runs the queue up to this marker. A wait that may time out stops at a
+    `stall`."""
 
     def __init__(self, driver):
         self.driver, self.reached_s = driver, None
@@ -214,7 +215,7 @@ def test_programs_that_nothing_can_launch_go_after_a_wait(toy, monkeypatch):
     programs = []
 
     class Remote(backend.Program):
-        """Like machine code, it is not kept alive by the work that is queued."""
+        """Queued work does not keep this program alive, just as with machine code."""
 
         def __init__(self, kernel):
             self.run = Interpreter(toy.driver, kernel).run

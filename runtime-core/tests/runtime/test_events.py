@@ -1,4 +1,4 @@
-"""What an event refuses."""
+"""What an event refuses, and how its wait raises faults from other devices."""
 
 import pytest
 

@@ -12,6 +12,9 @@ from typing import Any
 from runtime_core import ArgumentError
 
 _INTERRUPTED = 130
+_STILL_WAITING = (
+    "runtime-core: waiting for the queued work; press Ctrl-C to leave without a profile"
+)
 
 
 def add_profile_command(commands: Any) -> None:
@@ -50,10 +53,17 @@ def _profile(options: argparse.Namespace) -> int:
     if trace.exists() and trace.samefile(script):
         raise _cannot_write(trace, "it is the script")
     process = os.getpid()
-    with profile() as recorded:
-        status = _run(script, source, options.arguments)
-        if os.getpid() != process:  # a child that the script has forked
-            sys.exit(status)
+    try:
+        with profile() as recorded:
+            status = _run(script, source, options.arguments)
+            if os.getpid() != process:  # a child that the script has forked
+                sys.exit(status)
+            if status == _INTERRUPTED:
+                print(_STILL_WAITING, file=sys.stderr)
+    except KeyboardInterrupt as error:
+        # As for an uncaught one, so that the exit does not wait for the work again.
+        sys.last_value = error
+        return _INTERRUPTED
     print(recorded)
     try:
         recorded.save(trace)
