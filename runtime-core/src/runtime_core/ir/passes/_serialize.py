@@ -16,8 +16,6 @@ from runtime_core.ir._rewrite import Rewriter
 from runtime_core.ir.passes._collectives import expand_collectives
 from runtime_core.ir.passes._expr import Expr
 
-__all__ = ["count_uses", "serialize_groups"]
-
 # (to, from) pairs, which hand values into or out of a region that has a barrier.
 Moves = Sequence[tuple[Value, Value]]
 
