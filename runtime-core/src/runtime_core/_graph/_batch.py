@@ -41,7 +41,8 @@ from runtime_core.backend._batching import runner_for
 from runtime_core.dtypes import I64, DType
 from runtime_core.ir.passes import RECORD_LENGTH
 
-# No buffer lies here. Kernels that print all write it, so their lines stay in order.
+# This stands for standard output, at an address that no buffer has. Every kernel that
+# prints counts as writing it, which keeps their lines in order.
 _OUTPUT = Extent(0, 1, writes=True)
 
 # `Faults` stands for the fault record of the thread that replays.
@@ -50,13 +51,14 @@ SlotSource: TypeAlias = Var | VirtualMemory | Arena | Faults
 
 @dataclass(frozen=True)
 class Stage:
-    """The commands `span` of a step, which a replay issues as one.
+    """Consecutive commands of a step, which a replay issues with one call.
 
     Attributes:
+        span: Their positions in the step.
         runner: None for a single command that the core runs itself.
         table: What fills each slot.
-        ending: Why the next command is not part of it; with no runner, what it is.
-        refusal: Why its runner is not the device's own, if it is not.
+        ending: Why the stage ends where it does. Without a runner, what its command is.
+        refusal: Why the device's own runner refused the batch, if it did.
     """
 
     span: range
@@ -83,11 +85,11 @@ class _NodeBuilder:
         self.types: list[DType | None] = []
         self._slots: dict[object, Slot] = {}
         self._operands: dict[BufferBase | Faults, Operand] = {}
-        # For each node that `nodes` has given, the length of the table with it.
+        # How long the table was after each node, as a runner may take only the first.
         self.filled: list[int] = []
 
     def nodes(self, commands: Iterable[Command]) -> Iterator[Node]:
-        """Those of the commands before the first that no runner can take."""
+        """The commands' nodes, up to the first command that no runner can take."""
         for command in commands:
             if (node := self.lower(command)) is None:
                 return
@@ -171,7 +173,8 @@ def extents(each: StepCommand, plan: Plan) -> list[Extent]:
     """What a command may touch, with temporaries at their planned places."""
     command, found = each.command, []
     if isinstance(command, LaunchCommand) and _can_fault(command.kernel):
-        # Kernels that can fault stay in order, so that the first fault is eager's.
+        # Kernels that can fault stay in order, so that the same fault comes first as
+        # in eager execution.
         record = command.kernel.device._faults.address
         found.append(Extent(record, record + 1, writes=True))
     if isinstance(command, LaunchCommand) and command.kernel.prints:
@@ -190,7 +193,7 @@ def extents(each: StepCommand, plan: Plan) -> list[Extent]:
 
 
 def _can_fault(kernel: CompiledKernel) -> bool:
-    # A driver that does its own checks gives every kernel a record.
+    # A driver that does its own checks gives even unchecked kernels a fault record.
     return kernel.has_record and (kernel.source is None or kernel.source.checked)
 
 

@@ -92,7 +92,7 @@ class SourceKernel(Kernel):
 
 
 class IrKernel(Kernel):
-    """A kernel that was built as IR, so that its types and its block are fixed."""
+    """A kernel that was built as IR. Its types and its block are fixed."""
 
     def __init__(self, kernel: ir.Kernel) -> None:
         ir.verify(kernel)

@@ -15,7 +15,7 @@ MAX_LENGTH = LIMITS[I32][1] - 1024
 
 
 def _longest_joined(kernel: CompiledKernel) -> int:
-    """Longer rows fill at least half of their groups."""
+    """The longest rows that share groups. A longer one fills half a group alone."""
     return (kernel.block[0] - 1) // 2
 
 
@@ -35,7 +35,7 @@ def cover(kernel: CompiledKernel, shape: Shape) -> tuple[Shape, tuple[Any, ...]]
 def write_cover(
     source: Source, kernel: CompiledKernel, part: int
 ) -> tuple[str, list[str]]:
-    """`cover` of the variable `extent`, as expressions. Long rows need no call."""
+    """The result of `cover` for the variable `extent`, as expressions."""
     assert kernel.over_rank
     length = "extent[-1]"
     outer = [f"extent[{axis}]" for axis in reversed(range(kernel.over_rank - 1))]

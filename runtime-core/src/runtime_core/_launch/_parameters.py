@@ -15,6 +15,7 @@ from runtime_core.dtypes import (
     DType,
 )
 
+# The hint for an annotation that a number cannot have.
 NUMBER_ANNOTATIONS = (
     "annotate a number with int, float, bool or a type such as kl.f64, by a name that "
     "exists when the function is decorated"

@@ -230,7 +230,7 @@ def host_data_hint(value: object) -> str | None:
 
 
 def as_scalar(value: Any, dtype: DType, what: str) -> Any:
-    """A number as a driver takes it for `dtype`; symbolic if `value` is."""
+    """The number that a driver gets for a parameter. It is symbolic if `value` is."""
     kind = type_of(value)
     if dtype in FLOATS:
         if kind is float and dtype not in SMALL_FLOATS:

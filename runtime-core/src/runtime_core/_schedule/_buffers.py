@@ -48,7 +48,7 @@ class Buffers:
         self._is_unread: dict[Placeholder, bool] = {}
 
     def resolve(self, placeholder: Placeholder) -> Buffer:
-        """The placeholder's buffer, or its stand-in. It is one object in each run."""
+        """The placeholder's buffer or stand-in, the same object throughout a run."""
         if placeholder not in self._resolved:
             base = placeholder._base
             if base is not None:
@@ -101,7 +101,11 @@ class Buffers:
                 self._is_unread[whole] = is_unread
 
     def _span(self, buffer: BufferBase) -> tuple[int, int]:
-        """All the memory for a symbolic view, so that no verdict depends on values."""
+        """The addresses that a buffer covers.
+
+        A symbolic view counts as its whole memory, so that a schedule is valid or not
+        whatever values its variables get.
+        """
         origin, memory = self._origins[buffer], buffer._storage
         assert isinstance(memory, VirtualMemory)
         whole = self._contents[memory].placeholder
@@ -137,12 +141,12 @@ class Buffers:
             require_equal(given, own, *wrong)
         if is_cut:
             require(shape[0], buffer.shape[0], *wrong)
-        # A view of its own tells this placeholder from others with the same buffer.
+        # Each placeholder gets its own view, as two may be given the same buffer.
         return buffer._derive(0, shape, buffer.dtype)
 
 
 def _is_cut(placeholder: Placeholder) -> bool:
-    """Whether a longer buffer will do. Only a first axis can be made shorter."""
+    """Whether a supplied buffer may be longer, and is cut along its first axis."""
     return _is_symbolic(placeholder.shape[:1])
 
 
@@ -159,7 +163,8 @@ def _largest(placeholder: Placeholder) -> int:
     lengths = [bounds(length)[1] for length in placeholder.shape]
     if math.inf in lengths:
         raise ArgumentError(
-            f"{placeholder!r} is allocated at its largest, which is unknown",
+            f"{placeholder!r} has no upper limit on its size, and a run allocates "
+            "it at its largest size",
             hint='give its variables limits, as in rc.Var("n", 0, 4096) or '
             "rc.jit(bounds=…), or supply its buffer in `values`",
         )

@@ -59,7 +59,7 @@ def blaming(subject: str) -> Iterator[None]:
 
 @lru_cache(_MAX_IR_KERNELS)
 def _wrapped(kernel: ir.Kernel) -> Kernel:
-    """One wrapper for equal IR, which a lazy compiler builds again for each run."""
+    """The kernel for some IR. Equal IR gets one kernel, even if it is built anew."""
     with outside_recording():
         wrapper = IrKernel(kernel)
         return _by_text.setdefault(ir.to_text(kernel, locations=True), wrapper)
@@ -138,7 +138,7 @@ class StepBuilder:
                 targets: Any = item.writes
                 arguments = tuple(map(self._argument, args))
                 call = host_call_command(fn, arguments, map(self._argument, targets))
-                # What it writes is downloaded too, but need not have been written.
+                # A buffer in `writes` is downloaded too, but may be unwritten so far.
                 return [call], [(b, not writes, writes) for b, _, writes in call.uses()]
             case _:
                 raise ArgumentError(

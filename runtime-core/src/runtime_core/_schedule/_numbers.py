@@ -14,7 +14,7 @@ from runtime_core.dtypes import FLOATS
 
 
 class Numbers:
-    """Evaluates free variables. Under `rc.jit` a value may be symbolic in its turn."""
+    """Evaluates free variables. Under `rc.jit`, their values may be symbolic too."""
 
     def __init__(self, values: Mapping[Any, Any]) -> None:
         self._values = values
