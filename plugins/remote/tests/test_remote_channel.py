@@ -110,7 +110,7 @@ def test_an_interrupt_at_any_step_loses_no_reply(ends, nbytes):
             assert not download.is_done() or into == data
         assert (download.reply, question.reply) == (first, last)
         assert notices in ([alive], [alive, alive])
-        assert inbox.is_empty()
+        assert not inbox._buffer
 
 
 def test_ctrl_c_never_leaves_a_lock_taken():

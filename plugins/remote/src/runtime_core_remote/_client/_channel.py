@@ -303,8 +303,10 @@ class Channel:
             if is_done() or self._losses:
                 return False
             start_s = time.monotonic()
-            events = self._poll(READABLE | WRITABLE * needs_room, wait_s)
-            if (events & ~WRITABLE or not self._inbox.is_empty()) and self._read():
+            if self._read():
+                return True
+            events = wait_s and self._poll(READABLE | WRITABLE * needs_room, wait_s)
+            if events and events != WRITABLE and self._read():
                 return True
             self._check_silence(start_s)
             return False

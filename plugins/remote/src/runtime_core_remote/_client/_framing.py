@@ -137,9 +137,6 @@ class Inbox:
         # While this is set, the socket's bytes go straight to it.
         self._download: Payload | None = None
 
-    def is_empty(self) -> bool:
-        return not self._buffer
-
     @locked
     def receive(self) -> None:
         """Take in what has arrived. Raises the socket's errors, or `EOFError`."""
