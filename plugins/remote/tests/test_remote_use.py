@@ -327,18 +327,23 @@ def test_interrupts_at_any_moment_leave_the_stream_whole(relay):
     host = np.arange(1 << 17, dtype="i4")
     small, large, scratch = dev.array(host[:4]), dev.array(host), dev.array(host)
     add.over(4)(small, small, 0)
+
+    # CPython 3.14 would leave this loop's jump outside a `try` that held it directly.
+    def work_for_ever():
+        while True:
+            add.over(4)(small, small, 0)
+            assert small.numpy()[3] == 3
+            if random.random() < 0.2:
+                scratch.copy_from(host)
+                assert large.numpy()[-1] == host[-1]
+
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for delay_s in random.uniform(1e-5, 2e-3, 500):
             try:
                 # The timer repeats, as Python drops an interrupt in a finaliser.
                 signal.setitimer(signal.ITIMER_REAL, delay_s, 5)
-                while True:
-                    add.over(4)(small, small, 0)
-                    assert small.numpy()[3] == 3
-                    if random.random() < 0.2:
-                        scratch.copy_from(host)
-                        assert large.numpy()[-1] == host[-1]
+                work_for_ever()
             except KeyboardInterrupt:
                 relay.up.clear(), relay.down.clear()
     finally:
