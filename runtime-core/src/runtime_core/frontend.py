@@ -44,6 +44,7 @@ from runtime_core._launch._parameters import (
 )
 from runtime_core._launch._wrapper import Launcher
 from runtime_core._symbolic import bounds
+from runtime_core._symbolic._functions import refuse_variable
 
 __all__ = [
     "ATTRIBUTE",
@@ -83,6 +84,7 @@ __all__ = [
     "is_trusted",
     "keeping_subnormals",
     "outside_recording",
+    "refuse_variable",
     "require_equal",
     "same",
     "timed_cell",

@@ -12,7 +12,6 @@ from typing import Any
 from runtime_core._api._buffer import Buffer
 from runtime_core._base._errors import printable
 from runtime_core._base._files import replacing
-from runtime_core._commands._commands import LaunchCommand
 from runtime_core._commands._hook import unlogged
 from runtime_core._commands._recording import refuse_while_recording
 from runtime_core._device._memory import invent_address
@@ -47,10 +46,7 @@ __all__ = [
 
 def footprint(graph: Graph) -> tuple[set[Any], list[Buffer]]:
     """The devices that a graph uses, and the buffers from outside that it writes."""
-    commands = graph._step.commands
-    uses = [use for each in commands for use in each.uses]
-    devices = {buffer.device for buffer, _, _ in uses}
-    launches = (c.command for c in commands if isinstance(c.command, LaunchCommand))
-    devices.update(launch.kernel.device for launch in launches)
+    uses = [use for each in graph._step.commands for use in each.uses]
+    devices = set(graph._step.devices())
     # Arguments and temporaries are `RecordedBuffer`s, which have no memory to restore.
     return devices, [*{b: 0 for b, _, writes in uses if writes and type(b) is Buffer}]

@@ -410,7 +410,7 @@ def test_another_librarys_array_is_refused_as_an_argument_and_in_an_upload(dev):
     with pytest.raises(rc.ArgumentError, match=r"(?s)x is a Tensor.*from_dlpack"):
         rc.jit(lambda x: None)(Tensor())
     tensor = Tensor()
-    with pytest.raises(rc.CaptureError, match="a Tensor may change"):
+    with pytest.raises(rc.CaptureError, match="a Tensor cannot be uploaded"):
         rc.jit(lambda: dev.array(tensor))()
 
 

@@ -80,7 +80,7 @@ WRONG_ITEMS = {
     r"\(Launch\): .* is not a kernel": lambda x: rc.Launch(print, [x], over=1),
     r"\(HostCall\): host_call needs a function": lambda x: rc.HostCall(3),
     r"\(HostCall print\): .* is in `writes`": lambda x: rc.HostCall(print, writes=x),
-    r"\(Allocate\): .* at its largest, which is unknown": (
+    r"\(Allocate\): .* has no upper limit on its size": (
         lambda x: rc.Allocate(floats(rc.Var("n", 0)))
     ),
     r"\(Allocate\): a str is neither": lambda x: rc.Allocate("x"),

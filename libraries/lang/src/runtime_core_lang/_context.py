@@ -11,7 +11,7 @@ import numpy as np
 from runtime_core import Buffer, CompileError, Var, frontend, ir
 from runtime_core.backend import Capabilities
 from runtime_core.dtypes import INTEGERS, as_dtype
-from runtime_core.frontend import MISSING, Guard, is_trusted
+from runtime_core.frontend import MISSING, Guard, is_trusted, refuse_variable
 from runtime_core.ir import Location
 from runtime_core_lang._choices import Choices
 from runtime_core_lang._outside import Table
@@ -93,7 +93,7 @@ class Context:
     def adopt(self, value: Any, label: str) -> Any:
         """A Python object as the kernel sees it."""
         if isinstance(value, Var):
-            value._refuse(f"the compile-time constant {label}")
+            refuse_variable(value, f"the compile-time constant {label}")
         if isinstance(value, Buffer):
             raise CompileError(
                 f"{label} is a buffer from outside the kernel",

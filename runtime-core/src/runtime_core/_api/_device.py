@@ -28,6 +28,7 @@ from runtime_core._launch._kernel import Kernel
 from runtime_core._symbolic import Var, bounds
 from runtime_core._timing._environment import follow_environment
 from runtime_core.backend import Driver, View
+from runtime_core.backend._record import CLEAR_HEAD
 from runtime_core.dtypes import as_dtype
 
 _REALS: Any = (int, float, np.integer, np.floating)
@@ -109,11 +110,20 @@ class Device(DeviceState):
             KernelFault: A kernel has faulted that this thread launched, or whose
                 results it has used.
         """
-        if recorder := thread.recorder:
+        # A thread that has an issuer at hand is not recording.
+        if issuer := thread.issuers.get(faults := self._faults):
+            self._driver.wait()
+            # This is the usual case of `_after_wait`, whose call would add a tenth.
+            is_clear = issuer.head.raw == CLEAR_HEAD and not issuer.has_news
+            if is_clear and not faults.orphans and not self._allocator.retired:
+                issuer.burst.serial += 1
+            else:
+                self._after_wait()
+        elif recorder := thread.recorder:
             recorder.wait(self)
         else:
-            self._driver.wait()
-            self._after_wait()
+            thread.issuers[faults] = faults.own.issuer
+            self._wait()
 
     def event(self) -> Event:
         """Return an `Event` that marks the present end of the queue."""

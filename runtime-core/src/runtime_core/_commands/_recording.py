@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from runtime_core._base._caller import caller
 from runtime_core._base._errors import CaptureError
+from runtime_core._base._generate import Source
 from runtime_core._base._guard import Guard
 from runtime_core._commands._commands import Command, HostCallCommand
 from runtime_core._commands._hook import hook
@@ -119,3 +120,18 @@ def submit(command: Command) -> None:
 def is_recording() -> bool:
     """Whether this thread is recording a jitted function."""
     return thread.recorder is not None
+
+
+def write_issuer(source: Source, faults: Faults, leave: str) -> str:
+    """Append lines that find this thread's issuer, and return its variable.
+
+    They run the statement `leave` if the thread is recording.
+    """
+    state, key = source.name(thread), source.name(faults)
+    issuer = source.let(f"{state}.issuers.get({key})")
+    with source.block(f"if {issuer} is None:"):
+        source.line(
+            f"if {state}.recorder is not None: {leave}",
+            f"{issuer} = {state}.issuers[{key}] = {key}.own.issuer",
+        )
+    return issuer

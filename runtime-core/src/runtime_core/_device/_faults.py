@@ -197,12 +197,14 @@ def write_use(
     """
     if not reads and not writes:
         return
-    source.line(
-        f"if (earlier := (used := {storage}).burst) is not burst"
-        f" and earlier.serial == used.serial: {issuer}.follow(earlier, {reads})"
-    )
+    is_other = f"(used := {storage}).burst is not burst"
+    follow = f"used.burst.serial == used.serial: {issuer}.follow(used.burst, {reads})"
     if writes:
-        source.line("used.burst = burst; used.serial = burst.serial")
+        with source.block(f"if {is_other}:"):
+            source.line(f"if {follow}", "used.burst = burst")
+        source.line("used.serial = burst.serial")
+    else:
+        source.line(f"if {is_other} and {follow}")
 
 
 class _Search:
@@ -397,7 +399,8 @@ class Faults:
             issuer.adopt_faults(orphan)
             # A program may only ever wait for events, so these must free orphans too.
             # Printed lines need a wait for all work, so they keep the fault record.
-            if orphan.ended_at < marked_at and not self.has_prints:
+            may_have_lines = self.has_prints and orphan.head.raw != CLEAR_HEAD
+            if orphan.ended_at < marked_at and not may_have_lines:
                 with suppress(ValueError):  # another thread's wait has taken it
                     self.orphans.remove(orphan)
                     orphan.end_burst()

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runtime_core._base._errors import Location
-from runtime_core._commands._commands import Command
+from runtime_core._commands._commands import Command, LaunchCommand
 from runtime_core._device._buffer import VirtualMemory
 from runtime_core._device._memory import Storage
+from runtime_core._device._state import DeviceState
 from runtime_core._symbolic import Check, Var
 
 
@@ -57,6 +58,13 @@ class Step:
     def memories(self) -> list[Storage | VirtualMemory]:
         """All the memory that the commands use, in the order of its first use."""
         return [*{use[0]._storage: None for each in self.commands for use in each.uses}]
+
+    def devices(self) -> list[DeviceState]:
+        """The devices on which it launches a kernel or uses memory."""
+        commands = (each.command for each in self.commands)
+        found = {c.kernel.device: None for c in commands if type(c) is LaunchCommand}
+        found |= {b._kind.device: None for c in self.commands for b, _, _ in c.uses}
+        return [*found]
 
     def lifetimes(self, memories: Iterable[VirtualMemory]) -> Iterator[Lifetimes]:
         """For each command, the `memories` that it is the first or the last to use."""

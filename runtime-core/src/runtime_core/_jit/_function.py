@@ -123,13 +123,17 @@ class Jitted(Reloadable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._arity:
             args = self._values(args, kwargs)
-        if thread.recorder:
-            return self._inline(args)
-        if _MODE_KEY in _variables and (mode := _mode()) != "on":
+        if (
+            _MODE_KEY in _variables
+            and not thread.recorder
+            and (mode := _mode()) != "on"
+        ):
             return self._call(args) if mode == "off" else self._record(args, True)
         latest = self._cache.latest
         result = latest(args)
         if type(result) is Miss:
+            if thread.recorder:
+                return self._inline(args)
             result = self._cache.replay_older(args, latest)
             if type(result) is Miss:
                 return self._record(args, False)

@@ -77,6 +77,7 @@ class OutsideWriter:
             self._on_death is None
             or not reads.is_outside(value)
             or id(value) in self._listed
+            or value is self._recording.function  # its `Jitted` holds it anyway
             or issubclass(type(value), _HELD_STRONGLY)
             or not type(value).__weakrefoffset__
         ):

@@ -43,6 +43,7 @@ class Recording:
     running.
 
     Attributes:
+        function: What `run` was given to record.
         step: The commands, once `run` has returned.
         definition: The function's first line, if it has one.
         single_use: Why the next call must not reuse this recording, if it must not.
@@ -87,6 +88,7 @@ class Recording:
         call: Callable[[list[Any]], Any],
     ) -> None:
         """Record `call(stand-ins)`, which calls `function`."""
+        self.function = function
         if code := getattr(function, "__code__", None):
             self.definition = Location(code.co_filename, code.co_firstlineno, -1)
         try:

@@ -16,6 +16,7 @@ from runtime_core._commands._commands import (
     HostCallCommand,
     LaunchCommand,
 )
+from runtime_core._commands._recording import thread, write_issuer
 from runtime_core._device._buffer import VirtualMemory
 from runtime_core._device._faults import Faults, write_use
 from runtime_core._device._memory import Storage, size_class
@@ -67,6 +68,13 @@ class ReplayWriter:
         self.outside = outside = OutsideWriter(source, recording, on_death, self._value)
         self.probes: dict[str, Probe] = {}
         self._built: dict[int, str] = {}
+        # While the thread records another function, the entry misses.
+        self._issuers = {
+            device._faults: write_issuer(source, device._faults, outside.miss)
+            for device in self._step.devices()
+        }
+        if not self._issuers:
+            source.line(f"if {source.name(thread)}.recorder: {outside.miss}")
         held = [
             buffer
             for each in self._step.commands
@@ -91,7 +99,6 @@ class ReplayWriter:
             outside.write_guards()
         source.line("pass")
         self._storages: dict[int, str] = {}
-        self._issuers: dict[Faults, str] = {}
 
     def finish(self, stats: Stats, is_single_use: bool) -> Callable[..., Any]:
         source, recording = self.source, self._recording
@@ -196,8 +203,7 @@ class ReplayWriter:
                     before[1] or writes,
                 )
         for device, own in uses.items():
-            issuer = source.let(f"{source.name(device._faults.own)}.issuer")
-            self._issuers[device._faults] = issuer
+            issuer = self._issuers[device._faults]
             source.line(f"burst = {issuer}.burst")
             held: dict[tuple[bool, bool], list[Storage]] = defaultdict(list)
             for memory, use in own.items():

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple
 
 from runtime_core._base._errors import CompileError
 from runtime_core._commands._recording import thread
 from runtime_core._device._buffer import BufferBase
+from runtime_core._device._shapes import Shape
 from runtime_core._launch._shards import ShardedBase
 
 # More usages than this are forgotten, as a wrapper may make one for every shape.
 _MAX_USAGES = 1024
+_MAX_LAUNCHERS = 64
 
 
 class _FastPath(NamedTuple):
@@ -47,6 +50,7 @@ class FastPaths:
     Attributes:
         entry: Takes the extent and the arguments. It is the fast path of the latest
             call, which passes on the calls that do not fit it.
+        launchers: `entry` with an extent bound to it, for some extents of one length.
         constants: The positions and keywords whose values choose a fast path.
     """
 
@@ -60,6 +64,15 @@ class FastPaths:
         self._latest: _FastPath | None = None
         self.constants: frozenset[int | str] = frozenset()
         self.entry: Callable[..., Any] = self._first
+        self.launchers: dict[int, Callable[..., Any]] = {}
+
+    def launcher(self, length: int, extent: Shape) -> Callable[..., Any]:
+        """`entry` with an extent bound to it, which `launchers` may then have."""
+        # A bound method is the cheapest partial application that Python has.
+        launcher = MethodType(self.entry, extent)
+        if len(self.launchers) < _MAX_LAUNCHERS:
+            self.launchers[length] = launcher
+        return launcher
 
     def make(self, generate: Callable[[Callable[..., Any]], Any]) -> _FastPath:
         """A new fast path. `generate` gets the function for calls that do not fit."""
@@ -73,7 +86,7 @@ class FastPaths:
         if len(self._by_usage) > _MAX_USAGES:
             self._by_usage = {}
         self._by_usage[self._key(args, kwargs)] = path
-        self._latest, self.entry = path, path.function
+        self._latest, self.entry, self.launchers = path, path.function, {}
 
     def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
         key = self._usage(args, kwargs)
@@ -103,7 +116,7 @@ class FastPaths:
         if path and path.token is tried:
             path = self._by_usage.get(self._key(args, kwargs))
             if path and path.token is not tried:
-                self._latest, self.entry = path, path.function
+                self._latest, self.entry, self.launchers = path, path.function, {}
             else:
                 path = None
         try:

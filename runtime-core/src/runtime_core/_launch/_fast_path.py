@@ -17,7 +17,7 @@ from runtime_core._base._guard import Guard, write_guards
 from runtime_core._commands._commands import LaunchCommand
 from runtime_core._commands._compiled import CompiledKernel
 from runtime_core._commands._hook import divert_launch
-from runtime_core._commands._recording import thread
+from runtime_core._commands._recording import thread, write_issuer
 from runtime_core._device._buffer import BufferBase
 from runtime_core._device._faults import write_use
 from runtime_core._launch._binding import Binding, Given
@@ -101,7 +101,6 @@ class FastPathWriter:
         if self._mode is not Mode.RUN:
             self._write_commands(parts, launches)
             return source.function(_PARAMETERS.format(self._first), "record")
-        self._leave_if("0 in extent")
         for part, issuer, launch in zip(parts, issuers, launches, strict=True):
             self._write_run(part.kernel, issuer, *launch)
         function = source.function(_PARAMETERS.format(self._first), "launch")
@@ -122,17 +121,8 @@ class FastPathWriter:
             if self._mode is Mode.RECORD:
                 self._leave_if("recorder is None")
             return []
-        issuers = [f"issuer{i}" for i in range(len(parts))]
-        for issuer, part in zip(issuers, parts, strict=True):
-            faults = source.name(part.kernel.device._faults)
-            with source.block(
-                f"if ({issuer} := {state}.issuers.get({faults})) is None:"
-            ):
-                source.line(
-                    f"if {state}.recorder is not None: {self._leave}",
-                    f"{issuer} = {state}.issuers[{faults}] = {faults}.own.issuer",
-                )
-        return issuers
+        faults = (part.kernel.device._faults for part in parts)
+        return [write_issuer(source, each, self._leave) for each in faults]
 
     def _write_unpacking(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], count: int

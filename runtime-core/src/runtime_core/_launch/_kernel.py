@@ -24,6 +24,7 @@ from runtime_core._launch._extents import (
     plain_size,
     spread_of,
 )
+from runtime_core._launch._over import MAX_LENGTH
 from runtime_core._launch._parameters import Parameter
 from runtime_core._launch._site import Site
 
@@ -55,14 +56,15 @@ class Kernel(ABC):
                 hint=_HOW_TO_LAUNCH.format(self.name),
             )
         grid, block = config
-        # The commonest launch finds its site here, as calls would double its cost.
-        if type(block) is int is type(grid) and grid > 0 < block:
-            site = self._sites.get(~block if grid > 1 else block)
-            if site and grid * block <= MAX_THREADS:
-                # A bound method is the cheapest partial application that Python has.
-                return MethodType(site.paths.entry, (grid, 1, 1))
+        # The commonest launch is looked up here, as calls would double its cost.
+        if type(block) is int is type(grid):
+            if site := self._sites.get(~block if grid > 1 else block):
+                if launcher := site.paths.launchers.get(grid):
+                    return launcher
+                if grid > 0 < block and grid * block <= MAX_THREADS:
+                    return site.paths.launcher(grid, (grid, 1, 1))
         site, grid = self._resolve(grid, as_block(block) if block is None else block)
-        return MethodType(site.paths.entry, grid)
+        return site.launcher(grid)
 
     def over(self, shape: Any) -> Callable[..., None]:
         """A function that launches one thread for each element of `shape`.
@@ -71,12 +73,15 @@ class Kernel(ABC):
         `kl.global_id`. The device chooses the groups.
         """
         if type(shape) is int:
+            if (site := self._sites.get("over")) and 1 < shape <= MAX_LENGTH:
+                paths = site.paths
+                return paths.launchers.get(shape) or paths.launcher(shape, (shape,))
             shape = (shape,)
         if size := plain_size(shape):
             site = self._sites.get("over" * len(shape) if size > 1 else shape)
             return MethodType((site or self._site(None, shape)).paths.entry, shape)
         shape = as_covered(shape)
-        return MethodType(self._site(None, shape).paths.entry, shape)
+        return self._site(None, shape).launcher(shape)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(

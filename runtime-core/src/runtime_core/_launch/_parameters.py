@@ -23,7 +23,11 @@ NUMBER_ANNOTATIONS = (
 
 
 class Const:
-    """The annotation of a parameter whose value is fixed at compile time."""
+    """The annotation of a parameter whose value is fixed at compile time.
+
+    It takes a number, a string, a dtype, a function, or a tuple of those. Each new
+    value compiles the kernel again.
+    """
 
 
 class NoNumber(NamedTuple):

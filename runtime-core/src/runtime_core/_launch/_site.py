@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any, Protocol
 
 from runtime_core import ir
@@ -75,6 +76,20 @@ class Site:
         self._has_warned = False
         self.paths = FastPaths(self.launch)
         self.preparing = FastPaths(self._prepare)
+
+    def launcher(self, extent: Shape) -> Callable[..., None]:
+        """The function that launches a checked extent with the kernel's arguments."""
+        is_plain = all(type(length) is int and length for length in extent)
+        return MethodType(
+            self.paths.entry if is_plain else self._launch_unusual, extent
+        )
+
+    def _launch_unusual(self, extent: Shape, /, *args: Any, **kwargs: Any) -> None:
+        """Take an empty or symbolic extent, which no eager fast path looks for."""
+        if thread.recorder:
+            self.paths.entry(extent, *args, **kwargs)
+        else:
+            self.submit(extent, args, kwargs)
 
     def launch(
         self, extent: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -67,7 +67,7 @@ class Launcher:
             found += site.submit(extent, own_args, {**own_kwargs, **preset.constants})
         extent = preset.extent(given)
         lengths = extent if type(extent) is tuple else (extent,)
-        is_plain = lengths and all(type(n) is int for n in lengths)
+        is_plain = lengths and all(type(n) is int and n for n in lengths)
         if is_plain and not thread.recorder and all(each is preset for each in presets):
             values = (value for binding, _ in found for value in binding.values)
             sizes = [n for v in values if isinstance(v, BufferBase) for n in v.shape]

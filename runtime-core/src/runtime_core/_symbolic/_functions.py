@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -117,3 +117,8 @@ def _choose(function: Callable[..., Any], a: Any, b: Any) -> Any:
         kind = result_type(operator.add, [a, b])
         a, b = (call(kind, operand, kind=kind) for operand in (a, b))
     return call(function, a, b)
+
+
+def refuse_variable(var: Var, use: str) -> NoReturn:
+    """Raise the error for a use that needs a value now, such as "an axis"."""
+    var._refuse(use)
