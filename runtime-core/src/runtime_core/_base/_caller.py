@@ -20,4 +20,5 @@ def caller() -> Location:
         outer := frame.f_back
     ):
         frame = outer
-    return Location(frame.f_code.co_filename, frame.f_lineno, -1)
+    # `Location(…)` would be one more call.
+    return tuple.__new__(Location, (frame.f_code.co_filename, frame.f_lineno, -1))

@@ -10,7 +10,7 @@ slow to create.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -37,11 +37,10 @@ class LaunchCommand:
     grid: tuple[Size, ...]
     args: tuple[Any, ...]
 
-    def uses(self) -> Iterator[Use]:
-        reads, writes = self.kernel.access
-        for i, param in enumerate(self.kernel.params):
-            if isinstance(param, ir.Array):
-                yield self.args[i], i in reads, i in writes
+    def uses(self) -> Iterable[Use]:
+        """Each buffer, with whether the command may read it and may write it."""
+        args = self.args
+        return [(args[i], reads, writes) for i, reads, writes in self.kernel.buffers]
 
     def is_empty(self) -> bool:
         for length in self.grid:  # noqa: SIM110 (a generator would triple the time)

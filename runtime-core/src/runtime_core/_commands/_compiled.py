@@ -48,6 +48,13 @@ class CompiledKernel:
         return program
 
     @cached_property
+    def buffers(self) -> list[tuple[int, bool, bool]]:
+        """Each buffer's position, and whether the kernel may read and write it."""
+        reads, writes = self.access
+        arrays = (i for i, p in enumerate(self.params) if isinstance(p, ir.Array))
+        return [(i, i in reads, i in writes) for i in arrays]
+
+    @cached_property
     def launch(self) -> Callable[..., None]:
         """The program's `launch`, in the float mode that kernels need."""
         launch = self.program.launch

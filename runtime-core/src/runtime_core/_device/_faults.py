@@ -32,6 +32,8 @@ from runtime_core.backend._record import CLEAR_HEAD
 # A logical clock. It tells whether an event was made before or after a fault record was
 # cleared, or a thread ended.
 tick = itertools.count().__next__
+# The head of an issuer that has no fault record.
+_NO_HEAD = SimpleNamespace(raw=CLEAR_HEAD)
 
 
 class _ThreadFaultRecord(Record):
@@ -50,13 +52,16 @@ class _ThreadFaultRecord(Record):
         # bytes may be stale. Only work after the event can have faulted since.
         return self._cleared_at < marked_at and self.shows_fault(marker)
 
+    @property
+    def raw(self) -> bytes:
+        """A copy of its head, for memory that the host cannot address."""
+        head = bytearray(CLEAR_HEAD)
+        self._driver.copy_out(memoryview(head), self._head_view)
+        return bytes(head)
+
     def has_fault(self) -> bool:
         """Whether it holds a fault. Call this after a wait for all queued work."""
-        if self._head is not None:
-            return any(self._head.raw[:8])
-        site = bytearray(8)
-        self._driver.copy_out(memoryview(site), self.view.part(0, len(site)))
-        return any(site)
+        return any((self._head or self).raw[:8])
 
     def _clear(self) -> None:
         super()._clear()
@@ -69,8 +74,7 @@ class Issuer:
     Attributes:
         record: Its fault record, made at its first launch of a kernel that needs one.
         view: The same, as a kernel's last argument. If None, call `open_record`.
-        head: `head.raw` equals `CLEAR_HEAD` only if the fault record is known to be
-            empty. A wait can test that without calling the driver.
+        head: After a wait, `head.raw` equals `CLEAR_HEAD` if the fault record is empty.
         burst: The work that it has queued since its last wait.
         pending: The faults that its next waits raise.
         has_news: Whether its next wait must take the slow path even if `head` is clear.
@@ -83,7 +87,7 @@ class Issuer:
         self.faults, self.thread = faults, threading.current_thread()
         self.record: _ThreadFaultRecord | None = None
         self.view: View | None = None
-        self.head: Any = SimpleNamespace(raw=CLEAR_HEAD)
+        self.head: Any = _NO_HEAD
         self.burst = Burst(self)
         self.pending: list[Finding] = []
         self.has_news = False
@@ -95,7 +99,7 @@ class Issuer:
         faults = self.faults
         record = self.record or _ThreadFaultRecord(faults.driver, faults.allocator)
         self.record = record
-        self.head, self.view = record._head or SimpleNamespace(raw=None), record.view
+        self.head, self.view = record._head or record, record.view
         return self.view
 
     def use(self, storage: Storage, reads: bool, writes: bool) -> None:
@@ -399,7 +403,9 @@ class Faults:
             issuer.adopt_faults(orphan)
             # A program may only ever wait for events, so these must free orphans too.
             # Printed lines need a wait for all work, so they keep the fault record.
-            may_have_lines = self.has_prints and orphan.head.raw != CLEAR_HEAD
+            may_have_lines = self.has_prints and (
+                orphan.head is orphan.record or orphan.head.raw != CLEAR_HEAD
+            )
             if orphan.ended_at < marked_at and not may_have_lines:
                 with suppress(ValueError):  # another thread's wait has taken it
                     self.orphans.remove(orphan)
@@ -428,3 +434,4 @@ class Faults:
 def _drop_record(orphan: Issuer) -> None:
     """Free its fault record now, as marks on memory can keep the issuer alive."""
     orphan.record = orphan.view = None
+    orphan.head = _NO_HEAD

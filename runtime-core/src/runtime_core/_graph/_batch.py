@@ -192,6 +192,16 @@ def extents(each: StepCommand, plan: Plan) -> list[Extent]:
     return found
 
 
+def _all_extents(commands: Sequence[StepCommand], plan: Plan) -> list[list[Extent]]:
+    """The extents of each command. A loop repeats commands, which share theirs."""
+    known: dict[object, list[Extent]] = {}
+    keys = [(getattr(each.command, "kernel", None), each.uses) for each in commands]
+    for key, each in zip(keys, commands, strict=True):
+        if key not in known:
+            known[key] = extents(each, plan)
+    return [known[key] for key in keys]
+
+
 def _can_fault(kernel: CompiledKernel) -> bool:
     # A driver that does its own checks gives even unchecked kernels a fault record.
     return kernel.has_record and (kernel.source is None or kernel.source.checked)
@@ -235,7 +245,7 @@ def split_into_stages(step: Step, plan: Plan) -> Iterator[Stage]:
             span = range(start, start + len(nodes))
             filled = builder.filled[len(nodes) - 1]
             # A runner may outlive the capture, so its batch must not keep buffers.
-            touched = [extents(step.commands[i], plan) for i in span]
+            touched = _all_extents(step.commands[span.start : span.stop], plan)
             find = partial(find_dependencies, touched)
             batch = Batch(nodes, builder.types[:filled], find)
             runner, refusal = build_runner(batch, partial(_reclaim, nodes))

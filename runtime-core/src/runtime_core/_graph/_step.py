@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runtime_core._base._errors import Location
-from runtime_core._commands._commands import Command, LaunchCommand
+from runtime_core._commands._commands import Command, LaunchCommand, Use
 from runtime_core._device._buffer import VirtualMemory
 from runtime_core._device._memory import Storage
 from runtime_core._device._state import DeviceState
@@ -36,6 +36,11 @@ class StepCommand:
         self.uses = (*command.uses(),)
 
 
+def distinct_uses(commands: Iterable[StepCommand]) -> list[Use]:
+    """The uses of some commands in order, without those that repeat an earlier one."""
+    return [*dict.fromkeys(itertools.chain(*(each.uses for each in commands)))]
+
+
 @dataclass(frozen=True)
 class Step:
     """Commands in order, and the memory and the numbers that each run supplies.
@@ -57,13 +62,13 @@ class Step:
 
     def memories(self) -> list[Storage | VirtualMemory]:
         """All the memory that the commands use, in the order of its first use."""
-        return [*{use[0]._storage: None for each in self.commands for use in each.uses}]
+        return [*{use[0]._storage: None for use in distinct_uses(self.commands)}]
 
     def devices(self) -> list[DeviceState]:
         """The devices on which it launches a kernel or uses memory."""
         commands = (each.command for each in self.commands)
         found = {c.kernel.device: None for c in commands if type(c) is LaunchCommand}
-        found |= {b._kind.device: None for c in self.commands for b, _, _ in c.uses}
+        found |= {b._kind.device: None for b, _, _ in distinct_uses(self.commands)}
         return [*found]
 
     def lifetimes(self, memories: Iterable[VirtualMemory]) -> Iterator[Lifetimes]:

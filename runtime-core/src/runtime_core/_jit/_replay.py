@@ -14,7 +14,6 @@ from runtime_core._commands._commands import (
     Command,
     CopyCommand,
     HostCallCommand,
-    LaunchCommand,
 )
 from runtime_core._commands._recording import thread, write_issuer
 from runtime_core._device._buffer import VirtualMemory
@@ -23,7 +22,7 @@ from runtime_core._device._memory import Storage, size_class
 from runtime_core._device._state import DeviceState, Kind
 from runtime_core._graph._batch import BatchedStep, SlotSource, Stage
 from runtime_core._graph._plan import Arena
-from runtime_core._graph._step import StepCommand
+from runtime_core._graph._step import StepCommand, distinct_uses
 from runtime_core._jit._outside import OutsideWriter
 from runtime_core._jit._overlap import Held
 from runtime_core._jit._profile import Probe
@@ -77,8 +76,7 @@ class ReplayWriter:
             source.line(f"if {source.name(thread)}.recorder: {outside.miss}")
         held = [
             buffer
-            for each in self._step.commands
-            for buffer, _, _ in each.uses
+            for buffer, _, _ in distinct_uses(self._step.commands)
             if isinstance(buffer._storage, Storage)
         ]
         # Runners have only the handles of held memory, so the entry keeps it alive.
@@ -190,18 +188,11 @@ class ReplayWriter:
         """Mark the buffers that outlast the replay, so that faults follow the data."""
         source = self.source
         uses: dict[DeviceState, dict[Any, tuple[bool, bool]]] = defaultdict(dict)
-        for each in commands:
-            # A launch may need a fault record though it uses no memory.
-            if isinstance(command := each.command, LaunchCommand):
-                uses.setdefault(command.kernel.device, {})
-            for buffer, reads, writes in each.uses:
-                own, memory = uses[buffer._kind.device], buffer._storage
-                before = own.get(memory, (False, False))
-                # A read counts only if the stage has not already written that memory.
-                own[memory] = (
-                    before[0] or (reads and not before[1]),
-                    before[1] or writes,
-                )
+        for buffer, reads, writes in distinct_uses(commands):
+            own, memory = uses[buffer._kind.device], buffer._storage
+            was_read, was_written = own.get(memory, (False, False))
+            # A read counts only if the stage has not already written that memory.
+            own[memory] = was_read or (reads and not was_written), was_written or writes
         for device, own in uses.items():
             issuer = self._issuers[device._faults]
             source.line(f"burst = {issuer}.burst")

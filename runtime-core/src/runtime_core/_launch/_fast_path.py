@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from runtime_core import ir
 from runtime_core._base._errors import ArgumentError
 from runtime_core._base._generate import Source, tuple_of
 from runtime_core._base._guard import Guard, write_guards
@@ -202,14 +201,11 @@ class FastPathWriter:
         self, kernel: CompiledKernel, issuer: str, grid: str, operands: list[str]
     ) -> None:
         """Do what `submit` and `LaunchCommand.run` would."""
-        source, (reads, writes) = self._source, kernel.access
+        source = self._source
         source.line(f"burst = {issuer}.burst")
-        for i, param in enumerate(kernel.params):
-            if isinstance(param, ir.Array):
-                write_use(
-                    source, issuer, f"{operands[i]}._storage", i in reads, i in writes
-                )
-                operands[i] += "._view"
+        for i, reads, writes in kernel.buffers:
+            write_use(source, issuer, f"{operands[i]}._storage", reads, writes)
+            operands[i] += "._view"
         if kernel.has_record:
             operands.append(f"{issuer}.view or {issuer}.open_record()")
         source.line(f"{source.name(kernel.launch)}({grid}, {tuple_of(operands)})")

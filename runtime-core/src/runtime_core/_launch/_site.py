@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, Protocol
 
@@ -46,13 +45,12 @@ class Compilable(Protocol):
     def _default_device(self) -> DeviceState: ...
 
 
-@dataclass(eq=False)
 class _Version:
     """A specialisation, for as long as the constants that it read stay the same."""
 
-    kernel: CompiledKernel
-    guards: Sequence[Guard]
-    fast_paths: dict[object, Any] = field(default_factory=dict)
+    def __init__(self, kernel: CompiledKernel, guards: Sequence[Guard]) -> None:
+        self.kernel, self.guards = kernel, guards
+        self.fast_paths: dict[object, Any] = {}
 
 
 class Site:
