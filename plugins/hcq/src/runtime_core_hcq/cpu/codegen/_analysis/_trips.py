@@ -10,6 +10,9 @@ from runtime_core import ir
 # stay in registers.
 _MAX_UNROLLED_TRIPS = 32
 _MAX_UNROLLED_OPS = 600
+# One loop that stays rolled keeps a whole local array in memory, which made a matrix
+# product three times as slow. So such a loop may be longer, as its checks can make it.
+_MAX_UNROLLED_OPS_WITH_LOCAL = 1800
 
 
 def trip_count(loop: ir.Loop, ranges: ir.Ranges) -> int | None:
@@ -43,4 +46,8 @@ def unrolled_trips(op: ir.Op, ranges: ir.Ranges) -> int | None:
             return math.inf
         return trips * inner
 
-    return trip_count(ir.Loop.of(op), ranges) if size(op) <= _MAX_UNROLLED_OPS else None
+    has_local = any(
+        each.array and each.array.space == "local" for each in op.regions[0].walk()
+    )
+    limit = _MAX_UNROLLED_OPS_WITH_LOCAL if has_local else _MAX_UNROLLED_OPS
+    return trip_count(ir.Loop.of(op), ranges) if size(op) <= limit else None
