@@ -29,7 +29,7 @@ from runtime_core.backend._graph import copy_through_host
 Use: TypeAlias = tuple[BufferBase, bool, bool]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class LaunchCommand:
     """Run a kernel. `args` has a buffer or a number for each parameter."""
 
@@ -62,7 +62,7 @@ class LaunchCommand:
             (launch or kernel.launch)(grid, tuple(args))
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class CopyCommand:
     """Copy between buffers of one size, which may overlap or be on two devices.
 
@@ -114,7 +114,7 @@ def _are_related(source: Driver, target: Driver) -> bool:
     return bool(runner and runner is target.graph_runner and runner.takes_transfers)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class FillCommand:
     """Set every element of a buffer to the bytes of `pattern`."""
 
@@ -132,7 +132,7 @@ class FillCommand:
             self.dst.device._driver.fill(self.dst._view, self.pattern)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class HostCallCommand:
     """Call a Python function, which gets the buffers among `args` as NumPy arrays.
 

@@ -13,7 +13,7 @@ from runtime_core._device._state import DeviceState
 from runtime_core.backend import Program
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class CompiledKernel:
     """A kernel on one device, for one signature and block.
 

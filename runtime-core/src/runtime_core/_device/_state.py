@@ -21,7 +21,7 @@ from runtime_core.dtypes import DType
 _RECENT_PROGRAMS = 64
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Kind:
     """The properties of a buffer for which a kernel is specialised.
 

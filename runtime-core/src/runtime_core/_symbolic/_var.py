@@ -241,7 +241,7 @@ class Var:
 Size: TypeAlias = int | Var
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Check:
     """A test of `low <= high` before each replay, which raises `error(*values)`."""
 
