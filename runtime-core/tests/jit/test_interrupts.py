@@ -3,6 +3,7 @@
 import gc
 import itertools
 import sys
+import threading
 
 import pytest
 
@@ -56,3 +57,8 @@ def test_an_interrupt_at_any_moment_of_a_recording_leaves_nothing_behind(dev):
             jitted()
             assert x.numpy().tolist() == [3.0]
     assert moment > 100
+    # A lock that this thread still held would stop another one.
+    other = threading.Thread(target=rc.jit(step), daemon=True)
+    other.start()
+    other.join(60)
+    assert not other.is_alive()

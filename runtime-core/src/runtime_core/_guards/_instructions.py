@@ -43,9 +43,7 @@ class Reports:
             frame.f_trace_opcodes = True
         elif id(code) not in self._code:
             self._code[id(code)] = code
-            with _lock:
-                _listeners[id(code)].add(self)
-                _switch(code, _monitoring.events.INSTRUCTION)
+            _subscribe(self, code, is_wanted=True)
 
     def stop(self, frame: FrameType, is_last: bool) -> None:
         """Stop one frame's reports. `is_last` says that no later frame needs any."""
@@ -62,17 +60,28 @@ class Reports:
 
     def _release(self, code: CodeType) -> None:
         del self._code[id(code)]
-        with _lock:
-            _listeners[id(code)].discard(self)
-            if not _listeners[id(code)]:
-                del _listeners[id(code)]
-                _switch(code, 0)
+        _subscribe(self, code, is_wanted=False)
 
 
-def _switch(code: CodeType, events: int) -> None:
-    # If no tool id is free, there are no reports, and `Frame` notes that as a gap.
-    if (tool := _tool()) is not None:
-        _monitoring.set_local_events(tool, code, events)
+def _subscribe(reports: Reports, code: CodeType, is_wanted: bool) -> None:
+    """Add or remove one listener, and keep a code's reports on while it has any."""
+    # From Python 3.14, Ctrl-C can come after `with` has taken a lock and before its
+    # block starts. The lock would stay taken, and other threads could never record.
+    try:
+        _lock.acquire()
+        listeners = _listeners[id(code)]
+        (listeners.add if is_wanted else listeners.discard)(reports)
+        if not listeners:
+            del _listeners[id(code)]
+        # If no tool id is free, there are no reports, and `Frame` notes that as a gap.
+        if (tool := _tool()) is not None:
+            events = _monitoring.events.INSTRUCTION if listeners else 0
+            _monitoring.set_local_events(tool, code, events)
+    finally:
+        try:  # noqa: SIM105 (`suppress` is a call, at which Ctrl-C could come)
+            _lock.release()
+        except RuntimeError:  # Ctrl-C came before the lock was taken
+            pass
 
 
 @cache
