@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from runtime_core import ir
+from runtime_core._base._locks import holding
 from runtime_core._commands._compiled import CompiledKernel
 from runtime_core._device._buffer import BufferBase
 from runtime_core._device._state import DeviceState
@@ -73,13 +74,13 @@ _diverted: weakref.WeakKeyDictionary[Any, dict[str, tuple[Any, Diversion]]] = (
 )
 
 
+@holding(lock)
 def divert(function: Any, name: str, diversion: Diversion) -> None:
     """Set a generated function's global to `diversion(timer)` while there is one."""
-    with lock:
-        names = _diverted.setdefault(function, {})
-        names.setdefault(name, (function.__globals__[name], diversion))
-        if hook.timer:
-            function.__globals__[name] = diversion(hook.timer)
+    names = _diverted.setdefault(function, {})
+    names.setdefault(name, (function.__globals__[name], diversion))
+    if hook.timer:
+        function.__globals__[name] = diversion(hook.timer)
 
 
 def divert_launch(function: Any, name: str, kernel: CompiledKernel) -> None:
@@ -87,13 +88,13 @@ def divert_launch(function: Any, name: str, kernel: CompiledKernel) -> None:
     divert(function, name, lambda timer: partial(timer.launch, kernel))
 
 
+@holding(lock)
 def set_timer(timer: Timer | None) -> None:
     """Send all threads' work through `timer`, or with None straight to the drivers."""
-    with lock:
-        hook.timer = timer
-        for function, names in list(_diverted.items()):
-            for name, (own, diversion) in names.items():
-                function.__globals__[name] = diversion(timer) if timer else own
+    hook.timer = timer
+    for function, names in list(_diverted.items()):
+        for name, (own, diversion) in names.items():
+            function.__globals__[name] = diversion(timer) if timer else own
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
+from runtime_core._base._locks import holding
+
 _monitoring: Any = getattr(sys, "monitoring", None)
 _lock = threading.RLock()
 os.register_at_fork(
@@ -63,25 +65,17 @@ class Reports:
         _subscribe(self, code, is_wanted=False)
 
 
+@holding(_lock)
 def _subscribe(reports: Reports, code: CodeType, is_wanted: bool) -> None:
     """Add or remove one listener, and keep a code's reports on while it has any."""
-    # From Python 3.14, Ctrl-C can come after `with` has taken a lock and before its
-    # block starts. The lock would stay taken, and other threads could never record.
-    try:
-        _lock.acquire()
-        listeners = _listeners[id(code)]
-        (listeners.add if is_wanted else listeners.discard)(reports)
-        if not listeners:
-            del _listeners[id(code)]
-        # If no tool id is free, there are no reports, and `Frame` notes that as a gap.
-        if (tool := _tool()) is not None:
-            events = _monitoring.events.INSTRUCTION if listeners else 0
-            _monitoring.set_local_events(tool, code, events)
-    finally:
-        try:  # noqa: SIM105 (`suppress` is a call, at which Ctrl-C could come)
-            _lock.release()
-        except RuntimeError:  # Ctrl-C came before the lock was taken
-            pass
+    listeners = _listeners[id(code)]
+    (listeners.add if is_wanted else listeners.discard)(reports)
+    if not listeners:
+        del _listeners[id(code)]
+    # If no tool id is free, there are no reports, and `Frame` notes that as a gap.
+    if (tool := _tool()) is not None:
+        events = _monitoring.events.INSTRUCTION if listeners else 0
+        _monitoring.set_local_events(tool, code, events)
 
 
 @cache

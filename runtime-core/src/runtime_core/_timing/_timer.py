@@ -19,6 +19,7 @@ from typing import Any, Protocol, cast
 from runtime_core import ir
 from runtime_core._base._errors import DeviceLost
 from runtime_core._base._float_mode import keeping_subnormals
+from runtime_core._base._locks import holding
 from runtime_core._commands import _hook
 from runtime_core._commands._commands import (
     Command,
@@ -82,21 +83,21 @@ def _current() -> CommandTimer | None:
     return cast("CommandTimer | None", _hook.hook.timer)
 
 
+@holding(_hook.lock)
 def listen(listener: Listener) -> None:
     """Start to tell `listener` of the work of all threads."""
-    with _hook.lock:
-        timer = _current() or CommandTimer()
-        timer.listeners += (listener,)
-        _hook.set_timer(timer)
+    timer = _current() or CommandTimer()
+    timer.listeners += (listener,)
+    _hook.set_timer(timer)
 
 
+@holding(_hook.lock)
 def stop_listening(listener: Listener) -> None:
     """Remove a listener. Once none is left, work goes straight to the drivers."""
-    with _hook.lock:
-        if timer := _current():
-            timer.listeners = tuple(x for x in timer.listeners if x is not listener)
-            if not timer.listeners:
-                _hook.set_timer(None)
+    if timer := _current():
+        timer.listeners = tuple(x for x in timer.listeners if x is not listener)
+        if not timer.listeners:
+            _hook.set_timer(None)
 
 
 class CommandTimer:
